@@ -1,0 +1,49 @@
+"""What stage results are made of.
+
+A result is a frozen dataclass whose fields are JSON values, tuples, dicts, other such dataclasses, `Array`
+or `Frame`. The store writes any of them from these annotations alone.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+from pydantic import PlainSerializer, PlainValidator
+
+
+class SideFiles(Protocol):
+    """Where the store keeps a result's arrays and tables: the context of pydantic's dump and validation."""
+
+    def put(self, value: np.ndarray | pd.DataFrame) -> Any:
+        """Keep the value, and return the JSON that stands for it."""
+
+    def get(self, reference: Any) -> np.ndarray | pd.DataFrame:
+        """The value for JSON that `put` returned."""
+
+
+_WRITE = PlainSerializer(lambda value, info: info.context.put(value))
+_READ = PlainValidator(lambda reference, info: info.context.get(reference))
+
+Array: TypeAlias = Annotated[np.ndarray, _READ, _WRITE]
+Frame: TypeAlias = Annotated[pd.DataFrame, _READ, _WRITE]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that was dropped, merged, repaired or decided, in words that the user will read."""
+
+    kind: str
+    message: str
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A verdict on a stage's result. Dagster shows it as an asset check, and plots `metrics` over time."""
+
+    name: str
+    passed: bool
+    message: str
+    blocking: bool = False
+    metrics: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,50 @@
+"""What a study may declare about one column."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gapfit.study.base import Settings
+
+
+def label(value: Any) -> str:
+    """The text of a level, the same whether a file held 2, 2.0 or "2"."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+Label = Annotated[str, BeforeValidator(label)]
+
+
+def reason_column(name: str) -> str:
+    """The companion column that says why each cell of `name` is missing, where its codes have reasons."""
+    return f"{name} (why missing)"
+
+
+class ColumnSettings(Settings):
+    """One entry under `columns`."""
+
+    type: Literal["numeric", "categorical", "ordered"] | None = None
+    levels: tuple[Label, ...] | None = None
+    missing_codes: tuple[Label, ...] | dict[Label, str] = ()
+    min: float | None = None
+    max: float | None = None
+    max_missing: float | None = Field(None, ge=0, le=1)
+    applies_when: str | None = None
+    derived: str | None = None
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """The distinct reasons of `missing_codes`, where it maps each code to one."""
+        return (
+            tuple(dict.fromkeys(self.missing_codes.values())) if isinstance(self.missing_codes, dict) else ()
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        if self.levels is not None and self.type == "numeric":
+            raise ValueError("a numeric column has no levels; use type: categorical or ordered")
+        if self.levels is not None and len(set(self.levels)) < len(self.levels):
+            raise ValueError("a level is listed twice")
+        return self

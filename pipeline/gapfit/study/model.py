@@ -1,0 +1,102 @@
+"""The study: everything that a user declares about one model."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from gapfit.study.base import Name, Settings
+from gapfit.study.columns import ColumnSettings, reason_column
+from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
+from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
+from gapfit.study.source import Source
+
+DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
+
+
+class ModelSettings(Settings):
+    """The family and its options: all that a fit or a scorer needs besides the data."""
+
+    family: str = "gaussian"
+    link: str | None = None
+    power: float | None = Field(None, ge=1, le=3, description="Tweedie variance power; 1.5 by default")
+    tau: float | None = Field(None, gt=0, lt=1, description="The quantile; 0.5 by default")
+    components: int | None = Field(None, ge=1, description="Principal components to keep")
+    standardize: bool | None = Field(None, description="PCA on correlations (the default) or on covariances")
+    errors: Literal["model", "robust"] = "model"
+
+    @field_validator("family", "link")
+    @classmethod
+    def _any_spelling(cls, name: str | None) -> str | None:
+        return name and "_".join(name.lower().replace("-", " ").split())
+
+
+class Study(ModelSettings):
+    """A study file's contents. `gapfit.load_study` makes one, and also checks its methods and family."""
+
+    name: Name = "study"
+    source: Source | None = None
+    formula: str | None = None
+    analysis: str | Callable[..., Any] | None = None
+    key: str | None = None
+    exposure: str | None = None
+    weights: str | None = None
+    event: str | None = None
+    cluster: str | None = None
+    auxiliary: tuple[str, ...] = ()
+    columns: dict[str, ColumnSettings] = {}
+    min_rows: int = Field(1, ge=1)
+    suite: str | None = None
+    variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
+    seed: int = Field(0, ge=0)
+    comparison: ComparisonSettings = ComparisonSettings()
+    simulation: SimulationSettings | None = None
+    schedule: Schedule | None = None
+    sensor: bool = False
+    publish: PublishSettings = PublishSettings()
+    drift: DriftSettings = DriftSettings()
+    score: Source | None = None
+    store: str | None = None
+    scheduler: str | None = None
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _variant_shorthand(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = [given]
+        if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+            return {name: {} for name in given}
+        if isinstance(given, dict):
+            return {name: {} if options is None else options for name, options in given.items()}
+        return given
+
+    @field_validator("auxiliary", mode="before")
+    @classmethod
+    def _one_name(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @property
+    def model(self) -> ModelSettings:
+        """The family and its options alone."""
+        return ModelSettings.model_construct(
+            **{key: getattr(self, key) for key in ModelSettings.model_fields}
+        )
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Role to column, for the columns that may have no hole."""
+        named = {role: getattr(self, role) for role in ("key", "exposure", "weights", "event", "cluster")}
+        return {role: column for role, column in named.items() if column is not None}
+
+    @property
+    def reserved(self) -> set[str]:
+        """The columns that "." in a formula leaves out, besides the outcome."""
+        folds = {name for name in (self.comparison.group, self.comparison.time) if name is not None}
+        return {*self.roles.values(), *self.auxiliary, *folds, *map(reason_column, self.columns)}
+
+    def column(self, name: str) -> ColumnSettings:
+        """What is declared about a column, which may be nothing."""
+        return self.columns.get(name, _UNDECLARED)
+
+
+_UNDECLARED = ColumnSettings()
