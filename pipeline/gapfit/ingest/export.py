@@ -1,0 +1,108 @@
+"""Writing a table for people and other programs."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.errors import DataError, StudyError
+
+_PARQUET = (".parquet", ".pq")
+_STARTS_FORMULA = r"^\s*[=+@-]|^[\t\r]"
+_NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
+
+
+def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    """Write frames with the same columns, one after another, as CSV or Parquet by the ending of `path`.
+
+    The file appears whole or not at all. In CSV, floats read back exactly, and text that a spreadsheet would
+    run as a formula gets a leading apostrophe.
+    """
+    path = os.fspath(path)
+    if not path.lower().endswith((".csv", *_PARQUET)):
+        raise StudyError(f"Cannot tell which format to write to {path!r}. End the name in .csv or .parquet.")
+    write = _write_parquet if path.lower().endswith(_PARQUET) else _write_csv
+    tables = map(_plain, frames)
+    first = next(tables, pa.table({}))
+    try:
+        with _whole(path) as file:
+            write(file, first.schema, chain([first], tables))
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _whole(path: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only if the block ends well."""
+    if "://" in path:
+        import fsspec
+
+        system, inner = fsspec.url_to_fs(path)
+        with system.transaction, system.open(inner, "wb") as remote:
+            yield remote
+        return
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _plain(frame: pd.DataFrame) -> pa.Table:
+    """The frame in Arrow, with categories as their values, since each frame may have its own."""
+    columns = [
+        pa.array(values.astype("str") if values.dtype == object else values) for _, values in frame.items()
+    ]
+    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(file, schema) as writer:
+        for table in tables:
+            try:
+                writer.write_table(table.cast(schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise DataError(
+                    f"A column changes type part of the way down, which Parquet cannot hold ({error}). "
+                    "Write a .csv file instead."
+                ) from None
+
+
+def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    file.write((",".join(_cells(pa.array(schema.names, pa.string())).to_pylist()) + "\n").encode())
+    for table in tables:
+        if table.num_rows:
+            lines = pc.binary_join_element_wise(*map(_cells, table.columns), ",")
+            if table.num_columns == 1:  # readers skip a blank line
+                lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+            file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    """Each value as a CSV field, quoted only where it must be (Arrow's writer quotes all text)."""
+    text = values.cast(pa.string()).fill_null("")
+    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+        return text
+    formula = pc.and_not(
+        pc.match_substring_regex(text, _STARTS_FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)
+    )
+    text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    # A spreadsheet in Europe splits at semicolons, where a formula could then start.
+    return pc.if_else(pc.match_substring_regex(text, '[",;\t\r\n]'), quoted, text)
