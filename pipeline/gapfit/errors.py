@@ -32,6 +32,10 @@ class StoreError(GapfitError):
     """The store cannot be read or written."""
 
 
+class GapfitWarning(UserWarning):
+    """Root of gapfit's warnings."""
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Quote the first few items for a message, and count the rest."""
     every = list(items)
@@ -43,6 +47,4 @@ def suggestion(wrong: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest right name, or else lists the right ones."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = get_close_matches(str(wrong).lower(), by_lower, n=1)
-    return (
-        f"Did you mean {by_lower[near[0]]!r}?" if near else f"Choose from {listing(by_lower.values(), 30)}."
-    )
+    return f"Did you mean {by_lower[near[0]]!r}?" if near else f"Choose from {listing(by_lower.values(), 30)}."

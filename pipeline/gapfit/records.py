@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from pydantic import PlainSerializer, PlainValidator
 
+from gapfit.errors import DataError, FitError, GapfitError, StudyError
+
 
 class SideFiles(Protocol):
     """Where the store keeps a result's arrays and tables: the context of pydantic's dump and validation."""
@@ -47,3 +49,17 @@ class Check:
     message: str
     blocking: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one variant has no result. A `transient` cause, such as a lack of memory, is tried again next run."""
+
+    message: str
+    transient: bool = False
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        """The record of an error."""
+        message = str(error) if isinstance(error, GapfitError) else f"{type(error).__name__}: {error}"
+        return cls(message, not isinstance(error, StudyError | DataError | FitError))

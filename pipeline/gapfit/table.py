@@ -1,0 +1,130 @@
+"""A table as the statistics see it: float64 columns, levels as codes, and NaN for a hole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import DataError
+from gapfit.study.columns import ColumnSettings, label
+
+_EPOCH = pd.Timestamp(0)
+_DAY = pd.Timedelta(days=1)
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, however short the table
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's frozen type. The first of `levels` is the reference; dates are days since 1970."""
+
+    name: str
+    kind: Literal["numeric", "categorical", "ordered"] = "numeric"
+    levels: tuple[str, ...] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+    applies_when: str | None = None
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether values are numbers, not codes into `levels`."""
+        return self.kind == "numeric"
+
+    @classmethod
+    def learn(cls, name: str, series: pd.Series, declared: ColumnSettings) -> "Column":
+        """Read the type and levels off the data. Declared levels lead, and only those that occur are kept."""
+        column = cls(name, "numeric", (), declared.min, declared.max, declared.applies_when, declared.reasons)
+        if declared.type == "numeric" or (not declared.type and not declared.levels and is_number(series)):
+            return column
+        typed = isinstance(series.dtype, pd.CategoricalDtype)
+        seen = {label(value) for value in series.dropna().unique()}
+        order = declared.levels or ()
+        if typed and not order and (series.cat.ordered or not series.cat.categories.is_monotonic_increasing):
+            order = tuple(map(label, series.cat.categories))
+        levels = (*(level for level in order if level in seen), *_sorted(seen.difference(order)))
+        kind = declared.type or ("ordered" if typed and series.cat.ordered else "categorical")
+        return replace(column, kind=kind, levels=levels)
+
+    def encode(self, series: pd.Series) -> np.ndarray:
+        """Values or codes as float64, shape (n,). A level that is not among `levels` becomes a hole."""
+        if not self.is_numeric:
+            codes, distinct = pd.factorize(series)
+            position = {level: float(code) for code, level in enumerate(self.levels)}
+            return np.array([*(position.get(label(value), np.nan) for value in distinct), np.nan])[codes]
+        if series.dtype == np.float64:
+            return series.to_numpy()
+        if series.dtype.kind == "M":
+            series = series.dt.tz_localize(None) - _EPOCH
+        if series.dtype.kind == "m":
+            series = series / _DAY
+        try:
+            return series.to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"Column {self.name!r} must be numeric ({error}). Correct the value, or declare it in missing_codes."
+            ) from None
+
+    def decode(self, values: np.ndarray, like: pd.Series) -> pd.Series:
+        """The inverse of `encode` for values with no hole, in the dtype of the series that was encoded."""
+        if not self.is_numeric:
+            firsts = like.dropna().drop_duplicates()
+            position = {label(value): row for row, value in enumerate(firsts)}
+            return firsts.iloc[np.array([position[level] for level in self.levels])[values.astype(np.intp)]]
+        series = pd.Series(values)
+        if like.dtype.kind in "mM":
+            spans = pd.to_timedelta(series, unit="D").dt.round("s")
+            series = spans if like.dtype.kind == "m" else (_EPOCH + spans).dt.tz_localize(like.dt.tz)
+        return (series.round() if like.dtype.kind in "iu" else series).astype(like.dtype)
+
+
+def is_number(series: pd.Series) -> bool:
+    """Whether a column is numeric unless declared otherwise."""
+    return series.dtype.kind in "iufmM" or (series.dtype == object and pd.api.types.infer_dtype(series) in _NUMBERS)
+
+
+def looks_like_identifier(series: pd.Series) -> bool:
+    """Whether a column is text in which most rows have a value of their own."""
+    if is_number(series):
+        return False
+    distinct = series.nunique()
+    return distinct >= _IDENTIFIER_LEVELS and distinct > series.count() / 2
+
+
+def _sorted(levels: set[str]) -> list[str]:
+    try:
+        return sorted(levels, key=lambda level: (float(level), level))
+    except ValueError:
+        return sorted(levels)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Encoded columns of one length. The arrays are shared between tables, and never changed in place."""
+
+    columns: dict[str, Column]
+    values: dict[str, np.ndarray]
+    n_rows: int
+
+    @classmethod
+    def encode(cls, frame: pd.DataFrame, columns: Mapping[str, Column]) -> "Table":
+        """Encode the named columns of `frame` with frozen types."""
+        values = {name: column.encode(frame[name]) for name, column in columns.items()}
+        return cls(dict(columns), values, len(frame))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.values[name]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows, given by position or by mask."""
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        return Table(self.columns, {name: values[rows] for name, values in self.values.items()}, len(rows))
+
+    def updated(self, values: Mapping[str, np.ndarray]) -> "Table":
+        """The same table with other values in some columns."""
+        return Table(self.columns, {**self.values, **values}, self.n_rows)
