@@ -1,0 +1,156 @@
+"""The frozen recipe that turns a table into a design matrix, in training and at scoring alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from gapfit import limits
+from gapfit.design.curves import Curve
+from gapfit.expressions import expression, not_applicable
+from gapfit.problem import require_defined
+from gapfit.records import Event
+from gapfit.study.columns import reason_column
+from gapfit.table import Table
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The rows in which a factor is blank, and blank in one particular way.
+
+    Attributes
+    ----------
+    source
+        The factor's expression.
+    kind
+        `not_applicable`: one of its inputs is a structural blank. `reason`: its column held a code with this
+        `reason`. `missing`: any other blank, which is to say neither structural nor with a reason in `others`.
+    """
+
+    source: str
+    kind: Literal["missing", "reason", "not_applicable"] = "missing"
+    reason: str | None = None
+    others: tuple[str, ...] = ()
+
+    def mask(self, table: Table) -> np.ndarray:
+        """Boolean, shape (n,)."""
+        source = expression(self.source)
+        rows = np.isnan(source.evaluate(table))
+        structural = np.zeros(table.n_rows, bool)
+        for name in source.variables:
+            if table.columns[name].applies_when:
+                structural |= not_applicable(table, name)
+        if self.kind == "not_applicable":
+            return rows & structural
+        rows &= ~structural
+        if (why := reason_column(source.variables[0])) not in table.columns:
+            return rows & (self.kind == "missing")
+        codes = [table.columns[why].levels.index(r) for r in (self.others if self.reason is None else [self.reason])]
+        return rows & (np.isin(table[why], codes) == (self.kind == "reason"))
+
+
+@dataclass(frozen=True)
+class Part:
+    """One factor of a design column: a value, a level's 0 or 1, or an indicator of gaps.
+
+    Attributes
+    ----------
+    source
+        An expression. With `level`, a categorical column; with `curve`, the curve's input.
+    fill
+        What a blank becomes: the training mean, or 0 for a level whose column has an indicator of its own.
+    share
+        A level's share of the observed training values.
+    gaps
+        For an indicator, which has no `source`. There are several where they were identical in training, and
+        the value is then the share of them that hold.
+    """
+
+    label: str
+    source: str | None = None
+    level: int | None = None
+    curve: Curve | None = None
+    fill: float = 0.0
+    share: float = 0.0
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that it is made from."""
+        sources = [gap.source for gap in self.gaps] if self.source is None else [self.source]
+        return tuple(dict.fromkeys(name for source in sources for name in expression(source).variables))
+
+    def filled(self, table: Table, holes: Callable[[str], np.ndarray], strict: bool) -> np.ndarray:
+        """The values, shape (n,). `holes` gives the positions of a column's blanks."""
+        if self.source is None:
+            return np.mean([gap.mask(table) for gap in self.gaps], axis=0)
+        source = expression(self.source)
+        values = source.evaluate(table)
+        if source.column is None and not (finite := np.isfinite(values)).all():
+            if strict:
+                require_defined(values, self.label, source.variables, table)
+            values = np.where(finite, values, np.nan)
+        blank = np.concatenate([holes(name) for name in source.variables])
+        blank = blank[np.isnan(values[blank])]
+        if self.level is not None:
+            values = values == self.level
+        elif self.curve:
+            values = self.curve(values)
+        if len(blank):
+            values = values.astype(np.float64)
+            values[blank] = self.fill
+        return values
+
+
+@dataclass(frozen=True)
+class Term:
+    """A design column: the product of some parts. `group` is the formula term that it comes from."""
+
+    name: str
+    parts: tuple[int, ...]
+    group: str
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What training rows taught about a formula. `unseen` lists the levels that none of those rows had."""
+
+    parts: tuple[Part, ...]
+    terms: tuple[Term, ...]
+    unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The design columns' names."""
+        return tuple(term.name for term in self.terms)
+
+    def variables(self, term: Term) -> tuple[str, ...]:
+        """The source columns of a design column."""
+        return tuple(dict.fromkeys(name for part in term.parts for name in self.parts[part].variables))
+
+    def indicated(self, term: Term) -> tuple[str, ...]:
+        """The source columns whose missingness a design column indicates."""
+        parts = (self.parts[index] for index in term.parts)
+        return tuple(dict.fromkeys(name for part in parts if part.gaps for name in part.variables))
+
+    def matrix(self, table: Table, *, strict: bool = True) -> np.ndarray:
+        """The design matrix, shape (n, p) in Fortran order, with every blank filled.
+
+        A transform that is undefined in a row raises `DataError`, or, if not `strict`, leaves NaN there.
+        """
+        limits.require_memory(
+            8 * table.n_rows * len(self.terms),
+            f"A design matrix of {table.n_rows:,} rows and {len(self.terms):,} columns",
+            "Use fewer terms, levels or rows.",
+        )
+        matrix = np.empty((table.n_rows, len(self.terms)), order="F")
+        holes = cache(lambda name: np.flatnonzero(np.isnan(table[name])))
+        for column, term in zip(matrix.T, self.terms, strict=True):
+            factors = (self.parts[index].filled(table, holes, strict) for index in term.parts)
+            column[:] = next(factors, 1.0)
+            for values in factors:
+                column *= values
+        return matrix

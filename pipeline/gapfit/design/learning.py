@@ -1,0 +1,163 @@
+"""Learn a coding from training rows: treatment contrasts, and JMP's Informative Missing coding."""
+
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from gapfit import limits
+from gapfit.design.coding import Coding, Gap, Part, Term
+from gapfit.design.curves import learn_curves
+from gapfit.errors import DataError, listing
+from gapfit.formula import Factor, Formula
+from gapfit.problem import require_defined
+from gapfit.records import Event
+from gapfit.table import Table
+
+FILLED = " Or Mean if Missing"
+"""Ends the name of a factor that the informative coding fills."""
+
+_SUFFIX = {"missing": "Is Missing", "reason": "Is Missing", "not_applicable": "Is Not Applicable"}
+
+
+def learn_coding(formula: Formula, table: Table, *, informative: bool = False, intercept: bool = True) -> Coding:
+    """Freeze the design of `formula` on the rows of `table`.
+
+    Parameters
+    ----------
+    informative
+        Give each blank factor its training mean and an indicator, and each blank category a level. An
+        interaction also interacts the indicator, so that predictions do not depend on the fill. Otherwise only
+        structural blanks get indicators, since other holes are to be imputed or dropped.
+    intercept
+        False for a family whose thresholds or baseline stand in for it: the contrasts are then as with an
+        intercept, but there is no such column.
+    """
+    learner = _Learner(table, informative)
+    blocks = {factor: learner.block(factor) for factor in formula.factors}
+    terms = [Term("Intercept", (), "Intercept")] if formula.intercept and intercept else []
+    spanned: set[frozenset[Factor]] = {frozenset()} if formula.intercept or not intercept else set()
+    chosen: dict[frozenset[int], tuple[tuple[int, ...], str]] = {}
+    for factors in formula.terms:
+        options = []
+        for factor in factors:
+            # R's rule: a factor drops its reference level only if the rest of its term is in the model.
+            reference, others = blocks[factor]
+            rest = frozenset(factors) - {factor}
+            options.append(others if rest in spanned else reference + others)
+            if reference:
+                spanned.add(rest)
+        spanned.add(frozenset(factors))
+        count = len(chosen) + prod(map(len, options))
+        limits.require_at_most(count, limits.TERMS, "design columns", "Group levels, or use fewer interactions.")
+        for parts in product(*options):
+            chosen.setdefault(frozenset(parts), (tuple(dict.fromkeys(parts)), ":".join(f.label for f in factors)))
+    terms += [Term(":".join(learner.parts[i].label for i in parts), parts, group) for parts, group in chosen.values()]
+    names = [term.name for term in terms]
+    if len(set(names)) < len(names):
+        twice = listing({name for name in names if names.count(name) > 1})
+        raise DataError(f"Two terms would both be called {twice}. Rename the column that has this name.")
+    return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events())
+
+
+class _Learner:
+    """Collects the parts of each factor, sharing an indicator between factors that are blank together."""
+
+    def __init__(self, table: Table, informative: bool) -> None:
+        self.table, self.informative = table, informative
+        self.parts: list[Part] = []
+        self.unseen: dict[str, tuple[str, ...]] = {}
+        self._notes: list[Event] = []
+        self._indicator: dict[tuple[bytes, str], int] = {}
+        self._subjects: dict[int, list[str]] = {}
+
+    def block(self, factor: Factor) -> tuple[list[int], list[int]]:
+        """Positions in `parts` of the factor's reference level (if it has levels), and of its other columns."""
+        source = factor.expression
+        values = source.evaluate(self.table)
+        require_defined(values, factor.label, source.variables, self.table)
+        observed = values[~np.isnan(values)]
+        if not len(observed):
+            raise DataError(
+                f"{factor.label!r} is empty in all {len(values):,} training rows. Remove it from the predictors."
+            )
+        gaps = self._gaps(factor) if len(observed) < len(values) else []
+        column = self.table.columns.get(source.column or "")
+        if column and not column.is_numeric:
+            if factor.curve:
+                raise DataError(f"{factor.label} needs a numeric column, but {column.name!r} holds levels.")
+            reference, *others = self._levels(factor, column.levels, observed, bool(gaps))
+            return [reference], others + [self._add_gap(factor, gap, mask, level=True) for gap, mask in gaps]
+        suffix = FILLED if self.informative and gaps else ""
+        if factor.curve:
+            curves = learn_curves(factor, observed)
+            names = [f"{factor.label}[{k + 1}]" for k in range(len(curves))] if len(curves) > 1 else [factor.label]
+            parts = [
+                Part(name + suffix, factor.source, curve=curve, fill=float(curve(observed).mean()))
+                for name, curve in zip(names, curves, strict=True)
+            ]
+        else:
+            parts = [Part(factor.label + suffix, factor.source, fill=float(observed.mean()))]
+        return [], [*map(self._add, parts), *(self._add_gap(factor, gap, mask) for gap, mask in gaps)]
+
+    def events(self) -> tuple[Event, ...]:
+        """What the user should know about the coding."""
+        merged = [
+            Event("merged", f"{listing(names)} are blank in the same rows, so they share {self.parts[i].label!r}.")
+            for i, names in self._subjects.items()
+            if len(names) > 1
+        ]
+        return (*self._notes, *merged)
+
+    def _add(self, part: Part) -> int:
+        self.parts.append(part)
+        return len(self.parts) - 1
+
+    def _levels(self, factor: Factor, levels: tuple[str, ...], observed: np.ndarray, flagged: bool) -> list[int]:
+        share = np.bincount(observed.astype(np.intp), minlength=len(levels)) / len(observed)
+        reference = int(np.flatnonzero(share)[0])
+        if not share.all():
+            self.unseen[factor.label] = tuple(level for level, s in zip(levels, share, strict=True) if not s)
+        if reference or len(levels) == 1:
+            what = f"has the single level {levels[0]!r}, so it has no effect to estimate"
+            if reference:
+                what = f"is never {levels[0]!r} in these rows, so its reference level is {levels[reference]!r}"
+            self._notes.append(Event("reference", f"{factor.label!r} {what}.", factor.label))
+        parts = []
+        for code in (reference, *(code for code in range(len(levels)) if code != reference)):
+            shown = f'"{levels[code]}"' if levels[code] in ("Missing", "Not Applicable") else levels[code]
+            mean = float(share[code])
+            parts.append(Part(f"{factor.label}[{shown}]", factor.source, code, fill=mean * (not flagged), share=mean))
+        return [self._add(part) for part in parts]
+
+    def _gaps(self, factor: Factor) -> list[tuple[Gap, np.ndarray]]:
+        """The ways in which the factor is blank in these rows that get an indicator."""
+
+        def occurring(gaps: list[Gap]) -> list[tuple[Gap, np.ndarray]]:
+            return [(gap, mask) for gap in gaps if (mask := gap.mask(self.table)).any()]
+
+        structural = occurring([Gap(factor.source, "not_applicable")])
+        if not self.informative:
+            return structural
+        first, *more = factor.expression.variables
+        reasons = () if more else self.table.columns[first].reasons
+        explained = occurring([Gap(factor.source, "reason", reason) for reason in reasons])
+        others = tuple(str(gap.reason) for gap, _ in explained)
+        return occurring([Gap(factor.source, others=others)]) + explained + structural
+
+    def _add_gap(self, factor: Factor, gap: Gap, mask: np.ndarray, *, level: bool = False) -> int:
+        blank = [name for name in factor.expression.variables if np.isnan(self.table[name]).any()]
+        subject = blank[0] if len(blank) == 1 else factor.label
+        because = f" ({gap.reason})" if gap.reason else ""
+        suffix = _SUFFIX[gap.kind] + because
+        key = (np.packbits(mask).tobytes(), suffix)
+        if (index := self._indicator.get(key)) is None:
+            label = f"{subject}[{suffix.removeprefix('Is ')}]" if level else f"{subject} {suffix}"
+            index = self._indicator[key] = self._add(Part(label, gaps=(gap,)))
+            self._subjects[index] = [subject]
+        elif subject not in (subjects := self._subjects[index]):
+            subjects.append(subject)
+            part = self.parts[index]
+            self.parts[index] = replace(part, label=f"{', '.join(subjects)} {suffix}", gaps=(*part.gaps, gap))
+        return index
