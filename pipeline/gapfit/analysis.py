@@ -1,0 +1,200 @@
+"""The Python interface: the stages on a DataFrame, in memory, each computed only when it is asked for."""
+
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gapfit import variants
+from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
+from gapfit.fitting import Fits
+from gapfit.fitting.joint import design_columns, joint_test
+from gapfit.imputation import Variant, variants_of
+from gapfit.imputation.completed import Imputations
+from gapfit.ingest import Raw, apply_rules
+from gapfit.loading import check_study, load_study
+from gapfit.pooled import Pooled
+from gapfit.pooling.joint import JointTest
+from gapfit.problem import Problem, require_columns
+from gapfit.stages import Walk, used_columns
+from gapfit.study import Study
+from gapfit.workers import workers_for
+
+if TYPE_CHECKING:
+    from gapfit.comparison import Comparison
+    from gapfit.design import Design
+    from gapfit.profiling import Profile
+    from gapfit.report import Report
+    from gapfit.scoring import Scorer
+    from gapfit.simulation import Simulation
+
+
+def _raw(data: pd.DataFrame, study: Study) -> Raw:
+    if not isinstance(data, pd.DataFrame):
+        raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}. gapfit.read(path) makes one.")
+    data = data.set_axis([str(name) for name in data.columns], axis=1)
+    if data.columns.has_duplicates:
+        raise DataError(
+            f"More than one column is called {listing(data.columns[data.columns.duplicated()])}. Rename one."
+        )
+    return apply_rules(data, study.columns, key=study.key, only=used_columns(study))
+
+
+def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Profile":
+    """What is missing, in which patterns, and what predicts it.
+
+    With a formula, also whether each column's missingness predicts the outcome. Other keywords are keys of the
+    study file, such as `columns`.
+    """
+    from gapfit.profiling import build_profile
+
+    study = Study.parse({"formula": formula, **settings})
+    return build_profile(_raw(data, study), study)
+
+
+def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Imputations:
+    """Fill the holes of a table.
+
+    Keywords are the method's options (`m`, `iterations`) and keys of the study file (`seed`, `columns`). With a
+    `formula` and its `family`, the imputations suit that model, and only its columns and the `auxiliary` ones
+    are filled.
+
+    Examples
+    --------
+    >>> imputations = impute(pd.DataFrame({"x": [1.0, 2, 3, 4, 5], "z": [2.0, 4, None, 9, 9]}), m=3)
+    >>> bool(imputations.complete(0).notna().all(axis=None))
+    True
+    """
+    options = {key: settings.pop(key) for key in list(settings) if key not in Study.model_fields}
+    study = Study.parse({**settings, "variants": {method: options}})
+    check_study(study, needs_model=False)
+    variant = variants_of(study)[method]
+    if variant.method.impute is None:
+        raise StudyError(f"{method!r} fills no holes. Use it as a variant of gapfit.analyze.")
+    frame = _raw(data, study).frame
+    require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
+    problem = Problem.bind(frame, study, variant.options.extra_columns())
+    imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
+    return Imputations(frame, problem, imputed, data.columns)
+
+
+def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis":
+    """Fit a model under each way of handling the holes. Keywords are keys of the study file.
+
+    Examples
+    --------
+    >>> from gapfit.example import loan_book
+    >>> analysis = analyze(loan_book(), "default ~ income + age", family="binomial", variants=["chained"])
+    >>> analysis.tidy()["term"].tolist()
+    ['Intercept', 'income', 'age']
+    """
+    study = load_study({"formula": formula, **settings})
+    return Analysis(Walk(study, workers_for(study.scheduler), raw=_raw(data, study)))
+
+
+class Analysis:
+    """A study's results. Each is computed on first use, and kept."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self.study = walk.study
+
+    @property
+    def pooled(self) -> Pooled:
+        """Every variant's tables. A variant that failed is a warning or, if all did, an error."""
+        pooled = self._walk["pooled"]
+        causes = "\n".join(f"The variant {name!r} failed: {why}" for name, why in pooled.failures.items())
+        if len(pooled.failures) == len(self.study.variants):
+            raise FitError(causes)
+        if causes:
+            warnings.warn(causes, GapfitWarning, stacklevel=3)
+        return pooled
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each variant and term: `estimate, std_error, df, p_value, conf_low, conf_high, fmi` and more."""
+        return self.pooled.tidy()
+
+    def glance(self) -> pd.DataFrame:
+        """A row for each variant: `n_rows`, `r_squared` and more."""
+        return self.pooled.fits.copy()
+
+    def tests(self) -> pd.DataFrame:
+        """The joint test of each variable that has several columns, and of whether each one's blanks matter."""
+        return self.pooled.tests.copy()
+
+    def test(self, *terms: str, variant: str = "chained", method: str = "D1") -> JointTest:
+        """Test that some formula terms together have no effect, by `D1`, `D2` or `D3`."""
+        fits, chosen = self.fits(variant), self._variant(variant)
+        if chosen.method.multiple:
+            asked = {variant: {**self.study.variants[variant], "joint_test": method.upper()}}
+            check_study(self.study.model_copy(update={"variants": asked}))
+        assert fits.coding is not None
+        result = joint_test(self._walk.fitter(chosen), fits, design_columns(fits.coding, terms), method.upper())
+        if result is None:
+            raise FitError(f"{listing(terms) or 'Nothing'} has no estimate to test.")
+        return result
+
+    def fits(self, variant: str) -> Fits:
+        """One variant's estimates and covariances, for each completed table."""
+        fits = self._walk[f"fits/{self._variant(variant).name}"]
+        if fits.failure:
+            raise FitError(f"The variant {variant!r} failed: {fits.failure.message}")
+        return fits
+
+    def imputations(self, variant: str = "chained") -> Imputations:
+        """One variant's completed tables."""
+        problem, imputed = self._walk.problem(self._variant(variant)), self._walk[f"imputed/{variant}"]
+        if imputed.failure:
+            raise FitError(f"The variant {variant!r} failed: {imputed.failure.message}")
+        return Imputations(self._walk.frame, problem, imputed)
+
+    def events(self) -> pd.DataFrame:
+        """All that was dropped, merged or decided on the way to the coefficients."""
+        stages = ["raw", "validated", *(name for name in self._walk.stages if "/" in name)]
+        found = [(name, event) for name in stages for event in self._walk[name].events]
+        found += [("design", event) for event in self._walk.problem().events]
+        rows = [(stage, event.kind, event.column, event.message) for stage, event in found]
+        return pd.DataFrame(rows, columns=["stage", "kind", "column", "message"])
+
+    def profile(self) -> "Profile":
+        """What is missing, and whether that predicts the outcome."""
+        return self._walk["profile"]
+
+    def design(self) -> "Design":
+        """The informative-missing matrix and its coding."""
+        return self._walk["design"]
+
+    def comparison(self) -> "Comparison":
+        """The variants' cross-validated predictions."""
+        return self._walk["comparison"]
+
+    def simulate(self, **settings: Any) -> "Simulation":
+        """Each variant's bias and coverage on this data. Keywords are keys of the `simulation` block."""
+        study = Study.parse({**dict(self.study), "simulation": settings or self.study.simulation or {}})
+        return Walk(study, self._walk.workers, raw=self._walk["raw"])["simulation"]
+
+    def scorer(self, variant: str = "informative") -> "Scorer":
+        """A frozen model that scores new rows, holes and all."""
+        from gapfit.scoring import build_scorer
+
+        return build_scorer(self._walk.fitter(self._variant(variant)), self.fits(variant))
+
+    def report(self, path: str | PathLike[str] | None = None) -> "Report":
+        """The HTML report, written to `path` if one is given."""
+        report = self._walk["report"]
+        if path is not None:
+            Path(path).write_text(report.html, encoding="utf-8")
+        return report
+
+    def __repr__(self) -> str:
+        return f"{self.study.formula or 'Analysis'}\n{self.pooled.side_by_side().to_string(na_rep='')}"
+
+    def _repr_html_(self) -> str:
+        return self.pooled.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
+
+    def _variant(self, name: str) -> Variant:
+        if name not in self.study.variants:
+            raise StudyError(f"The study has no variant {name!r}. {suggestion(name, self.study.variants)}")
+        return variants_of(self.study)[name]

@@ -1,0 +1,155 @@
+"""Fit the model to each of a variant's completed tables."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gapfit.design import Coding, learn_coding
+from gapfit.errors import DataError, FitError
+from gapfit.fitting.custom import run_analysis
+from gapfit.imputation import Imputed, MultipleOptions, Variant
+from gapfit.imputation.base import Inference
+from gapfit.models.base import Estimate, Response
+from gapfit.problem import Problem
+from gapfit.records import Check, Event, Failure, Frame
+from gapfit.workers import SERIAL, Workers, one_blas_thread
+
+
+@dataclass(frozen=True)
+class Fits:
+    """One variant's estimates and full covariances, one for each completed table.
+
+    Attributes
+    ----------
+    inference, summary
+        How far the slopes and intervals can be trusted, as a code and in words.
+    tests
+        Joint tests of the variables that have several columns, and of the indicators of missingness.
+    tipping, tipping_curve
+        For a tipping-point search: where each term's conclusion changes, and its estimate at each shift.
+    """
+
+    variant: str
+    method: str
+    inference: Inference
+    summary: str
+    estimates: tuple[Estimate, ...] = ()
+    coding: Coding | None = None
+    tests: Frame = field(default_factory=pd.DataFrame)
+    tipping: Frame = field(default_factory=pd.DataFrame)
+    tipping_curve: Frame = field(default_factory=pd.DataFrame)
+    events: tuple[Event, ...] = ()
+    checks: tuple[Check, ...] = ()
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """A variant's completed tables, ready to be fitted. Only the user's own analysis needs the `frame`."""
+
+    problem: Problem
+    variant: Variant
+    imputed: Imputed
+    frame: pd.DataFrame | None = None
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Mask of the rows that enter the fit.
+
+        Imputed outcomes add only noise (von Hippel, 2007), unless something outside the model informs them.
+        """
+        problem, method, options = self.problem, self.variant.method, self.variant.options
+        if method.rows == "complete":
+            return problem.is_complete
+        keep = method.rows == "all"
+        if isinstance(options, MultipleOptions):
+            keep = keep or bool(problem.study.auxiliary) or problem.outcome in options.shifted
+            keep = keep if options.keep_missing_outcomes is None else options.keep_missing_outcomes
+        if keep and problem.outcome in self.imputed.fills:
+            return ~np.isnan(self.imputed.complete(problem.table, 0)[problem.outcome])
+        return problem.has_outcome
+
+    @cached_property
+    def coding(self) -> Coding:
+        """The design, learned once from the observed cells, so that every imputation has the same terms."""
+        problem = self.problem
+        if not self.rows.any():
+            raise DataError(f"None of the {len(self.rows):,} rows is complete, so there is nothing left to fit.")
+        return learn_coding(
+            problem.formula,
+            problem.table.take(self.rows),
+            informative=self.variant.method.informative,
+            intercept=problem.family.has_intercept,
+        )
+
+    def data(self, imputation: int) -> tuple[np.ndarray, Response]:
+        """One completed table's design matrix and response."""
+        table = self.imputed.complete(self.problem.table, imputation).take(self.rows)
+        return self.coding.matrix(table), self.problem.response(table)
+
+    def fit_one(self, imputation: int, start: Estimate | None = None) -> Estimate:
+        """Fit one completed table."""
+        try:
+            if self.problem.study.analysis:
+                assert self.frame is not None
+                table = self.imputed.complete(self.problem.table, imputation)
+                coding = self.coding if self.variant.method.informative else None
+                return run_analysis(self.frame, self.problem, table, self.rows, coding)
+            x, response = self.data(imputation)
+            return self.problem.family.fit(x, self.coding.names, response, start)
+        except FitError as error:
+            if self.imputed.m == 1:
+                raise
+            raise FitError(f"In imputation {imputation + 1} of {self.imputed.m}: {error}") from None
+
+    def estimates(self, workers: Workers = SERIAL) -> tuple[Estimate, ...]:
+        """Fit every completed table. The first fit starts all the others, so their order does not matter."""
+        with one_blas_thread():
+            first = self.fit_one(0)
+        if not self.imputed.fills:
+            return (first,) * self.imputed.m
+        cells = self.problem.table.n_rows * len(first.terms)
+        return (first, *workers.map(_fit_from, (self, first), range(1, self.imputed.m), cells))
+
+    def fit(self, workers: Workers = SERIAL) -> Fits:
+        """The variant's fits, without tests or checks."""
+        problem, variant, method = self.problem, self.variant, self.variant.method
+        inference, summary = method.inference, method.summary
+        with one_blas_thread():
+            own = method.estimate(problem, variant.options, self.imputed) if method.estimate else None
+        if own:
+            estimates, coding, events = (own[0],), own[1], ()
+        else:
+            estimates, coding, events = self.estimates(workers), self.coding, self._dropped()
+            if method.estimate:
+                inference = "biased"
+                summary = "Single imputation by conditional means: with this model its standard errors are too small."
+        events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
+        return Fits(
+            variant.name,
+            variant.method_name,
+            inference,
+            summary,
+            estimates,
+            coding,
+            events=tuple(dict.fromkeys(events)),
+        )
+
+    def _dropped(self) -> tuple[Event, ...]:
+        has_outcome, total = self.problem.has_outcome, len(self.rows)
+        counts = {"no outcome": (~self.rows & ~has_outcome).sum(), "a hole": (~self.rows & has_outcome).sum()}
+        events = [
+            Event("rows_dropped", f"{count:,} of {total:,} rows have {what} and are left out of the fit.")
+            for what, count in counts.items()
+            if count
+        ]
+        if kept := (self.rows & ~has_outcome).sum():
+            events.append(Event("rows_kept", f"{kept:,} rows stay in the fit with an imputed outcome."))
+        return tuple(events)
+
+
+def _fit_from(shared: tuple[Fitter, Estimate], imputation: int) -> Estimate:
+    fitter, start = shared
+    return fitter.fit_one(imputation, start)

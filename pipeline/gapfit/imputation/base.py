@@ -1,0 +1,165 @@
+"""What a missing-data method is: its options, what it is given, and what it returns."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from gapfit import limits
+from gapfit.design import Coding
+from gapfit.expressions import not_applicable, unknown
+from gapfit.models.base import Estimate
+from gapfit.problem import Problem
+from gapfit.records import Array, Check, Event, Failure, Frame
+from gapfit.study import Settings, Study
+from gapfit.table import Table
+from gapfit.workers import SERIAL, Workers
+
+DEFAULT_M = 20
+
+
+class Options(Settings):
+    """A variant's options. Each method subclasses this with its own."""
+
+    def extra_columns(self) -> tuple[str, ...]:
+        """Columns that the options name, which the variant needs even if the formula does not."""
+        return ()
+
+    def check(self, study: Study) -> None:
+        """Raise `StudyError`, with the reason, if the method makes no sense for this study."""
+
+
+class Tipping(Settings):
+    """A search for the shift in one column's fills at which a conclusion changes."""
+
+    column: str
+    terms: tuple[str, ...] | None = None
+    reach: float | None = Field(None, gt=0, description="The largest shift to try; 3 standard deviations by default")
+
+
+class MultipleOptions(Options):
+    """The options of every multiple-imputation method. gapfit applies all but `m` around the method."""
+
+    m: Annotated[int, Field(ge=1, le=limits.IMPUTATIONS)] | Literal["auto"] = DEFAULT_M
+    delta: dict[str, float] = {}
+    tipping: Tipping | None = None
+    keep_missing_outcomes: bool | None = None
+    joint_test: Literal["D1", "D2", "D3"] = "D1"
+
+    @property
+    def shifted(self) -> tuple[str, ...]:
+        """The columns that `delta` or `tipping` act on."""
+        return tuple(dict.fromkeys((*self.delta, *([self.tipping.column] if self.tipping else []))))
+
+    def extra_columns(self) -> tuple[str, ...]:
+        """See `Options.extra_columns`."""
+        return self.shifted
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call of an imputer: the imputations to make, their random streams, and where to run them."""
+
+    problem: Problem
+    variant: str
+    seed: int
+    imputations: range = range(1)
+    workers: Workers = SERIAL
+
+    def stream(self, imputation: int | None = None) -> np.random.Generator:
+        """The generator of one imputation or, given none, of the work that they all share."""
+        key = (zlib.crc32(self.variant.encode()), 0 if imputation is None else imputation + 1)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+
+@dataclass(frozen=True)
+class Imputed:
+    """The filled cells of one variant; never m copies of the table.
+
+    Attributes
+    ----------
+    fills
+        For each filled column, shape (m, holes): values or codes for the cells of `unknown(table, column)`, in
+        row order. A fill may be NaN where a method leaves the cell open on purpose.
+    latents
+        For a two-level column that is to be shifted, the same shape: log-odds of the second level less logistic
+        noise, so that the fill is the second level where this is positive.
+    choices
+        How each column was imputed, in words.
+    traces
+        Columns `column, imputation, iteration, mean, sd`: the fills' moments along each chain.
+    moments
+        Anything else that the method learned and that its own `estimate` needs.
+    diagnostics
+        Tables by name, such as `convergence` and `distributions`.
+    failure
+        Why the variant has no result, if so.
+    """
+
+    m: int = 1
+    fills: dict[str, Array] = field(default_factory=dict)
+    latents: dict[str, Array] = field(default_factory=dict)
+    choices: dict[str, str] = field(default_factory=dict)
+    traces: Frame = field(default_factory=pd.DataFrame)
+    moments: dict[str, Array] = field(default_factory=dict)
+    diagnostics: dict[str, Frame] = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+    checks: tuple[Check, ...] = ()
+    failure: Failure | None = None
+
+    def complete(self, table: Table, imputation: int) -> Table:
+        """The table with one imputation's fills. Structural blanks stay blank, also where a fill made them so."""
+        filled = {}
+        for name, fills in self.fills.items():
+            filled[name] = table[name].copy()
+            filled[name][np.flatnonzero(unknown(table, name))] = fills[imputation]
+        completed = table.updated(filled)
+        for name in (name for name in filled if table.columns[name].applies_when):
+            filled[name][not_applicable(completed.updated({name: table[name]}), name)] = np.nan
+        return completed
+
+
+Inference = Literal["valid", "complete_cases", "selection", "biased"]
+"""When a method's slopes and intervals hold: under MAR; if being complete does not depend on the outcome;
+under a selection model; or not even under MCAR."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way of handling holes. A new method is a module with one of these, and an entry in `METHODS`.
+
+    Attributes
+    ----------
+    summary
+        A sentence for users, which says what the method assumes or gets wrong.
+    impute
+        Fills the holes, making the imputations `job.imputations`. None for a method that fills nothing.
+    estimate
+        For a method that fits the model by its own likelihood, not on completed tables. It returns the fit
+        and the coding of its outcome equation, or None to have the completed table fitted as `biased`.
+    rows
+        Which rows enter the fit: those that are `complete`, those `with_outcome`, or `all`.
+    informative
+        Whether the design gets indicators of missingness.
+    scoring
+        How a new row's holes are handled: `refuse`; by the `coding`'s fills and indicators; by the method's own
+        constant `fill`; or by their `conditional` mean given the row's other predictors.
+    """
+
+    summary: str
+    inference: Inference
+    options: type[Options] = Options
+    impute: Callable[[Job, Any], Imputed] | None = None
+    estimate: Callable[[Problem, Any, Imputed], tuple[Estimate, Coding] | None] | None = None
+    rows: Literal["complete", "with_outcome", "all"] = "with_outcome"
+    informative: bool = False
+    scoring: Literal["refuse", "coding", "fill", "conditional"] = "conditional"
+
+    @property
+    def multiple(self) -> bool:
+        """Whether it makes several imputations, which are pooled."""
+        return issubclass(self.options, MultipleOptions)

@@ -1,0 +1,124 @@
+"""Completed tables as DataFrames, in the user's own dtypes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import DataError, StudyError
+from gapfit.expressions import expression
+from gapfit.formula import spell_out
+from gapfit.imputation.base import Imputed
+from gapfit.problem import Problem, derived_columns
+from gapfit.records import Event
+from gapfit.table import Column, Table
+
+
+def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.DataFrame:
+    """`frame` with its blanks taken from `table`, and its derived columns computed where they are blank."""
+    values = {name: table[name] for name in problem.modelled if name in frame}
+    definitions = derived_columns(problem.study)
+    for name, definition in definitions.items():
+        source = expression(spell_out(expression(definition), definitions))
+        if table.columns.keys() >= set(source.variables):
+            values[name] = source.evaluate(table)
+    result = frame.copy(deep=False)
+    for name, column in values.items():
+        if name not in frame:
+            result[name] = column
+        elif len(rows := np.flatnonzero(frame[name].isna().to_numpy() & ~np.isnan(column))):
+            cells = frame[name].array.copy()
+            cells[rows] = table.columns.get(name, Column(name)).decode(column[rows], frame[name]).array
+            result[name] = pd.Series(cells, frame.index, frame[name].dtype)
+    return result
+
+
+@dataclass(frozen=True, repr=False)
+class Imputations:
+    """The data once, and the cells that each of m imputations fills."""
+
+    frame: pd.DataFrame
+    problem: Problem
+    imputed: Imputed
+    labels: pd.Index | None = None
+
+    @property
+    def m(self) -> int:
+        """The number of imputations."""
+        return self.imputed.m
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """How each column was imputed."""
+        return self.imputed.choices
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """What was left out, merged or decided on the way."""
+        return self.problem.events + self.imputed.events
+
+    @property
+    def traces(self) -> pd.DataFrame:
+        """The mean and spread of each column's fills along each chain."""
+        return self.imputed.traces
+
+    @property
+    def diagnostics(self) -> dict[str, pd.DataFrame]:
+        """The `convergence` and `distributions` tables."""
+        from gapfit.imputation.diagnostics import diagnose
+
+        return diagnose(self.problem, self.imputed).diagnostics
+
+    def complete(self, imputation: int = 0) -> pd.DataFrame:
+        """One completed table: the same index, columns, dtypes and observed cells."""
+        if not 0 <= imputation < self.m:
+            raise StudyError(f"There is no imputation {imputation}: choose from 0 to {self.m - 1}.")
+        return self._labelled(
+            completed_frame(self.frame, self.problem, self.imputed.complete(self.problem.table, imputation))
+        )
+
+    def __len__(self) -> int:
+        return self.m
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        return map(self.complete, range(self.m))
+
+    def __repr__(self) -> str:
+        lines = [f"  {name}: {choice}" for name, choice in self.choices.items()]
+        return "\n".join([f"{self.m} imputation(s) of {len(self.frame):,} rows", *lines])
+
+    def long(self, style: str = "r") -> pd.DataFrame:
+        """Every completed table, stacked.
+
+        The style `r` has `.imp` and `.id`, and starts with the original data as imputation 0, as mice's
+        `as.mids` wants. The style `sas` has `_Imputation_` from 1, as PROC MI writes it.
+        """
+        return pd.concat(self._stack(style), ignore_index=True)
+
+    def export(self, path: str | PathLike[str], style: str = "r") -> None:
+        """Write `long(style)` to a CSV or Parquet file, one table at a time."""
+        from gapfit.ingest import write_table
+
+        write_table(self._stack(style), path)
+
+    def _labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Give back column labels that were not text."""
+        if self.labels is None:
+            return frame
+        added = frame.columns[len(self.labels) :]
+        return frame.set_axis(self.labels.append(added) if len(added) else self.labels, axis=1)
+
+    def _stack(self, style: str) -> Iterator[pd.DataFrame]:
+        if style not in ("r", "sas"):
+            raise StudyError(f"There is no style {style!r}. Choose 'r' or 'sas'.")
+        for number in range(style == "sas", self.m + 1):
+            table = self.imputed.complete(self.problem.table, number - 1) if number else self.problem.table
+            frame = self._labelled(completed_frame(self.frame, self.problem, table))
+            front = {"_Imputation_": number} if style == "sas" else {".imp": number, ".id": range(1, len(frame) + 1)}
+            for position, (name, values) in enumerate(front.items()):
+                if name in frame:
+                    raise DataError(f"The data already has a column {name!r}. Rename it before exporting.")
+                frame.insert(position, name, values)
+            yield frame

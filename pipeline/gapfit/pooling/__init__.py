@@ -1,0 +1,1 @@
+"""Combining fits across imputations: Rubin's rules and the joint tests."""

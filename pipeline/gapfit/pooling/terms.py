@@ -1,0 +1,49 @@
+"""One variant's coefficients: Rubin's rules over several fits, or the ordinary intervals of one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from gapfit.errors import FitError, listing
+from gapfit.models.base import Estimate
+from gapfit.pooling.rubin import pool
+
+FIGURES = ("estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi", "riv", "lambda", "mc_error")
+
+
+def coefficients(estimates: Sequence[Estimate]) -> dict[str, np.ndarray]:
+    """The columns `term`, `FIGURES` and `note`. A term with no estimate in any one fit has NaN, and says why."""
+    first = estimates[0]
+    for other in estimates[1:]:
+        if other.terms != first.terms:
+            odd = listing(sorted(set(first.terms) ^ set(other.terms))) or "their order"
+            raise FitError(f"The fits cannot be pooled, because their terms differ in {odd}.")
+    notes = {term: why for estimate in estimates for term, why in estimate.undetermined.items()}
+    known = np.array([term not in notes for term in first.terms], bool)
+    params = np.array([estimate.params[known] for estimate in estimates])
+    variances = np.array([estimate.covariance.diagonal()[known] for estimate in estimates])
+    if len(estimates) > 1:
+        pooled = pool(params, variances, min(estimate.df_residual for estimate in estimates))
+        figures = {name: getattr(pooled, name.replace("lambda", "lambda_")) for name in FIGURES}
+    else:
+        figures = _ordinary(params[0], np.sqrt(variances[0]), first.df_residual if first.t_based else np.inf)
+    columns = {"term": np.array(first.terms, object)}
+    for name in FIGURES:
+        columns[name] = np.full(len(known), np.nan)
+        columns[name][known] = figures.get(name, np.nan)
+    return columns | {"note": np.array([notes.get(term, "") for term in first.terms], object)}
+
+
+def _ordinary(estimate: np.ndarray, error: np.ndarray, df: float) -> dict[str, np.ndarray]:
+    margin = special.stdtrit(df, 0.975) * error
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = 2 * special.stdtr(df, -np.abs(estimate / error))
+    return {
+        "estimate": estimate,
+        "std_error": error,
+        "df": np.full(len(estimate), df),
+        "p_value": p_value,
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }

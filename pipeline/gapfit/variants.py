@@ -1,0 +1,144 @@
+"""Run one variant: impute, then fit. A variant that fails says why, and costs the others nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gapfit import limits
+from gapfit.errors import StudyError, listing
+from gapfit.expressions import unknown
+from gapfit.fitting import Fits, Fitter
+from gapfit.fitting.joint import variable_tests
+from gapfit.fitting.tipping import search
+from gapfit.imputation import Imputed, Job, MultipleOptions, Variant, diagnostics
+from gapfit.imputation.base import DEFAULT_M
+from gapfit.imputation.shifts import shifted
+from gapfit.models.base import Estimate
+from gapfit.pooling.rubin import imputations_needed
+from gapfit.pooling.terms import coefficients
+from gapfit.problem import Problem, require_observed
+from gapfit.records import Check, Event, Failure
+from gapfit.workers import SERIAL, Workers, one_blas_thread
+
+
+def imputation_checks(variant: Variant) -> tuple[str, ...]:
+    """The names of the checks on `imputed/<variant>`."""
+    return diagnostics.CHECKS if variant.method.multiple else ()
+
+
+def fit_checks(variant: Variant) -> tuple[str, ...]:
+    """The names of the checks on `fits/<variant>`."""
+    return ("fitted", "every_term_estimated", *(["enough_imputations"] if variant.method.multiple else []))
+
+
+def impute(
+    problem: Problem,
+    variant: Variant,
+    workers: Workers = SERIAL,
+    *,
+    m: int | None = None,
+    frame: pd.DataFrame | None = None,
+) -> Imputed:
+    """Fill a problem's holes, with `m` imputations in place of the variant's own number if it is given.
+
+    `m: auto` makes a pilot of 20, fits it (the user's own analysis needs `frame`), and adds as many as von
+    Hippel's (2020) two-stage rule asks for.
+    """
+    require_observed(problem)
+    options = variant.options
+    if not isinstance(options, MultipleOptions):
+        return _draw(problem, variant, range(1), workers)
+    if m is not None or options.m != "auto":
+        return _draw(problem, variant, range(m or int(options.m)), workers)
+    if not (problem.study.formula or problem.study.analysis):
+        raise StudyError("m: auto needs a formula, since the m that is needed depends on the model. Give m a number.")
+    pilot = _draw(problem, variant, range(DEFAULT_M), workers)
+    needed = min(m_needed(Fitter(problem, variant, pilot, frame).estimates(workers)), limits.IMPUTATIONS)
+    result = _joined(pilot, _draw(problem, variant, range(DEFAULT_M, needed), workers)) if needed > pilot.m else pilot
+    chosen = Event("m", f"m: auto made {result.m} imputations; a pilot of {pilot.m} asked for {needed}.")
+    return replace(result, events=(*result.events, chosen))
+
+
+def _draw(problem: Problem, variant: Variant, imputations: range, workers: Workers) -> Imputed:
+    method, options = variant.method, variant.options
+    if method.impute is None:
+        return Imputed()
+    holes = sum(int(unknown(problem.table, name).sum()) for name in problem.incomplete)
+    limits.require_memory(
+        8 * holes * len(imputations), f"Keeping {len(imputations):,} fills of {holes:,} holes", "Lower m."
+    )
+    with one_blas_thread():
+        imputed = method.impute(Job(problem, variant.name, problem.study.seed, imputations, workers), options)
+    return shifted(problem, imputed, options.delta) if isinstance(options, MultipleOptions) else imputed
+
+
+def _joined(first: Imputed, second: Imputed) -> Imputed:
+    traces = pd.concat([first.traces, second.traces], ignore_index=True)
+    return replace(
+        first,
+        m=first.m + second.m,
+        fills={name: np.vstack([fills, second.fills[name]]) for name, fills in first.fills.items()},
+        latents={name: np.vstack([latents, second.latents[name]]) for name, latents in first.latents.items()},
+        traces=traces,
+    )
+
+
+def m_needed(estimates: tuple[Estimate, ...]) -> int:
+    """The m at which the worst term's standard error would vary by 5% from seed to seed."""
+    share = coefficients(estimates)["lambda"]
+    return int(np.max(imputations_needed(np.nanmax(share, initial=0.0), len(estimates))))
+
+
+def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
+    """`impute` with its diagnostics, or the record of its failure."""
+    try:
+        imputed = impute(problem, variant, workers, frame=frame)
+        return diagnostics.diagnose(problem, imputed) if variant.method.multiple else imputed
+    except Exception as error:
+        failure = Failure.of(error)
+        return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
+
+
+def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
+    """A variant's fits with their tests, checks and tipping points, or the record of its failure."""
+    variant, failure = fitter.variant, fitter.imputed.failure
+    if failure is None:
+        try:
+            fits = fitter.fit(workers)
+            with one_blas_thread():
+                fits = replace(fits, tests=variable_tests(fitter, fits), checks=_judge(fits))
+            if isinstance(variant.options, MultipleOptions) and variant.options.tipping:
+                points, curve = search(fitter, variant.options.tipping, workers)
+                fits = replace(fits, tipping=points, tipping_curve=curve)
+            return fits
+        except Exception as error:
+            failure = Failure.of(error)
+    method, checks = variant.method, _all_failed(fit_checks(variant), failure)
+    return Fits(variant.name, variant.method_name, method.inference, method.summary, checks=checks, failure=failure)
+
+
+def _all_failed(names: tuple[str, ...], failure: Failure) -> tuple[Check, ...]:
+    return tuple(Check(name, False, failure.message) for name in names)
+
+
+def _judge(fits: Fits) -> tuple[Check, ...]:
+    table, m = coefficients(fits.estimates), len(fits.estimates)
+    lost = {term: note for term, note in zip(table["term"], table["note"], strict=True) if note}
+    verdict = f"No estimate for {listing(lost)}. {next(iter(lost.values()))}" if lost else "Every term has an estimate."
+    checks = [
+        Check("fitted", True, f"Fitted to {fits.estimates[0].n_rows:,} rows."),
+        Check("every_term_estimated", not lost, verdict, metrics={"terms_without_estimate": len(lost)}),
+    ]
+    if m > 1:
+        # The coefficient of variation of a standard error is lambda / sqrt(2 (m - 1)) (von Hippel, 2020).
+        wobble = float(np.nanmax(table["lambda"], initial=0.0) / np.sqrt(2 * (m - 1)))
+        needed = m_needed(fits.estimates)
+        message = (
+            f"With m = {m}, the least certain standard error would move by about {wobble:.0%} under another seed. "
+            "The intervals allow for that."
+        )
+        if needed > m:
+            message += f" To hold it to 5%, use m: {needed} or m: auto."
+        checks.append(Check("enough_imputations", wobble <= 0.1, message, metrics={"m": m, "m_needed": needed}))
+    return tuple(checks)
