@@ -7,12 +7,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from gapfit.errors import StudyError, suggestion
 from gapfit.records import Array, Event
 from gapfit.study import ModelSettings
 
-Outcome = Literal[
-    "numeric", "binary", "count", "positive", "non_negative", "ordered", "nominal", "time", "none"
-]
+Outcome = Literal["numeric", "binary", "count", "positive", "non_negative", "ordered", "nominal", "time", "none"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,15 @@ class Response:
     def take(self, rows: np.ndarray) -> "Response":
         """The same for some rows, given by position or by mask."""
         return replace(self, **{k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+
+    def weigh(self, values: np.ndarray) -> np.ndarray:
+        """One value for each row, times the row's weight."""
+        return values if self.weights is None else values * self.weights
+
+    @property
+    def mean_weight(self) -> float:
+        """The mean of the weights, which is 1 if there are none."""
+        return 1.0 if self.weights is None else float(self.weights.mean())
 
 
 @dataclass(frozen=True)
@@ -82,12 +90,41 @@ class Family(ABC):
     outcome: ClassVar[Outcome]
     has_intercept: ClassVar[bool] = True
     """False where thresholds or a baseline take its place: `x` then has no `Intercept` column."""
-    roles: ClassVar[frozenset[str]] = frozenset({"weights", "cluster"})
+    roles: frozenset[str] = frozenset({"weights", "cluster"})
     """Which of `exposure`, `weights`, `event` and `cluster` the family can use."""
     has_likelihood: ClassVar[bool] = True
+    can_score: ClassVar[bool] = True
+    links: ClassVar[tuple[str, ...]] = ()
+    """The links that it takes, the default first."""
+    options: ClassVar[frozenset[str]] = frozenset({"errors"})
+    """Which other keys of `ModelSettings` it takes."""
+    loss_name: ClassVar[str] = "squared_error"
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
+        taken = {"family", *self.options, *(["link"] if self.links else [])}
+        for key, declared in ModelSettings.model_fields.items():
+            if key not in taken and (value := getattr(settings, key)) != declared.default:
+                raise StudyError(
+                    f"The family {settings.family!r} takes no {key!r}, but it is set to {value!r}. "
+                    "Remove it, or choose another family."
+                )
+        if settings.link is not None and settings.link not in self.links:
+            hint = suggestion(settings.link, self.links)
+            raise StudyError(f"The family {settings.family!r} has no link {settings.link!r}. {hint}")
+        self.link = settings.link or next(iter(self.links), "identity")
+
+    @property
+    def inverse_link(self) -> str | None:
+        """The link whose inverse turns `x @ coefficients + shift + offset` into the prediction.
+
+        None where a prediction is not a single number.
+        """
+        return self.link
+
+    def shift(self, estimate: Estimate) -> float:
+        """The constant that a prediction adds to the linear predictor, besides any intercept."""
+        return 0.0
 
     @property
     def ratio(self) -> str | None:
@@ -95,9 +132,7 @@ class Family(ABC):
         return None
 
     @abstractmethod
-    def fit(
-        self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None
-    ) -> Estimate:
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
         """Fit, from `start` if given (a fit of the same terms to similar data), or raise `FitError`."""
 
     @abstractmethod
@@ -114,3 +149,7 @@ class Family(ABC):
 
         A row's value is the same to the last bit whichever rows come with it.
         """
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """Each held-out row's `loss_name`, shape (n,), before any weight. Lower is better."""
+        return (response.y - predictions) ** 2

@@ -1,0 +1,201 @@
+"""The design matrix as a fit works on it: centred, without its aliases, and sparse where that pays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numba import njit
+from scipy.linalg import lapack
+
+from gapfit.errors import FitError, listing
+from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
+
+_BLOCK_CELLS = 1 << 16
+_SPARSE_SHARE = 0.15
+_SPARSE_COLUMNS = 12
+
+
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows that fit in the processor's cache."""
+    size = max(_BLOCK_CELLS // max(width, 1), 512)
+    return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve `factor @ factor.T @ solution = right` for a lower triangular factor."""
+    return lapack.dpotrs(factor.T, right)[0] if right.size else right
+
+
+class Columns:
+    """The r columns of a design that are not aliased, each less a typical value of its own.
+
+    Centring keeps a year and its square apart in a Gram matrix. It needs a constant to absorb it: the
+    intercept, or one that is `implied` by thresholds or a baseline. Scaling would change nothing, since
+    Cholesky's method is invariant to it.
+
+    Attributes
+    ----------
+    kept, centre
+        The positions of those columns in the design, and what was taken from each. Shape (r,).
+    aliased
+        Position to reason, for the other columns.
+    factor
+        The Cholesky factor of the unweighted Gram matrix, bordered by the constant if that is implied.
+    """
+
+    def __init__(self, x: np.ndarray, names: Sequence[str], implied: bool = False) -> None:
+        self.rows, self._width = x.shape
+        if self._width > self.rows or not self.rows:
+            raise FitError(
+                f"The model has {self._width:,} terms but only {self.rows:,} rows to fit them on. "
+                "Use fewer terms, merge rare levels, or choose a variant that keeps more rows."
+            )
+        self.has_intercept = not implied and self._width > 0 and names[0] == "Intercept"
+        centre = _typical_values(x) if implied or self.has_intercept else np.zeros(self._width)
+        centre[: self.has_intercept] = 0
+        sparse = _mostly_zero(x) & (centre == 0)
+        self._dense = _centred(x, np.flatnonzero(~sparse), centre)
+        self._sparse = _compressed(x, np.flatnonzero(sparse)) if self._dense.shape[1] < self._width else None
+        self._place = np.argsort(np.argsort(sparse, kind="stable"))
+        self._find_aliases(names, implied)
+        self._place, self.centre, self.size = self._place[self.kept], centre[self.kept], len(self.kept)
+
+    def _find_aliases(self, names: Sequence[str], implied: bool) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = self.gram()
+        if not np.isfinite(gram).all():
+            wild = [name for name, total in zip(names, gram.diagonal(), strict=True) if not np.isfinite(total)]
+            raise FitError(f"The values of {listing(wild)} are infinite or too large to square. Rescale them.")
+        if implied:
+            sums = self.project(np.ones(self.rows))
+            gram = np.block([[self.rows, sums], [sums[:, None], gram]])
+            names = ["Intercept", *names]
+        self.factor, kept = ordered_cholesky(gram, ALIAS_TOLERANCE)
+        self.kept = kept[implied:] - implied
+        self.aliased: dict[int, str] = {}
+        if len(kept) == len(gram):
+            return
+        norms = np.sqrt(gram.diagonal())
+        for j in np.setdiff1d(np.arange(len(gram)), kept):
+            parts = np.abs(cholesky_solve(self.factor, gram[kept, j])) * norms[kept]
+            sources = [names[i] for i in kept[parts > 1e-5 * norms[j]] if names[i] != "Intercept"]
+            how = f"is a linear combination of {listing(sources)}" if sources else "does not vary"
+            self.aliased[int(j) - implied] = f"{names[j]!r} {how} in the rows fitted, so it has no estimate."
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """Z @ coefficients: shape (r,) to (n,), or (r, k) to (n, k)."""
+        stored = np.zeros((self._width, *coefficients.shape[1:]))
+        stored[self._place] = coefficients
+        split = self._dense.shape[1]
+        product = self._dense @ stored[:split]
+        return product if self._sparse is None else product + self._sparse @ stored[split:]
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        """Z.T @ values: shape (n,) to (r,), or (n, k) to (r, k)."""
+        product = self._dense.T @ values
+        if self._sparse is not None:
+            product = np.concatenate([product, self._sparse.T @ values])
+        return product[self._place]
+
+    def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Z.T @ diag(weights) @ Z, shape (r, r), for weights that are not negative."""
+        gram = np.zeros((self._width, self._width))
+        split = self._dense.shape[1]
+        for rows in row_blocks(self.rows, split):
+            block = self._dense[rows] if weights is None else self._dense[rows] * np.sqrt(weights[rows, None])
+            gram[:split, :split] += block.T @ block
+        if (sparse := self._sparse) is not None:
+            weights = np.ones(self.rows) if weights is None else weights
+            _add_sparse_rows(gram, self._dense, sparse.indptr, sparse.indices, sparse.data, weights)
+            gram[:split, split:] = gram[split:, :split].T
+        return gram.take(self._place, 0).take(self._place, 1)
+
+    def block(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Some rows of Z, dense."""
+        block = self._dense[rows]
+        if self._sparse is not None:
+            block = np.hstack([block, self._sparse[rows].toarray()])
+        return block[:, self._place]
+
+    def to_design(self) -> np.ndarray:
+        """The matrix, shape (p, r), that turns coefficients of Z into those of the design."""
+        matrix = np.zeros((self._width, self.size))
+        matrix[self.kept, np.arange(self.size)] = 1
+        if self.has_intercept:
+            matrix[0] -= self.centre
+        return matrix
+
+    def from_design(self, coefficients: np.ndarray) -> np.ndarray:
+        """Coefficients of Z for those of the design: shape (p, ...) to (r, ...)."""
+        working = coefficients[self.kept]
+        if self.has_intercept:
+            working[0] += self.centre @ working
+        return working
+
+
+@njit(cache=True, nogil=True)
+def _typical_values(x: np.ndarray) -> np.ndarray:
+    """Each column's median in a few rows. Unlike a mean, it ignores outliers and leaves zeros as zeros."""
+    sample = np.empty(min(len(x), 15))
+    typical = np.empty(x.shape[1])
+    for j in range(x.shape[1]):
+        for i in range(len(sample)):
+            value, place = x[i * len(x) // len(sample), j], i
+            while place and sample[place - 1] > value:
+                sample[place] = sample[place - 1]
+                place -= 1
+            sample[place] = value
+        typical[j] = sample[len(sample) // 2]
+    return typical
+
+
+@njit(cache=True, nogil=True)
+def _centred(x: np.ndarray, positions: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Some columns less their centres, in Fortran order. One that varies only by rounding becomes zero."""
+    centred = np.empty((len(positions), len(x)))
+    for first in range(0, len(x), 4096):
+        for k, j in enumerate(positions):
+            source, target, middle = x[first : first + 4096, j], centred[k, first : first + 4096], centre[j]
+            rounding = 1e-15 * abs(middle)
+            for i in range(len(source)):
+                difference = source[i] - middle
+                target[i] = 0.0 if abs(difference) <= rounding else difference
+    return centred.T
+
+
+def _mostly_zero(x: np.ndarray) -> np.ndarray:
+    """Which columns to keep sparse. It is judged from a sample, since a mistake costs only time."""
+    if x.shape[1] > _SPARSE_COLUMNS and x.size > _BLOCK_CELLS:
+        sparse = (x[:: len(x) // 200 | 1] != 0).mean(axis=0) < _SPARSE_SHARE
+        if sparse.sum() >= _SPARSE_COLUMNS:
+            return sparse
+    return np.zeros(x.shape[1], bool)
+
+
+def _compressed(x: np.ndarray, positions: np.ndarray) -> Any:
+    from scipy.sparse import csc_array
+
+    rows = [np.flatnonzero(x[:, j] != 0) for j in positions]
+    values = np.concatenate([x[where, j] for where, j in zip(rows, positions, strict=True)])
+    starts = np.cumsum([0, *map(len, rows)])
+    return csc_array((values, np.concatenate(rows), starts), shape=(len(x), len(positions))).tocsr()
+
+
+@njit(cache=True, nogil=True)
+def _add_sparse_rows(
+    gram: np.ndarray,
+    dense: np.ndarray,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Fill the Gram matrix's rows for the sparse columns, which come after the dense ones."""
+    split = dense.shape[1]
+    for i in range(len(weights)):
+        for a in range(starts[i], starts[i + 1]):
+            row, weighted = gram[split + positions[a]], weights[i] * values[a]
+            for j in range(split):
+                row[j] += weighted * dense[i, j]
+            for b in range(starts[i], starts[i + 1]):
+                row[split + positions[b]] += weighted * values[b]

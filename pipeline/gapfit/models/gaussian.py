@@ -1,0 +1,68 @@
+"""Linear regression, and the normal GLM under other links."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gapfit.linalg import ordered_cholesky
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.glm import GeneralisedLinear, Rows, Solution
+from gapfit.models.newton import Optimum, Point
+
+_LEAST_VARIANCE = 1e-300  # an exact fit still has a likelihood that can be compared
+
+
+class Gaussian(GeneralisedLinear):
+    """y ~ Normal(mu, dispersion / weight). R² is the ordinary one, taken about zero if there is no intercept."""
+
+    outcome = "numeric"
+    links = ("identity", "log", "inverse")
+    loss_name = "squared_error"
+    has_dispersion = True
+    power = 0
+
+    def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        return (y - mu) ** 2
+
+    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+        if self.link != "identity":
+            return super()._fit(columns, names, response, start)
+        return self._conclude(_least_squares(columns, response), columns, names, response)
+
+    def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
+        return {
+            "dispersion": np.array(max(dispersion, _LEAST_VARIANCE)),
+            "ml_dispersion": np.array(max(deviance / len(response.y), _LEAST_VARIANCE)),
+        }
+
+    def _loglik(self, response: Response, deviance: float, nuisance: dict[str, np.ndarray]) -> float:
+        variance = float(nuisance["ml_dispersion"])
+        log_weights = 0 if response.weights is None else np.log(response.weights).sum()
+        return (log_weights - deviance / variance - len(response.y) * math.log(2 * math.pi * variance)) / 2
+
+
+def _least_squares(columns: Columns, response: Response) -> Solution:
+    """One solve of the normal equations, and one correction that wins back the digits lost in forming them."""
+    size, weigh = columns.size, response.weigh
+    factor, kept = columns.factor, np.arange(size)
+    if response.weights is not None:
+        factor, kept = ordered_cholesky(columns.gram(response.weights), 0.0)
+    inverse = np.zeros((size, size))
+    inverse[kept[:, None], kept] = cholesky_solve(factor, np.eye(len(kept)))
+    mean = weigh(response.y).sum() / (columns.rows * response.mean_weight) if columns.has_intercept else 0.0
+    centred = response.y - mean
+    params = inverse @ columns.project(weigh(centred))
+    params += inverse @ columns.project(weigh(centred - columns.times(params)))
+    residual = centred - columns.times(params)
+    params[: columns.has_intercept] += mean
+    score = weigh(residual)
+    deviance = score @ residual
+    point = Point(
+        -deviance / 2,
+        lambda: (columns.project(score), columns.gram(response.weights)),
+        lambda rows: columns.block(rows) * score[rows, None],
+    )
+    optimum = Optimum(params, point, inverse, np.empty((size, 0)))
+    return Solution(optimum, Rows(residual**2, residual, np.ones(1)), 1.0, deviance, weigh(centred) @ centred)

@@ -1,0 +1,237 @@
+"""Generalised linear models, fitted by Newton's method over statsmodels' links and variance functions.
+
+A row has mean mu = inverse link(x @ beta + offset) and variance dispersion · V(mu) / weight (McCullagh and
+Nelder 1989, chapter 2). Standard errors come from the expected information, as in R's `glm`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gapfit.errors import FitError, StudyError
+from gapfit.linalg import ordered_cholesky
+from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.inference import (
+    Reported,
+    conclude,
+    require_spare_rows,
+    require_variation,
+    rows_with_weight,
+    usable_start,
+)
+from gapfit.models.links import INVERSE_LINKS, linear_predictor
+from gapfit.models.newton import Optimum, Point, maximize
+from gapfit.study import ModelSettings
+
+_UNIT_FREE_LINKS = ("log", "logit", "probit", "cloglog")
+_EXPOSURE_LINKS = ("log", "cloglog")
+
+
+@cache
+def statsmodels_link(name: str) -> Any:
+    """The link object of that name. statsmodels is slow to import, so only a fit asks for one."""
+    from statsmodels.genmod.families import links
+
+    classes = {"cloglog": "CLogLog", "loglog": "LogLog", "inverse": "InversePower"}
+    return getattr(links, classes.get(name, name.capitalize()))()
+
+
+class Rows(NamedTuple):
+    """Each row's unweighted deviance, and the derivatives of minus half of it in the linear predictor.
+
+    `observed` is the observed information, where that differs from the expected and is fit to steer by.
+    """
+
+    deviance: np.ndarray
+    score: np.ndarray
+    expected: np.ndarray
+    observed: np.ndarray | None = None
+
+
+class Solution(NamedTuple):
+    """A fitted GLM. The optimum's log-likelihood is −deviance / (2 · `scale`)."""
+
+    optimum: Optimum
+    rows: Rows
+    scale: float
+    deviance: float
+    null_deviance: float
+
+
+class GeneralisedLinear(Family):
+    """What the GLM families share. Unless one says otherwise, V(mu) = mu ** `power`."""
+
+    power: float
+    has_dispersion: ClassVar[bool] = False
+    loss_name = "deviance"
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        if self.link in _EXPOSURE_LINKS:
+            self.roles = self.roles | {"exposure"}
+
+    @abstractmethod
+    def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        """Each row's unweighted deviance."""
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        if response.offset is not None and "exposure" not in self.roles:
+            raise StudyError(
+                f"Exposure multiplies a rate, which means nothing under the {self.link} link. Use the log link "
+                "(cloglog for a binomial outcome), or put the column in the formula."
+            )
+        x, response, events = rows_with_weight(x, response)
+        columns = Columns(x, names)
+        require_variation(response)
+        if self.has_dispersion:
+            require_spare_rows(columns)
+        estimate = self._fit(columns, names, response, usable_start(start, names))
+        return replace(estimate, events=events + estimate.events) if events else estimate
+
+    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+        solution = self._solve(columns, response, columns.from_design(start.params) if start else None)
+        return self._conclude(solution, columns, names, response)
+
+    def _variance(self, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """V(mu), and its elasticity mu · V′(mu) / V(mu)."""
+        from statsmodels.genmod.families.varfuncs import Power
+
+        return Power(self.power)(mu), self.power
+
+    def _rows(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+        link = statsmodels_link(self.link)
+        if self.link != "log" and self.power:
+            eta = np.where(eta > 0, eta, np.nan)
+        mu = link.inverse(eta)
+        slope = mu if self.link == "log" else link.inverse_deriv(eta)
+        variance, elasticity = self._variance(mu)
+        ratio = slope / variance
+        score, expected, observed = (y - mu) * ratio, slope * ratio, None
+        if self.link == "log" and 1 < self.power <= 2:
+            observed = np.maximum(expected + score * (elasticity - 1), 0)
+        return Rows(self._deviance(y, mu), score, expected, observed)
+
+    def _null_model(self, response: Response) -> tuple[float, float]:
+        """The intercept and the deviance of the model that has nothing else but the offset."""
+        y, offset, n = response.y, response.offset, len(response.y)
+        mean = response.weigh(y).sum() / response.weigh(np.ones(n) if offset is None else np.exp(offset)).sum()
+        if self.link != "identity" and mean <= 0:
+            raise FitError(f"The outcome's mean is {mean:g}, which the {self.link} link cannot give. Change the link.")
+        is_rate = self.link == "log" or offset is not None
+        intercept = np.log(mean) if is_rate else statsmodels_link(self.link)(mean)
+        eta = np.full(n, intercept) if offset is None else intercept + offset
+        deviance = response.weigh(self._rows(y, eta).deviance).sum()
+        if offset is None or not deviance > 0:
+            return intercept, deviance
+        likelihood = _Likelihood(self._rows, Columns(np.ones((n, 1)), ["Intercept"]), response, deviance / n)
+        optimum = maximize(likelihood.at, n, np.array([intercept]))
+        return optimum.params[0], -2 * likelihood.scale * optimum.point.loglik
+
+    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> Solution:
+        intercept, null_deviance = self._null_model(response)
+        # In these units the optimiser's tolerances mean the same for any outcome and any weights.
+        scale = max(null_deviance / columns.rows, 0) or 1.0
+        if columns.has_intercept:
+            cold = np.zeros(columns.size)
+            cold[0] = intercept
+        else:
+            cold = cholesky_solve(columns.factor, columns.project(np.full(columns.rows, intercept)))
+        likelihood = _Likelihood(self._rows, columns, response, scale)
+        predictors = columns.times if self.link in _UNIT_FREE_LINKS else None
+        optimum = maximize(likelihood.at, columns.rows, cold, warm, predictors)
+        rows = likelihood.latest
+        if rows.observed is not None:
+            expected = columns.gram(response.weigh(rows.expected)) / scale
+            optimum = replace(optimum, inverse=_invert_like(expected, optimum))
+        return Solution(optimum, rows, scale, -2 * scale * optimum.point.loglik, null_deviance)
+
+    def _conclude(self, solution: Solution, columns: Columns, names: Sequence[str], response: Response) -> Estimate:
+        optimum, rows, scale, deviance, null_deviance = solution
+        pearson = response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
+        dispersion = pearson / (columns.rows - columns.size) if self.has_dispersion else 1.0
+        nuisance = self._nuisance(response, deviance, dispersion)
+        return conclude(
+            optimum,
+            Reported.coefficients(columns, names, optimum.params),
+            columns,
+            response,
+            robust=self.settings.errors == "robust",
+            variance=dispersion / scale,
+            t_based=self.has_dispersion,
+            nuisance=nuisance,
+            statistics={
+                "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
+                "loglik": self._loglik(response, deviance, nuisance),
+                "deviance": deviance,
+                "null_deviance": null_deviance,
+                "pearson_chi2": pearson,
+                "dispersion": dispersion,
+            },
+        )
+
+    def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
+        """`dispersion` is Pearson's, for errors and draws; `ml_dispersion` is the one that `loglik` uses."""
+        return {"dispersion": np.array(dispersion)} if self.has_dispersion else {}
+
+    @abstractmethod
+    def _loglik(self, response: Response, deviance: float, nuisance: dict[str, np.ndarray]) -> float:
+        """The log-likelihood of means that have this weighted deviance."""
+
+    def _row_deviance(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        eta = x @ estimate.params
+        with np.errstate(all="ignore"):
+            mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
+            return response.weigh(self._deviance(response.y, np.maximum(mu, 1e-300) if self.power else mu))
+
+    def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        return self._row_deviance(x, response, estimate) / (-2 * estimate.nuisance.get("dispersion", 1.0))
+
+    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
+        x, response, _ = rows_with_weight(x, response)
+        return float(self._loglik(response, self._row_deviance(x, response, estimate).sum(), estimate.nuisance))
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        eta = linear_predictor(x, estimate.params)
+        return INVERSE_LINKS[self.link](eta if offset is None else eta + offset)
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        # Under the identity link a new row's mean can be negative, and has no deviance.
+        floor = 1e-15 * (np.abs(response.y).mean() or 1) if self.power else -np.inf
+        return self._deviance(response.y, np.maximum(predictions, floor))
+
+
+class _Likelihood:
+    """−deviance / (2 · scale) as a function of the coefficients. It keeps the `latest` rows that it computed."""
+
+    def __init__(
+        self, rows: Callable[[np.ndarray, np.ndarray], Rows], columns: Columns, response: Response, scale: float
+    ) -> None:
+        self._rows, self._columns, self._response, self.scale = rows, columns, response, scale
+
+    def at(self, params: np.ndarray) -> Point:
+        columns, response, scale = self._columns, self._response, self.scale
+        eta = columns.times(params)
+        rows = self.latest = self._rows(response.y, eta if response.offset is None else eta + response.offset)
+        score = response.weigh(rows.score)
+        curvature = rows.expected if rows.observed is None else rows.observed
+        return Point(
+            response.weigh(rows.deviance).sum() / (-2 * scale),
+            lambda: (columns.project(score) / scale, columns.gram(response.weigh(curvature)) / scale),
+            lambda some: columns.block(some) * (score[some, None] / scale),
+        )
+
+
+def _invert_like(information: np.ndarray, optimum: Optimum) -> np.ndarray:
+    """Invert another information matrix at the optimum, in the directions that do not diverge."""
+    span, _ = ordered_cholesky(information, 0.0)
+    if not optimum.diverging.size and len(span) == len(information):
+        return cholesky_solve(span, np.eye(len(span)))
+    unit = 1 / np.sqrt(np.maximum(information.diagonal(), 1e-200))
+    _, vectors = np.linalg.eigh(optimum.inverse / np.outer(unit, unit))
+    finite = vectors[:, optimum.diverging.shape[1] :] * unit[:, None]
+    return finite @ np.linalg.solve(finite.T @ information @ finite, finite.T)

@@ -1,0 +1,112 @@
+"""Negative binomial regression for counts that vary more than Poisson's."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import betaln, digamma
+
+from gapfit.errors import FitError
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.glm import GeneralisedLinear
+from gapfit.models.links import INVERSE_LINKS
+from gapfit.models.poisson import Poisson, y_log_ratio
+from gapfit.records import Event
+from gapfit.study import ModelSettings
+
+_LEAST_THETA = 1e-8
+_MOST_THETA = 1e6  # times the mean count, if that is above 1
+_ROUNDS = 100
+
+
+class NegativeBinomial(GeneralisedLinear):
+    """Var(y) = mu + mu² / theta. As in R's `glm.nb`, theta is fitted by ML and the errors hold it fixed."""
+
+    outcome = "count"
+    links = ("log", "identity", "sqrt")
+    power = 1.5  # between Poisson's and the gamma's, whatever theta is
+    theta = np.inf
+
+    @property
+    def ratio(self) -> str | None:
+        return "rate ratio" if self.link == "log" else None
+
+    def _given(self, theta: float | np.ndarray) -> "NegativeBinomial":
+        """The GLM with a known theta. It is a copy because threads share a family."""
+        known = copy(self)
+        known.theta = float(theta)
+        return known
+
+    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+        most = _MOST_THETA * max(1.0, response.y.mean())
+        theta = min(float(start.nuisance["theta"]), most) if start else most
+        params = columns.from_design(start.params) if start else None
+        for _ in range(_ROUNDS):
+            known = self._given(theta)
+            solution = known._solve(columns, response, params)
+            eta = columns.times(solution.optimum.params)
+            params = None if solution.optimum.diverging.size else solution.optimum.params
+            mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
+            theta = _likeliest_theta(response, mu, theta, most)
+            if abs(1 / theta - 1 / known.theta) < 1e-8 * (1 / theta + 1e3 / most):
+                break
+        else:
+            raise FitError("The negative binomial's theta did not converge. Try 'poisson' with robust errors.")
+        estimate = known._conclude(solution, columns, names, response)
+        estimate.statistics["theta"] = known.theta
+        if theta < most:
+            return estimate
+        message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
+        return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+
+    def _variance(self, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return mu + mu**2 / self.theta, 1 + mu / (mu + self.theta)
+
+    def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        return 2 * (y_log_ratio(y, mu) - (y + self.theta) * np.log1p((y - mu) / (mu + self.theta)))
+
+    def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
+        return {"theta": np.array(self.theta)}
+
+    def _loglik(self, response: Response, deviance: float, nuisance: dict[str, np.ndarray]) -> float:
+        counted, theta = response.take(np.flatnonzero(response.y)), nuisance["theta"]
+        y = counted.y
+        saturated = -betaln(y, theta) - np.log(y) - theta * np.log1p(y / theta) - y * np.log1p(theta / y)
+        return counted.weigh(saturated).sum() - deviance / 2
+
+    def _row_deviance(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        return GeneralisedLinear._row_deviance(self._given(estimate.nuisance["theta"]), x, response, estimate)
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """The Poisson deviance: each fit has its own theta, and a smaller one would shrink its own deviance."""
+        return Poisson(ModelSettings(family="poisson")).loss(response, predictions, estimate)
+
+
+def _likeliest_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:
+    """The root of theta's score at fixed means, or the bound that it lies beyond."""
+    from scipy.optimize import brentq
+
+    y = response.y
+    counts, codes = np.unique(y, return_inverse=True)
+    shares = np.bincount(codes, response.weights)
+
+    def score(log_theta: float) -> float:
+        theta = np.exp(log_theta)
+        if theta < 1e3:
+            rise = digamma(theta + counts) - digamma(theta)
+        else:  # the asymptotic series, since that difference would be mostly rounding
+            total = theta + counts
+            rise = np.log1p(counts / theta) + counts / (2 * theta * total) + (theta**-2 - total**-2) / 12
+        return theta * (shares @ rise + response.weigh((mu - y) / (mu + theta) - np.log1p(mu / theta)).sum())
+
+    near, stride = np.log(guess), 0.05
+    rising = score(near) > 0
+    bound = most if rising else _LEAST_THETA
+    while near != np.log(bound):
+        far = min(near + stride, np.log(bound)) if rising else max(near - stride, np.log(bound))
+        if (score(far) > 0) != rising:
+            return float(np.exp(brentq(score, near, far, xtol=1e-10)))
+        near, stride = far, stride * 4
+    return bound

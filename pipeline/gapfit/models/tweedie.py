@@ -1,0 +1,50 @@
+"""Tweedie regression for amounts that are often exactly zero, such as pure premiums."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gapfit.errors import FitError
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.gamma import gamma_deviance
+from gapfit.models.glm import GeneralisedLinear
+from gapfit.models.poisson import poisson_deviance
+from gapfit.study import ModelSettings
+
+
+class Tweedie(GeneralisedLinear):
+    """Var(y) = dispersion · mu ** power / weight. The density has no closed form, so `loglik` is quasi."""
+
+    outcome = "non_negative"
+    links = ("log", "identity", "sqrt", "inverse")
+    options = frozenset({"errors", "power"})
+    has_dispersion = True
+    has_likelihood = False
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.power = settings.power or 1.5
+
+    @property
+    def ratio(self) -> str | None:
+        return "mean ratio" if self.link == "log" else None
+
+    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+        if self.power >= 2 and not response.y.all():
+            raise FitError(
+                f"The outcome is zero in {(response.y == 0).sum():,} rows, which a Tweedie power of "
+                f"{self.power:g} does not allow. Choose a power between 1 and 2."
+            )
+        estimate = super()._fit(columns, names, response, start)
+        estimate.statistics["loglik"] = np.nan
+        return estimate
+
+    def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        if self.power in (1, 2):
+            return poisson_deviance(y, mu) if self.power == 1 else gamma_deviance(y, mu)
+        a, b = 1 - self.power, 2 - self.power
+        return 2 * (y**b / (a * b) - mu**a * (y / a - mu / b))
+
+    def _loglik(self, response: Response, deviance: float, nuisance: dict[str, np.ndarray]) -> float:
+        return -deviance / (2 * max(float(nuisance["dispersion"]), 1e-300))
