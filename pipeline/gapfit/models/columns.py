@@ -26,6 +26,22 @@ def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
     return lapack.dpotrs(factor.T, right)[0] if right.size else right
 
 
+def invert(gram: np.ndarray) -> np.ndarray:
+    """The inverse of a Gram matrix, with zeros for any column that rounding has made dependent."""
+    factor, kept = ordered_cholesky(gram, 0.0)
+    inverse = np.zeros(gram.shape)
+    inverse[kept[:, None], kept] = cholesky_solve(factor, np.eye(len(kept)))
+    return inverse
+
+
+@njit(cache=True, nogil=True)
+def add_rows(totals: np.ndarray, groups: np.ndarray, block: np.ndarray) -> None:
+    """Add each row of `block` to its group's row of `totals`."""
+    for i, group in enumerate(groups):
+        for j in range(block.shape[1]):
+            totals[group, j] += block[i, j]
+
+
 class Columns:
     """The r columns of a design that are not aliased, each less a typical value of its own.
 
@@ -110,7 +126,7 @@ class Columns:
             gram[:split, split:] = gram[split:, :split].T
         return gram.take(self._place, 0).take(self._place, 1)
 
-    def block(self, rows: slice | np.ndarray) -> np.ndarray:
+    def block(self, rows: slice) -> np.ndarray:
         """Some rows of Z, dense."""
         block = self._dense[rows]
         if self._sparse is not None:

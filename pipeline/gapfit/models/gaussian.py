@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gapfit.linalg import ordered_cholesky
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.columns import Columns, cholesky_solve, invert
 from gapfit.models.glm import GeneralisedLinear, Rows, Solution
 from gapfit.models.newton import Optimum, Point
 
@@ -46,11 +45,10 @@ class Gaussian(GeneralisedLinear):
 def _least_squares(columns: Columns, response: Response) -> Solution:
     """One solve of the normal equations, and one correction that wins back the digits lost in forming them."""
     size, weigh = columns.size, response.weigh
-    factor, kept = columns.factor, np.arange(size)
-    if response.weights is not None:
-        factor, kept = ordered_cholesky(columns.gram(response.weights), 0.0)
-    inverse = np.zeros((size, size))
-    inverse[kept[:, None], kept] = cholesky_solve(factor, np.eye(len(kept)))
+    if response.weights is None:
+        inverse = cholesky_solve(columns.factor, np.eye(size))
+    else:
+        inverse = invert(columns.gram(response.weights))
     mean = weigh(response.y).sum() / (columns.rows * response.mean_weight) if columns.has_intercept else 0.0
     centred = response.y - mean
     params = inverse @ columns.project(weigh(centred))

@@ -13,9 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gapfit.errors import FitError, StudyError
-from gapfit.linalg import ordered_cholesky
 from gapfit.models.base import Estimate, Family, Response
-from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.columns import Columns, cholesky_solve, invert
 from gapfit.models.inference import (
     Reported,
     conclude,
@@ -37,7 +36,7 @@ def statsmodels_link(name: str) -> Any:
     """The link object of that name. statsmodels is slow to import, so only a fit asks for one."""
     from statsmodels.genmod.families import links
 
-    classes = {"cloglog": "CLogLog", "loglog": "LogLog", "inverse": "InversePower"}
+    classes = {"cloglog": "CLogLog", "inverse": "InversePower"}
     return getattr(links, classes.get(name, name.capitalize()))()
 
 
@@ -228,10 +227,9 @@ class _Likelihood:
 
 def _invert_like(information: np.ndarray, optimum: Optimum) -> np.ndarray:
     """Invert another information matrix at the optimum, in the directions that do not diverge."""
-    span, _ = ordered_cholesky(information, 0.0)
-    if not optimum.diverging.size and len(span) == len(information):
-        return cholesky_solve(span, np.eye(len(span)))
+    if not optimum.diverging.size:
+        return invert(information)
     unit = 1 / np.sqrt(np.maximum(information.diagonal(), 1e-200))
     _, vectors = np.linalg.eigh(optimum.inverse / np.outer(unit, unit))
     finite = vectors[:, optimum.diverging.shape[1] :] * unit[:, None]
-    return finite @ np.linalg.solve(finite.T @ information @ finite, finite.T)
+    return finite @ invert(finite.T @ information @ finite) @ finite.T

@@ -7,7 +7,7 @@ import numpy as np
 
 from gapfit.errors import FitError, listing
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns, row_blocks
+from gapfit.models.columns import Columns, add_rows, row_blocks
 from gapfit.models.newton import Optimum
 from gapfit.records import Event
 
@@ -150,8 +150,7 @@ def _score_covariance(
         labels, codes = np.unique(cluster, return_inverse=True)
         groups, totals = len(labels), np.zeros((len(labels), rank))
         for some in row_blocks(rows, rank):
-            cells = codes[some, None] * rank + np.arange(rank)
-            np.add.at(totals.reshape(-1), cells.ravel(), scores(some).ravel())
+            add_rows(totals, codes[some], scores(some))
         meat = totals.T @ totals
     if groups < 2 or rows <= rank:
         raise FitError(

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
 
 from gapfit.errors import FitError
 from gapfit.linalg import ordered_cholesky
@@ -120,9 +119,10 @@ def _split_directions(information: np.ndarray, earlier: np.ndarray) -> tuple[np.
     """`Optimum.inverse` and `Optimum.diverging`, from the share of its earlier information that each has kept."""
     unit = 1 / np.sqrt(np.maximum(np.maximum(earlier.diagonal(), information.diagonal()), 1e-200))
     scale = np.outer(unit, unit)
-    now = information * scale
-    # The ridge counts as vanished whatever was already lost in rounding.
-    shares, directions = eigh(now, earlier * scale + np.eye(len(unit)) * 100 * _SINGULAR)
-    directions *= unit[:, None] / np.sqrt(np.maximum(shares, 1e-8))
+    values, axes = np.linalg.eigh(earlier * scale)
+    # The floor counts as vanished whatever was already lost in rounding.
+    axes /= np.sqrt(np.maximum(values, 100 * _SINGULAR))
+    shares, turn = np.linalg.eigh(axes.T @ (information * scale) @ axes)
+    directions = axes @ turn * unit[:, None] / np.sqrt(np.maximum(shares, 1e-8))
     finite = directions[:, shares >= _VANISHED]
     return finite @ finite.T, directions[:, shares < _VANISHED]

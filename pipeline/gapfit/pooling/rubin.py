@@ -123,7 +123,7 @@ def pool_r_squared(values: Any, n: int) -> PooledRSquared:
 
     The interval is floored at zero before it is squared, and so is a negative R².
     """
-    r_squared = _numbers(values, "R² values")
+    r_squared = finite_numbers(values, "R² values")
     if n <= 3 or (r_squared > 1 + 1e-12).any():
         raise DataError(f"Pooling R² needs more than 3 rows (there are {n:,}) and no value above 1.")
     z = np.arctanh(np.sqrt(r_squared.clip(0, 1 - 1e-15)))
@@ -178,7 +178,7 @@ def stack_fits(
     """Check m fits, and return estimates (m, k), covariances (m, k, k) and the terms' names."""
     estimates, labels = _aligned(estimates, None, "estimates")
     covariances, labels = _aligned(covariances, labels, "covariances")
-    q, u = _numbers(estimates, "estimates"), _numbers(covariances, "covariances")
+    q, u = finite_numbers(estimates, "estimates"), finite_numbers(covariances, "covariances")
     require_several(len(q) if q.ndim else 1)
     m, k = len(q), q.size // len(q)
     if q.ndim > 2 or u.shape not in {q.shape, (m, k), (m, k, k)}:
@@ -229,7 +229,8 @@ def _in_order(fit: pd.Series | pd.DataFrame, labels: list[Any], which: str) -> n
     return fit.to_numpy()
 
 
-def _numbers(given: Any, what: str) -> np.ndarray:
+def finite_numbers(given: Any, what: str) -> np.ndarray:
+    """An array with one entry or row for each fit, or a `DataError` that names the fit at fault."""
     try:
         numbers = np.asarray(given, float)
     except (TypeError, ValueError):

@@ -1,0 +1,183 @@
+"""Cox's proportional hazards model, with Efron's (1977) treatment of tied times."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.columns import Columns, add_rows, row_blocks
+from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
+from gapfit.models.links import bounded_exp, linear_predictor
+from gapfit.models.newton import Point, maximize
+from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
+
+_LOSS_PIECES = 10
+
+
+class Cox(Family):
+    """hazard(t) = baseline(t) · exp((x − centre) @ beta). It predicts that relative hazard.
+
+    `nuisance` holds the `centre`, which is the mean row of the fit, and the baseline's `cumulative_hazard` at
+    `times`, which start at minus infinity. `loglik` is the partial log-likelihood.
+    """
+
+    outcome = "time"
+    has_intercept = False
+    roles = ROLES
+    links = ("log",)
+    loss_name = "survival_loss"
+
+    @property
+    def ratio(self) -> str:
+        return "hazard ratio"
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        x, response, events = rows_with_weight(x, response)
+        columns, sets = Columns(x, names, implied=True), _RiskSets(response)
+        warm = columns.from_design(start.params) if (start := usable_start(start, names)) else None
+        optimum = maximize(partial(sets.at, columns), columns.rows, np.zeros(columns.size), warm, columns.times)
+        eta = columns.times(optimum.params)
+        loglik, null = (sets.unscaled_loglik(each) for each in (eta, np.zeros(columns.rows)))
+        estimate = conclude(
+            optimum,
+            Reported.coefficients(columns, names, optimum.params),
+            columns,
+            response,
+            robust=self.settings.errors == "robust",
+            variance=1 / response.mean_weight,
+            statistics=survival_statistics(response, eta, loglik, null),
+            nuisance={
+                "centre": x.mean(axis=0),
+                "times": np.r_[-np.inf, sets.times],
+                "cumulative_hazard": sets.cumulative_hazard(eta - eta.mean()),
+            },
+            events=events,
+        )
+        # The information comes from the events, however many rows are censored.
+        return replace(estimate, df_residual=min(estimate.df_residual, max(len(sets.failed) - columns.size, 1.0)))
+
+    def shift(self, estimate: Estimate) -> float:
+        return -float(linear_predictor(estimate.nuisance["centre"][None], estimate.params)[0])
+
+    def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        eta = x @ estimate.params + self.shift(estimate)
+        step = np.searchsorted(estimate.nuisance["times"], response.y, side="right") - 1
+        expected = estimate.nuisance["cumulative_hazard"][step] * bounded_exp(np.minimum(eta, 300))
+        return response.weigh(event_flags(response) * eta - expected)
+
+    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
+        x, response, _ = rows_with_weight(x, response)
+        return _RiskSets(response).unscaled_loglik(x @ estimate.params)
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        return bounded_exp(linear_predictor(x, estimate.params) + self.shift(estimate))
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """Minus the log-likelihood of each row's time, which is a proper score.
+
+        A step function gives a new event time no density, so the baseline hazard is made constant on each of a
+        few intervals that hold equal numbers of event times. The last of them never ends.
+        """
+        times, hazard = (estimate.nuisance[key][1:] for key in ("times", "cumulative_hazard"))
+        knots = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1)[1:].round().astype(int))
+        knots = knots[times[knots] > 0] if times[-1] > 0 else knots
+        times, hazard = np.r_[0, times[knots]], np.r_[0, hazard[knots]]
+        rates = np.maximum(np.diff(hazard) / np.maximum(np.diff(times), 1e-100), 1e-300)
+        piece = (np.searchsorted(times, response.y) - 1).clip(0, len(rates) - 1)
+        baseline = hazard[piece] + rates[piece] * (response.y - times[piece])
+        return baseline * predictions - event_flags(response) * (np.log(rates[piece]) + np.log(predictions))
+
+
+class _RiskSets:
+    """Who is at risk at each event time. After one sort, every sum over them takes linear time.
+
+    A row's `slot` counts the distinct event times up to its own, so it is at risk in slots 1 to that. Of d events
+    tied in a slot, Efron takes the r-th to find a `share` r/d of their risk already gone.
+    """
+
+    def __init__(self, response: Response) -> None:
+        self.event = require_events(response)
+        self._mean_weight = response.mean_weight
+        self.weights = response.weigh(np.ones(len(self.event))) / self._mean_weight
+        order = np.argsort(response.y)
+        self.failed = order[self.event[order]]
+        self.times, first, ties = np.unique(response.y[self.failed], return_index=True, return_counts=True)
+        self.slot = np.empty(len(order), np.intp)
+        self.slot[order] = np.searchsorted(self.times, response.y[order], side="right")
+        self._failed_slot = self.slot[self.failed]
+        self.share = (np.arange(len(self.failed)) - first.repeat(ties)) / ties.repeat(ties)
+        self.tie_weight = (self._by_slot(self.weights[self.failed])[1:] / ties).repeat(ties)
+
+    def _by_slot(self, of_events: np.ndarray) -> np.ndarray:
+        return np.bincount(self._failed_slot, of_events, len(self.times) + 1)
+
+    def _risks(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Each row's weighted risk, the risk that each event competes with, and the partial log-likelihood."""
+        eta = eta - eta.max()
+        risk = self.weights * np.exp(eta)
+        at_risk = np.bincount(self.slot, risk)[::-1].cumsum()[::-1]
+        competing = at_risk[self._failed_slot] - self.share * self._by_slot(risk[self.failed])[self._failed_slot]
+        return risk, competing, self.weights[self.failed] @ eta[self.failed] - self.tie_weight @ np.log(competing)
+
+    def unscaled_loglik(self, eta: np.ndarray) -> float:
+        """The partial log-likelihood under the weights as they were given."""
+        return float(self._mean_weight * (self._risks(eta)[2] - self.tie_weight.sum() * np.log(self._mean_weight)))
+
+    def cumulative_hazard(self, eta: np.ndarray) -> np.ndarray:
+        """The cumulative hazard in each slot, of a row whose eta is zero."""
+        return self._by_slot(self.tie_weight / self._risks(eta)[1]).cumsum() * np.exp(-eta.max())
+
+    def at(self, columns: Columns, params: np.ndarray) -> Point:
+        """The partial log-likelihood at some coefficients."""
+        risk, competing, loglik = self._risks(columns.times(params))
+        # Sums over each slot's events: of share ** j / competing in `rate`, over competing ** 2 in `square`.
+        rate = [self._by_slot(self.tie_weight * self.share**j / competing) for j in range(2)]
+        square = [self._by_slot(self.tie_weight * self.share**j / competing**2)[:, None] for j in range(3)]
+        expected = risk * (rate[0].cumsum()[self.slot] - self.event * rate[1][self.slot])
+        martingale = self.weights * self.event - expected
+        tied = np.flatnonzero(rate[1])
+
+        @cache
+        def moments() -> tuple[np.ndarray, np.ndarray]:
+            """The sums of risk · z over each slot's rows at risk, and over its events."""
+            totals = np.zeros((2, len(self.times) + 1, columns.size))
+            groups = self.slot + self.event * totals.shape[1]
+            for rows in row_blocks(columns.rows, columns.size):
+                add_rows(
+                    totals.reshape(2 * totals.shape[1], columns.size),
+                    groups[rows],
+                    columns.block(rows) * risk[rows, None],
+                )
+            at_risk, failing = totals
+            at_risk += failing
+            np.cumsum(at_risk[::-1], axis=0, out=at_risk[::-1])
+            return at_risk, failing
+
+        def derivatives() -> tuple[np.ndarray, np.ndarray]:
+            at_risk, failing = moments()
+            information = columns.gram(np.maximum(expected, 0))
+            for slots in row_blocks(len(at_risk), columns.size):
+                block = at_risk[slots] * np.sqrt(square[0][slots])
+                information -= block.T @ block
+            cross = (at_risk[tied] * square[1][tied] - failing[tied] * square[2][tied] / 2).T @ failing[tied]
+            return columns.project(martingale), information + cross + cross.T
+
+        @cache
+        def score_residuals() -> Callable[[slice], np.ndarray]:
+            """Therneau and Grambsch (2000), section 4.5."""
+            at_risk, failing = moments()
+            failed_weight = np.maximum(self._by_slot(self.tie_weight), 1e-300)[:, None]
+            mean = (rate[0][:, None] * at_risk - rate[1][:, None] * failing) / failed_weight
+            accrued = (square[0] * at_risk - square[1] * failing).cumsum(axis=0)
+            spared = square[1] * at_risk - square[2] * failing
+
+            def of(rows: slice) -> np.ndarray:
+                slot, own = self.slot[rows], risk[rows, None]
+                at_event = self.event[rows, None] * (self.weights[rows, None] * mean[slot] + own * spared[slot])
+                return columns.block(rows) * martingale[rows, None] + own * accrued[slot] - at_event
+
+            return of
+
+        return Point(loglik, derivatives, lambda rows: score_residuals()(rows))

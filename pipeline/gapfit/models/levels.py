@@ -1,0 +1,64 @@
+"""What the ordinal and multinomial families share: an outcome that is one of several levels."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from gapfit.errors import listing
+from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.inference import require_variation
+from gapfit.models.links import LEAST_PROBABILITY
+from gapfit.records import Event
+
+
+class LevelsPresent:
+    """The outcome's levels that occur in the rows. A fit sees only those.
+
+    Attributes
+    ----------
+    present, totals
+        Their positions among the declared levels, and their total weights.
+    codes
+        Each row's level, as a position in `present`.
+    """
+
+    def __init__(self, response: Response) -> None:
+        require_variation(response)
+        declared = response.y.astype(np.intp)
+        totals = np.bincount(declared, response.weights, len(response.levels))
+        self.present = np.flatnonzero(totals)
+        self.totals = totals[self.present]
+        self.codes = (np.cumsum(totals > 0) - 1)[declared]
+        absent = [level for level, total in zip(response.levels, totals, strict=True) if not total]
+        self.absence = f"The outcome is never {listing(absent)} in the rows fitted, so that is never predicted."
+        self.events = (Event("absent_level", self.absence),) if absent else ()
+
+    def statistics(self, loglik: float) -> dict[str, float]:
+        """The log-likelihood, that of the levels' shares alone, and McFadden's R²."""
+        null = self.totals @ np.log(self.totals / self.totals.sum())
+        return {"r_squared": 1 - loglik / null, "loglik": loglik, "null_loglik": null, "deviance": -2 * loglik}
+
+
+class LevelFamily(Family):
+    """A family whose prediction is a probability for each level."""
+
+    loss_name = "log_loss"
+
+    @property
+    def inverse_link(self) -> None:
+        return None
+
+    @abstractmethod
+    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """The probability of each row's own level."""
+
+    def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        probability = self._own_probability(x, response.y.astype(np.intp), estimate)
+        return response.weigh(np.log(np.maximum(probability, 1e-300)))
+
+    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
+        return float(self.row_loglik(x, response, estimate).sum())
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        own = predictions[np.arange(len(predictions)), response.y.astype(np.intp)]
+        return -np.log(np.maximum(own, LEAST_PROBABILITY))

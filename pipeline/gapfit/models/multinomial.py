@@ -1,0 +1,110 @@
+"""Multinomial logistic regression for an outcome whose levels have no order."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from gapfit.limits import TERMS, require_at_most
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
+from gapfit.models.levels import LevelFamily, LevelsPresent
+from gapfit.models.links import linear_predictor
+from gapfit.models.newton import Point, maximize
+from gapfit.records import Event
+
+
+class Multinomial(LevelFamily):
+    """log(P(y = j) / P(y = reference)) = x @ beta_j. The reference is the first level that has rows.
+
+    The parameters run level by level, from the second declared one. `nuisance["present"]` is 0 for a level
+    with no rows, whose probability is zero, and 1 for the others.
+    """
+
+    outcome = "nominal"
+    links = ("logit",)
+
+    @property
+    def ratio(self) -> str:
+        return "odds ratio"
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        others, width = response.levels[1:], len(names)
+        require_at_most(len(others) * width, TERMS, "multinomial terms", "Merge levels of the outcome.")
+        x, response, events = rows_with_weight(x, response)
+        columns, levels = Columns(x, names), LevelsPresent(response)
+        terms = [f"{level}: {name}" for level in others for name in names]
+        fitted = levels.present[1:] - 1
+        cold, warm = np.zeros((len(fitted), columns.size)), None
+        if columns.has_intercept:
+            cold[:, 0] = np.log(levels.totals[1:] / levels.totals[0])
+        if start := usable_start(start, terms):
+            warm = columns.from_design(start.params.reshape(len(others), width)[fitted].T).T.ravel()
+        weights = response.weigh(np.ones(columns.rows)) / response.mean_weight
+        at = partial(_at, columns, levels, weights)
+        optimum = maximize(at, columns.rows, cold.ravel(), warm, partial(_log_odds, columns, len(fitted)))
+
+        reason = levels.absence
+        if levels.present[0]:
+            reference = f"The reference level is {response.levels[levels.present[0]]!r}, the first that has rows."
+            reason, events = f"{reason} {reference}", (*events, Event("reference_level", reference))
+        absent = {f"{others[j]}: {name}": reason for j in set(range(len(others))) - set(fitted) for name in names}
+        jacobian = np.kron(np.eye(len(others))[:, fitted], columns.to_design())
+        return conclude(
+            optimum,
+            Reported(terms, [*range(width)] * len(others), jacobian @ optimum.params, jacobian, absent),
+            columns,
+            response,
+            robust=self.settings.errors == "robust",
+            variance=1 / response.mean_weight,
+            statistics=levels.statistics(optimum.point.loglik * response.mean_weight),
+            nuisance={"present": np.isin(np.arange(len(response.levels)), levels.present).astype(float)},
+            events=events + levels.events,
+        )
+
+    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+        return self.predict(x, estimate)[np.arange(len(x)), codes]
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        present = estimate.nuisance["present"]
+        slopes = estimate.params.reshape(len(present) - 1, x.shape[1])
+        eta = np.array([np.zeros(len(x)), *(linear_predictor(x, own) for own in slopes)])
+        eta[present == 0] = -np.inf
+        return _softmax(eta).T
+
+
+def _softmax(eta: np.ndarray) -> np.ndarray:
+    """Probabilities from log-odds, both of shape (levels, n). Python's `sum` adds in one order for any n."""
+    odds = np.exp(eta - eta.max(axis=0))
+    return odds / sum(odds)
+
+
+def _log_odds(columns: Columns, others: int, params: np.ndarray) -> np.ndarray:
+    """Shape (levels, n), with zeros for the reference."""
+    eta = np.zeros((others + 1, columns.rows))
+    eta[1:] = columns.times(params.reshape(others, columns.size).T).T
+    return eta
+
+
+def _at(columns: Columns, levels: LevelsPresent, weights: np.ndarray, params: np.ndarray) -> Point:
+    count, size = len(levels.present), columns.size
+    probability = _softmax(_log_odds(columns, count - 1, params))
+    residual = ((levels.codes == np.arange(1, count)[:, None]) - probability[1:]) * weights
+
+    def derivatives() -> tuple[np.ndarray, np.ndarray]:
+        # Built from pairs of levels, the information needs no 1 − p, which loses its digits under separation.
+        information = np.zeros((count, size, count, size))
+        for j, k in combinations(range(count), 2):
+            gram = columns.gram(probability[j] * probability[k] * weights)
+            information[j, :, k] = information[k, :, j] = -gram
+            information[j, :, j] += gram
+            information[k, :, k] += gram
+        return columns.project(residual.T).T.ravel(), information[1:, :, 1:].reshape(len(params), len(params))
+
+    def scores(rows: slice) -> np.ndarray:
+        block = columns.block(rows)
+        return np.hstack([block * own[rows, None] for own in residual])
+
+    return Point(weights @ np.log(probability[levels.codes, np.arange(columns.rows)]), derivatives, scores)

@@ -1,0 +1,131 @@
+"""Cumulative-link regression for an ordered outcome: proportional odds, or ordered probit."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit, logit, ndtri
+
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
+from gapfit.models.levels import LevelFamily, LevelsPresent
+from gapfit.models.links import INVERSE_LINKS, linear_predictor
+from gapfit.models.newton import Point, maximize
+
+_NEVER = 40.0  # how far out a threshold is put if no row lies beyond it
+_FAR = 1e4  # where every density is exactly zero
+
+
+class Ordinal(LevelFamily):
+    """P(y ≤ j) = inverse link(threshold_j − x @ beta) (McCullagh 1980), with observed-information errors.
+
+    The parameters are the coefficients, then the thresholds. A level with no rows has zero width.
+    """
+
+    outcome = "ordered"
+    has_intercept = False
+    links = ("logit", "probit")
+
+    @property
+    def ratio(self) -> str | None:
+        return "odds ratio" if self.link == "logit" else None
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        x, response, events = rows_with_weight(x, response)
+        columns, levels = Columns(x, names, implied=True), LevelsPresent(response)
+        terms = [*names, *(f"{low}|{high}" for low, high in pairwise(response.levels))]
+        shares = np.cumsum(levels.totals)[:-1] / levels.totals.sum()
+        cold = np.r_[np.zeros(columns.size), (logit if self.link == "logit" else ndtri)(shares)]
+        warm = None
+        if start := usable_start(start, terms):
+            slopes = columns.from_design(start.params)
+            warm = np.r_[slopes, start.params[len(names) + levels.present[:-1]] - columns.centre @ slopes]
+        weights = response.weigh(np.ones(columns.rows)) / response.mean_weight
+        at = partial(self._at, columns, levels.codes, weights)
+        optimum = maximize(at, columns.rows, cold, warm, lambda params: columns.times(params[: columns.size]))
+        return conclude(
+            optimum,
+            _reported(optimum.params, terms, columns, levels, len(names)),
+            columns,
+            response,
+            robust=self.settings.errors == "robust",
+            variance=1 / response.mean_weight,
+            statistics=levels.statistics(optimum.point.loglik * response.mean_weight),
+            events=events + levels.events,
+        )
+
+    def _between(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """The probability between two bounds, taken from the nearer tail so that it keeps its digits."""
+        cdf, side = INVERSE_LINKS[self.link], np.where(lower > 0, -1.0, 1.0)
+        return side * (cdf(side * upper) - cdf(side * lower))
+
+    def _density(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The density, and the slope of its logarithm."""
+        if self.link == "probit":
+            return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi), -z
+        tail = expit(-np.abs(z))
+        return tail * (1 - tail), np.copysign(1 - 2 * tail, -z)
+
+    def _at(self, columns: Columns, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+        cuts = len(params) - columns.size
+        lower, upper = _bounds(params[columns.size :], codes, columns.times(params[: columns.size]))
+        probability = self._between(lower, upper)
+        (below, below_bend), (above, above_bend) = self._density(lower), self._density(upper)
+        below, above = below / probability, above / probability
+
+        def by_threshold(of_lower: np.ndarray, of_upper: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+            """Put each row's two weighted values under its two thresholds: shape (rows, thresholds)."""
+            own = codes[rows]
+            table, each = np.zeros((len(own), cuts + 2)), np.arange(len(own))
+            table[each, own], table[each, own + 1] = of_lower * weights[rows], of_upper * weights[rows]
+            return table[:, 1:-1]
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.bincount(codes, values * weights, cuts + 1)
+
+        def derivatives() -> tuple[np.ndarray, np.ndarray]:
+            low, high, both = below * (below + below_bend), above * (above - above_bend), -below * above
+            slopes = columns.gram(np.maximum(low + high + 2 * both, 0) * weights)
+            cross = -columns.project(by_threshold(low + both, high + both))
+            beside = np.diag(total(both)[1:-1], 1)
+            thresholds = np.diag(total(low)[1:] + total(high)[:-1]) + beside + beside.T
+            gradient = np.r_[columns.project((below - above) * weights), total(above)[:-1] - total(below)[1:]]
+            return gradient, np.block([[slopes, cross], [cross.T, thresholds]])
+
+        def scores(rows: slice) -> np.ndarray:
+            slopes = columns.block(rows) * ((below[rows] - above[rows]) * weights[rows])[:, None]
+            return np.hstack([slopes, by_threshold(-below[rows], above[rows], rows)])
+
+        return Point(weights @ np.log(probability), derivatives, scores)
+
+    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+        slopes, thresholds = np.split(estimate.params, [x.shape[1]])
+        return self._between(*_bounds(np.sort(thresholds), codes, x @ slopes))
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        slopes, thresholds = np.split(estimate.params, [x.shape[1]])
+        every = np.arange(len(thresholds) + 1)
+        return self._between(*_bounds(np.sort(thresholds), every, linear_predictor(x, slopes)[:, None]))
+
+
+def _bounds(thresholds: np.ndarray, codes: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The range of the latent error that puts each row in its level."""
+    edges = np.concatenate([[-np.inf], thresholds, [np.inf]])
+    return (edges[codes] - eta).clip(-_FAR, _FAR), (edges[codes + 1] - eta).clip(-_FAR, _FAR)
+
+
+def _reported(params: np.ndarray, terms: list[str], columns: Columns, levels: LevelsPresent, width: int) -> Reported:
+    """The coefficients and a threshold for each pair of declared levels, present or not."""
+    each = np.arange(len(terms) - width)
+    fitted = np.searchsorted(levels.present, each, side="right") - 1
+    within = fitted.clip(0, len(levels.present) - 2)
+    jacobian = np.zeros((len(terms), len(params)))
+    jacobian[:width, : columns.size] = columns.to_design()
+    jacobian[width:, : columns.size] = columns.centre
+    jacobian[width + each, columns.size + within] = 1
+    values = jacobian @ params
+    values[width:] += _NEVER * (fitted - within)
+    absent = {terms[width + j]: levels.absence for j in each[fitted != within]}
+    return Reported(terms, [*range(width), *[-1] * len(each)], values, jacobian, absent)

@@ -1,0 +1,96 @@
+"""Linear quantile regression (Koenker and Bassett 1978)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.check_loss import check_loss, minimize_check_loss
+from gapfit.models.columns import Columns, invert
+from gapfit.models.inference import Reported, conclude, require_spare_rows, require_variation, rows_with_weight
+from gapfit.models.links import linear_predictor
+from gapfit.models.newton import Optimum, Point
+from gapfit.records import Event
+from gapfit.study import ModelSettings
+
+_NOT_UNIQUE = Event(
+    "not_unique", "Other coefficients fit this quantile equally well, as happens with ties. These lie among them."
+)
+
+
+class Quantile(Family):
+    """The `tau` quantile of y is x @ beta. R² is Koenker and Machado's share of the check loss explained.
+
+    Errors always come from Powell's sandwich. The likelihoods are those of an asymmetric Laplace distribution,
+    whose `scale` is the mean check loss: a working model, not fit for a test.
+    """
+
+    outcome = "numeric"
+    options = frozenset({"errors", "tau"})
+    has_likelihood = False
+    loss_name = "check_loss"
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.tau = settings.tau or 0.5
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        x, response, events = rows_with_weight(x, response)
+        columns, tau, y = Columns(x, names), self.tau, response.y
+        require_variation(response)
+        require_spare_rows(columns)
+        weights = response.weigh(np.ones(len(y))) / response.mean_weight
+        level = np.quantile(y, tau, weights=response.weights, method="inverted_cdf") * columns.has_intercept
+        params, subgradient, unique = minimize_check_loss(columns, y - level, weights, tau)
+        residual = y - level - columns.times(params)
+        params[: columns.has_intercept] += level
+        loss, null_loss = (response.weigh(check_loss(each, tau)).sum() for each in (residual, y - level))
+
+        # Without clusters a row's squared subgradient is replaced by its expectation, which is known.
+        score = weights * np.sqrt(tau * (1 - tau)) if response.cluster is None else subgradient
+        information = columns.gram(weights * _density_at_zero(residual, tau))
+        point = Point(
+            -loss,
+            lambda: (columns.project(subgradient), information),
+            lambda rows: columns.block(rows) * score[rows, None],
+        )
+        return conclude(
+            Optimum(params, point, invert(information), np.empty((columns.size, 0))),
+            Reported.coefficients(columns, names, params),
+            columns,
+            response,
+            robust=True,
+            variance=1.0,
+            t_based=True,
+            statistics={"r_squared": 1 - loss / null_loss, "loglik": np.nan, "check_loss": loss},
+            nuisance={"scale": np.array(max(loss / len(y), 1e-150))},
+            events=events if unique else (*events, _NOT_UNIQUE),
+        )
+
+    def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        return -response.weigh(check_loss(response.y - x @ estimate.params, self.tau)) / estimate.nuisance["scale"]
+
+    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
+        height = np.log(self.tau * (1 - self.tau) / estimate.nuisance["scale"])
+        return float(self.row_loglik(x, response, estimate).sum() + len(x) * height)
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        return linear_predictor(x, estimate.params)
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        return check_loss(response.y - predictions, self.tau)
+
+
+def _density_at_zero(residual: np.ndarray, tau: float) -> np.ndarray:
+    """A normal kernel at each residual, with Hall and Sheather's bandwidth (Koenker 2005, section 3.4)."""
+    z, n = ndtri(tau), len(residual)
+    span = (ndtri(0.975) ** 2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi * (2 * z**2 + 1) * n)) ** (1 / 3)
+    span = min(span, 0.9 * tau, 0.9 * (1 - tau))
+    low, high = np.quantile(residual, [tau - span, tau + span])
+    typical = np.abs(residual).mean()
+    width = (high - low) / 2
+    if width < 1e-6 * typical:  # so many rows lie on the fit that the residuals' own quantiles show no spread
+        width = span * typical
+    width = max(width, 1e-150)
+    return np.exp(-(np.minimum(np.abs(residual) / width, 30) ** 2) / 2) / (width * np.sqrt(2 * np.pi))

@@ -1,0 +1,131 @@
+"""Weibull regression for times that may be censored, as an accelerated failure time model."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gapfit.errors import FitError
+from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.inference import (
+    Reported,
+    conclude,
+    require_spare_rows,
+    require_variation,
+    rows_with_weight,
+    usable_start,
+)
+from gapfit.models.links import bounded_exp, linear_predictor
+from gapfit.models.newton import Point, maximize
+from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
+
+_LOG_LOG_2 = math.log(math.log(2))
+
+
+class Weibull(Family):
+    """log(time) = x @ beta + scale · W, where exp(W) is exponential, as in R's `survreg`.
+
+    It predicts the median time. The last parameter is `Log(scale)`; the Weibull shape is 1 / scale. The fit is in
+    beta / scale and 1 / scale, in which the log-likelihood is concave (Burridge 1981).
+    """
+
+    outcome = "time"
+    roles = ROLES
+    links = ("log",)
+    loss_name = "survival_loss"
+
+    @property
+    def ratio(self) -> str:
+        return "time ratio"
+
+    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
+        x, response, events = rows_with_weight(x, response)
+        columns, event, terms = Columns(x, names), require_events(response), [*names, "Log(scale)"]
+        require_variation(response)
+        require_spare_rows(columns)
+        if response.y.min() <= 0:
+            raise FitError(
+                f"A Weibull time must be positive, but one is {response.y.min():g}. Correct it, or use 'cox'."
+            )
+        n, log_time = columns.rows, np.log(response.y)
+        weights = response.weigh(np.ones(n)) / response.mean_weight
+        origin = np.zeros(columns.size)
+        origin[: columns.has_intercept] = log_time.mean()
+        centred = log_time - columns.times(origin)
+
+        shape = 1 / max(log_time.std(), np.ptp(log_time) / 20)
+        guess = np.array([np.log(weights @ np.exp(shape * (centred - centred.max())) / (weights @ event)), shape])
+        guess[0] += shape * centred.max()
+        null = maximize(partial(_at, Columns(np.ones((n, 1)), ["Intercept"]), centred, event, weights), n, guess)
+        level = cholesky_solve(columns.factor, columns.project(np.full(n, null.params[0])))
+        warm = None
+        if start := usable_start(start, terms):
+            warm = np.r_[columns.from_design(start.params) - origin, 1] * np.exp(-start.params[-1])
+        at = partial(_at, columns, centred, event, weights)
+        optimum = maximize(at, n, np.r_[level, null.params[1]], warm, lambda params: columns.times(params[:-1]))
+
+        scale = 1 / optimum.params[-1]
+        slopes, to_design = optimum.params[:-1] * scale, columns.to_design()
+        jacobian = np.zeros((len(terms), columns.size + 1))
+        jacobian[:-1, :-1], jacobian[:, -1] = to_design * scale, -scale * np.r_[to_design @ slopes, 1]
+        params = np.r_[to_design @ (slopes + origin), np.log(scale)]
+        loglik, null_loglik = (
+            response.mean_weight * (fit.point.loglik - weights @ (event * log_time)) for fit in (optimum, null)
+        )
+        statistics = survival_statistics(response, -columns.times(slopes), loglik, null_loglik)
+        return conclude(
+            optimum,
+            Reported(terms, [*range(len(names)), -1], params, jacobian),
+            columns,
+            response,
+            robust=self.settings.errors == "robust",
+            variance=1 / response.mean_weight,
+            statistics=statistics | {"scale": scale},
+            events=events,
+        )
+
+    def shift(self, estimate: Estimate) -> float:
+        return math.exp(estimate.params[-1]) * _LOG_LOG_2
+
+    def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
+        return response.weigh(_log_density(response, x @ estimate.params[:-1], estimate.params[-1]))
+
+    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
+        return float(self.row_loglik(x, response, estimate).sum())
+
+    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
+        return bounded_exp(linear_predictor(x, estimate.params[:-1]) + self.shift(estimate))
+
+    def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """Minus the log-likelihood of each row's time."""
+        return -_log_density(response, np.log(predictions) - self.shift(estimate), estimate.params[-1])
+
+
+def _log_density(response: Response, eta: np.ndarray, log_scale: float) -> np.ndarray:
+    """The log of the density at an event, and of the survival function at a censored time."""
+    log_time = np.log(response.y)
+    z = (log_time - eta) / np.exp(log_scale)
+    return event_flags(response) * (z - log_scale - log_time) - np.exp(np.minimum(z, 300))
+
+
+def _at(columns: Columns, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+    shape = params[-1]
+    z = shape * log_time - columns.times(params[:-1])
+    seen, expected = weights * event, weights * np.exp(z)
+    residual = expected - seen
+    of_shape = seen / shape - residual * log_time
+
+    def derivatives() -> tuple[np.ndarray, np.ndarray]:
+        information = np.empty((len(params), len(params)))
+        information[:-1, :-1] = columns.gram(expected)
+        information[-1, :-1] = information[:-1, -1] = -columns.project(expected * log_time)
+        information[-1, -1] = seen.sum() / shape**2 + expected @ log_time**2
+        return np.append(columns.project(residual), of_shape.sum()), information
+
+    return Point(
+        seen @ (z + np.log(shape)) - expected.sum(),
+        derivatives,
+        lambda rows: np.column_stack([columns.block(rows) * residual[rows, None], of_shape[rows]]),
+    )
