@@ -32,6 +32,10 @@ class StoreError(GapfitError):
     """The store cannot be read or written."""
 
 
+class DamagedError(StoreError):
+    """A stored file is not as it was written."""
+
+
 class GapfitWarning(UserWarning):
     """Root of gapfit's warnings."""
 

@@ -78,7 +78,7 @@ def _summary(fits: Fits) -> dict[str, object]:
     each = {name: [estimate.statistics.get(name, np.nan) for estimate in fits.estimates] for name in first.statistics}
     figures = {name: float(np.mean(values)) for name, values in each.items()}
     row = {"variant": fits.variant, "n_rows": first.n_rows, "r_squared": np.nan, "method": fits.method, "m": m}
-    row |= {"inference": fits.inference, **figures}
+    row |= {"inference": fits.inference, "shifted": fits.shifted, **figures}
     if m > 1 and 0 <= min(each.get("r_squared", [np.nan])) <= max(each["r_squared"]) < 1:
         pooled = pool_r_squared(each["r_squared"], first.n_rows)
         row |= {"r_squared": pooled.estimate, "r_squared_low": pooled.conf_low, "r_squared_high": pooled.conf_high}

@@ -17,14 +17,14 @@ from gapfit.errors import DataError, FitError, GapfitError, StudyError
 class SideFiles(Protocol):
     """Where the store keeps a result's arrays and tables: the context of pydantic's dump and validation."""
 
-    def put(self, value: np.ndarray | pd.DataFrame) -> Any:
-        """Keep the value, and return the JSON that stands for it."""
+    def put(self, value: np.ndarray | pd.DataFrame, name: str | None) -> Any:
+        """Keep the value of the field `name`, and return the JSON that stands for it."""
 
     def get(self, reference: Any) -> np.ndarray | pd.DataFrame:
         """The value for JSON that `put` returned."""
 
 
-_WRITE = PlainSerializer(lambda value, info: info.context.put(value))
+_WRITE = PlainSerializer(lambda value, info: info.context.put(value, getattr(info, "field_name", None)))
 _READ = PlainValidator(lambda reference, info: info.context.get(reference))
 
 Array: TypeAlias = Annotated[np.ndarray, _READ, _WRITE]

@@ -45,7 +45,7 @@ class MultipleOptions(Options):
     """The options of every multiple-imputation method. gapfit applies all but `m` around the method."""
 
     m: Annotated[int, Field(ge=1, le=limits.IMPUTATIONS)] | Literal["auto"] = DEFAULT_M
-    delta: dict[str, float] = {}
+    delta: dict[str, float] = Field(default_factory=dict)
     tipping: Tipping | None = None
     keep_missing_outcomes: bool | None = None
     joint_test: Literal["D1", "D2", "D3"] = "D1"
@@ -74,6 +74,19 @@ class Job:
         """The generator of one imputation or, given none, of the work that they all share."""
         key = (zlib.crc32(self.variant.encode()), 0 if imputation is None else imputation + 1)
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One imputation, as a task returns it. A stored run keeps the slow ones, so that a restart can skip them.
+
+    `fills` and `latents` are one row of `Imputed`'s. `trace` has shape (columns, steps, 2): the mean and the
+    standard deviation of each column's fills along the chain.
+    """
+
+    fills: dict[str, Array]
+    latents: dict[str, Array] = field(default_factory=dict)
+    trace: Array = field(default_factory=lambda: np.empty((0, 0, 2)))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,162 @@
+"""Chained equations: draw each incomplete column from a model of it given the others, sweep after sweep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import listing
+from gapfit.imputation.base import Draw, Imputed, Job, Method
+from gapfit.imputation.chained import categorical, linear, trees
+from gapfit.imputation.chained.chain import Chain, Target
+from gapfit.imputation.chained.compatible import Compatible, equations
+from gapfit.imputation.chained.matrix import Matrix
+from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
+from gapfit.imputation.chained.planning import Plan, make_plan
+from gapfit.problem import Problem
+from gapfit.records import Event
+from gapfit.workers import SERIAL
+
+RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
+    "constant": lambda chain, target, block: chain.fills[target.name],
+    "local_residuals": linear.local_residuals,
+    "pmm": linear.predictive_mean_matching,
+    "regression": linear.normal,
+    "cart": trees.leaf_donors,
+    "logistic": categorical.by_regression,
+    "multinomial": categorical.by_regression,
+    "ordinal": categorical.by_regression,
+    "discriminant": categorical.by_discriminant,
+}
+
+_WARM_UP = 5  # plain sweeps that bring a compatible chain near its target
+
+
+@dataclass(frozen=True)
+class _Shared:
+    job: Job
+    plan: Plan
+    memory: dict[str, Any]
+    sweeps: int
+    compatible: Compatible | None
+    compatible_sweeps: int
+
+
+def _run_chain(shared: _Shared, imputation: int) -> Draw:
+    plan, compatible = shared.plan, shared.compatible
+    chain = Chain(plan.matrix, plan.targets, shared.job.stream(imputation))
+    chain.memory.update(shared.memory)
+    trace = np.empty((len(plan.targets), shared.sweeps + shared.compatible_sweeps, 2))
+    estimate = None
+    for sweep in range(trace.shape[1]):
+        targets = plan.targets
+        if compatible and sweep >= shared.sweeps:
+            estimate, targets = compatible.fit(chain, estimate), compatible.targets
+        for position, target in enumerate(targets):
+            block = chain.matrix.take(target.holes)
+            if compatible and estimate and compatible.draws(target):
+                fills = compatible.draw(chain, target, block, estimate)
+            else:
+                fills = RECIPES[target.recipe](chain, target, block)
+            chain.fill(target, block, fills)
+            mean = fills.sum() / len(fills)
+            deviations = fills - mean
+            trace[position, sweep] = mean, np.sqrt(deviations @ deviations / len(fills))
+    return Draw(
+        {target.name: target.finished(chain.fills[target.name]) for target in plan.targets}, chain.latents, trace
+    )
+
+
+def _curved(problem: Problem) -> list[str]:
+    """The incomplete columns that the analysis model uses in an interaction or a non-linear term."""
+    if problem.study.analysis or problem.outcome is None:
+        return []
+    return [name for name in problem.incomplete if name in problem.formula.nonlinear]
+
+
+def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
+    """Run one chain for each imputation. `default` is the recipe for numbers, or None to choose per column."""
+    problem, m = job.problem, len(job.imputations)
+    if not problem.incomplete:
+        return Imputed(m)
+    curved, events = _curved(problem), []
+    asked = options.compatible if isinstance(options, ChainedOptions) else False
+    use_model = bool(curved) if asked is None else asked and problem.outcome is not None
+    if curved and not use_model:
+        message = f"The formula is not linear in {listing(curved)}, but these fills are, which flattens such terms."
+        events.append(Event("incompatible", f"{message} The default `chained` does not."))
+    plan = make_plan(problem, options, default, equations(problem) * (use_model and not problem.has_outcome.all()))
+    compatible = Compatible(problem, plan) if use_model else None
+    sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
+    shared = _Shared(
+        replace(job, workers=SERIAL), plan, _warm_starts(job, plan), sweeps, compatible, options.iterations * use_model
+    )
+
+    targets = {target.name: target for target in plan.targets}
+    fills = {name: np.empty((m, len(targets[name].holes))) for name in problem.incomplete}
+    latents = {name: np.empty_like(fills[name]) for name in options.shifted if name in fills}
+    latents = {name: latent for name, latent in latents.items() if targets[name].recipe == "logistic"}
+    traces = []
+    for i, draw in enumerate(job.workers.map(_run_chain, shared, job.imputations, plan.matrix.numbers.size)):
+        for kept, drawn in ((fills, draw.fills), (latents, draw.latents)):
+            for name in kept:
+                kept[name][i] = drawn[name]
+        traces.append(draw.trace)
+    choices = {
+        name: plan.choices[name]
+        + (", weighted by the analysis model" if compatible and compatible.draws(target) else "")
+        for name, target in targets.items()
+    }
+    trace_table = _trace_table(np.stack(traces, axis=1), list(targets), job.imputations)
+    return Imputed(m, fills, latents, choices, trace_table, events=(*plan.events, *events))
+
+
+def _warm_starts(job: Job, plan: Plan) -> dict[str, Any]:
+    """The categorical models, fitted once from scratch for all the chains."""
+    slow = [target for target in plan.targets if RECIPES[target.recipe] is categorical.by_regression]
+    if not slow:
+        return {}
+    pilot = Chain(plan.matrix, plan.targets, job.stream())
+    return {target.name: categorical.first_fit(pilot, target) for target in slow}
+
+
+def _trace_table(traces: np.ndarray, names: list[str], imputations: range) -> pd.DataFrame:
+    column, imputation, sweep = np.indices(traces.shape[:3]).reshape(3, -1)
+    return pd.DataFrame(
+        {
+            "column": pd.Categorical.from_codes(column, pd.Index(names)),
+            "imputation": imputation + imputations.start,
+            "iteration": sweep + 1,
+            "mean": traces[..., 0].ravel(),
+            "sd": traces[..., 1].ravel(),
+        }
+    )
+
+
+CHAINED = Method(
+    "Multiple imputation with a model chosen for each column. Valid if the holes are missing at random.",
+    "valid",
+    ChainedOptions,
+    partial(impute, None),
+)
+REGRESSION = Method(
+    "Multiple imputation by normal regression. Valid if the holes are missing at random and residuals are normal.",
+    "valid",
+    SweepOptions,
+    partial(impute, "regression"),
+)
+PMM = Method(
+    "Multiple imputation by near donors' values. It assumes missing at random, and donors wherever there are holes.",
+    "valid",
+    SweepOptions,
+    partial(impute, "pmm"),
+)
+CART = Method(
+    "Multiple imputation from trees. It assumes missing at random, finds interactions, and blunts smooth effects.",
+    "valid",
+    SweepOptions,
+    partial(impute, "cart"),
+)

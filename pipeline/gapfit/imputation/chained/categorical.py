@@ -1,0 +1,87 @@
+"""Draws for a column of levels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from gapfit.imputation.chained.chain import Chain, Target
+from gapfit.imputation.chained.classifiers import Classifier, Mode, Multinomial, ProportionalOdds
+from gapfit.imputation.chained.linear import ALIASED
+from gapfit.imputation.chained.matrix import Matrix
+from gapfit.linalg import ordered_cholesky
+
+_CELLS = 1 << 16  # probabilities held at once, for a column of many levels
+
+
+def classifier(target: Target, values: np.ndarray) -> Classifier:
+    """The column's model, for the rows in which `values` is not blank."""
+    labels = np.where(np.isnan(values), -1, np.searchsorted(target.classes, values)).astype(np.int32)
+    kind = ProportionalOdds if target.recipe == "ordinal" else Multinomial
+    return kind(labels, len(target.classes), target.predictors)
+
+
+def first_fit(chain: Chain, target: Target) -> tuple[Classifier, Mode]:
+    """A column's model and its mode, for `by_regression` to find in a chain's memory."""
+    model = classifier(target, target.values)
+    return model, model.mode(chain.matrix)
+
+
+def by_regression(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
+    """A draw from the logistic, multinomial or proportional-odds model, refitted to the observed rows."""
+    model, last = chain.memory[target.name]
+    mode = model.mode(chain.matrix, last)
+    chain.memory[target.name] = model, mode
+    return pick(chain, target, model.draw(chain.matrix, mode, block, chain.rng))
+
+
+def by_discriminant(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
+    """A draw from linear discriminant analysis, for more levels than a multinomial model can afford."""
+    pieces = discriminant(chain.observed_gram(target, block), target, block, chain.rng)
+    return np.concatenate([pick(chain, target, weights) for weights in pieces])
+
+
+def pick(chain: Chain, target: Target, weights: np.ndarray) -> np.ndarray:
+    """One class for each column of `weights`, shape (K, rows), which need not sum to one."""
+    uniforms = chain.rng.random(weights.shape[1])
+    if len(weights) == 2:
+        with np.errstate(divide="ignore"):
+            latent = np.log(weights[1] * (1 - uniforms)) - np.log(weights[0] * uniforms)
+        chain.latents[target.name] = latent.clip(-1e3, 1e3)
+        return target.classes[(latent > 0).astype(np.intp)]
+    for k in range(1, len(weights)):
+        weights[k] += weights[k - 1]
+    return target.classes[(weights[:-1] < uniforms * weights[-1]).sum(axis=0)]
+
+
+def discriminant(gram: np.ndarray, target: Target, block: Matrix, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Unnormalised class probabilities, shape (K, rows), for successive rows of `block`.
+
+    The predictors are normal within each level, with one covariance; all of that is in the Gram matrix. The
+    levels' shares are drawn from their Dirichlet posterior, and their means from a normal one that is shrunk
+    to the grand mean as far as the levels fail to differ, so that rare levels are not fitted to noise.
+    """
+    slots, predictors = target.place.slots[target.classes.astype(np.intp)], target.predictors[1:]
+    counts, n = gram[slots, slots].round(), gram[0, 0]
+    centre = gram[0, predictors] / n
+    total = gram[predictors][:, predictors] - n * np.outer(centre, centre)
+    sums = gram[slots][:, predictors] - np.outer(counts, centre)
+    means = sums / np.maximum(counts, 1)[:, None]
+    # The ridge keeps a predictor that the levels determine, such as a coarser region, from dividing by zero.
+    within = total - sums.T @ means + np.diag((1e-4 + target.ridge / n) * total.diagonal())
+    within[np.diag(total.diagonal() < ALIASED)] = 0.0
+    factor, kept = ordered_cholesky(within / max(n - len(slots), n / 2), ALIASED)
+    whitened = solve_triangular(factor, means[:, kept].T, lower=True).T
+    between = np.maximum((counts @ np.square(whitened) - len(slots)) / n, 1 / n)
+    variance = 1 / (1 / between + counts[:, None])
+    whitened = whitened * counts[:, None] * variance + np.sqrt(variance) * rng.standard_normal(whitened.shape)
+
+    coefficients = np.zeros((len(slots), block.size))
+    coefficients[:, predictors[kept]] = solve_triangular(factor, whitened.T, lower=True, trans="T").T
+    coefficients[:, 0] = np.log(rng.gamma(counts + 0.5)) - np.square(whitened).sum(axis=1) / 2
+    coefficients[:, 0] -= coefficients[:, predictors] @ centre
+    step = max(_CELLS // len(slots), 512)
+    for start in range(0, len(block), step):
+        logits = block.take(np.arange(start, min(start + step, len(block)))).dot(coefficients)
+        logits -= logits.max(axis=0)
+        yield np.exp(np.maximum(logits, -100, out=logits), out=logits)

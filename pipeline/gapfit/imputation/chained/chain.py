@@ -1,0 +1,125 @@
+"""One imputation's state: the completed matrix, its Gram matrices, and its bootstrap sample."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gapfit.imputation.chained.matrix import Matrix, Place
+
+
+@dataclass(frozen=True)
+class Target:
+    """An incomplete column, and the model that it is drawn from.
+
+    Attributes
+    ----------
+    values
+        The column as it is in the table, shape (n,).
+    observed, holes, outside
+        A mask of the observed rows; the positions to fill; and the positions that the model is not fitted on,
+        which are the holes and any structural blanks.
+    predictors
+        Slots, the intercept first.
+    classes
+        The distinct observed values, in order, for a column that is drawn from a classifier.
+    ridge
+        The penalty on each standardised slope, where there are too few rows to do without one.
+    low, high
+        The bounds of a possible value.
+    spike
+        A value that many rows share, such as zero claims, and that is never moved by a residual.
+    """
+
+    name: str
+    recipe: str
+    place: Place
+    values: np.ndarray
+    observed: np.ndarray
+    holes: np.ndarray
+    outside: np.ndarray
+    predictors: np.ndarray
+    classes: np.ndarray
+    donors: int = 5
+    ridge: float = 0.0
+    low: float = -np.inf
+    high: float = np.inf
+    spike: float = np.nan
+    whole_numbers: bool = False
+    is_continuous: bool = False
+
+    def finished(self, fills: np.ndarray) -> np.ndarray:
+        """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""
+        return fills.round().clip(np.ceil(self.low), np.floor(self.high)) if self.whole_numbers else fills
+
+
+class Chain:
+    """A matrix whose holes hold this chain's current draws.
+
+    A column's normal equations are the Gram matrix less that of the rows it is not observed in, and a draw
+    changes only the column's own row of the Gram matrix. So a visit costs holes × p², not n × p².
+    """
+
+    def __init__(self, matrix: Matrix, targets: list[Target], rng: np.random.Generator) -> None:
+        self.matrix, self.rng = matrix.copy(), rng
+        self.fills: dict[str, np.ndarray] = {}
+        self.latents: dict[str, np.ndarray] = {}
+        self.memory: dict[str, Any] = {}
+        """What a column's recipe keeps from one sweep to start the next."""
+        self._grams: dict[bool, np.ndarray] = {}
+        for target in targets:
+            observed = target.values[target.observed]
+            self.fills[target.name] = observed[rng.integers(len(observed), size=len(target.holes))]
+            target.place.view(self.matrix)[target.holes] = target.place.stored(self.fills[target.name])
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How often each row is in the chain's bootstrap sample, as floats."""
+        n = len(self.matrix)
+        return np.bincount(self.rng.integers(n, size=n), minlength=n).astype(np.float64)
+
+    @cached_property
+    def resample(self) -> np.ndarray:
+        """The positions of the bootstrap sample, in order."""
+        return np.repeat(np.arange(len(self.matrix), dtype=np.uint32), self.counts.astype(np.intp))
+
+    def donors(self, target: Target) -> np.ndarray:
+        """The rows of the bootstrap sample in which a column is observed; all such rows, if it has none."""
+        rows = np.compress(target.observed.take(self.resample), self.resample)
+        return rows if len(rows) else np.flatnonzero(target.observed).astype(np.uint32)
+
+    def gram(self, *, bootstrap: bool = False) -> np.ndarray:
+        """The Gram matrix of all rows, or of the bootstrap sample. It must not be changed."""
+        if bootstrap not in self._grams:
+            self._grams[bootstrap] = self.matrix.gram(self.counts if bootstrap else None)
+        return self._grams[bootstrap]
+
+    def observed_gram(self, target: Target, block: Matrix, *, bootstrap: bool = False) -> np.ndarray:
+        """The same for the rows in which a column is observed. `block` is the matrix's rows at its holes."""
+        if target.outside is not target.holes:
+            block = self.matrix.take(target.outside)
+        return self.gram(bootstrap=bootstrap) - block.gram(self.counts[target.outside] if bootstrap else None)
+
+    def fill(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
+        """Put new draws in a column's holes. `block` is the matrix's rows at those holes, and is used up."""
+        self.fills[target.name] = fills
+        self.write(target.place, target.holes, block, target.place.stored(fills))
+
+    def write(self, place: Place, rows: np.ndarray, block: Matrix, stored: np.ndarray) -> None:
+        """Change some cells of one column, and keep the Gram matrices in step."""
+        weights = {bootstrap: self.counts[rows] if bootstrap else None for bootstrap in self._grams}
+        if place.is_dummies:
+            for sign in (-1, 1):
+                for bootstrap, gram in self._grams.items():
+                    gram += sign * block.gram(weights[bootstrap])
+                place.view(block)[:] = stored
+        else:
+            change = stored - place.view(block)
+            for bootstrap, gram in self._grams.items():
+                weighted = change * weights[bootstrap] if bootstrap else change
+                cross = block.sums(weighted)
+                gram[place.index] += cross
+                gram[:, place.index] += cross
+                gram[place.index, place.index] += weighted @ change
+        place.view(self.matrix)[rows] = stored
