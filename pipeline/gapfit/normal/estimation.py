@@ -1,0 +1,176 @@
+"""Maximum-likelihood moments of the multivariate normal with holes (Little and Rubin, 2002, chapters 7 and 11)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from gapfit.errors import DataError
+from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.normal.kernels import fill_means
+from gapfit.normal.model import SINGULAR, Likelihood, Parameters, Prior
+from gapfit.normal.patterns import Patterns
+from gapfit.workers import one_blas_thread
+
+MAX_ITERATIONS = 1_000
+TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class NormalFit:
+    """Maximum-likelihood moments, with divisor n.
+
+    Attributes
+    ----------
+    mean, covariance
+        Shapes (p,) and (p, p). A column with no value has mean NaN and variance 0.
+    loglik
+        The observed-data log-likelihood, without constant columns and aliased complete ones. NaN if it has no
+        maximum: if `ridge` was needed, or if a column with holes is an exact function of others.
+    iterations
+        Steps of EM; 0 where the closed form applies.
+    ridge
+        If there were too few rows for the columns, the weight in rows of the ridge prior that was added.
+    """
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    loglik: float
+    iterations: int
+    converged: bool
+    ridge: float = 0.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The maximum, in standard units. `iterations`, `converged` and `ridge` are as in `NormalFit`."""
+
+    likelihood: Likelihood
+    parameters: Parameters
+    iterations: int = 0
+    converged: bool = True
+    ridge: float = 0.0
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether some column with holes is an exact function of others."""
+        return self.parameters.least_variance < SINGULAR
+
+    def standard_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The input columns' mean and covariance, in standard units."""
+        moments, place = self.likelihood.moments(self.parameters), self.likelihood.patterns.place
+        mean = moments[0, place]
+        return mean, moments[np.ix_(place, place)] - np.outer(mean, mean)
+
+    def fill(self, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Put conditional means into rows that are sorted by pattern, in place."""
+        fill_means(rows, starts, self.likelihood.patterns.missing, self.likelihood.precision(self.parameters))
+        return rows
+
+    def loglik(self) -> float:
+        """See `NormalFit.loglik`."""
+        if self.ridge or self.is_singular:
+            return np.nan
+        likelihood, data = self.likelihood, self.likelihood.patterns
+        kept, log_scale = likelihood.kept[1:], np.log(data.scale[np.argsort(data.place)].clip(1e-300))
+        log_density = np.log(likelihood.basis[1:, kept].diagonal() / np.sqrt(2 * np.pi * np.e)) - log_scale[kept - 1]
+        units = (data.n - data.holes) @ log_scale[data.fixed - 1 :]
+        return float(likelihood.step(self.parameters)[1] - units + data.n * log_density.sum())
+
+    def summary(self) -> NormalFit:
+        """The result in the input's own units."""
+        data, (mean, covariance) = self.likelihood.patterns, self.standard_moments()
+        moments = data.centre + data.scale * mean, covariance * np.outer(data.scale, data.scale)
+        return NormalFit(*moments, self.loglik(), self.iterations, self.converged, self.ridge)
+
+
+def fit_normal(values: np.ndarray, *, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE) -> NormalFit:
+    """The maximum-likelihood mean and covariance of `values`, shape (n, p) with NaN for a hole, under MAR.
+
+    Columns may be constant or collinear. The data say nothing of the partial covariance of two columns that
+    are never observed together, and it stays near 0.
+
+    Examples
+    --------
+    >>> fit_normal(np.array([[1, 2], [2, 5], [3, 5], [4, 8], [5, np.nan]])).mean.round(2).tolist()
+    [3.0, 5.9]
+    """
+    if not values.size:
+        raise DataError("There are no values to fit a normal model to.")
+    with one_blas_thread():
+        return maximise(Patterns.of(values.T).condensed(), None, max_iterations, tolerance).summary()
+
+
+def maximise(
+    patterns: Patterns, prior: Prior | None = None, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE
+) -> Solution:
+    """Find the maximum or, where too few rows let some column be fitted exactly, the mode under a ridge prior."""
+    likelihood = Likelihood(patterns, prior)
+    width = len(likelihood.basis) + patterns.missing.shape[1]
+    if likelihood.total - patterns.holes.max(initial=0) >= width or patterns.fixed == len(patterns.gram):
+        if patterns.is_monotone and not likelihood.prior.gram.any():
+            solution = Solution(likelihood, _factored(likelihood))
+        else:
+            solution = Solution(likelihood, *_climb(likelihood, max_iterations, tolerance))
+        if not _overfitted(solution, width):
+            return solution
+    likelihood = Likelihood(patterns, likelihood.prior + Prior.ridge(patterns, width))
+    return Solution(likelihood, *_climb(likelihood, max_iterations, tolerance), ridge=width)
+
+
+def _overfitted(solution: Solution, width: int) -> bool:
+    """Whether the fit heads for an exact relation that too few rows bear out."""
+    if solution.converged and not solution.is_singular:
+        return False
+    data, involved = solution.likelihood.patterns, np.abs(solution.parameters.axes[:, 0]) > 1e-3
+    return bool(data.counts[~data.missing[:, involved].any(axis=1)].sum() < width)
+
+
+def _climb(likelihood: Likelihood, max_iterations: int, tolerance: float) -> tuple[Parameters, int, bool]:
+    """EM, accelerated by SQUAREM (Varadhan and Roland, 2008): two steps, a leap along their arc, and a third."""
+    current, steps, reach = likelihood.start(), 0, 2.0
+    while steps < max_iterations:
+        first, _ = likelihood.step(current)
+        change = first.stacked - current.stacked
+        steps += 1
+        # Rounding limits how well a nearly exact relation can be known.
+        if first.size(change) < max(tolerance, 1e-14 / first.least_variance):
+            return first, steps, True
+        if steps + 2 > max_iterations:
+            current = first
+            continue
+        second, floor = likelihood.step(first)
+        bend = second.stacked - first.stacked - change
+        length = np.clip(np.linalg.norm(change) / max(float(np.linalg.norm(bend)), 1e-300), 1.0, reach)
+        leap = Parameters.unstack(current.stacked + 2 * length * change + length**2 * bend)
+        third, height = likelihood.step(leap)
+        steps += 2
+        # EM would take long to climb back from a variance that a leap has all but wiped out.
+        if height >= floor - 1e-11 * abs(floor) and leap.least_variance > second.least_variance / 100:
+            current, reach = third, reach * (4 if length == reach else 1)
+        else:
+            current, reach = second, max(reach / 4, 1.0)
+    return current, steps, False
+
+
+def _factored(likelihood: Likelihood) -> Parameters:
+    """Anderson's (1957) closed form: regress each column on those observed more often, in the rows that have it."""
+    data = likelihood.patterns
+    fixed, q = data.fixed, data.missing.shape[1]
+    order = np.argsort(data.holes, kind="stable")
+    slopes, covariance = np.zeros((fixed, q)), np.zeros((q, q))
+    gram, last = data.gram.copy(), len(data.counts)
+    for done, j in enumerate(order):
+        first = len(data.counts) - data.missing[:, j].sum()  # the patterns that lack a column come last
+        lacking, last = data.rows[data.starts[first] : data.starts[last]], first
+        gram -= lacking.T @ lacking
+        earlier = order[:done]
+        inputs = np.r_[:fixed, fixed + earlier]
+        factor, kept = ordered_cholesky(gram[np.ix_(inputs, inputs)], 100 * ALIAS_TOLERANCE)
+        beta = np.zeros(len(inputs))
+        beta[kept] = cho_solve((factor, True), gram[inputs[kept], fixed + j])
+        residual = (gram[fixed + j, fixed + j] - beta @ gram[inputs, fixed + j]) / data.counts[:first].sum()
+        slopes[:, j] = beta[:fixed] + slopes[:, earlier] @ beta[fixed:]
+        covariance[j] = covariance[:, j] = covariance[:, earlier] @ beta[fixed:]
+        covariance[j, j] = residual + covariance[j, earlier] @ beta[fixed:]
+    return Parameters.of(likelihood.basis @ data.gram[:fixed, :fixed] @ slopes / data.n, covariance)
