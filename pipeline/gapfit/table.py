@@ -13,6 +13,7 @@ from gapfit.study.columns import ColumnSettings, label
 _EPOCH = pd.Timestamp(0)
 _DAY = pd.Timedelta(days=1)
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_TIMES: dict[str, Literal["date", "duration"]] = {"M": "date", "m": "duration"}
 _IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, however short the table
 
 
@@ -27,6 +28,7 @@ class Column:
     maximum: float | None = None
     applies_when: str | None = None
     reasons: tuple[str, ...] = ()
+    time: Literal["date", "duration"] | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -38,7 +40,7 @@ class Column:
         """Read the type and levels off the data. Declared levels lead, and only those that occur are kept."""
         column = cls(name, "numeric", (), declared.min, declared.max, declared.applies_when, declared.reasons)
         if declared.type == "numeric" or (not declared.type and not declared.levels and is_number(series)):
-            return column
+            return replace(column, time=_TIMES.get(series.dtype.kind))
         typed = isinstance(series.dtype, pd.CategoricalDtype)
         seen = {label(value) for value in series.dropna().unique()}
         order = declared.levels or ()

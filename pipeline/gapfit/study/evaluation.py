@@ -1,14 +1,51 @@
 """Settings for comparing variants and for simulating holes."""
 
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gapfit import limits
 from gapfit.study.base import Settings
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+Mechanism = Literal["mcar", "mar", "nmar", "patterns"]
 
 
 class ComparisonSettings(Settings):
-    """The `comparison` block. Folds follow `group` or `time` if one is named."""
+    """The `comparison` block. Folds follow `group` or `time` if one is named, else the study's `cluster`."""
 
+    folds: int = Field(5, ge=2, le=100)
     group: str | None = None
     time: str | None = None
+    m: int = Field(2, ge=1, le=limits.IMPUTATIONS, description="Imputations in each fold")
+    iterations: int = Field(5, ge=1, le=limits.ITERATIONS, description="The most sweeps of a chain in a fold")
+    max_rows: int = Field(50_000, ge=100, description="The most rows that train a fold")
+    yardsticks: OneOrMore[Literal["trees", "neural"]] = ()
+
+    @model_validator(mode="after")
+    def _one_kind_of_fold(self) -> Self:
+        if self.group is not None and self.time is not None:
+            raise ValueError("folds follow either group or time; remove one of them")
+        return self
 
 
 class SimulationSettings(Settings):
-    """The `simulation` block."""
+    """The `simulation` block.
+
+    The mechanism is `patterns` by default, or `mar` if a `share` is given or the columns have no holes to copy.
+    """
+
+    mechanism: Mechanism | None = None
+    columns: OneOrMore[str] = ()
+    share: float | None = Field(None, gt=0, lt=1, description="Of each column's cells to blank; 0.3 by default")
+    repetitions: int = Field(200, ge=2, le=100_000)
+    m: int = Field(5, ge=2, le=limits.IMPUTATIONS, description="Imputations in each repetition")
+    max_rows: int = Field(1_000, ge=10, description="The most rows in a repetition")
+
+    @model_validator(mode="after")
+    def _patterns_have_their_own_share(self) -> Self:
+        if self.mechanism == "patterns" and self.share is not None:
+            raise ValueError("the table's own patterns decide the share; remove it, or choose mcar, mar or nmar")
+        return self

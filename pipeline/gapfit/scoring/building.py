@@ -1,0 +1,88 @@
+"""Freeze a fitted variant as a scorer."""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from gapfit.design import Coding
+from gapfit.errors import FitError, StudyError, listing
+from gapfit.fitting import Fits, Fitter
+from gapfit.models import Estimate, family_for
+from gapfit.pooling.joint import average
+from gapfit.problem import Problem, needed_columns
+from gapfit.scoring.conditional import Moments
+from gapfit.scoring.scorer import Scorer
+from gapfit.study import Study
+from gapfit.study.columns import reason_column
+from gapfit.workers import one_blas_thread
+
+_MOMENT_ROWS = 200_000  # completed rows; past this, a further imputation adds nothing to the moments
+
+
+def why_unscorable(study: Study) -> str | None:
+    """Why the study's model makes no predictions, if it makes none."""
+    if study.analysis:
+        return "The study runs its own analysis, which makes no predictions."
+    return None if family_for(study).can_score else f"A {study.family} model has no outcome to predict."
+
+
+def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
+    """The scorer of a variant, or `StudyError` if its model cannot score and `FitError` if it has no fit."""
+    problem, variant, study = fitter.problem, fitter.variant, fitter.problem.study
+    if reason := why_unscorable(study):
+        raise StudyError(reason)
+    if fits.failure:
+        raise FitError(f"The variant {variant.name!r} failed: {fits.failure.message}")
+    assert fits.coding is not None and problem.outcome is not None
+    coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
+    estimate = average(fits.estimates)
+    kept = _outcome_equation(estimate, problem)
+    names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
+    return Scorer(
+        variant=variant.name,
+        method=variant.method_name,
+        rule=rule,
+        model=study.model,
+        outcome=problem.outcome,
+        levels=problem.table.columns[problem.outcome].levels,
+        columns={name: problem.table.columns[name] for name in names},
+        coding=coding,
+        terms=tuple(estimate.terms[k] for k in kept),
+        design_column=tuple(estimate.design_column[k] for k in kept),
+        params=estimate.params[kept],
+        # What is not a single number, such as a baseline hazard, has an entry for each training row's time.
+        nuisance={name: value for name, value in estimate.nuisance.items() if np.size(value) == 1},
+        exposure=study.exposure,
+        missing_codes={name: codes for name in inputs if (codes := study.column(name).missing_codes)},
+        incomplete=tuple(name for name in inputs if name in problem.incomplete),
+        fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
+        moments=_moments(fitter, coding) if rule == "conditional" else None,
+    )
+
+
+def _inputs(problem: Problem) -> tuple[str, ...]:
+    """The predictors, and the columns that their rules read."""
+    formula, study = problem.formula, problem.study
+    inputs = needed_columns(study.model_copy(update={"auxiliary": ()}), replace(formula, outcome=None))
+    outcomes = {*formula.variables, study.event}.difference(formula.predictors)
+    if leaked := outcomes.intersection(inputs):
+        raise StudyError(
+            f"An applies_when rule of a predictor reads the outcome {listing(sorted(leaked))}, which new rows will "
+            "not have. Write the rule with other columns."
+        )
+    return inputs
+
+
+def _outcome_equation(estimate: Estimate, problem: Problem) -> list[int]:
+    """The parameters that predict. A linear model's others belong to the method, such as a selection equation."""
+    linear = problem.family.outcome == "numeric"
+    return [k for k, column in enumerate(estimate.design_column) if column >= 0 or not linear]
+
+
+def _moments(fitter: Fitter, coding: Coding) -> Moments:
+    imputed, rows = fitter.imputed, fitter.rows
+    count = min(imputed.m if imputed.fills else 1, ceil(_MOMENT_ROWS / rows.sum()))
+    tables = (imputed.complete(fitter.problem.table, i).take(rows) for i in range(count))
+    with one_blas_thread():
+        return Moments.learn(map(coding.matrix, tables))

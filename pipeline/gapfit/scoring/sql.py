@@ -1,0 +1,160 @@
+"""A scorer as one SQL expression."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import erfcx
+
+from gapfit.design import Gap, Part
+from gapfit.design.curves import Curve
+from gapfit.errors import StudyError
+from gapfit.expressions import expression
+from gapfit.scoring.rows import gaps_by_source, training_average, unseen_codes
+from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
+from gapfit.scoring.sql_values import Values, as_number, double, finite, identifier, joined, lookup, number
+from gapfit.study.columns import reason_column
+
+
+def to_sql(scorer: Scorer) -> str:
+    """An expression over the columns `scorer.inputs` that gives `prediction`, in DuckDB and in PostgreSQL.
+
+    Raises `StudyError` for a scorer that no single expression can hold.
+    """
+    family, link = scorer.family, scorer.family.inverse_link
+    if link is None:
+        raise StudyError(
+            f"A {scorer.model.family} model predicts a probability for each level, which is more than one SQL "
+            "expression can give. Score it in Python or with `gapfit score`."
+        )
+    structural = any(column.applies_when for column in scorer.columns.values())
+    if scorer.rule == "conditional" or (scorer.rule == "fill" and structural):
+        raise StudyError(
+            f"How {scorer.variant!r} fills a hole depends on the rest of its row, so it has no SQL form. "
+            "Export the informative variant."
+        )
+    writer = _Writer(scorer)
+    addends = writer.addends()
+    if shift := family.shift(scorer.estimate):
+        addends.append(number(shift))
+    if scorer.exposure:
+        exposure = finite(double(identifier(scorer.exposure)))
+        addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
+    prediction = _INVERSE_LINKS[link](joined("\n+", addends or [number(0)]))
+    if scorer.rule == "refuse" and scorer.predictors:
+        return f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
+    return prediction
+
+
+class _Writer(Values):
+    """Writes the design's columns, by the rules of `Rows`. None of them is ever NULL."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__(scorer)
+        self.gaps = gaps_by_source(scorer.coding)
+
+    def addends(self) -> list[str]:
+        """The linear predictor's terms. Those that differ only in one column's level become a single lookup."""
+        coding = self.scorer.coding
+        addends = []
+        by_level: dict[tuple[str, tuple[int, ...]], dict[Part, float]] = defaultdict(dict)
+        for column, coefficient in zip(self.scorer.design_column, self.scorer.params, strict=True):
+            if column < 0:
+                continue
+            parts = coding.terms[column].parts
+            if leveled := [index for index in parts if coding.parts[index].level is not None]:
+                widest = max(leveled, key=lambda index: self._level_count(coding.parts[index]))
+                rest = tuple(index for index in parts if index != widest)
+                by_level[str(coding.parts[widest].source), rest][coding.parts[widest]] = coefficient
+            else:
+                addends.append(self._product(number(coefficient), parts))
+        return addends + [self._product(self._levels(key[0], weights), key[1]) for key, weights in by_level.items()]
+
+    def is_hole(self, name: str) -> str:
+        """Whether a cell is blank, and not structurally so."""
+        return f"({self.cell(name)} IS NULL AND NOT {self.not_applicable(name)})"
+
+    def _level_count(self, part: Part) -> int:
+        return len(self.scorer.columns[part.variables[0]].levels)
+
+    def _product(self, first: str, parts: Sequence[int]) -> str:
+        return joined("*", [first, *(self._part(self.scorer.coding.parts[index]) for index in parts)])
+
+    def _part(self, part: Part) -> str:
+        if part.source is None:
+            total = joined("+", [as_number(self._holds(gap)) for gap in part.gaps])
+            return total if len(part.gaps) == 1 else f"({total} / {len(part.gaps)})"
+        if part.level is not None:
+            return self._levels(part.source, {part: 1.0})
+        source = expression(part.source)
+        value = self.value(source.tree) if source.column else finite(self.value(source.tree))
+        return f"COALESCE({_curve(part.curve, value) if part.curve else value}, {number(part.fill)})"
+
+    def _levels(self, source: str, weights: dict[Part, float]) -> str:
+        """A weighted sum of one column's level parts."""
+        column = self.scorer.columns[expression(source).variables[0]]
+        by_code = {part.level: weight for part, weight in weights.items()}
+        unseen = unseen_codes(self.scorer.coding, column)
+        seen = {level: number(by_code.get(code, 0)) for code, level in enumerate(column.levels) if code not in unseen}
+        otherwise = number(sum(weight * training_average(part) for part, weight in weights.items()))
+        if gaps := self.gaps[source]:  # an indicator stands for the blank, and every level is then 0
+            otherwise = f"CASE WHEN {joined('OR', list(map(self._holds, gaps)))} THEN 0 ELSE {otherwise} END"
+        return lookup(self.cell(column.name), seen, otherwise)
+
+    def _holds(self, gap: Gap) -> str:
+        source, columns = expression(gap.source), self.scorer.columns
+        tests = [joined("OR", [f"({self.cell(name)} IS NULL)" for name in source.variables])]
+        if source.column is None:
+            tests.append(f"{self.value(source.tree)} IS NULL")
+        if structural := [self.not_applicable(name) for name in source.variables if columns[name].applies_when]:
+            tests.append(("" if gap.kind == "not_applicable" else "NOT ") + joined("OR", structural))
+        if reasons := (gap.others if gap.reason is None else (gap.reason,)):
+            name = source.variables[0]
+            declared = self.scorer.missing_codes[name]
+            assert isinstance(declared, dict) and reason_column(name) in columns
+            coded = self.holds_code(name, [code for code, reason in declared.items() if reason in reasons])
+            tests.append(coded if gap.kind == "reason" else f"NOT {coded}")
+        return joined("AND", tests)
+
+
+def _polynomial(coefficients: Sequence[float], x: str) -> str:
+    """Horner's rule, for coefficients in order of rising power."""
+    total = number(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = f"({total} * {x} + {number(coefficient)})"
+    return total
+
+
+def _curve(curve: Curve, x: str) -> str:
+    shifted = [f"({x} - {number(origin)})" for origin in curve.origins]
+    *earlier, last = map(_polynomial, curve.coefficients, shifted)
+    cases = [f"WHEN {x} < {number(end)} THEN {piece}" for end, piece in zip(curve.origins[1:], earlier, strict=True)]
+    return f"CASE {' '.join(cases)} ELSE {last} END" if cases else last
+
+
+def _clipped(value: str, low: float, high: float) -> str:
+    return f"LEAST(GREATEST({value}, {low}), {high})"
+
+
+def _normal_cdf(eta: str) -> str:
+    """Neither database can be relied on for erf.
+
+    The tail is exp(−z²/2) times a smooth function of u = (4 − |z|) / (4 + |z|), which a polynomial of degree 20
+    matches to about 13 digits. A subquery names z, so that the linear predictor is written once.
+    """
+    smooth = np.polynomial.Chebyshev.interpolate(lambda u: erfcx(4 * (1 - u) / (1 + u) / np.sqrt(2)) / 2, 20)
+    coefficients = np.polynomial.chebyshev.cheb2poly(smooth.coef).tolist()
+    tail = f"exp(-z * z / 2) * {_polynomial(coefficients, '((4 - abs(z)) / (4 + abs(z)))')}"
+    named = f"SELECT {_clipped(eta, -37, 37)} AS z OFFSET 0"
+    return f"(SELECT CASE WHEN z < 0 THEN {tail} ELSE 1 - {tail} END FROM ({named}) AS probit)"
+
+
+_INVERSE_LINKS: dict[str, Callable[[str], str]] = {
+    "identity": lambda eta: eta,
+    "log": lambda eta: f"exp({_clipped(eta, -700, 700)})",
+    "logit": lambda eta: f"(1 / (1 + exp(-{_clipped(eta, -700, 700)})))",
+    "probit": _normal_cdf,
+    "cloglog": lambda eta: f"(1 - exp(-exp({_clipped(eta, -700, 6)})))",
+    "inverse": lambda eta: f"(1 / NULLIF({eta}, 0))",
+    "sqrt": lambda eta: f"power({eta}, 2)",
+}

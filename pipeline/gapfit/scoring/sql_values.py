@@ -1,0 +1,216 @@
+"""Columns and expressions in the SQL that DuckDB and PostgreSQL share.
+
+NumPy answers log(0) or 1/0 with an infinity or NaN, where a database raises an error. The SQL here gives NumPy's
+infinities, and NULL for its NaN.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from math import inf, log
+
+import numpy as np
+import pandas as pd
+
+from gapfit.expressions import expression
+from gapfit.scoring.scorer import Scorer
+from gapfit.study.columns import label
+from gapfit.table import Column
+
+_SIGNS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Eq: "=", ast.NotEq: "<>", ast.Lt: "<", ast.LtE: "<=",
+    ast.Gt: ">", ast.GtE: ">=",
+}  # fmt: skip
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+_LARGEST_EXPONENT = log(np.finfo(np.float64).max)
+_LEAST_EXPONENT = -300  # PostgreSQL takes underflow for an error, also in the product with a coefficient
+
+
+def double(sql: str) -> str:
+    """A value as a double."""
+    return f"CAST({sql} AS DOUBLE PRECISION)"
+
+
+def number(value: float) -> str:
+    """A literal that keeps every bit; a bare 0.1 would be a decimal, and 2 an integer."""
+    return double(f"'{float(value)!r}'".replace("inf", "Infinity"))
+
+
+def string(text: str) -> str:
+    """A text literal."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    """A column's name."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def joined(operator: str, operands: Sequence[str]) -> str:
+    """The operands with `operator` between them, in nested groups: databases limit an expression's depth."""
+    if len(operands) > 32:
+        return joined(operator, [joined(operator, operands[i : i + 32]) for i in range(0, len(operands), 32)])
+    return operands[0] if len(operands) == 1 else "(" + f" {operator} ".join(operands) + ")"
+
+
+def as_number(condition: str) -> str:
+    """1, 0 or NULL."""
+    return double(f"CAST({condition} AS INTEGER)")
+
+
+def finite(value: str) -> str:
+    """The value, or NULL for an infinity or NaN (which both databases sort above infinity)."""
+    return f"CASE WHEN abs({value}) < {number(inf)} THEN {value} END"
+
+
+def lookup(key: str, values: Mapping[str, str], otherwise: str = "NULL") -> str:
+    """The SQL in `values` for the text that `key` gives."""
+    cases = " ".join(f"WHEN {string(text)} THEN {value}" for text, value in values.items())
+    return f"CASE {key} {cases} ELSE {otherwise} END"
+
+
+class Values:
+    """Writes a scorer's columns, and expressions on them."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+
+    def cell(self, name: str) -> str:
+        """A column's number or label, after missing codes and the scorer's fills: NULL for a blank."""
+        column = self.scorer.columns[name]
+        cell = _stored(column)
+        cell = f"NULLIF({cell}, {number(np.nan)})" if column.is_numeric else cell
+        if codes := self.scorer.missing_codes.get(name):
+            cell = f"CASE WHEN NOT {self.holds_code(name, codes)} THEN {cell} END"
+        if (fill := self.scorer.fills.get(name)) is None:
+            return cell
+        return f"COALESCE({cell}, {number(fill) if column.is_numeric else string(column.levels[int(fill)])})"
+
+    def holds_code(self, name: str, codes: Iterable[str]) -> str:
+        """Whether a cell holds one of some missing codes; never NULL."""
+        column = self.scorer.columns[name]
+        if not column.is_numeric:
+            return f"COALESCE({_stored(column)} IN ({', '.join(map(string, codes))}), FALSE)"
+        values = {code: _code_value(code, column) for code in self.scorer.missing_codes[name]}
+        numbers = [number(value) for code in codes if (value := values[code]) is not None]
+        test = f"COALESCE({_stored(column)} IN ({', '.join(numbers)}), FALSE)" if numbers else "FALSE"
+        # A code such as "n/a" means a text column, and must be met before the cast to a number.
+        words = {code: str(code in codes).upper() for code, value in values.items() if value is None}
+        return lookup(f"CAST({identifier(name)} AS TEXT)", words, test) if words else test
+
+    def column(self, name: str) -> str:
+        """A column's number or level code: NULL for a blank, an infinity or a new level."""
+        column = self.scorer.columns[name]
+        if column.is_numeric:
+            return finite(self.cell(name))
+        return lookup(self.cell(name), {level: str(code) for code, level in enumerate(column.levels)})
+
+    def not_applicable(self, name: str) -> str:
+        """Whether a cell is a structural blank; never NULL."""
+        rule = self.scorer.columns[name].applies_when
+        if rule is None:
+            return "FALSE"
+        return f"({self.column(name)} IS NULL AND COALESCE({self.value(expression(rule).tree)} = 0, FALSE))"
+
+    def value(self, node: ast.expr) -> str:
+        """An expression as a double."""
+        match node:
+            case ast.Name(name):
+                column = self.scorer.columns[name]
+                shift = int(column.levels == ("True",))
+                return self.column(name) if column.is_numeric else double(f"{self.column(name)} + {shift}")
+            case ast.Constant(int() | float() as constant):
+                return number(constant)
+            case ast.UnaryOp(ast.USub(), operand):
+                return f"(-{self.value(operand)})"
+            case ast.BinOp():
+                return f"NULLIF({self._arithmetic(node)}, {number(np.nan)})"
+            case ast.Call(ast.Name(function), arguments):
+                return _call(function, *map(self.value, arguments))
+        return as_number(self._condition(node))
+
+    def _arithmetic(self, node: ast.expr) -> str:
+        """As `value`, but it may be NaN. DuckDB's NULLIF copies its operand, so one for each step would explode."""
+        match node:
+            case ast.BinOp(left, ast.Pow(), ast.Constant(int() as power)):
+                return f"power({self.value(left)}, {number(power)})"
+            case ast.BinOp(left, ast.Pow(), right):
+                return _power(self.value(left), self.value(right))
+            case ast.BinOp(left, ast.Div(), right):
+                a, b = self._arithmetic(left), self.value(right)
+                return (
+                    f"({a} * CASE WHEN {b} = 0 THEN {number(inf)} ELSE 1 END / CASE WHEN {b} = 0 THEN 1 ELSE {b} END)"
+                )
+            case ast.BinOp(left, op, right):
+                return f"({self._arithmetic(left)} {_SIGNS[type(op)]} {self._arithmetic(right)})"
+        return self.value(node)
+
+    def _condition(self, node: ast.expr) -> str:
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                return f"(NOT {self._condition(operand)})"
+            case ast.BoolOp(op, operands):
+                return joined("OR" if isinstance(op, ast.Or) else "AND", list(map(self._condition, operands)))
+            case ast.Compare(left, [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]):
+                found = joined("OR", [self._compare(left, ast.Eq(), item) for item in items])
+                return found if isinstance(op, ast.In) else f"(NOT {found})"
+            case ast.Compare(left, ops, rest):
+                return joined("AND", list(map(self._compare, [left, *rest], ops, rest)))
+        return f"({self.value(node)} <> 0)"
+
+    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
+        sign = _SIGNS[type(op)]
+        match left, right:
+            case ast.Name(name), ast.Constant(level) if levels := self.scorer.columns[name].levels:
+                return f"({self.column(name)} {sign} {levels.index(label(level))})"
+        return f"({self.value(left)} {sign} {self.value(right)})"
+
+
+def _stored(column: Column) -> str:
+    """A column as a double, or as the text that `label` would give, whichever type the database holds it in."""
+    name = identifier(column.name)
+    if column.time:
+        moment = f"CAST({name} AS TIMESTAMP)" if column.time == "date" else name
+        return f"({double(f'EXTRACT(EPOCH FROM {moment})')} / 86400)"
+    if column.is_numeric:
+        return double(name)
+    text = f"CAST({name} AS TEXT)"
+    if {"False", "True"}.issuperset(column.levels):
+        return lookup(text, {"true": "'True'", "false": "'False'"}, text)
+    if all(_NUMBER.fullmatch(level) and label(float(level)) == level for level in column.levels):
+        trimmed = f"CASE WHEN strpos({text}, '.') > 0 THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
+        return f"CASE WHEN lower({text}) NOT IN ('nan', '-nan') THEN {trimmed} END"
+    return text
+
+
+def _code_value(code: str, column: Column) -> float | None:
+    """A missing code of a numeric column as the number that it would be read as, if any."""
+    if column.time == "date":
+        with suppress(ValueError):
+            return float(column.encode(pd.to_datetime(pd.Series([code]), format="ISO8601").dropna()).item())
+    return float(code) if _NUMBER.fullmatch(code) and not column.time else None
+
+
+def _call(function: str, a: str, b: str = "") -> str:
+    if function in ("minimum", "maximum"):  # LEAST and GREATEST would skip a NULL
+        return f"CASE WHEN {a} {'<=' if function == 'minimum' else '>='} {b} THEN {a} WHEN {a} IS NOT NULL THEN {b} END"
+    if function.startswith("log"):
+        a = f"(1 + {a})" if function == "log1p" else a
+        logarithm = {"log10": f"log10({a})", "log2": f"ln({a}) / {number(log(2))}"}.get(function, f"ln({a})")
+        return f"CASE WHEN {a} > 0 THEN {logarithm} WHEN {a} = 0 THEN {number(-inf)} END"
+    if function == "exp":
+        return f"CASE {_out_of_range(a)} ELSE exp({a}) END"
+    return f"CASE WHEN {a} >= 0 THEN sqrt({a}) END" if function == "sqrt" else f"{function}({a})"
+
+
+def _power(a: str, b: str) -> str:
+    exponent = f"{b} * " + _call("log", f"abs({a})")
+    return (
+        f"CASE WHEN {a} < 0 AND {b} <> floor({b}) THEN NULL WHEN {b} = 0 OR abs({a}) = 1 THEN power({a}, {b}) "
+        f"{_out_of_range(exponent)} ELSE power({a}, {b}) END"
+    )
+
+
+def _out_of_range(exponent: str) -> str:
+    return f"WHEN {exponent} > {_LARGEST_EXPONENT!r} THEN {number(inf)} WHEN {exponent} < {_LEAST_EXPONENT} THEN 0"
