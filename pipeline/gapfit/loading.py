@@ -28,13 +28,18 @@ def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> S
     """
     if isinstance(study, str | PathLike):
         path = Path(folder or "", study).absolute()
-        stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in path.stem)[:64]
-        study, folder = {"name": stem, **_read_yaml(path)}, path.parent
+        study, folder = {"name": default_name(str(path)), **_read_yaml(path)}, path.parent
     if not isinstance(study, Study):
         study = Study.parse({key: fspath(v) if isinstance(v, PathLike) else v for key, v in study.items()})
     study = _anchored(study, Path(folder or "").absolute())
     check_study(study)
     return study
+
+
+def default_name(place: str) -> str:
+    """A study's name, made from that of its file or its data's."""
+    stem = Path(place.partition("?")[0]).name.partition(".")[0]
+    return "".join(c if c.isascii() and c.isalnum() else "_" for c in stem)[:64] or "study"
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

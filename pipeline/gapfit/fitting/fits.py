@@ -25,6 +25,8 @@ class Fits:
     ----------
     inference, summary
         How far the slopes and intervals can be trusted, as a code and in words.
+    shifted
+        Whether the fills were moved by a `delta`, which makes this a sensitivity analysis.
     tests
         Joint tests of the variables that have several columns, and of the indicators of missingness.
     tipping, tipping_curve
@@ -37,6 +39,7 @@ class Fits:
     summary: str
     estimates: tuple[Estimate, ...] = ()
     coding: Coding | None = None
+    shifted: bool = False
     tests: Frame = field(default_factory=pd.DataFrame)
     tipping: Frame = field(default_factory=pd.DataFrame)
     tipping_curve: Frame = field(default_factory=pd.DataFrame)
@@ -127,15 +130,9 @@ class Fitter:
                 inference = "biased"
                 summary = "Single imputation by conditional means: with this model its standard errors are too small."
         events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
-        return Fits(
-            variant.name,
-            variant.method_name,
-            inference,
-            summary,
-            estimates,
-            coding,
-            events=tuple(dict.fromkeys(events)),
-        )
+        shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
+        events = tuple(dict.fromkeys(events))
+        return Fits(variant.name, variant.method_name, inference, summary, estimates, coding, shifted, events=events)
 
     def _dropped(self) -> tuple[Event, ...]:
         has_outcome, total = self.problem.has_outcome, len(self.rows)

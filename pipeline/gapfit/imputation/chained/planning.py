@@ -1,6 +1,7 @@
 """Decide, once for all chains, how each incomplete column is imputed and from what."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
         for name in silent
     ]
     silent += [problem.outcome] if problem.study.event and problem.outcome else []  # the hazard stands for the time
-    nested = [bool(np.isnan(table[b][holes[a]]).all()) for a, b in zip(order, order[1:], strict=False)]
+    nested = [bool(np.isnan(table[b][holes[a]]).all()) for a, b in pairwise(order)]
     one_pass = len(order) == 1 or (default == "regression" and all(nested))
 
     targets, choices = [], {}

@@ -1,0 +1,111 @@
+"""A study's stored results: `studies/<study>/<stage>/<version>/`, each with a manifest.
+
+The manifest is written last, so a result exists whole or not at all. Every other file has its checksum in its
+name, so writing a version again, even from two runs at once, never changes a file under a reader.
+"""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from gapfit.errors import DamagedError, StoreError
+from gapfit.store.codec import decode, encode
+from gapfit.store.files import FORMAT, Files, require_format
+from gapfit.store.versions import code_version, digest, library_versions
+
+Result = TypeVar("Result")
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Where a result came from, and what its files must hold.
+
+    Attributes
+    ----------
+    inputs
+        Stage to version: the true provenance, whatever Dagster last saw.
+    checksums
+        File to SHA-256.
+    provisional
+        Whether it records a failure that may pass, or follows from one. It is then never reused.
+    """
+
+    stage: str
+    version: str
+    inputs: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    run: str | None = None
+    provisional: bool = False
+    checksums: dict[str, str] = field(default_factory=dict)
+    code: str = field(default_factory=code_version)
+    libraries: dict[str, str] = field(default_factory=library_versions)
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    format: int = FORMAT
+
+    def file(self, name: str) -> str:
+        """The stored name of one of the result's files."""
+        stem, _, ending = name.rpartition(".")
+        return f"{stem}-{self.checksums[name][:12]}.{ending}"
+
+
+_MANIFESTS = TypeAdapter(Manifest)
+
+
+class Store:
+    """One study's part of a store."""
+
+    def __init__(self, location: str, study: str) -> None:
+        self.files = Files(location)
+        self.home = f"studies/{study}"
+
+    def folder(self, stage: str, version: str) -> str:
+        """A result's folder, relative to the store's root."""
+        return f"{self.home}/{stage}/{version}"
+
+    def save(self, result: Any, manifest: Manifest) -> Manifest:
+        """Write a result, and return its manifest with the checksums."""
+        folder, files = self.folder(manifest.stage, manifest.version), encode(result)
+        fields = asdict(manifest) | {"checksums": {name: _sha256(data) for name, data in files.items()}}
+        manifest = Manifest(**fields)
+        for name, data in files.items():
+            self.files.write(f"{folder}/{manifest.file(name)}", data)
+        self.files.write_json(f"{folder}/{MANIFEST}", fields | {"seal": digest(fields)})
+        return manifest
+
+    def manifest(self, stage: str, version: str) -> Manifest | None:
+        """A result's manifest, or None if the store does not have that result."""
+        path = f"{self.folder(stage, version)}/{MANIFEST}"
+        if (fields := self.files.read_json(path)) is None:
+            return None
+        require_format(fields.get("format", FORMAT), self.files.address(path))
+        if fields.pop("seal", None) != digest(fields) or (fields["stage"], fields["version"]) != (stage, version):
+            raise DamagedError(f"{self.files.address(path)} is damaged: it was changed after it was written.")
+        return _MANIFESTS.validate_python(fields)
+
+    def verify(self, manifest: Manifest) -> None:
+        """Raise `DamagedError` unless every file of a result is as it was written."""
+        for name in manifest.checksums:
+            self._read(manifest, name)
+
+    def load(self, stage: str, version: str, kind: type[Result]) -> Result:
+        """A stored result, checked against its manifest."""
+        if (manifest := self.manifest(stage, version)) is None:
+            raise StoreError(f"The store {self.files.location} has no version {version} of {stage}.")
+        return decode(kind, lambda name: self._read(manifest, name))
+
+    def _read(self, manifest: Manifest, name: str) -> bytes:
+        path = f"{self.folder(manifest.stage, manifest.version)}/{manifest.file(name)}"
+        data = self.files.read(path)
+        if data is None or _sha256(data) != manifest.checksums[name]:
+            fault = "missing" if data is None else "damaged: its checksum is not the one in the manifest"
+            raise DamagedError(f"{self.files.address(path)} is {fault}. Run the study again, or restore the file.")
+        return data
+
+
+def _sha256(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()

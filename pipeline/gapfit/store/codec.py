@@ -1,0 +1,86 @@
+"""A result as JSON and Parquet, and back, guided by its dataclass's annotations. Nothing is pickled."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ConfigDict, TypeAdapter
+
+Result = TypeVar("Result")
+
+RESULT, _ARRAYS = "result.json", "arrays.parquet"
+_INLINE = 1_024  # finite values; a smaller array stays in the JSON, where it can be read
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter:
+    # A dataclass takes no configuration of its own, but inherits that of a list around it.
+    return TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="strings"))  # type: ignore[valid-type]
+
+
+def encode(result: Any) -> dict[str, bytes | memoryview]:
+    """The files of a result, by name."""
+    writer = _Writer()
+    writer.files[RESULT] = _adapter(type(result)).dump_json([result], context=writer)[1:-1]
+    if writer.arrays:
+        writer.files[_ARRAYS] = _parquet(pa.table({"value": pa.chunked_array(writer.arrays)}))
+    return writer.files
+
+
+def decode(kind: type[Result], read: Callable[[str], bytes]) -> Result:
+    """The result whose files `read` gives by name."""
+    return _adapter(kind).validate_python([json.loads(read(RESULT))], context=_Reader(read))[0]
+
+
+def _parquet(table: pa.Table) -> memoryview:
+    repeated = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, use_dictionary=repeated, write_statistics=False)
+    return memoryview(sink.getvalue())
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes | memoryview] = {}
+        self.arrays: list[np.ndarray] = []
+        self._length = 0
+
+    def put(self, value: np.ndarray | pd.DataFrame, name: str | None) -> Any:
+        if isinstance(value, pd.DataFrame):
+            if value.shape == (0, 0):
+                return None
+            file = f"{name or 'table'}.parquet"
+            file = f"{name or 'table'}{len(self.files)}.parquet" if file in self.files else file
+            self.files[file] = _parquet(pa.Table.from_pandas(value))
+            return {"table": file}
+        array = np.asarray(value)
+        reference = {"shape": array.shape, "dtype": array.dtype.name}
+        if array.size <= _INLINE and np.isfinite(array).all():
+            return reference | {"values": array.ravel().tolist()}
+        self.arrays.append(array.astype(np.float64, copy=False).ravel())
+        self._length += array.size
+        return reference | {"start": self._length - array.size}
+
+
+class _Reader:
+    def __init__(self, read: Callable[[str], bytes]) -> None:
+        self._read = read
+        self._arrays: pa.ChunkedArray | None = None
+
+    def _table(self, name: str) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self._read(name))).read()
+
+    def get(self, reference: Any) -> np.ndarray | pd.DataFrame:
+        if reference is None:
+            return pd.DataFrame()
+        if "table" in reference:
+            return self._table(reference["table"]).to_pandas(split_blocks=True, self_destruct=True)
+        if (values := reference.get("values")) is None:
+            self._arrays = self._table(_ARRAYS)["value"] if self._arrays is None else self._arrays
+            values = self._arrays.slice(reference["start"], int(np.prod(reference["shape"]))).to_numpy()
+        return np.array(values, reference["dtype"]).reshape(reference["shape"])

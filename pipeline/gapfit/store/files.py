@@ -1,0 +1,150 @@
+"""The store's folder or URL. A file in it is either whole or absent, whatever happens to its writer."""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from gapfit.errors import DamagedError, StoreError
+
+FORMAT = 1
+UNFINISHED = ".writing"
+"""Ends the name of a file that is still being written, or whose writer died."""
+
+_LOCK_WAIT, _LOCK_LIFE = 120, 600  # seconds
+
+
+def require_format(found: Any, what: str) -> None:
+    """Refuse what a later version of gapfit wrote, rather than misread it."""
+    if not isinstance(found, int) or found > FORMAT:
+        raise StoreError(
+            f"{what} has format version {found}, and this gapfit reads up to version {FORMAT}. "
+            "Upgrade gapfit, or name another store."
+        )
+
+
+def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    """Create or replace a local file in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{uuid.uuid4().hex}{UNFINISHED}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Files:
+    """Files by path relative to the root. Opening a store writes nothing."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        with self._reporting("open", ""):
+            options = {"use_listings_cache": False} if "://" in location else {}
+            self.fs, self.root = fsspec.url_to_fs(location, **options)
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+        self._marked = (marker := self.read_json("format.json")) is not None
+        if marker is not None:
+            require_format(marker.get("format"), f"The store {location}")
+
+    def address(self, path: str) -> str:
+        """Where a user finds a file."""
+        return f"{self.location.rstrip('/')}/{path}"
+
+    @contextmanager
+    def _reporting(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            raise
+        except Exception as error:  # each fsspec backend has errors of its own
+            cause = getattr(error, "strerror", None) or error
+            raise StoreError(f"Cannot {verb} {self.address(path)}: {cause}. Nothing in the store was lost.") from error
+
+    def read(self, path: str) -> bytes | None:
+        """A file's bytes, or None if there is no such file."""
+        with self._reporting("read", path), suppress(FileNotFoundError):
+            return self.fs.cat_file(f"{self.root}/{path}")
+        return None
+
+    def read_json(self, path: str) -> dict[str, Any] | None:
+        """A JSON object, or None if there is no such file."""
+        if (data := self.read(path)) is None:
+            return None
+        with suppress(ValueError):
+            if isinstance(value := json.loads(data), dict):
+                return value
+        raise DamagedError(
+            f"{self.address(path)} is damaged: it is not the JSON that was written. Restore it from a backup."
+        )
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        """Create or replace a file in one step."""
+        if not self._marked and path != "format.json":
+            self.write_json("format.json", {"format": FORMAT})
+            self._marked = True
+        with self._reporting("write", path):
+            if self.is_local:
+                write_atomically(Path(self.root, path), data)
+            else:  # an object store shows an upload only once it is complete
+                self.fs.pipe_file(f"{self.root}/{path}", bytes(data))
+
+    def write_json(self, path: str, value: dict[str, Any]) -> None:
+        """Create or replace a JSON file in one step."""
+        self.write(path, json.dumps(value, indent=1, allow_nan=False).encode())
+
+    def find(self, folder: str) -> dict[str, int]:
+        """The path and size of every file under a folder."""
+        with self._reporting("list", folder):
+            found = self.fs.find(f"{self.root}/{folder}", detail=True)
+        return {name[len(self.root) :].lstrip("/"): info["size"] for name, info in found.items()}
+
+    def remove(self, path: str) -> None:
+        """Remove a file, or a folder with all that is in it, if it is there."""
+        with self._reporting("remove", path), suppress(FileNotFoundError):
+            self.fs.rm(f"{self.root}/{path}", recursive=True)
+
+    @contextmanager
+    def lock(self, path: str) -> Iterator[None]:
+        """Hold a lock against other processes. One whose holder died is freed: at once if local, else in time."""
+        busy = StoreError(f"Another process has held {self.address(path)} for {_LOCK_WAIT} s. Try again when it ends.")
+        if self.is_local:
+            from filelock import FileLock, Timeout
+
+            with self._reporting("lock", path):
+                try:
+                    held = FileLock(Path(self.root, path)).acquire(timeout=_LOCK_WAIT)
+                except Timeout:
+                    raise busy from None
+            with held:
+                yield
+            return
+        deadline = time.time() + _LOCK_WAIT
+        while not self._claim(path):
+            if time.time() > deadline:
+                raise busy
+            time.sleep(0.2)
+        try:
+            yield
+        finally:
+            self.remove(path)
+
+    def _claim(self, path: str) -> bool:
+        with self._reporting("lock", path):
+            try:
+                self.fs.pipe_file(f"{self.root}/{path}", json.dumps({"time": time.time()}).encode(), mode="create")
+            except FileExistsError:
+                if (holder := self.read_json(path)) and holder["time"] < time.time() - _LOCK_LIFE:
+                    self.remove(path)
+                return False
+        return True
