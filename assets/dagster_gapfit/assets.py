@@ -1,0 +1,58 @@
+"""One asset for each stage of gapfit's graph. An asset finds its run, asks for its stage, and describes it."""
+
+import dagster as dg
+import pandas as pd
+
+from dagster_gapfit.metadata import check_results, check_specs, summary_metadata
+from dagster_gapfit.names import asset_key, identifier, resource_key
+from dagster_gapfit.pinning import RECIPE, REUSED, VERSION, study_run
+from gapfit.runs import Run, Step, recipe_version
+from gapfit.stages import Stage, stage_graph
+from gapfit.study import Study
+
+
+def stage_assets(study: Study) -> list[dg.AssetsDefinition]:
+    """The assets from `raw` to `report`. Declaring them reads no data."""
+    return [_stage_asset(study, stage) for stage in stage_graph(study).values()]
+
+
+def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
+    key, is_raw = asset_key(study, stage.name), stage.name == "raw"
+    upstream = study.source.asset if is_raw and study.source else None
+
+    def materialize(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> dg.MaterializeResult:
+        with study_run(context, study, pinned=not is_raw) as run:
+            step = run.read_source(inputs.get("source")) if is_raw else run.materialize(stage.name)
+            if step.repaired:
+                context.log.warning(f"{stage.name} was computed again. {step.repaired}")
+            return _result(run, stage, step)
+
+    return dg.asset(
+        key=key,
+        description=stage.description,
+        deps=[asset_key(study, name) for name in stage.inputs],
+        ins={"source": dg.AssetIn(dg.AssetKey.from_user_string(upstream))} if upstream else None,
+        group_name=identifier(study.name),
+        kinds={"gapfit", *(["greatexpectations"] if stage.name == "validated" else [])},
+        code_version=recipe_version(study, stage),
+        check_specs=check_specs(key, stage.checks),
+        required_resource_keys={resource_key(study)},
+    )(materialize)
+
+
+def _result(run: Run, stage: Stage, step: Step) -> dg.MaterializeResult:
+    manifest, store = step.manifest, run.store
+    metadata = summary_metadata(step.description.summary) | {
+        VERSION: manifest.version,
+        RECIPE: recipe_version(run.study, stage),
+        REUSED: step.reused,
+        "gapfit/inputs": dg.MetadataValue.json(dict(manifest.inputs)),
+        "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(stage.name, manifest.version))),
+    }
+    if step.repaired:
+        metadata["gapfit/repaired"] = step.repaired
+    return dg.MaterializeResult(
+        metadata=metadata,
+        data_version=dg.DataVersion(manifest.version),
+        check_results=check_results(step.description.checks),
+    )

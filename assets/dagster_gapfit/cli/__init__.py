@@ -1,0 +1,29 @@
+"""The `gapfit` command. Its modules import the statistics and Dagster only inside a command, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from dagster_gapfit.cli import explore, run, ui
+from gapfit.errors import CheckError, FitError, GapfitError
+
+app = typer.Typer(
+    help="Fit models to data with missing values. Start with `gapfit run` for the built-in example.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 when a blocking check or a variant failed, and 2 on bad input."""
+    try:
+        app(prog_name="gapfit")
+    except (GapfitError, OSError, MemoryError) as error:
+        reason = "Out of memory. Use fewer rows, columns or imputations." if isinstance(error, MemoryError) else error
+        typer.echo(f"Error: {reason}", err=True)
+        sys.exit(1 if isinstance(error, CheckError | FitError) else 2)

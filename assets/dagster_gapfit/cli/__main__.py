@@ -1,0 +1,3 @@
+from dagster_gapfit.cli import main
+
+main()

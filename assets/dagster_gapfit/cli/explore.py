@@ -1,0 +1,77 @@
+"""`gapfit profile`, `init` and `simulate`: commands that look at data, and store nothing."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file
+from gapfit.errors import StudyError
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A table: CSV, Parquet, Excel, SAS, Stata or SPSS.")]
+
+
+def profile(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table, or a study file for its source and rules.")],
+    formula: Annotated[str | None, typer.Option(help="With a model, also whether blanks predict its outcome.")] = None,
+    family: Family = None,
+    out: Annotated[Path, typer.Option(help="The HTML file, or a folder to put profile.html in.")] = Path(
+        "profile.html"
+    ),
+) -> None:
+    """Say what is missing, in which patterns, and what predicts it."""
+    from gapfit.report import profile_report
+
+    from dagster_gapfit.cli import display
+    from gapfit.loading import located
+    from gapfit.stages import Walk
+    from gapfit.store.files import write_atomically
+    from gapfit.study import Study
+
+    study = entry_for(data, None, formula, family).load() if formula or is_study_file(data) else None
+    walk = Walk(study or Study.parse({"source": located(data, Path.cwd())}))
+    display.console.print(display.plain(repr(walk["profile"])), soft_wrap=True)
+    path = out if out.suffix.lower() in (".html", ".htm") else out / "profile.html"
+    write_atomically(path, profile_report(walk["profile"], walk["raw"], title=walk["raw"].origin).encode())
+    display.console.print(f"\nReport: {display.plain(path)}", soft_wrap=True)
+
+
+def init(data: Data, out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.yaml")) -> None:
+    """Write a commented study file for a table, with guesses for you to check."""
+    from gapfit.ingest import draft_study
+    from gapfit.store.files import write_atomically
+
+    if out.exists():
+        raise StudyError(f"{out} already exists. Remove it, or name another file with --out.")
+    write_atomically(out, draft_study(data, out.absolute().parent).encode())
+    typer.echo(f"Wrote {out}. Check its guesses, then: gapfit run {out}")
+
+
+def simulate(
+    target: Target = None,
+    formula: Formula = None,
+    family: Family = None,
+    variant: Variants = None,
+    mechanism: Annotated[str | None, typer.Option(help="mcar, mar, nmar, or the table's own patterns.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="A column to blank; give it once for each.")] = None,
+    share: Annotated[float | None, typer.Option(help="The share of each column to blank.")] = None,
+    repetitions: Annotated[int | None, typer.Option(help="How many resamples to blank and fit.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV file, or a folder to put simulation.csv in.")] = None,
+) -> None:
+    """Make holes in a table's complete rows, and report each method's bias and coverage."""
+    from dagster_gapfit.cli import display
+    from gapfit.analysis import Analysis
+    from gapfit.ingest import write_table
+    from gapfit.stages import Walk
+    from gapfit.workers import workers_for
+
+    study = entry_for(target, None, formula, family, variant).load()
+    given = {"mechanism": mechanism, "columns": column, "share": share, "repetitions": repetitions}
+    settings = dict(study.simulation or {}) | {key: value for key, value in given.items() if value is not None}
+    with display.console.status("simulating"):
+        simulation = Analysis(Walk(study, workers_for(study.scheduler))).simulate(**settings)
+    display.console.print(display.plain(repr(simulation)), soft_wrap=True)
+    if out:
+        path = out if out.suffix else out / "simulation.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_table([simulation.tidy()], path)

@@ -1,0 +1,93 @@
+"""What `gapfit run` prints, and the files that it leaves in `--out`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+from gapfit.recommendation import recommend
+
+from dagster_gapfit.cli import display
+from dagster_gapfit.cli.launching import Outcome
+from dagster_gapfit.home import local_folder
+from gapfit.design.learning import FILLED
+from gapfit.ingest import write_table
+from gapfit.pooled import Pooled
+from gapfit.runs import Run
+from gapfit.store.files import write_atomically
+
+_FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "run.json", "report.html")
+_ACROSS = 4  # variants in one table
+
+
+def show(run: Run, outcome: Outcome) -> None:
+    """The variants side by side, and what to make of them."""
+    pooled, comparison = run["pooled"], run["comparison"]
+    if len(pooled.fits):
+        display.heading(f"{run.study.name}: {run.study.formula or 'your analysis'}")
+        _coefficients(pooled)
+        display.heading("Fit")
+        display.table(_fit_table(pooled, comparison.metrics))
+    advice = recommend(run["profile"], pooled, comparison)
+    for purpose, choice in (("prediction", advice.prediction), ("inference", advice.inference)):
+        display.heading(f"For {purpose}: {choice.variant or 'no variant can be recommended'}")
+        display.sentences(choice.evidence)
+    decided = [event.message for name in ("raw", "validated") for event in run.events(name)]
+    decided += [event.message for event in run.events("design")]
+    if decided:
+        display.heading("How the data was read")
+        display.sentences(decided[:12] + ([f"The report lists {len(decided) - 12} more."] * (len(decided) > 12)))
+    if warnings := {why: name for name, why in outcome.warnings if why not in pooled.failures.values()}:
+        display.heading("Warnings")
+        display.sentences((f"{name}: {why}" for why, name in warnings.items()), "yellow")
+
+
+def _coefficients(pooled: Pooled) -> None:
+    estimates, errors = pooled.side_by_side(), pooled.side_by_side("std_error")
+    cells = estimates.map(display.cell) + errors.map(lambda error: "" if pd.isna(error) else f" ({error:.2g})")
+    for row in pooled.coefficients[pooled.coefficients["note"] != ""].itertuples():
+        cells.loc[row.term.replace(FILLED, ""), row.variant] = "no estimate"
+    for start in range(0, cells.shape[1], _ACROSS):
+        display.table(cells.iloc[:, start : start + _ACROSS].reset_index(names="estimate (std. error)"), right=True)
+
+
+def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
+    table = pooled.fits.set_index("variant")[["n_rows", "m", "r_squared"]].set_axis(["rows", "m", "R²"], axis=1)
+    held_out = metrics[metrics["rows"] == "all"]
+    for metric in held_out["metric"].unique()[:2]:
+        table = table.join(
+            held_out[held_out["metric"] == metric].set_index("variant")["value"].rename(f"held-out {metric}")
+        )
+    slopes = {"valid": "valid under MAR", "complete_cases": "complete rows only", "selection": "selection model"}
+    table["slopes"] = [slopes.get(kind, kind) for kind in pooled.fits["inference"]]
+    return table.reset_index()
+
+
+def clear(out: Path) -> None:
+    """Remove an earlier run's files, so that a run that fails does not seem to have left them."""
+    out.mkdir(parents=True, exist_ok=True)
+    for name in _FILES:
+        (out / name).unlink(missing_ok=True)
+
+
+def write_record(outcome: Outcome, out: Path) -> None:
+    """Write `run.json`."""
+    record = {
+        "stages": [asdict(stage) for stage in outcome.stages.values()],
+        "run_id": outcome.run_id,
+        "error": outcome.error and str(outcome.error),
+    }
+    write_atomically(out / "run.json", json.dumps(record, indent=1).encode())
+
+
+def write(run: Run, outcome: Outcome, out: Path | None) -> None:
+    """Write the tables and the report to `out` or, given none, just the report to the local store."""
+    report = out / "report.html" if out else local_folder(run.study.store) / "reports" / f"{run.study.name}.html"
+    write_atomically(report, run["report"].html.encode())
+    if out:
+        pooled = run["pooled"]
+        tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
+        for name, table in (tables | {"comparison": run["comparison"].metrics}).items():
+            write_table([table], out / f"{name}.csv")
+        write_record(outcome, out)
+    display.console.print(f"\nReport: {display.plain(report)}", soft_wrap=True)

@@ -1,0 +1,39 @@
+"""`gapfit run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dagster_gapfit.cli.arguments import Family, Formula, StoreOption, Target, Variants, entry_for
+
+
+def run(
+    target: Target = None,
+    formula: Formula = None,
+    family: Family = None,
+    variant: Variants = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the tables, run.json and report.html.")] = None,
+    store: StoreOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Recompute even what the store already has.")] = False,
+) -> None:
+    """Fit a study, or a table and a formula, under each way of handling the holes."""
+    from dagster_gapfit.cli import results
+    from dagster_gapfit.cli.launching import launch
+    from gapfit.runs import Run
+
+    entry = entry_for(target, store, formula, family, variant)
+    study = entry.load()
+    if out:
+        results.clear(out)
+    outcome = launch(study, entry, force=force)
+    if "report" in outcome.stages:
+        stored = Run(study)
+        stored.pin(outcome.stages["raw"].version)
+        results.show(stored, outcome)
+        results.write(stored, outcome, out)
+        stored.finish()
+    elif out:
+        results.write_record(outcome, out)
+    if outcome.error:
+        raise outcome.error
