@@ -20,7 +20,7 @@ class Cox(Family):
     """hazard(t) = baseline(t) · exp((x − centre) @ beta). It predicts that relative hazard.
 
     `nuisance` holds the `centre`, which is the mean row of the fit, and the baseline's `cumulative_hazard` at
-    `times`, which start at minus infinity. `loglik` is the partial log-likelihood.
+    the event `times`. `loglik` is the partial log-likelihood.
     """
 
     outcome = "time"
@@ -50,7 +50,7 @@ class Cox(Family):
             statistics=survival_statistics(response, eta, loglik, null),
             nuisance={
                 "centre": x.mean(axis=0),
-                "times": np.r_[-np.inf, sets.times],
+                "times": sets.times,
                 "cumulative_hazard": sets.cumulative_hazard(eta - eta.mean()),
             },
             events=events,
@@ -63,8 +63,8 @@ class Cox(Family):
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         eta = x @ estimate.params + self.shift(estimate)
-        step = np.searchsorted(estimate.nuisance["times"], response.y, side="right") - 1
-        expected = estimate.nuisance["cumulative_hazard"][step] * bounded_exp(np.minimum(eta, 300))
+        step = np.searchsorted(estimate.nuisance["times"], response.y, side="right")
+        expected = np.append(0, estimate.nuisance["cumulative_hazard"])[step] * np.exp(np.minimum(eta, 300))
         return response.weigh(event_flags(response) * eta - expected)
 
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
@@ -80,7 +80,7 @@ class Cox(Family):
         A step function gives a new event time no density, so the baseline hazard is made constant on each of a
         few intervals that hold equal numbers of event times. The last of them never ends.
         """
-        times, hazard = (estimate.nuisance[key][1:] for key in ("times", "cumulative_hazard"))
+        times, hazard = estimate.nuisance["times"], estimate.nuisance["cumulative_hazard"]
         knots = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1)[1:].round().astype(int))
         knots = knots[times[knots] > 0] if times[-1] > 0 else knots
         times, hazard = np.r_[0, times[knots]], np.r_[0, hazard[knots]]
@@ -126,8 +126,8 @@ class _RiskSets:
         return float(self._mean_weight * (self._risks(eta)[2] - self.tie_weight.sum() * np.log(self._mean_weight)))
 
     def cumulative_hazard(self, eta: np.ndarray) -> np.ndarray:
-        """The cumulative hazard in each slot, of a row whose eta is zero."""
-        return self._by_slot(self.tie_weight / self._risks(eta)[1]).cumsum() * np.exp(-eta.max())
+        """The cumulative hazard at each event time, of a row whose eta is zero."""
+        return self._by_slot(self.tie_weight / self._risks(eta)[1])[1:].cumsum() * np.exp(-eta.max())
 
     def at(self, columns: Columns, params: np.ndarray) -> Point:
         """The partial log-likelihood at some coefficients."""

@@ -97,7 +97,7 @@ class GeneralisedLinear(Family):
         return self._conclude(solution, columns, names, response)
 
     def _variance(self, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        """V(mu), and its elasticity mu · V′(mu) / V(mu)."""
+        """V(mu), and its elasticity d log V / d log mu."""
         from statsmodels.genmod.families.varfuncs import Power
 
         return Power(self.power)(mu), self.power
@@ -144,6 +144,8 @@ class GeneralisedLinear(Family):
         predictors = columns.times if self.link in _UNIT_FREE_LINKS else None
         optimum = maximize(likelihood.at, columns.rows, cold, warm, predictors)
         rows = likelihood.latest
+        if self.power and self.link in ("identity", "sqrt"):
+            _require_interior(columns.times(optimum.params), self.link)
         if rows.observed is not None:
             expected = columns.gram(response.weigh(rows.expected)) / scale
             optimum = replace(optimum, inverse=_invert_like(expected, optimum))
@@ -222,6 +224,14 @@ class _Likelihood:
             response.weigh(rows.deviance).sum() / (-2 * scale),
             lambda: (columns.project(score) / scale, columns.gram(response.weigh(curvature)) / scale),
             lambda some: columns.block(some) * (score[some, None] / scale),
+        )
+
+
+def _require_interior(eta: np.ndarray, link: str) -> None:
+    """Refuse a maximum at which some mean is zero: it is no root of the score, and its errors mean nothing."""
+    if eta.min() < 1e-7 * eta.mean():
+        raise FitError(
+            f"The fit did not converge: under the {link} link it drives some rows' means to zero. Use the log link."
         )
 
 

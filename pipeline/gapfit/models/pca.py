@@ -22,7 +22,7 @@ class PrincipalComponents(Family):
     The parameters are each component's loadings, then the eigenvalues. R² is the share of variance that the
     components hold. A component's largest loading is positive, unless it is aligned to `start`.
 
-    Errors come from the delta method (Anderson 1963). With E = V′ dS V, eigenvalue i changes by E_ii, and
+    Errors come from the delta method (Anderson 1963). With E = V.T dS V, eigenvalue i changes by E_ii, and
     eigenvector i by the sum over j of v_j E_ij / (λ_i − λ_j).
     """
 

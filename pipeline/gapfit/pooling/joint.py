@@ -38,7 +38,7 @@ def wald(estimate: Any, covariance: Any, df: float = math.inf) -> JointTest:
 def d1(estimates: Any, covariances: Any, df_complete: float = math.inf) -> JointTest:
     """The pooled Wald test (Li, Raghunathan and Rubin 1991), from shapes (m, k) and (m, k, k).
 
-    With r = (1 + 1/m) tr(B W⁻¹) / k, the statistic is Q′ W⁻¹ Q / (k (1 + r)). One term gets the test that
+    With r = (1 + 1/m) tr(B W⁻¹) / k, the statistic is Q.T W⁻¹ Q / (k (1 + r)). One term gets the test that
     `pool` gives it, and identical fits get the ordinary test.
     """
     q, u, _ = stack_fits(estimates, covariances)
@@ -108,9 +108,9 @@ def _mean(arrays: Sequence[np.ndarray]) -> np.ndarray:
 def _mean_nuisance(each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     if "times" in each[0]:  # baseline hazards are step functions, which must first share their steps
         times = np.unique(np.concatenate([one["times"] for one in each]))
-        places = (np.searchsorted(one["times"], times, side="right") - 1 for one in each)
+        places = (np.searchsorted(one["times"], times, side="right") for one in each)
         each = [
-            one | {"times": times, "cumulative_hazard": one["cumulative_hazard"][place]}
+            one | {"times": times, "cumulative_hazard": np.append(0, one["cumulative_hazard"])[place]}
             for one, place in zip(each, places, strict=True)
         ]
     mean = {key: _mean([one[key] for one in each]) for key in each[0]}
