@@ -2,16 +2,11 @@
 
 from gapfit.ingest.export import write_table
 from gapfit.ingest.hashing import content_hash
-from gapfit.ingest.table import Raw, Reading, apply_rules, batches, fingerprint, ingest, read
+from gapfit.ingest.raw import Raw
+from gapfit.ingest.reading import Reading
+from gapfit.ingest.replay import batches
+from gapfit.ingest.rules import apply_rules
+from gapfit.ingest.sources.files import fingerprint
+from gapfit.ingest.training import ingest, read
 
-__all__ = [
-    "Raw",
-    "Reading",
-    "apply_rules",
-    "batches",
-    "content_hash",
-    "fingerprint",
-    "ingest",
-    "read",
-    "write_table",
-]
+__all__ = ["Raw", "Reading", "apply_rules", "batches", "content_hash", "fingerprint", "ingest", "read", "write_table"]

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.errors import DataError, StudyError
+from gapfit.ingest.text import is_text
 
 _PARQUET = (".parquet", ".pq")
 _STARTS_FORMULA = r"^\s*[=+@-]|^[\t\r]"
@@ -63,9 +64,7 @@ def _whole(path: str) -> Iterator[IO[bytes]]:
 
 def _plain(frame: pd.DataFrame) -> pa.Table:
     """The frame in Arrow, with categories as their values, since each frame may have its own."""
-    columns = [
-        pa.array(values.astype("str") if values.dtype == object else values) for _, values in frame.items()
-    ]
+    columns = [pa.array(values.astype("str") if values.dtype == object else values) for _, values in frame.items()]
     columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
@@ -76,6 +75,8 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
     with pq.ParquetWriter(file, schema) as writer:
         for table in tables:
             try:
+                if any(is_text(c) and not is_text(f) for c, f in zip(table.columns, schema, strict=True)):
+                    raise pa.ArrowInvalid("text follows numbers")  # a cast would turn 007 into 7
                 writer.write_table(table.cast(schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
                 raise DataError(
@@ -97,7 +98,7 @@ def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -
 def _cells(values: pa.Array) -> pa.Array:
     """Each value as a CSV field, quoted only where it must be (Arrow's writer quotes all text)."""
     text = values.cast(pa.string()).fill_null("")
-    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+    if not is_text(values):
         return text
     formula = pc.and_not(
         pc.match_substring_regex(text, _STARTS_FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)

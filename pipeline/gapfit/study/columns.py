@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gapfit.study.base import Settings
 
@@ -26,6 +26,7 @@ class ColumnSettings(Settings):
     type: Literal["numeric", "categorical", "ordered"] | None = None
     levels: tuple[Label, ...] | None = None
     missing_codes: tuple[Label, ...] | dict[Label, str] = ()
+    real_codes: tuple[Label, ...] = Field((), description="Values that only look like codes for missing")
     min: float | None = None
     max: float | None = None
     max_missing: float | None = Field(None, ge=0, le=1)
@@ -35,9 +36,12 @@ class ColumnSettings(Settings):
     @property
     def reasons(self) -> tuple[str, ...]:
         """The distinct reasons of `missing_codes`, where it maps each code to one."""
-        return (
-            tuple(dict.fromkeys(self.missing_codes.values())) if isinstance(self.missing_codes, dict) else ()
-        )
+        return tuple(dict.fromkeys(self.missing_codes.values())) if isinstance(self.missing_codes, dict) else ()
+
+    @field_validator("missing_codes", "real_codes", mode="before")
+    @classmethod
+    def _one_code(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int | float) else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -47,4 +51,6 @@ class ColumnSettings(Settings):
             raise ValueError("a numeric column has no levels; use type: categorical or ordered")
         if self.levels is not None and len(set(self.levels)) < len(self.levels):
             raise ValueError("a level is listed twice")
+        if both := [code for code in self.real_codes if code in self.missing_codes]:
+            raise ValueError(f"{both[0]} is in both missing_codes and real_codes")
         return self

@@ -1,20 +1,91 @@
 """Where a study's table comes from, and how to read it."""
 
-from typing import Any
+import codecs
+import re
+from os import PathLike, fspath
+from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from gapfit.study.base import Settings
+from gapfit.study.columns import Label
+
+Format = Literal["csv", "parquet", "excel", "sas", "xport", "stata", "spss"]
+
+_SECRET_IN_URL = re.compile(
+    r"://[^/@]*:(?!\d+/)[^@]+@|https?://[^/@]+@|://.*[?&;][\w-]*(pass|pwd|secret|token|sig|key=|credential)",
+    re.IGNORECASE,
+)
 
 
 class Source(Settings):
-    """A path or URL, a SQL query, or an upstream Dagster asset. A bare string is a path."""
+    """A path or URL, a SQL query, or an upstream Dagster asset. A bare string is a path.
+
+    The reader's options are worked out from the data unless they are given.
+    """
+
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     path: str | None = None
     query: str | None = None
     asset: str | None = None
+    connection: str | None = Field(None, description="A SQLAlchemy URL with no password")
+    connection_env: str | None = Field(None, description="The environment variable that holds the URL")
+    format: Format | None = None
+    sheet: str | None = Field(None, description="The name of a workbook's sheet")
+    encoding: str | None = None
+    separator: str | None = None
+    header_row: int | None = Field(None, ge=1, le=500, description="The row of column names, from 1")
+    decimal: Literal[".", ","] | None = None
+    percent: Literal["points", "fraction"] | None = Field(None, description="Is 5% read as 5, or as 0.05?")
+    date_order: Literal["day_first", "month_first"] | None = None
+    missing_tokens: tuple[Label, ...] | None = Field(None, description="Replaces the usual NA, NULL and so on")
 
     @model_validator(mode="before")
     @classmethod
     def _bare_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
+        return {"path": fspath(given)} if isinstance(given, str | PathLike) else given
+
+    @field_validator("path", "connection", mode="before")
+    @classmethod
+    def _no_secret(cls, place: Any) -> Any:
+        if isinstance(place, str) and _SECRET_IN_URL.search(place):
+            raise ValueError(
+                "the URL holds a password or token, which would be saved with the results. Put a database's "
+                "URL in an environment variable and name it with 'connection_env: DATABASE_URL'; file systems "
+                "read their own variables, such as AWS_SECRET_ACCESS_KEY"
+            )
+        return fspath(place) if isinstance(place, PathLike) else place
+
+    @field_validator("connection_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError("give the name of an environment variable, such as DATABASE_URL, not its value")
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            codecs.lookup(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"there is no encoding {name!r}. Try utf-8, utf-16 or cp1252") from None
+        return name
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        if given in ("tab", r"\t"):
+            return "\t"
+        if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
+            raise ValueError(f'{given!r} cannot separate fields. Give one character, such as ";", or tab')
+        return given
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if sum(map(bool, (self.path, self.query, self.asset))) != 1:
+            raise ValueError("give exactly one of path, query and asset")
+        if sum(map(bool, (self.connection, self.connection_env))) != bool(self.query):
+            raise ValueError("a query, and only a query, needs one of connection_env and connection")
+        return self

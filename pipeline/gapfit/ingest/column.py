@@ -1,0 +1,282 @@
+"""Typing one column, and finding its missing cells. Training and scoring share every step.
+
+In training, `ColumnReading` holds only what the study declares, and the data settles the rest. In scoring
+it is complete, so that no value depends on the other rows.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit import limits
+from gapfit.ingest.dates import Dates
+from gapfit.ingest.habits import Habits
+from gapfit.ingest.holes import Holes, na_is_a_place
+from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, strays
+from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, narrowest, plain_numbers
+from gapfit.ingest.reading import ColumnReading, Unsettled
+from gapfit.ingest.text import among, flags, fold, is_text, matches, one_spelling, squeeze, strings, whole
+from gapfit.records import Event
+from gapfit.study.columns import label
+from gapfit.table import looks_like_identifier
+
+
+@dataclass
+class ColumnReader:
+    """Reads one column's cells; afterwards `how`, `holes` and `events` say what it found."""
+
+    name: str
+    how: ColumnReading
+    habits: Habits
+    training: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)
+    first_row: int = 0
+    holes: Holes = field(default_factory=Holes)
+    events: list[Event] = field(default_factory=list)
+
+    def read(self, cells: pa.ChunkedArray) -> Any:
+        """The typed values, as an array that a DataFrame takes."""
+        cells = self._simplified(cells)
+        if self.how.kind in (None, "number") and not self.labels:
+            numbers = self._plain_numbers(cells) if is_text(cells) else _own_numbers(cells, self.how.kind)
+            if numbers is not None:
+                return self._finish_numbers(numbers)
+        if self.how.kind in (None, "date") and pa.types.is_timestamp(cells.type) and not self.how.missing:
+            self.how = replace(self.how, kind="date")
+            return cells.to_numpy()
+        if (
+            self.how.kind == "key"
+            and pa.types.is_signed_integer(cells.type)
+            and not cells.null_count
+            and not self.how.missing
+        ):
+            return cells.to_numpy().astype(np.int64)
+        return self._by_distinct_value(cells)
+
+    def _note(self, kind: str, message: str) -> None:
+        self.events.append(Event(kind, message, self.name))
+
+    def _simplified(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """The cells as text, numbers, booleans or timestamps in microseconds."""
+        if pa.types.is_dictionary(cells.type):
+            if self.how.kind is None:
+                self.how = replace(self.how, kind="level")
+            if cells.type.ordered and not self.how.levels:
+                self._note("order", f"{self.name!r} is ordered in the source. To use its order, declare its levels.")
+            cells = cells.cast(cells.type.value_type)
+        kind = cells.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return cells.cast(pa.timestamp("us"), safe=False)
+        if pa.types.is_duration(kind):
+            return pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "D")])
+        if pa.types.is_decimal(kind):  # through text, which rounds correctly and keeps long keys whole
+            text = cells.cast(pa.string())
+            return text.cast(pa.float64()) if kind.scale else text
+        if is_text(cells) or pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+            return cells
+        try:
+            return cells.cast(pa.string())
+        except pa.ArrowException:  # lists, records and bytes
+            return pa.chunked_array([strings(None if v is None else str(v) for v in cells.to_pylist())])
+
+    def _tokens(self) -> list[str]:
+        real = {*self.how.real, *self.how.levels}
+        return [token for token in self.habits.tokens if token.upper() not in real and token not in real]
+
+    def _plain_numbers(self, cells: pa.ChunkedArray) -> np.ndarray | None:
+        """Parse a column that a program wrote without looking at its distinct values, or return None."""
+        sample = self.habits.sample(cells.slice(0, 100))
+        if not matches(sample, r"[-+.,\deE]+").all():
+            return None
+        decimal = self.habits.decimal or (self.how.decimal if not self.training else Numerals.split(sample).decimal)
+        tokens = self._tokens()
+        is_token = pc.is_in(cells, strings(tokens))
+        text = pc.if_else(is_token, None, cells) if pc.any(is_token).as_py() else cells
+        numbers = plain_numbers(text, decimal or ".")
+        if numbers is None or (self.how.kind is None and text.null_count == len(text)):
+            return None
+        if decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
+            return None  # 1.234 is to be weighed against the other columns
+        if self.how.kind is None and matches(sample, r"\d+").all() and any_padded_or_long(text):
+            return None
+        if text is not cells:
+            rows = np.flatnonzero(flags(is_token))
+            said = cells.take(rows).combine_chunks().dictionary_encode()
+            for code, token in enumerate(said.dictionary.to_pylist()):
+                self.holes.add(token, rows[said.indices.to_numpy() == code])
+        self.how = replace(self.how, decimal=decimal)
+        return numbers
+
+    def _finish_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        numbers = self.holes.blank_codes(numbers, self.how.missing).astype(np.float64, copy=False)
+        self.how = replace(self.how, kind="number")
+        return narrowest(numbers) if self.training else numbers
+
+    def _by_distinct_value(self, cells: pa.ChunkedArray) -> Any:
+        """Work on each distinct value once, then spread the results over the rows."""
+        text, codes = _distinct(cells)
+        if self.training and "NA" in self.habits.tokens and "NA" not in self.how.missing and na_is_a_place(text):
+            self.how = replace(self.how, real=(*self.how.real, "NA"))
+            if among(text, ["NA"]).any():
+                self._note(
+                    "na_is_real",
+                    f"In {self.name!r}, NA is read as a place, like the codes around it. If it means missing, add it to missing_codes.",
+                )
+        text, codes = self.holes.blank_text(text, codes, self._tokens(), self.how.missing)
+        text = self._labelled(text)
+        counts = np.bincount(codes + 1, minlength=len(text) + 1)[1:]
+        if self.how.kind is None:
+            self.how = replace(self.how, kind=guess_kind(text, counts))
+            if self.how.kind == "text":
+                self._note(
+                    "identifiers",
+                    f"{self.name!r} is read as text, since its digits would change as numbers. To make it a number, declare 'type: numeric'.",
+                )
+                self.how = replace(self.how, kind="level")
+        match self.how.kind:
+            case "number":
+                return self._finish_numbers(np.append(self._numbers(text, codes), np.nan)[codes])
+            case "date":
+                return np.append(self._dates(text, codes), np.datetime64("NaT", "us"))[codes]
+            case "boolean":
+                return self._booleans(text, codes)
+            case "level":
+                return self._levels(text, codes, counts, from_numbers=not is_text(cells))
+        return self._identifiers(text, codes)
+
+    def _labelled(self, text: pa.Array) -> pa.Array:
+        """Value labels in place of codes, if every code has one and the study does not ask for the codes."""
+        if not self.labels or self.how.kind not in (None, "level") or self.labels.keys() & set(self.how.levels):
+            return text
+        if self.training and not among(text, self.labels).all():
+            return text
+        self._note(
+            "value_labels", f"{self.name!r} is read by its value labels. For its codes, declare 'type: numeric'."
+        )
+        self.how = replace(self.how, kind="level")
+        return strings(self.labels.get(code, code) for code in text.to_pylist())
+
+    def _numbers(self, text: pa.Array, codes: np.ndarray) -> np.ndarray:
+        lower = pc.utf8_lower(text)
+        if len(text) and among(lower, ["true", "false"]).all():
+            return among(lower, ["true"]).astype(np.float64)
+        numerals = Numerals.split(text)
+        if not numerals.is_number.all():
+            worded = Numerals.split(text, any_unit=True)
+            units = set(worded.units.to_pylist())
+            if (len(units) == 1 and self.training) or units <= {"", self.how.unit}:
+                numerals = worded
+        decimal = self.habits.decimal or (
+            (numerals.decimal or self.habits.usual_decimal) if self.training else self.how.decimal
+        )
+        if not (fits := numerals.fits[decimal or "."]).all():
+            raise strays(
+                self.name, self.how, "numbers", text, ~fits, codes, self.first_row, other_mark=numerals.is_number
+            )
+        if decimal is None:
+            numerals.require_plain(self.name, point_is_usual=self.habits.point_is_usual)
+        values = numerals.values(decimal or ".", hundredths=self.habits.percent == "fraction")
+        self._check_unit(numerals, values)
+        self.how = replace(self.how, decimal=decimal)
+        return values
+
+    def _check_unit(self, numerals: Numerals, values: np.ndarray) -> None:
+        unit = numerals.unit(self.name)
+        if unit is None:
+            return
+        if not self.training and self.how.unit not in (None, unit):
+            raise Unsettled(f"Column {self.name!r} is in {unit}, but was in {self.how.unit} in training. Convert it.")
+        if unit == "%" and self.habits.percent is None:
+            bare = values[among(numerals.units, [""])]
+            fractions = (
+                self.how.span[1] <= 1 and not self.how.unit if self.how.span else ((bare > 0) & (bare < 1)).any()
+            )
+            if fractions:
+                raise Unsettled(
+                    f"Column {self.name!r} has percent signs, but its values without one look like fractions. Add to "
+                    "the source 'percent: fraction' to read 5% as 0.05, or 'percent: points' to read it as 5.",
+                    source={"percent": "fraction"},
+                )
+        if self.training:
+            self.how = replace(self.how, unit=unit)
+            five = "0.05" if unit == "%" and self.habits.percent == "fraction" else "5"
+            self._note("unit", f"The numbers in {self.name!r} carry {unit}: 5 {unit} is read as {five}.")
+
+    def _dates(self, text: pa.Array, codes: np.ndarray) -> np.ndarray:
+        dates = Dates.split(text)
+        order = self.habits.date_order or (dates.order if self.training else self.how.date_order)
+        if order is None and dates.swappable.any():
+            order = self.habits.usual_date_order
+        if order is None:
+            dates.require_plain(self.name)
+        values = dates.values(order)
+        if (wrong := np.isnat(values)).any():
+            raise strays(self.name, self.how, "dates", text, wrong, codes, self.first_row)
+        self.how = replace(self.how, date_order=order)
+        return values
+
+    def _booleans(self, text: pa.Array, codes: np.ndarray) -> Any:
+        folded = fold(text)
+        true = among(folded, TRUE)
+        if (wrong := ~(true | among(folded, FALSE))).any():
+            raise strays(self.name, self.how, "true and false", text, wrong, codes, self.first_row)
+        values = np.append(true, False)[codes]
+        return values if self.training and (codes >= 0).all() else pd.arrays.BooleanArray(values, codes < 0)
+
+    def _levels(self, text: pa.Array, codes: np.ndarray, counts: np.ndarray, *, from_numbers: bool) -> Any:
+        known = self.how.levels
+        if from_numbers:  # a spreadsheet drops the zero of 01
+            padded = {label(int(level)): level for level in known if level.isdecimal()}
+            text = strings(v if v in known else padded.get(v, v) for v in text.to_pylist()) if padded else text
+        levels = whole(text) if not known else pc.if_else(among(text, known), text, whole(text))
+        events: list[Event] = []
+        if len(text) <= 4 * limits.LEVELS or not self.training:  # beyond that they are names, in which case counts
+            levels, events = one_spelling(self.name, levels, counts, known, learn=self.training)
+        categories = pc.unique(pa.concat_arrays([levels, strings(() if self.training else known)])).sort()
+        positions = np.append(pc.index_in(levels, categories).to_numpy(), -1)
+        values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype="str"), validate=False)
+        if not self.training:
+            return values
+        if not known and looks_like_identifier(pd.Series(values)):
+            self.how = replace(self.how, kind="text")
+            return self._identifiers(text, codes)
+        self.events += events
+        if len(categories) <= limits.LEVELS:
+            self.how = replace(self.how, levels=tuple(sorted({*known, *categories.to_pylist()})))
+        return values
+
+    def _identifiers(self, text: pa.Array, codes: np.ndarray) -> Any:
+        """Text as it is written; a key of plain whole numbers as int64."""
+        if self.how.kind == "key":
+            if are_whole_keys(text) and (codes >= 0).all():
+                return whole(text).cast(pa.int64()).to_numpy()[codes]
+            self.how = replace(self.how, kind="text")
+        return pd.array(text.cast(pa.large_string()).take(pa.array(codes, mask=codes < 0)), dtype="str")
+
+
+def _own_numbers(cells: pa.ChunkedArray, kind: str | None) -> np.ndarray | None:
+    """The numbers of a numeric column, unless they are too long for float64 to tell apart."""
+    if pa.types.is_floating(cells.type):
+        return cells.to_numpy()
+    if pa.types.is_integer(cells.type) and (kind or (pc.max(cells).as_py() or 0) < 10**EXACT_DIGITS):
+        return cells.cast(pa.float64(), safe=False).to_numpy()
+    return None
+
+
+def _distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values as text without padding, and each row's position among them; -1 for null."""
+    encoded = (cells.cast(pa.large_string()) if is_text(cells) else cells).combine_chunks().dictionary_encode()
+    values = encoded.dictionary
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        values = strings("" if n != n else label(float(str(n))) for n in numbers)
+    elif pa.types.is_boolean(values.type):
+        values = strings(map(label, values.to_pylist()))
+    elif pa.types.is_timestamp(values.type):
+        values = pc.replace_substring_regex(values.cast(pa.string()), r"( 00:00:00)?\.0+$", "")
+    return squeeze(values.cast(pa.string())), encoded.indices.fill_null(-1).to_numpy()

@@ -1,0 +1,68 @@
+"""How one source writes its numbers and dates, which settles the values that could be read in two ways."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.ingest.dates import Dates, looks_like_date
+from gapfit.ingest.numbers import Numerals
+from gapfit.ingest.reading import Reading
+from gapfit.ingest.text import is_text, squeeze
+from gapfit.study import Source
+
+_SAMPLE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Habits:
+    """The reader's options, and the source's first rows as evidence for the options not given."""
+
+    head: pa.Table
+    tokens: tuple[str, ...]
+    separator: str | None = None
+    decimal: str | None = None
+    percent: str | None = None
+    date_order: str | None = None
+
+    @classmethod
+    def of(cls, source: Source | pd.DataFrame, rows: pa.Table, separator: str | None, before: Reading) -> "Habits":
+        """The habits of a source that begins with `rows`. What it says of missing cells overrides `before`."""
+        head = rows.slice(0, _SAMPLE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
+        if isinstance(source, pd.DataFrame):
+            return cls(head, before.missing_tokens, separator, percent=before.percent)
+        tokens = before.missing_tokens if source.missing_tokens is None else source.missing_tokens
+        return cls(head, tokens, separator, source.decimal, source.percent or before.percent, source.date_order)
+
+    @property
+    def point_is_usual(self) -> bool:
+        """False for a file with semicolons, which are used where the decimal mark is a comma."""
+        return self.separator != ";"
+
+    def sample(self, column: pa.ChunkedArray) -> pa.Array:
+        """The distinct text among the first cells of a column."""
+        if not is_text(column):
+            return pa.array([], pa.string())
+        text = squeeze(pc.unique(column.slice(0, _SAMPLE_ROWS)).drop_null().cast(pa.string()))
+        return text.filter(pc.invert(pc.is_in(text, pa.array(["", *self.tokens]))))
+
+    @cached_property
+    def usual_decimal(self) -> str | None:
+        """The decimal mark of the source's numeric columns, if they agree."""
+        columns = (Numerals.split(self.sample(column)) for column in self.head.columns)
+        return _agreed(
+            {numerals.decimal for numerals in columns if 2 * numerals.is_number.sum() > len(numerals.digits)}
+        )
+
+    @cached_property
+    def usual_date_order(self) -> str | None:
+        """The order of day and month in the source's dates, if they agree."""
+        samples = map(self.sample, self.head.columns)
+        return _agreed({Dates.split(text).order for text in samples if 2 * looks_like_date(text).sum() > len(text)})
+
+
+def _agreed(found: set[str | None]) -> str | None:
+    found.discard(None)
+    return found.pop() if len(found) == 1 else None

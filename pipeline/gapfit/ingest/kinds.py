@@ -1,0 +1,80 @@
+"""What kind of values a column of text holds, and what to say about those that do not belong."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.errors import listing
+from gapfit.ingest.dates import looks_like_date
+from gapfit.ingest.numbers import Numerals, are_identifiers
+from gapfit.ingest.reading import ColumnReading, Kind, Unsettled, also_missing, study_line
+from gapfit.ingest.text import among, matches
+
+TRUE = ("true", "t", "yes", "y", "1")
+FALSE = ("false", "f", "no", "n", "0")
+
+_FEW = 12  # as many distinct values as a person would list
+
+
+def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kind:
+    """The kind of a column, from its distinct observed values and how often each occurs.
+
+    A column that is mostly numbers is a number, so that its stray words are an error and never levels.
+    "text" stands for digits that would change as numbers. With `units`, 12.5 kg is a number too.
+    """
+    if not len(text):
+        return "number"
+    if among(pc.utf8_lower(text), ["true", "false"]).all():
+        return "boolean"
+    if not pc.any(pc.match_substring_regex(text, r"\p{Nd}")).as_py():
+        return "level"
+    numbers = Numerals.split(text).is_number
+    if are_identifiers(text.filter(numbers)):
+        return "text" if numbers.all() else "level"
+    if _mostly(numbers, counts):
+        return "number"
+    if _mostly(looks_like_date(text), counts):
+        return "date"
+    # 36 months and 60 months are levels, but 12.5 kg is a measurement.
+    worded = Numerals.split(text, any_unit=True)
+    measured = len(text) > _FEW or matches(worded.digits, r"-?\d+[.,]\d+").any()
+    if units and measured and worded.is_number.all() and len(pc.unique(worded.units)) <= 2:
+        return "number"
+    return "level"
+
+
+def _mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether most cells fit, or many distinct values do and the rest are a few words."""
+    many, few = int(fits.sum()), int((~fits).sum())
+    if few > _FEW and few > many / 3:  # codes, of which some happen to be all digits
+        return False
+    return 2 * counts[fits].sum() > counts.sum() or (many > _FEW and many > 2 * few)
+
+
+def strays(
+    name: str,
+    how: ColumnReading,
+    holds: str,
+    text: pa.Array,
+    wrong: np.ndarray,
+    codes: np.ndarray,
+    first_row: int = 0,
+    other_mark: np.ndarray | None = None,
+) -> Unsettled:
+    """The error for the `wrong` ones among a column's distinct values; `codes` places them in the rows."""
+    words = text.filter(wrong).to_pylist()
+    rows = np.flatnonzero(np.append(wrong, False)[codes])
+    shown = listing(word[:40] for word in words)
+    where = f"data row {first_row + rows[0] + 1:,}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
+    found = f"Column {name!r} holds {holds}, but also {shown} ({where})."
+    if other_mark is not None and other_mark[wrong].all():
+        return Unsettled(
+            f"{found} Those have another decimal mark. Write them all one way, or set the source's decimal."
+        )
+    missing, levels = also_missing(how, words[:_FEW]), {"type": "categorical"}
+    likeliest = levels if len(text) <= _FEW and holds == "numbers" else missing if len(words) <= _FEW else {}
+    return Unsettled(
+        f"{found} Correct the data or, if such cells are missing, add to the study:{study_line(name, missing)}"
+        f"If the values are categories, add:{study_line(name, levels)}".rstrip(),
+        likeliest,
+    )

@@ -1,0 +1,62 @@
+"""From a header as it is written to the names that the study uses."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.errors import DataError
+from gapfit.ingest.sources.layout import is_blank
+from gapfit.ingest.text import fold, strings
+from gapfit.records import Event
+
+
+def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:
+    """The header, with a `known` name for the one column that differs from it only in case or spacing."""
+    absent = sorted(set(known) - set(names))
+    folded = fold(strings(names)).to_pylist()
+    spelled = list(names)
+    for name, like in zip(absent, fold(strings(absent)).to_pylist(), strict=True):
+        if folded.count(like) == 1 and spelled[folded.index(like)] not in known:
+            spelled[folded.index(like)] = name
+    return spelled
+
+
+def require_once(name: str, names: Sequence[str]) -> None:
+    """Refuse a name that stands for two columns."""
+    if names.count(name) > 1:
+        raise DataError(f"More than one column is called {name!r}. Rename or remove one of them.")
+
+
+def named_columns(
+    header: Sequence[str], table: pa.Table, known: Collection[str], only: Collection[str] | None
+) -> tuple[dict[str, int], list[Event]]:
+    """Each column's name and position, without the nameless columns that hold no data."""
+    names = respelled(header, known)
+    positions: dict[str, int] = {}
+    seen: Counter[str] = Counter()
+    events = []
+    for position, (written, name) in enumerate(zip(header, names, strict=True)):
+        if not name and is_blank(table.column(position)).all():
+            continue
+        if not name and position == 0 and _numbers_rows(table.column(0)):
+            events.append(Event("row_numbers", "The first column has no name and numbers the rows. It was skipped."))
+            continue
+        seen[name] += 1
+        if name and seen[name] > 1 and (only is None or name in only):
+            require_once(name, names)
+        if not name or seen[name] > 1:
+            name = f"{name or 'column'} {position + 1}"
+            require_once(name, [*names, name])
+        if name != written:
+            events.append(Event("renamed", f"Column {position + 1}, headed {written!r}, is read as {name!r}.", name))
+        positions[name] = position
+    return positions, events
+
+
+def _numbers_rows(column: pa.ChunkedArray) -> bool:
+    """Whether a column holds distinct whole numbers, as the row names that R and pandas write do."""
+    text = column.cast(pa.string())
+    return bool(np.all(pc.utf8_is_digit(text).fill_null(False))) and len(pc.unique(text)) == len(text)

@@ -1,0 +1,69 @@
+"""The result of reading a table, and the record of it that is kept column by column."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import DataError
+from gapfit.ingest.holes import Holes
+from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
+from gapfit.records import Event, Frame
+
+_FAULTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A table as it was read.
+
+    Attributes
+    ----------
+    origin
+        The file's name, the URL or the query; never a credential.
+    tokens
+        Columns `column, token, count`: what stood in the cells that are missing. An empty cell's token is "".
+    reading
+        What `batches` needs to read new data in the same way.
+    """
+
+    frame: Frame
+    origin: str
+    tokens: Frame
+    events: tuple[Event, ...]
+    reading: Reading
+
+
+@dataclass
+class Findings:
+    """What has been learned of a table's columns so far. Faults wait, so that the user sees them together."""
+
+    only: Collection[str] | None
+    events: list[Event] = field(default_factory=list)
+    columns: dict[str, ColumnReading] = field(default_factory=dict)
+    faults: dict[str, Unsettled] = field(default_factory=dict)
+    counts: list[tuple[str, str, int]] = field(default_factory=list)
+
+    def add(self, name: str, how: ColumnReading, holes: Holes, missing: int) -> None:
+        """Record a column that has `missing` holes."""
+        self.columns[name] = how
+        self.counts += [(name, token, count) for token, count in holes.counts(missing).items()]
+
+    def result(self, frame: pd.DataFrame, origin: str, reading: Reading) -> Raw:
+        """The finished table, unless a column that the study uses has a fault."""
+        used = [fault for name, fault in self.faults.items() if self.only is None or name in self.only]
+        if used:
+            more = [f"{len(used) - _FAULTS_SHOWN:,} more columns have faults."] * (len(used) > _FAULTS_SHOWN)
+            raise DataError("\n\n".join([*map(str, used[:_FAULTS_SHOWN]), *more]))
+        unused = [
+            Event("unused_fault", f"The study does not use {name!r}, so it is left as it is. {fault}", name)
+            for name, fault in self.faults.items()
+        ]
+        names, tokens, counts = zip(*self.counts, strict=True) if self.counts else ((), (), ())
+        table = {
+            "column": pd.array(names, "str"),
+            "token": pd.array(tokens, "str"),
+            "count": np.array(counts, np.int64),
+        }
+        return Raw(frame, origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)

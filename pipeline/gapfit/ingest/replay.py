@@ -1,0 +1,135 @@
+"""Reading new data with the training types, a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, pairwise
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from gapfit.errors import DataError, listing
+from gapfit.ingest.column import ColumnReader
+from gapfit.ingest.dates import Dates
+from gapfit.ingest.habits import Habits
+from gapfit.ingest.names import require_once, respelled
+from gapfit.ingest.numbers import Numerals, are_whole_keys
+from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
+from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sources import opened, origin
+from gapfit.ingest.sources.cells import Cells, block_of, joined
+from gapfit.ingest.sources.layout import ends_in_total, without_blank_rows
+from gapfit.study import Source
+from gapfit.study.columns import reason_column
+
+_AS_WRITTEN = ColumnReading("text")
+
+
+def batches(
+    source: Source | pd.DataFrame, reading: Reading, wanted: Sequence[str], rows: int = 100_000
+) -> Iterator[pd.DataFrame]:
+    """Yield the `wanted` columns of new data, at most `rows` at a time and indexed by position in the source.
+
+    A row's values do not depend on its batch. Numbers are float64; a level that training never saw passes through
+    as a further category; a column whose codes have reasons brings its reason column. A source with no rows yields
+    one empty frame. The last batch comes only once the source is known not to have changed.
+    """
+    derived = {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
+    names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
+    with opened(source) as cells:
+        positions = _positions(cells.names, names, derived, origin(source))
+        keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
+        blocks = _records(cells, keyed)
+        head = next(blocks)
+        habits = Habits.of(source, head, cells.separator, reading)
+        settled = {
+            name: _for_source(
+                reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), habits, reading
+            )
+            for name, at in positions.items()
+            if name in names
+        }
+        frame, start = None, 0
+        for batch in _regrouped(chain([head], blocks), rows):
+            if frame is not None:
+                yield frame
+            values = _typed(batch, positions, settled, cells, habits, start)
+            frame = pd.DataFrame(values, index=pd.RangeIndex(start, start := start + len(batch)), copy=False)
+    yield frame
+
+
+def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[str], place: str) -> dict[str, int]:
+    header = respelled(header, names)
+    if absent := [name for name in names if name not in header]:
+        raise DataError(
+            f"{place} has no column {listing(absent)}, which the model needs; it has {listing(header, 20)}. "
+            "Add the column, empty if its values are unknown."
+        )
+    for name in names:
+        require_once(name, header)
+    return {name: header.index(name) for name in (*names, *optional) if name in header}
+
+
+def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
+    """At least one block. Without a key to tell it apart, a blank row is a record with every value missing."""
+    blocks = (without_blank_rows(block) if cells.laid_out and keyed else block for block in cells.blocks)
+    blocks = (block for block in blocks if len(block))
+    first = next(blocks, block_of([pa.array([], pa.string()) for _ in cells.names]))
+    for block, following in pairwise(chain([first], blocks, [None])):
+        total = following is None and cells.laid_out and ends_in_total(block)
+        yield block.slice(0, len(block) - total)  # type: ignore[union-attr, arg-type]
+
+
+def _regrouped(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    for block in blocks:
+        held.append(block)
+        while sum(map(len, held)) > rows:
+            table = joined(held)
+            yield table.slice(0, rows)
+            held = [table.slice(rows)]
+    yield joined(held)
+
+
+def _for_source(
+    how: ColumnReading, head: pa.ChunkedArray, missing: Sequence[str], habits: Habits, training: Reading
+) -> ColumnReading:
+    """Settle, once for all batches, how this source writes a column: by its first rows, else as in training."""
+    how = replace(how, missing=dict.fromkeys(missing) | how.missing)
+    if how.kind == "number":
+        alike = habits.point_is_usual == (training.separator != ";")
+        own = Numerals.split(habits.sample(head)).decimal
+        return replace(how, decimal=own or habits.usual_decimal or (how.decimal if alike else None))
+    if how.kind == "date":
+        own = Dates.split(habits.sample(head)).order
+        return replace(how, date_order=own or habits.usual_date_order or how.date_order)
+    if how.kind == "key" and not are_whole_keys(habits.sample(head)):
+        return replace(how, kind="text")
+    return how
+
+
+def _typed(
+    batch: pa.Table,
+    positions: dict[str, int],
+    settled: dict[str, ColumnReading],
+    cells: Cells,
+    habits: Habits,
+    start: int,
+) -> dict[str, Any]:
+    values = {}
+    for name, how in settled.items():
+        reader = ColumnReader(
+            name, how, habits, training=False, labels=cells.labels.get(positions[name], {}), first_row=start
+        )
+        try:
+            values[name] = reader.read(batch.column(positions[name]))
+            if how.kind == "number":
+                check_numbers(name, values[name], how)
+        except Unsettled as fault:
+            advice = "\nA change to the study's columns takes effect once the study has run again."
+            raise DataError(f"{fault}{advice if fault.column else ''}") from None
+        if how.reasons:
+            why = reason_column(name)
+            given = batch.column(positions[why]).cast(pa.string()).to_pandas() if why in positions else None
+            values[why] = reader.holes.why(how, len(batch), given)
+    return values

@@ -1,0 +1,131 @@
+"""The study's rules about missing cells, for a DataFrame whose types are the user's own."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gapfit import limits
+from gapfit.ingest.holes import Holes
+from gapfit.ingest.kinds import guess_kind, strays
+from gapfit.ingest.numbers import Numerals
+from gapfit.ingest.raw import Findings, Raw
+from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
+from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sources.cells import require_few_columns
+from gapfit.ingest.text import squeeze, strings
+from gapfit.records import Event
+from gapfit.study import ColumnSettings
+from gapfit.study.columns import label, reason_column
+from gapfit.table import is_number, looks_like_identifier
+
+_UNDECLARED = ColumnReading()
+
+
+def apply_rules(
+    frame: pd.DataFrame,
+    columns: Mapping[str, ColumnSettings],
+    *,
+    key: str | None = None,
+    only: Collection[str] | None = None,
+) -> Raw:
+    """Blank the declared `missing_codes`, and refuse sentinels, infinities and stray words among numbers.
+
+    The frame keeps its index, column order and observed cells, and untouched columns are not copied. A dtype
+    changes only where it must: integers that gain a hole, and text that is numbers once its codes are gone.
+    Reason columns come last. A fault in a column that is not among `only` becomes an event.
+    """
+    require_few_columns(frame.shape[1])
+    found, result = Findings(only), frame.copy(deep=False)
+    for name, series in frame.items():
+        how = ColumnReading.declared(columns[name]) if name in columns else _UNDECLARED
+        holes, values = Holes(), series
+        try:
+            if name == key:
+                how = replace(how, kind="key" if is_number(series) else "text")
+            elif series.dtype.kind == "M":
+                values = _without_codes(series, how, holes)
+                how = replace(how, kind="date")
+            elif series.dtype.kind == "b":
+                how = replace(how, kind=how.kind or "boolean")
+            else:
+                values = _without_codes(series, how, holes)
+                if how.kind != "level" and not is_number(values):
+                    values = _numbers_in_text(name, values, how, found, bool(holes.rows))
+                how = _described(name, values, how)
+        except Unsettled as fault:
+            found.faults[name], how = fault, replace(how, kind="number" if is_number(values) else "text")
+        if values is not series:
+            result[name] = values
+        if how.reasons:
+            result[reason_column(name)] = holes.why(how, len(frame), frame.get(reason_column(name)))
+        found.add(name, how, holes, int(np.count_nonzero(pd.isna(values.array))))
+    return found.result(result, "DataFrame", Reading(found.columns))
+
+
+def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values as text, and each row's position among them or -1."""
+    try:
+        codes, values = pd.factorize(series)
+    except TypeError:  # lists and the like have no hash
+        codes, values = pd.factorize(series.astype("str"))
+    as_text = values.dtype.kind == "M" or values.dtype == "str"
+    return pa.array(values.astype("str"), pa.string()) if as_text else strings(map(label, values)), codes
+
+
+def _floats(series: pd.Series) -> np.ndarray:
+    return (
+        series.to_numpy() if series.dtype in (np.float64, np.float32) else series.to_numpy(np.float64, na_value=np.nan)
+    )
+
+
+def _without_codes(series: pd.Series, how: ColumnReading, holes: Holes) -> pd.Series:
+    if not how.missing:
+        return series
+    if series.dtype.kind in "iuf":
+        holes.blank_codes(_floats(series), how.missing)
+    else:
+        text, codes = _distinct(series)
+        holes.blank_text(squeeze(text), codes, (), how.missing)
+    if not holes.rows:
+        return series
+    hit = np.zeros(len(series), bool)
+    hit[np.concatenate(list(holes.rows.values()))] = True
+    return series.mask(hit)
+
+
+def _numbers_in_text(name: str, series: pd.Series, how: ColumnReading, found: Findings, had_codes: bool) -> pd.Series:
+    """Refuse stray words among numbers. Text that was only kept from being numbers by its codes becomes them."""
+    if how.kind is None and isinstance(series.dtype, pd.CategoricalDtype):
+        return series
+    text, codes = _distinct(series)
+    if (
+        how.kind is None
+        and guess_kind(text, np.bincount(codes + 1, minlength=len(text) + 1)[1:], units=False) != "number"
+    ):
+        return series
+    numerals = Numerals.split(squeeze(text))
+    if not numerals.is_number.all():
+        raise strays(name, how, "numbers", text, ~numerals.is_number, codes)
+    if how.kind is None and not had_codes:
+        return series
+    if not numerals.fits["."].all():
+        raise strays(name, how, "numbers", text, ~numerals.fits["."], codes)
+    if numerals.decimal is None:
+        numerals.require_plain(name, point_is_usual=True)
+    numerals.unit(name)
+    found.events.append(Event("numbers", f"The text in {name!r} is read as numbers.", name))
+    return pd.Series(np.append(numerals.values("."), np.nan)[codes], series.index)
+
+
+def _described(name: str, series: pd.Series, how: ColumnReading) -> ColumnReading:
+    """How to read the same column from a file, after checking its numbers."""
+    if how.kind != "level" and is_number(series):
+        span = None if series.dtype.kind == "m" else check_numbers(name, _floats(series), how)
+        return replace(how, kind="number", span=span)
+    text, _ = _distinct(series)
+    if len(text) > limits.LEVELS or (how.kind is None and len(text) > 1 and looks_like_identifier(series)):
+        return replace(how, kind="text")
+    return replace(how, kind="level", levels=tuple(sorted({*how.levels, *text.to_pylist()})))

@@ -1,0 +1,131 @@
+"""Numbers that stand for "missing" although nobody said so, and numbers that are not finite."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from gapfit.ingest.reading import ColumnReading, Unsettled, also_missing, study_line
+from gapfit.study.columns import label
+
+_CODE = re.compile(
+    r"-9|-?(9+[6-9]|9{2,}\.9*[789]|7{3,}|8{3,}|32767|65535|2147483647|4294967295)|-32768|-2147483648|-88|-77"
+)
+_HUGE = 1e30
+_TAIL = 20  # values from which the weight of a tail is judged
+_UNLIKELY = 10.0  # minus the logarithm of the chance that real values reach as far
+
+
+def check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[float, float] | None:
+    """Refuse infinities and undeclared sentinels, and return the column's span.
+
+    Training values are judged against one another; new values, against the span in `how`.
+    """
+    low, high = _extremes(values)
+    if low > high:
+        return None
+    if math.isinf(low) or math.isinf(high):
+        rows = np.flatnonzero(np.isinf(values))
+        setting = also_missing(how, map(label, np.unique(values[rows]).tolist()))
+        raise Unsettled(
+            f"Column {name!r} is infinite ({values[rows[0]]}) in {_rows(len(rows))}, which no model can use. "
+            f"Correct the data, or call such cells missing in the study:{study_line(name, setting)}".rstrip(),
+            setting,
+        )
+    found: list[float] = []
+    real = numbers_among(how.real)
+    for sign, extreme in ((-1, low), (1, high)):
+        if how.span is not None:
+            found += _beyond(values, sign, how.span[sign > 0], real)
+        elif _is_code(extreme) and sign * extreme > 0:
+            found += _apart(values, sign, real)
+    if found:
+        raise _refusal(name, values, sorted(found), how)
+    return _outwards(low, -1), _outwards(high, 1)
+
+
+def numbers_among(codes: Iterable[str]) -> dict[float, str]:
+    """The codes that are numbers, by their value."""
+    number = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)"
+    return {float(code): code for code in codes if re.fullmatch(number, code, re.IGNORECASE)}
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    return float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+
+
+def _spelled(value: float) -> str:
+    return repr(value) if abs(value) >= _HUGE else label(value)
+
+
+def _is_code(value: float) -> bool:
+    """Whether a number is one that people and programs choose as a code. Round amounts are not."""
+    return abs(value) >= _HUGE or bool(_CODE.fullmatch(label(round(value, 4))))
+
+
+def _far(size: float, edge: float, *, coarse: bool) -> bool:
+    """Whether a code is far past the last other value, both measured in the code's direction from zero."""
+    return size >= (5 if coarse else 2.2) * edge
+
+
+def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
+    """The codes at one end of a column that lie far from its other values.
+
+    If the other values' tail is Pareto with log-excess s (Hill's estimate), k values all land r times beyond
+    its edge with chance exp(-k log(r) / s). So a lone 9999 stands out among ages, but not among claim sizes,
+    and a cap never does, because real values lie just below it.
+    """
+    sizes = sign * values[~np.isnan(values)].astype(np.float64)
+    distinct, counts = np.unique(sizes, return_counts=True)
+    first = len(distinct)
+    while first > 1 and distinct[first - 1] > 0 and _is_code(sign * float(distinct[first - 1])):
+        first -= 1
+    for at in range(first, len(distinct)):
+        size, edge, count = float(distinct[at]), float(distinct[at - 1]), int(counts[at:].sum())
+        if sign * size in real or (size < 999 and at < 2) or (size < 10 and count < 3):
+            continue
+        if edge > 0:
+            if not _far(size, edge, coarse=at < _TAIL or size < 10):
+                continue
+            below = sizes[(sizes > 0) & (sizes <= edge)]
+            tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
+            excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
+            if count * math.log(size / edge) / excess < _UNLIKELY and size < 1000 * edge:
+                continue
+        return [sign * size for size in distinct[at:].tolist() if sign * size not in real]
+    return []
+
+
+def _beyond(values: np.ndarray, sign: int, bound: float, real: dict[float, str]) -> list[float]:
+    """The codes that lie far past one end of the training values."""
+    edge = sign * bound
+    outside = np.unique(values[sign * values > max(edge, 0)]).tolist()
+    codes = [value for value in outside if _is_code(value) and value not in real]
+    return [code for code in codes if _far(abs(code), edge, coarse=abs(code) < 1000)]
+
+
+def _outwards(value: float, direction: int) -> float:
+    """The next number with two significant digits, in the given direction."""
+    if not 1e-300 < abs(value) < 1e300:
+        return value
+    step = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
+    return float(f"{direction * math.ceil(direction * value / step - 1e-9) * step:.2g}")
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _refusal(name: str, values: np.ndarray, found: list[float], how: ColumnReading) -> Unsettled:
+    hit = np.isin(values, found)
+    low, high = how.span or _extremes(values[~hit])
+    codes = [_spelled(code if abs(code) >= _HUGE else round(code, 4)) for code in found]
+    missing = also_missing(how, codes)
+    return Unsettled(
+        f"Column {name!r} holds {', '.join(codes)} in {_rows(int(hit.sum()))}, far from its "
+        f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g}). If that means missing, add to "
+        f"the study:{study_line(name, missing)}If it is a real value, add:"
+        f"{study_line(name, {'real_codes': [*how.real, *codes]})}".rstrip(),
+        missing,
+    )

@@ -1,0 +1,148 @@
+"""CSV and TSV files, as blocks of text cells."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gapfit.errors import DataError
+from gapfit.ingest.sources.cells import Cells, header, require_few_columns
+from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
+from gapfit.records import Event
+from gapfit.study import Source
+
+_SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names
+_BLOCK_BYTES = 8 << 20
+_HEAD_CHARACTERS = 1 << 20
+_OTHER_ENCODING = "Save it as UTF-8, or add its encoding to the source, such as 'encoding: cp1251'."
+
+
+def read_delimited(path: Path, source: Source) -> Cells:
+    """Open a delimited text file."""
+    encoding = codecs.lookup(source.encoding or _encoding(path)).name
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            lines = list(islice(file.readlines(_HEAD_CHARACTERS), HEAD_ROWS))
+        lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
+        separator = source.separator or max(_SEPARATORS, key=lambda mark: _evenness(lines, mark))
+        if not source.separator and not _evenness(lines, separator)[0]:
+            separator = ","
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+        rows, ends = [], []
+        for row in reader:
+            rows.append([] if row[:1] == ["sep="] else row)  # a hint for Excel
+            ends.append(reader.line_num)
+    except UnicodeError:
+        raise DataError(f"{path.name} is not {encoding} text. {_OTHER_ENCODING}") from None
+    except csv.Error as error:
+        raise DataError(f"{path.name} cannot be read as CSV: {error}. Look for a quote that is never closed.") from None
+    require_few_columns(max(map(len, rows), default=0))
+    at, events = find_header(rows, source.header_row, path.name)
+    if not source.encoding and not encoding.startswith("utf"):
+        message = f"The file was read as {encoding}. If its letters look wrong, set the source's encoding."
+        events.append(Event("encoding", message))
+    blocks = _blocks(path, encoding, separator, ends[at], len(rows[at])) if rows[at + 1 :] else iter(())
+    size = 3 * path.stat().st_size
+    return Cells(header(rows[at]), blocks, size, laid_out=True, separator=separator, events=events)
+
+
+def _encoding(path: Path) -> str:
+    """The encoding, judged where the file stops being ASCII."""
+    with path.open("rb") as file:
+        while sample := file.read(1 << 16) + file.readline(1 << 20):
+            if not sample.isascii() or b"\0" in sample:
+                break
+        else:
+            return "utf_8"
+    from charset_normalizer import from_bytes
+
+    # A few short labels are too little to tell legacy code pages apart, so only the usual ones are tried.
+    tried = ["utf_8", "cp1252", *(["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if b"\0" in sample else [])]
+    matches = from_bytes(sample + b"\0" * (len(sample) % 2), cp_isolation=tried, threshold=100)
+    fitting = [name for match in matches for name in match.could_be_from_charset]
+    if fitting and fitting[0] != "cp1252":
+        return fitting[0]
+    if "utf_8" in fitting:
+        return "utf_8"
+    if not fitting or re.search(rb"[\x80-\xff]{4}", sample):  # no Western word has four accents in a row
+        raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. {_OTHER_ENCODING}")
+    return "cp1252"
+
+
+def _evenness(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many rows have the usual number of fields, and that number; zeros if most rows have one field."""
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        widths = Counter(len(row) for row in rows if "".join(row).strip())
+    except csv.Error:
+        return 0, 0
+    count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    return (count, width) if 3 * count >= widths[1] else (0, 0)
+
+
+def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) -> Iterator[pa.Table]:
+    names = [str(position) for position in range(width)]
+    uneven = []
+
+    def on_uneven(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(f'{separator} \t"`\x1a'):
+            return "skip"
+        uneven.append(row)
+        return "error"
+
+    try:
+        with pa.input_stream(path, compression=None) as file:
+            reader = pyarrow.csv.open_csv(
+                file,
+                pyarrow.csv.ReadOptions(
+                    column_names=names, skip_rows=skip, encoding=encoding, block_size=_BLOCK_BYTES, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=width > 1,
+                    invalid_row_handler=on_uneven,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                ),
+            )
+            for batch in reader:
+                for column in batch.columns:
+                    _require_closed_quotes(column, separator, width, path.name)
+                yield pa.Table.from_batches([batch])
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        if uneven:
+            row = uneven[0]
+            raise DataError(
+                f"Row {row.number:,} of {path.name} has {row.actual_columns} fields, but the header has {width}: "
+                f"{row.text[:100]!r}. Correct or remove the row; a value that holds {separator!r} needs quotes. "
+                "If the table was misjudged, set the source's separator or header_row."
+            ) from None
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise DataError(f"{path.name} is not {encoding} text throughout. {_OTHER_ENCODING}") from None
+        if "Empty CSV" not in str(error):
+            raise DataError(
+                f"{path.name} cannot be read as CSV: {error}. Look for a quote that is never closed."
+            ) from None
+
+
+def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin: str) -> None:
+    """Refuse a cell that holds whole rows, which a stray quote would otherwise swallow unseen."""
+    if b"\n" not in column.buffers()[2].to_pybytes():
+        return
+    text = pc.utf8_rtrim_whitespace(column)
+    breaks, marks = pc.count_substring(text, "\n"), pc.count_substring(text, separator)
+    rows = pc.and_(pc.equal(marks, pc.multiply(breaks, width - 1)), pc.greater(marks, 2))
+    if swallowed := column.filter(rows):
+        raise DataError(
+            f"A quote in {origin} opens at {swallowed[0].as_py()[:60]!r} and runs on over whole rows. "
+            "Close or remove it."
+        )

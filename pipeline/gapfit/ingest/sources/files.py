@@ -1,0 +1,159 @@
+"""From a path or URL to local files that stayed the same while they were read."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from gapfit.errors import DataError, GapfitError, listing, suggestion
+from gapfit.study import Source
+
+_ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_PACKED = {*_ARROW_CODECS, ".xz", ".zip"}
+
+
+def origin_of(place: str) -> str:
+    """A file's name, or a URL without its query."""
+    return place.partition("?")[0] if "://" in place else Path(place).name
+
+
+def fingerprint(source: Source) -> str | None:
+    """A hash of the bytes of a file or folder, taken without parsing them; None for other sources."""
+    if source.path is None:
+        return None
+    digest = hashlib.sha256()
+    with steady(source.path) as path:
+        for part in parts_of(path):
+            with part.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+            digest.update(os.fsencode(part.relative_to(path).as_posix()) + b"\0" + content)
+    return digest.hexdigest()
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The file itself, or a folder's data files, with part-2 before part-10."""
+    if not path.is_dir():
+        return [path]
+    shown = [
+        part
+        for part in path.rglob("*")
+        if part.is_file() and not any(name[0] in "._" for name in part.relative_to(path).parts)
+    ]
+    return sorted(shown, key=lambda part: (re.sub(r"\d+", lambda run: run[0].zfill(20), str(part)), part))
+
+
+@contextmanager
+def steady(place: str) -> Iterator[Path]:
+    """The local file or folder for `place`. The block fails if the source changed in the meantime."""
+    with ExitStack() as stack:
+        try:
+            if "://" in place:
+                yield _download(place, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                return
+            path = Path(place).expanduser()
+            if not path.exists():
+                raise DataError(_no_such_file(path))
+            before = _stamps(path)
+            try:
+                yield path
+            except Exception:
+                _require_same(place, before, _stamps(path))  # the likeliest cause of any other fault
+                raise
+            _require_same(place, before, _stamps(path))
+        except OSError as error:
+            raise DataError(f"Cannot read {origin_of(place)}: {error.strerror or error}.") from None
+
+
+def _no_such_file(path: Path) -> str:
+    hint = suggestion(path.name, [other.name for other in path.parent.glob("*.*")])
+    return f"There is no file {path}. {hint if hint.startswith('Did') else 'Check the path.'}"
+
+
+def _stamps(path: Path) -> list[tuple[Any, ...]] | None:
+    try:
+        found = [(part, part.stat()) for part in parts_of(path)]
+    except FileNotFoundError:
+        return None
+    return [(part, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for part, stat in found]
+
+
+def _require_same(place: str, before: object, after: object) -> None:
+    if before != after:
+        raise DataError(
+            f"{origin_of(place)} changed while it was being read. Run again once it has been written in full."
+        ) from None
+
+
+def _download(url: str, folder: Path) -> Path:
+    import fsspec
+
+    try:
+        system, inner = fsspec.url_to_fs(url)
+        web = url.startswith("http")  # fsspec takes a web page's links for the files of a folder
+
+        def stamps() -> dict[str, Any]:
+            system.invalidate_cache()
+            found = {inner: system.info(inner)} if web else system.find(inner, detail=True)
+            return {name: sorted(info.items()) for name, info in found.items() if not name.endswith("/")}
+
+        before = stamps()
+        if not before:
+            raise FileNotFoundError
+        target = folder / (PurePosixPath(origin_of(url)).name or "data")
+        for name in before:
+            within = PurePosixPath(name).relative_to(inner)
+            if ".." in within.parts:
+                raise ValueError(f"{name} lies outside the folder")
+            (target / within).parent.mkdir(parents=True, exist_ok=True)
+            system.get_file(name, str(target / within))
+        if not web:  # one response is one version of the file
+            _require_same(url, before, stamps())
+    except GapfitError:
+        raise
+    except FileNotFoundError:
+        raise DataError(f"Nothing was found at {origin_of(url)}. Check the address and your access.") from None
+    except Exception as error:  # each file system has errors of its own
+        raise DataError(f"Cannot read {origin_of(url)}: {error}") from None
+    return target
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """A compressed file's content, under its inner name; any other file as it is."""
+    if path.suffix.lower() not in _PACKED or path.is_dir():
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            name, packed = _open_packed(path)
+            target = Path(folder, name)
+            with packed, target.open("wb") as plain:
+                shutil.copyfileobj(packed, plain, 1 << 20)
+        except GapfitError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            raise DataError(f"Cannot unpack {path.name}: {error}. Was it written in full?") from None
+        yield target
+
+
+def _open_packed(path: Path) -> tuple[str, IO[bytes]]:
+    ending = path.suffix.lower()
+    if ending == ".xz":
+        import lzma
+
+        return path.stem, lzma.open(path)
+    if ending != ".zip":
+        return path.stem, pa.input_stream(path, compression=_ARROW_CODECS[ending])
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(names) != 1:
+            raise DataError(f"{path.name} must hold one file, but it holds {listing(names) or 'none'}. Unpack it.")
+        return PurePosixPath(names[0]).name, archive.open(names[0])

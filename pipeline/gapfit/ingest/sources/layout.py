@@ -1,0 +1,105 @@
+"""Finding the table in a sheet that a person laid out: titles above it, blank rows in it, totals below it."""
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.errors import DataError, listing
+from gapfit.ingest.text import is_text
+from gapfit.records import Event
+
+HEAD_ROWS = 1_000
+
+_NUMBER = re.compile(r"[-+]?[\d.,/-]*\d([eE][-+]?\d+)?")
+_YEAR_OR_DATE = re.compile(r"(19|20)\d\d([-/].*)?")
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*", re.IGNORECASE)
+
+
+def find_header(rows: Sequence[Sequence[str]], given: int | None, origin: str) -> tuple[int, list[Event]]:
+    """The position of the row of column names among a sheet's first rows, and what lies above it."""
+    filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in rows]
+    if not any(filled):
+        raise DataError(f"{origin} is empty. Check the export that wrote it.")
+    if given is not None and (given > len(rows) or not filled[given - 1]):
+        raise DataError(f"header_row is {given}, but that row of {origin} is empty.")
+    at = _likeliest_header(rows, filled) if given is None else given - 1
+    names = [cell.strip() for cell in rows[at] if cell.strip()]
+    numbers = [name for name in names if _NUMBER.fullmatch(name) and not _YEAR_OR_DATE.fullmatch(name)]
+    if given is None and len(numbers) >= len(names) / 2:
+        raise DataError(
+            f"{origin} seems to have no header: row {at + 1} holds {listing(names)}. Add a row of column names, "
+            f"or, if these are the names, add 'header_row: {at + 1}' to the source."
+        )
+    above = [" ".join(" ".join(row).split())[:60] for row, used in zip(rows[:at], filled, strict=False) if used]
+    message = f"The column names are in row {at + 1}. Skipped above them: {listing(above, 3)}."
+    return at, [Event("title_rows", message)] if above else []
+
+
+def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[set[int]]) -> int:
+    """The first row that spans most of the table, unless a fuller row of names comes before any data."""
+    lengths = [len(row) for row, used in zip(rows, filled, strict=True) if used]
+    usual = max(set(lengths), key=lambda length: (lengths.count(length), length))
+    used = set().union(*(places for row, places in zip(rows, filled, strict=True) if len(row) == usual))
+    wide = [at for at, places in enumerate(filled) if len(places) > len(used) / 2]
+    if not wide:
+        return max(range(len(rows)), key=lambda at: len(filled[at]))
+    full = next((at for at in wide if len(filled[at]) >= len(used)), wide[0])
+    names = [rows[full][place].strip() for place in filled[full]]
+    wordy = len(set(names)) == len(names) and not any(map(_NUMBER.fullmatch, names))
+    # Row names have no heading, and so leave the header one short.
+    unheaded = used - filled[wide[0]] == {min(used)}
+    # In data, a cell's value comes back further down its column.
+    recurs = any(
+        row[place : place + 1] == rows[full][place : place + 1] for row in rows[full + 1 :] for place in filled[full]
+    )
+    return full if wordy and not unheaded and not recurs else wide[0]
+
+
+def is_blank(column: pa.ChunkedArray) -> np.ndarray:
+    """Which cells hold nothing but space."""
+    blank = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True) if is_text(column) else column.is_null()
+    return blank.to_numpy()
+
+
+def without_blank_rows(block: pa.Table) -> pa.Table:
+    """The rows that hold something."""
+    rows = reduce(_still_blank, block.columns, np.arange(len(block)))
+    return block.filter(np.isin(np.arange(len(block)), rows, invert=True)) if rows.size else block
+
+
+def _still_blank(rows: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
+    return rows[is_blank(column.take(rows))] if rows.size else rows
+
+
+def ends_in_total(block: pa.Table) -> bool:
+    """Whether the last row opens with a word such as "Total", which no row above has there, and sums them."""
+    if len(block) < 3:
+        return False
+    last = [(column, column[-1].as_py()) for column in block.columns]
+    filled = [(column, cell) for column, cell in last if str(cell or "").strip()]
+    words = [(column, cell) for column, cell in filled if re.search(r"[^\W\d]{2}", str(cell))]
+    if len(words) != 1 or not _TOTAL.fullmatch(str(words[0][1])):
+        return False
+    column, word = words[0]
+    return len(filled) > 1 and pc.sum(pc.equal(column, word)).as_py() == 1
+
+
+def tidied(table: pa.Table) -> tuple[pa.Table, list[Event]]:
+    """A whole sheet without the rows that are not records."""
+    events = []
+    kept = without_blank_rows(table)
+    if blank := len(table) - len(kept):
+        # Where every column has holes, a row of holes is a record like any other.
+        if table.num_columns > 1 and any(not is_blank(column).any() for column in kept.columns):
+            table = kept
+            events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}."))
+        else:
+            events.append(Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}."))
+    if ends_in_total(table):
+        table = table.slice(0, len(table) - 1)
+        events.append(Event("total_row", "The last row holds totals, and was skipped."))
+    return table, events

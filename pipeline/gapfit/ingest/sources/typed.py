@@ -1,0 +1,130 @@
+"""Files whose cells have types of their own: Parquet, workbooks, and SAS, Stata and SPSS data sets."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gapfit.errors import DataError, listing, suggestion
+from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
+from gapfit.ingest.sources.files import parts_of
+from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
+from gapfit.records import Event
+from gapfit.study import Source
+from gapfit.study.columns import label
+
+_READSTAT = {"sas": "read_sas7bdat", "xport": "read_xport", "stata": "read_dta", "spss": "read_sav"}
+
+
+def read_parquet(path: Path) -> Cells:
+    """Open a Parquet file, or a folder of them in which subfolders such as year=2024 give columns."""
+    import pyarrow.parquet as pq
+
+    if (path / "_delta_log").exists() or list(path.glob("metadata/*.metadata.json")):
+        raise DataError(f"{path.name} is a Delta or Iceberg table, whose files include old rows. Export it to Parquet.")
+    parts = parts_of(path)
+    if not parts:
+        raise DataError(f"The folder {path.name} holds no Parquet files.")
+    names: list[str] = []
+    rows = 0
+    for part in parts:
+        try:
+            with pq.ParquetFile(part) as file:
+                own = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+                rows += file.metadata.num_rows
+        except pa.ArrowException as error:
+            raise DataError(f"{part.name} is not a whole Parquet file: {error}") from None
+        own += [name for name in _partition(part, path) if name not in own]
+        if names and set(own) != set(names):
+            raise DataError(
+                f"{part.name} and {parts[0].name} do not have the same columns: only one has "
+                f"{listing(sorted(set(own) ^ set(names)))}. Write every file of the folder alike."
+            )
+        names = names or own
+    if len(set(names)) < len(names):
+        raise DataError(f"Two columns of {path.name} have the same name. Rename one.")
+
+    def blocks() -> Iterator[pa.Table]:
+        for part in parts:
+            with pq.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
+                for batch in file.iter_batches(min(BLOCK_ROWS, BLOCK_ROWS * 100 // max(len(names), 1))):
+                    folders = _partition(part, path).items()
+                    columns = {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in folders}
+                    columns.update(zip(batch.schema.names, batch.columns, strict=True))
+                    yield block_of([columns[name] for name in names])
+
+    return Cells(header(names), blocks(), size=2 * 8 * rows * len(names))
+
+
+def _partition(part: Path, root: Path) -> dict[str, str | None]:
+    pairs = [name.split("=", 1) for name in part.relative_to(root).parts[:-1] if "=" in name]
+    return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
+
+
+def read_workbook(path: Path, source: Source) -> Cells:
+    """Open the named sheet of a workbook, or else its fullest visible one."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    events = []
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if source.sheet is not None and source.sheet not in book.sheet_names:
+                raise DataError(
+                    f"{path.name} has no sheet {source.sheet!r}. {suggestion(source.sheet, book.sheet_names)}"
+                )
+            visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
+            sheets = [
+                book.get_sheet_by_name(name)
+                for name in ([source.sheet] if source.sheet else visible or book.sheet_names)
+            ]
+            sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)
+            tables = [
+                other.name
+                for other in others
+                if other.height > max(sheet.height / 2, 2) and other.width > sheet.width / 2
+            ]
+            if tables:
+                raise DataError(
+                    f"{path.name} has tables in the sheets {listing([sheet.name, *tables])}. "
+                    f"Choose one by adding 'sheet: {sheet.name}' to the source."
+                )
+            if others:
+                events.append(Event("sheet", f"The sheet {sheet.name!r} was read, as the fullest of {len(sheets)}."))
+            rows = sheet.to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise DataError(f"{path.name} cannot be read as a workbook: {error}.") from None
+    at, above = find_header([list(map(label, row)) for row in rows[:HEAD_ROWS]], source.header_row, path.name)
+    grid = np.array(rows[at + 1 :], dtype=object).reshape(-1, len(rows[at]))
+    grid[grid == ""] = None
+    return Cells(header(rows[at]), [block_of(list(grid.T))], laid_out=True, events=events + above)
+
+
+def read_statistical(path: Path, kind: str, source: Source) -> Cells:
+    """Open a SAS, Stata or SPSS file, keeping apart its kinds of missing value."""
+    try:
+        import pyreadstat
+    except ImportError:
+        raise DataError(f"Reading {path.name} needs pyreadstat: pip install 'gapfit[stats]'.") from None
+    options: dict[str, Any] = {} if kind == "xport" else {"user_missing": True}
+    try:
+        frame, about = getattr(pyreadstat, _READSTAT[kind])(path, encoding=source.encoding, **options)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        raise DataError(f"{path.name} cannot be read as a {kind} file: {error}.") from None
+    missing, labels = {}, {}
+    for position, name in enumerate(frame.columns):
+        if letters := about.missing_user_values.get(name):
+            frame[name] = frame[name].replace({letter: f".{letter}" for letter in letters})
+            missing[position] = [f".{letter}" for letter in letters]
+        elif ranges := about.missing_ranges.get(name):
+            distinct = pd.Series(frame[name].dropna().unique())
+            missing[position] = [
+                label(code) for span in ranges for code in distinct[distinct.between(span["lo"], span["hi"])]
+            ]
+        if named := about.variable_value_labels.get(name):
+            labels[position] = {label(code): str(text) for code, text in named.items()}
+    block = block_of([values for _, values in frame.items()])
+    return Cells(header(frame.columns), [block], missing=missing, labels=labels)

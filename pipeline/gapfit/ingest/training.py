@@ -1,0 +1,122 @@
+"""Reading a whole table, and learning its columns' types from it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gapfit import limits
+from gapfit.errors import DataError, StudyError
+from gapfit.ingest.column import ColumnReader
+from gapfit.ingest.habits import Habits
+from gapfit.ingest.holes import Holes
+from gapfit.ingest.names import named_columns
+from gapfit.ingest.raw import Findings, Raw
+from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
+from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sources import opened, origin
+from gapfit.ingest.sources.cells import joined
+from gapfit.ingest.sources.layout import tidied
+from gapfit.study import ColumnSettings, Source
+from gapfit.study.columns import reason_column
+
+_UNDECLARED = ColumnSettings()
+
+
+def read(
+    source: str | PathLike[str] | Mapping[str, Any], columns: Mapping[str, Any] | None = None, **options: Any
+) -> pd.DataFrame:
+    """Read a table, with its missing cells as NaN and its columns typed.
+
+    Parameters
+    ----------
+    source
+        A path or URL, or a mapping as under `source` in a study file.
+    columns
+        What is declared about each column, as under `columns` in a study file.
+    **options
+        Reader options, such as `sheet`, `decimal` or `date_order`.
+    """
+    given = {**source, **options} if isinstance(source, Mapping) else {"path": source, **options}
+    if not isinstance(source, str | PathLike | Mapping) or not isinstance(columns, Mapping | None):
+        raise StudyError("read takes a path, a URL or a mapping, and then a mapping from column names to settings.")
+    declared = {str(name): ColumnSettings.parse(about, f"columns.{name}") for name, about in (columns or {}).items()}
+    return ingest(Source.parse(given, "source"), declared).frame
+
+
+def ingest(
+    source: Source | pd.DataFrame,
+    columns: Mapping[str, ColumnSettings] = {},
+    *,
+    key: str | None = None,
+    only: Collection[str] | None = None,
+) -> Raw:
+    """Read a source into a frame whose types and values do not depend on its format or spelling.
+
+    Numbers are int64 if whole and complete, else float64; text is a category with sorted levels, or `str` if
+    most rows have a value of their own; the rest are bool, boolean and datetime64[us]. The `key` is kept as it
+    is written. A fault in a column that is not among `only` becomes an event.
+    """
+    frame, found, reading = survey(source, columns, key, only)
+    return found.result(frame, origin(source), reading)
+
+
+def survey(
+    source: Source | pd.DataFrame, columns: Mapping[str, ColumnSettings], key: str | None, only: Collection[str] | None
+) -> tuple[pd.DataFrame, Findings, Reading]:
+    """Read every column as far as it can be read, collecting faults instead of raising them."""
+    with opened(source) as cells:
+        limits.require_memory(cells.size, f"Reading {origin(source)}", "Export fewer columns or rows.")
+        blocks = [block for block in cells.blocks if len(block)]
+    table, events = (joined(blocks) if blocks else pa.table({})), []
+    del blocks
+    if cells.laid_out:
+        table, events = tidied(table)
+    if not len(table):
+        raise DataError(f"{origin(source)} has no rows of data. Check the export or the query behind it.")
+    positions, renamed = named_columns(cells.names, table, {*columns, *(only or ()), *filter(None, [key])}, only)
+    found = Findings(only, [*cells.events, *events, *renamed])
+    habits = Habits.of(source, table, cells.separator, Reading({}))
+    unread, size = dict(enumerate(table.columns)), len(table)
+    del table  # each column's cells are let go once they are typed
+    values: dict[str, Any] = {}
+    explained = {}
+    for name, position in positions.items():
+        how = ColumnReading.declared(columns.get(name, _UNDECLARED))
+        how = replace(how, missing=dict.fromkeys(cells.missing.get(position, ())) | how.missing)
+        if name == key:
+            how = replace(how, kind="text" if how.kind == "level" else "key")
+        reader = ColumnReader(name, how, habits, labels=cells.labels.get(position, {}))
+        values[name] = _learn(reader, unread.pop(position), found)
+        if how.reasons:
+            explained[reason_column(name)] = reader
+            values.setdefault(reason_column(name), None)
+    for name, reader in explained.items():
+        values[name] = reader.holes.why(reader.how, size, values[name])
+    reading = Reading(found.columns, habits.tokens, habits.separator, habits.percent)
+    return pd.DataFrame(values, index=pd.RangeIndex(size), copy=False), found, reading
+
+
+def _learn(reader: ColumnReader, cells: pa.ChunkedArray, found: Findings) -> Any:
+    """One column's values. What cannot be typed stays text, and its fault is recorded."""
+    name, declared = reader.name, reader.how
+    try:
+        values = reader.read(cells)
+    except Unsettled as fault:
+        found.faults[name] = fault
+        reader.how, reader.holes = replace(declared, kind="text"), Holes()
+        values = reader.read(cells)
+    if reader.how.kind == "number":
+        try:
+            reader.how = replace(
+                reader.how, span=check_numbers(name, values.astype(np.float64, copy=False), reader.how)
+            )
+        except Unsettled as fault:
+            found.faults[name] = fault
+    found.events += reader.events
+    found.add(name, reader.how, reader.holes, int(pd.isna(values).sum()))
+    return values
