@@ -51,8 +51,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
-        # What is not a single number, such as a baseline hazard, has an entry for each training row's time.
-        nuisance={name: value for name, value in estimate.nuisance.items() if np.size(value) == 1},
+        nuisance=_summarised(estimate.nuisance),
         exposure=study.exposure,
         missing_codes={name: codes for name in inputs if (codes := study.column(name).missing_codes)},
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
@@ -78,6 +77,14 @@ def _outcome_equation(estimate: Estimate, problem: Problem) -> list[int]:
     """The parameters that predict. A linear model's others belong to the method, such as a selection equation."""
     linear = problem.family.outcome == "numeric"
     return [k for k, column in enumerate(estimate.design_column) if column >= 0 or not linear]
+
+
+def _summarised(nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
+    if "times" not in nuisance:
+        return nuisance
+    steps = np.unique([0, *1 + np.linspace(0, len(nuisance["times"]) - 2, 11).round().astype(int)])
+    return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
 
 def _moments(fitter: Fitter, coding: Coding) -> Moments:

@@ -1,0 +1,66 @@
+"""Whose blanks carry the informative variant's gain."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from gapfit.design import Coding
+from gapfit.models import Estimate, Response
+from gapfit.scoring import Scorer
+from gapfit.scoring.rows import Rows
+from gapfit.table import Table
+
+
+def indicator_gains(scorer: Scorer, fit: Estimate, table: Table, response: Response) -> dict[str, np.ndarray]:
+    """For each column with an indicator, how much each held-out row's loss rises if its blanks say nothing.
+
+    To say nothing is a linear constraint R β = 0. In place of a refit for each column, the constrained estimate
+    is taken as β − V Rᵀ (R V Rᵀ)⁻¹ R β, with V the covariance. For least squares that is the refit; otherwise it
+    is the first Newton step toward it.
+    """
+    family, design = scorer.family, Rows(scorer.coding, table).matrix()
+
+    def losses(params: np.ndarray) -> np.ndarray:
+        estimate = replace(scorer.estimate, params=params)
+        return family.loss(response, family.predict(design, estimate, response.offset), estimate)
+
+    full, gains = losses(fit.params), {}
+    for name, (own, constraints) in _constraints(scorer.coding, fit).items():
+        pull = fit.covariance @ constraints.T
+        variance = constraints @ pull
+        scale = np.sqrt(np.where(variance.diagonal() > 0, variance.diagonal(), 1.0))
+        inverse = np.linalg.pinv(variance / np.outer(scale, scale), 1e-10, hermitian=True) / np.outer(scale, scale)
+        params = fit.params - pull @ inverse @ (constraints @ fit.params)
+        params[own] -= constraints @ params  # what is left where a term has no variance
+        gains[name] = losses(params) - full
+    return gains
+
+
+def _constraints(coding: Coding, fit: Estimate) -> dict[str, tuple[list[int], np.ndarray]]:
+    """By column: the parameters of its indicators, and a row of R for each.
+
+    A number's indicator says nothing at 0. A category's says nothing at the average of the levels' effects, since
+    0 would make a blank the reference level.
+    """
+    params_of, levels_of = defaultdict(list), defaultdict(list)
+    for k, column in enumerate(fit.design_column):
+        if column >= 0:
+            params_of[frozenset(coding.terms[column].parts)].append(k)
+    for index, part in enumerate(coding.parts):
+        if part.level is not None:
+            levels_of[part.source].append(index)
+    rows: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for parts, own in params_of.items():
+        for index in sorted(parts):
+            indicator = coding.parts[index]
+            if not indicator.gaps or indicator.gaps[0].kind == "not_applicable":
+                continue
+            levels = [level for gap in indicator.gaps for level in levels_of[gap.source]]
+            for equation, k in enumerate(own):
+                row = rows[", ".join(indicator.variables)][k] = np.zeros(len(fit.params))
+                row[k] = 1
+                for level in levels:
+                    if sibling := params_of.get(parts - {index} | {level}):
+                        row[sibling[equation]] -= coding.parts[level].share
+    return {name: (list(each), np.array(list(each.values()))) for name, each in rows.items()}

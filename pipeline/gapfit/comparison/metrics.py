@@ -1,0 +1,220 @@
+"""Held-out figures, each with every row's influence on it.
+
+A figure's error is, to first order, the sum of the rows' influences. So one formula gives every standard error,
+also for the difference between two variants and for rows that come in groups. For the AUC it is DeLong's (1988).
+The errors cover the sampling of the held-out rows, not of the rows that trained the models.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from scipy.special import expit, logit
+
+from gapfit.models import Family, Response
+from gapfit.models.links import LEAST_PROBABILITY, bounded_exp
+from gapfit.models.survival import event_flags
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A value, and each row's influence on it, shape (n,)."""
+
+    value: float
+    influence: np.ndarray
+
+    @classmethod
+    def ratio(cls, above: np.ndarray, below: np.ndarray, rows_in_a_term: int = 1) -> "Figure":
+        """One sum over another. If they run over pairs, each row brings the sum over the pairs that it is in."""
+        value = above.sum() / below.sum()
+        return cls(float(value), rows_in_a_term * (above - value * below) / below.sum())
+
+    def __sub__(self, other: "Figure") -> "Figure":
+        return Figure(self.value - other.value, self.influence - other.influence)
+
+    def std_error(self, groups: np.ndarray | None = None) -> float:
+        """The standard error, where rows that share a code in `groups` are not independent."""
+        totals = self.influence if groups is None else np.bincount(groups, self.influence)[np.bincount(groups) > 0]
+        return float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1))) if len(totals) > 1 else np.nan
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Held-out rows' outcomes, with the fold that each was in and the code of its group."""
+
+    response: Response
+    fold: np.ndarray
+    groups: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "HeldOut":
+        """Some of the rows."""
+        return HeldOut(self.response.take(rows), self.fold[rows], None if self.groups is None else self.groups[rows])
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The rows' weights, which are 1 if the study has none."""
+        return self.response.weigh(np.ones(len(self.fold)))
+
+    @property
+    def exposure(self) -> np.ndarray:
+        """The rows' exposures, likewise. A probability is not per unit of anything."""
+        response = self.response
+        return np.ones(len(self.fold)) if response.offset is None or response.levels else np.exp(response.offset)
+
+    def mean(self, values: np.ndarray) -> Figure:
+        """The weighted mean."""
+        return Figure.ratio(self.weights * values, self.weights)
+
+    def over_pairs(self, sums: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> Figure:
+        """A ratio of sums over pairs of rows from one fold: across folds it would compare different models."""
+        above, below = np.empty((2, len(self.fold)))
+        for fold in np.flatnonzero(np.bincount(self.fold)):
+            rows = np.flatnonzero(self.fold == fold)
+            above[rows], below[rows] = sums(rows)
+        return Figure.ratio(above, below, 2)
+
+
+def measure(family: Family, held: HeldOut, predictions: np.ndarray, losses: np.ndarray) -> dict[str, Figure]:
+    """The metrics that suit a family, its loss first. One that these rows leave undefined is NaN."""
+    y, kind = held.response.y, family.outcome
+    with np.errstate(all="ignore"):
+        figures = {family.loss_name: held.mean(losses)}
+        if kind == "binary":
+            area = gini(held, predictions, y, 1 - y)
+            figures |= {"auc": Figure((1 + area.value) / 2, area.influence / 2), "gini": area}
+        elif kind in ("ordered", "nominal"):
+            figures["accuracy"] = held.mean(predictions.argmax(axis=1) == y)
+        elif kind == "time":
+            figures["concordance"] = concordance(held, predictions if family.ratio == "hazard ratio" else -predictions)
+        elif family.settings.family == "quantile":
+            figures["share_below"] = held.mean(y < predictions)
+        else:
+            square = held.mean((y - predictions) ** 2)
+            figures["rmse"] = Figure(square.value**0.5, square.influence / (2 * square.value**0.5 or 1))
+            if kind != "numeric":
+                figures["gini"] = gini(held, predictions / held.exposure, y, held.exposure)
+        if predicts_mean(family):
+            figures["calibration_slope"] = calibration_slope(held, predictions, kind)
+    return figures
+
+
+def predicts_mean(family: Family) -> bool:
+    """Whether a prediction is the outcome's expected value."""
+    return family.outcome not in ("ordered", "nominal", "time") and family.settings.family != "quantile"
+
+
+def gini(held: HeldOut, score: np.ndarray, amount: np.ndarray, base: np.ndarray) -> Figure:
+    """Twice the area between the diagonal and the curve of `amount` against `base`, with rows ordered by `score`.
+
+    Claims against exposure give the ordered Lorenz curve. Ones against zeros give the ROC curve, and 2·AUC − 1.
+    """
+    amount, base = held.weights * amount, held.weights * base
+
+    def sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rank, a, b = np.unique(score[rows], return_inverse=True)[1], amount[rows], base[rows]
+        return a * _lead(rank, b) - b * _lead(rank, a), a * b.sum() + b * a.sum()
+
+    return held.over_pairs(sums)
+
+
+def _lead(rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """For each row, the mass that ranks below it less the mass that ranks above it."""
+    at_rank = np.bincount(rank, mass)
+    return (2 * at_rank.cumsum() - at_rank - at_rank.sum())[rank]
+
+
+def concordance(held: HeldOut, risk: np.ndarray) -> Figure:
+    """Harrell's C. A row that is censored at a time outlives the events at that time."""
+    event, weights = event_flags(held.response), held.weights
+
+    def sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        when = 2 * np.unique(held.response.y[rows], return_inverse=True)[1] + ~event[rows]
+        rank, own = np.unique(risk[rows], return_inverse=True)[1], weights[rows]
+        failing = own * event[rows]
+        above, below = failing * _later(when, rank, own) + own * _later(-when, rank.max() - rank, failing)
+        return above, below
+
+    return held.over_pairs(sums)
+
+
+def _later(when: np.ndarray, rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """Shape (2, n): the mass of the later rows that rank lower than each row (ties count half), and of them all."""
+    return _walk_back(np.argsort(-when), when, rank, mass)
+
+
+@njit(cache=True, nogil=True)
+def _walk_back(order: np.ndarray, when: np.ndarray, rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    sums, tree, at_rank = np.empty((2, len(order))), np.zeros(len(order) + 1), np.zeros(len(order))
+    added, total = 0, 0.0
+    for i in order:
+        while when[order[added]] > when[i]:
+            j = order[added]
+            added, total, node = added + 1, total + mass[j], rank[j] + 1
+            at_rank[rank[j]] += mass[j]
+            while node < len(tree):  # a Fenwick tree over the ranks
+                tree[node] += mass[j]
+                node += node & -node
+        lower, node = at_rank[rank[i]] / 2, rank[i]
+        while node:
+            lower += tree[node]
+            node &= node - 1
+        sums[0, i], sums[1, i] = lower, total
+    return sums
+
+
+def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figure:
+    """The slope of the outcome on the prediction: 1 is right, and less means predictions that are too extreme.
+
+    The regression is logistic on the log-odds for a binary outcome, linear for a signed one, and otherwise
+    log-linear on the log of the predicted rate.
+    """
+    y, weights = held.response.y, held.weights
+    if kind == "binary":
+        start = score = logit(predictions.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+    elif kind == "numeric":
+        start = score = predictions
+    else:
+        start = np.log(predictions)
+        score = start - np.log(held.exposure)
+    spread, undefined = score.std(), Figure(np.nan, np.full(len(y), np.nan))
+    if not (np.isfinite(spread) and np.ptp(score) > 0 and np.ptp(y) > 0):
+        return undefined
+    x = np.array([np.ones(len(y)), (score - score.mean()) / spread])
+    change = np.zeros(2)  # from the predictions as they are
+    for _ in range(50):
+        eta = start + change @ x
+        mean = expit(eta) if kind == "binary" else eta if kind == "numeric" else bounded_exp(eta)
+        curvature = mean * (1 - mean) if kind == "binary" else 1.0 if kind == "numeric" else mean
+        information = (x * (weights * curvature)) @ x.T
+        if not np.isfinite(information).all() or np.linalg.cond(information) > 1e12:
+            break
+        influence = np.linalg.inv(information) @ x * (weights * (y - mean))
+        step = influence.sum(axis=1)
+        if np.abs(step).max() <= 1e-7 * (y.std() if kind == "numeric" else 1):
+            return Figure(float(1 + (change + step)[1] / spread), influence[1] / spread)
+        change += step if kind == "numeric" else step / max(1, np.abs(step).max())
+    return undefined
+
+
+def deciles(held: HeldOut, predictions: np.ndarray) -> dict[str, np.ndarray]:
+    """Tenths of the weight and exposure, highest prediction first. Equal predictions stay together."""
+    base, rate = held.weights * held.exposure, predictions / held.exposure
+    rank = np.unique(-rate, return_inverse=True)[1]
+    tenth = np.minimum(5 * (1 + _lead(rank, base) / base.sum()), 9).astype(np.intp)
+    size, predicted, observed = (
+        np.bincount(tenth, values) for values in (base, held.weights * predictions, held.weights * held.response.y)
+    )
+    used = np.flatnonzero(size)
+    size, predicted, observed = size[used], predicted[used], observed[used]
+    with np.errstate(all="ignore"):
+        captured = observed.cumsum() / observed.sum()
+        return {
+            "decile": used + 1,
+            "n_rows": np.bincount(tenth)[used],
+            "predicted": predicted / size,
+            "observed": observed / size,
+            "lift": observed / size / (observed.sum() / size.sum()),
+            "cumulative_lift": captured / (size.cumsum() / size.sum()),
+            "captured": captured,
+        }

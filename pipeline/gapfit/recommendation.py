@@ -1,0 +1,204 @@
+"""Which variant to trust for prediction, which for inference, and why."""
+
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+from gapfit.comparison import Comparison
+from gapfit.errors import listing
+from gapfit.pooled import Pooled
+from gapfit.profiling import Profile
+from gapfit.records import Frame
+
+CHANGES = ("term", "change", "positive", "negative", "significant", "not_significant")
+
+_LEVEL = 0.05
+_CLEAR = 1.96  # standard errors
+_FEWEST_ASSUMPTIONS_FIRST = ("chained", "fiml", "em", "mcmc", "regression", "pmm", "cart")
+_NAMES = {"auc": "AUC", "rmse": "RMSE"}
+_ALL_AGREE = "The model's columns have no holes, so all the variants agree."
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """A variant with the sentences that support it, or None with the sentences that say why and what to add."""
+
+    variant: str | None
+    evidence: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Recommendations:
+    """One answer for each of the two questions.
+
+    Attributes
+    ----------
+    changes
+        The columns `CHANGES`: each term but the intercept whose sign, or significance at 5%, differs between
+        variants. `change` is `sign`, `significance` or `sign and significance`, and the rest list the variants.
+    """
+
+    prediction: Recommendation
+    inference: Recommendation
+    changes: Frame
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            f"{heading}\n" + "\n".join(f"  {line}" for line in lines) for heading, lines in self._parts()
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p><b>{escape(head)}</b> {escape(' '.join(lines))}</p>" for head, lines in self._parts())
+
+    def _parts(self) -> list[tuple[str, tuple[str, ...]]]:
+        answers = {"prediction": self.prediction, "inference": self.inference}
+        return [(f"For {use}: {answer.variant or 'none'}.", answer.evidence) for use, answer in answers.items()]
+
+
+def recommend(profile: Profile, pooled: Pooled, comparison: Comparison) -> Recommendations:
+    """Recommend by held-out loss for prediction, and by each method's assumptions for inference."""
+    changes = _changes(pooled.coefficients)
+    return Recommendations(_prediction(profile, pooled, comparison), _inference(profile, pooled, changes), changes)
+
+
+def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Recommendation:
+    if comparison.reason:
+        return Recommendation(None, (f"The variants' predictions were not compared. {comparison.reason}",))
+    usable = [name for name in (comparison.best, *comparison.tied) if name and name not in pooled.failures]
+    if not usable:
+        why = "No variant can score every row. Add `informative`."
+        if comparison.best:
+            why = f"{comparison.best!r} predicts best, but failed on all the rows: {pooled.failures[comparison.best]}"
+        return Recommendation(None, (why,))
+    best, metrics = usable[0], comparison.metrics
+    overall = metrics[metrics["rows"] == "all"].set_index(["metric", "variant"]).sort_index()
+    shown = [name for name in (comparison.loss_name, "auc", "rmse", "concordance") if name in overall.index]
+    if "rmse" in shown and comparison.loss_name == "squared_error":
+        shown.remove("squared_error")
+
+    def figures(variant: str) -> str:
+        return ", ".join(f"{_name(name)} {overall.loc[(name, variant), 'value']:.4g}" for name in shown)
+
+    evidence = [f"{comparison.folds} On them {best!r} has {figures(best)}."]
+    losses = overall.loc[comparison.loss_name].sort_values("value")
+    others = [name for name in losses.index if name != best and name not in comparison.yardsticks]
+    if not _has_holes(profile):
+        evidence.append(f"{_ALL_AGREE} They differ only in how they would score a row that has one.")
+    else:
+        if tied := [name for name in others if name in comparison.tied]:
+            evidence.append(f"{listing(tied)} did as well, to within chance, and {best!r} is the simplest.")
+        clearly = losses["difference"] > _CLEAR * losses["difference_std_error"]
+        if worse := [name for name in others if clearly[name] and name not in tied]:
+            gap = losses.loc[worse[0]]
+            evidence.append(
+                f"{worse[0]!r} is clearly worse, with {figures(worse[0])}: its {_name(comparison.loss_name)} is higher "
+                f"by {gap['difference']:.3g} (standard error {gap['difference_std_error']:.2g})."
+            )
+        if best == comparison.gain_variant:
+            evidence += _gain(comparison.gain)
+        evidence += [
+            f"{name!r} is out of the running. {losses.loc[name, 'note']}" for name in others if losses.loc[name, "note"]
+        ]
+    evidence += [f"{name!r} could not be compared. {why}" for name, why in comparison.failures.items()]
+    for name in comparison.yardsticks:
+        better = losses.loc[name, "difference"] < -_CLEAR * losses.loc[name, "difference_std_error"]
+        verdict = "clearly better, so the formula leaves something unused" if better else "not clearly better"
+        evidence.append(f"The yardstick {name!r} has {figures(name)}, which is {verdict}.")
+    return Recommendation(best, tuple(evidence))
+
+
+def _gain(gain: pd.DataFrame) -> list[str]:
+    clear = gain[gain["gain"] > _CLEAR * gain["std_error"]]
+    if clear.empty:
+        return []
+    leading = clear[clear["share"].cumsum() - clear["share"] < 0.5]  # the fewest that carry half
+    share, names = leading["share"].sum(), listing(leading["column"])
+    return [
+        f"The missingness of {names} carries {'the gain' if share >= 0.5 else 'the clearest part of the gain'}: "
+        f"{share:.0%} of what the blanks add on held-out rows. If the reason for those blanks changes, as when a "
+        "feed breaks, the scores will be wrong."
+    ]
+
+
+def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recommendation:
+    fits = pooled.fits.reindex(columns=["variant", "method", "inference", "shifted", "summary"])
+    fits = fits.set_index("variant")
+    shifted, plain = fits.index[fits["shifted"].astype(bool)], fits[~fits["shifted"].astype(bool)]
+    order = {method: rank for rank, method in enumerate(_FEWEST_ASSUMPTIONS_FIRST)}
+    plain = plain.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
+    valid, selection, listwise, biased = (
+        plain.index[plain["inference"] == kind].tolist() for kind in ("valid", "selection", "complete_cases", "biased")
+    )
+    failed = [f"{name!r} failed: {why}" for name, why in pooled.failures.items()]
+    if not _has_holes(profile):
+        best = next(iter(listwise + valid), None)
+        advice = [] if best else ["Add `listwise`, whose intervals are the ordinary ones.", *failed]
+        return Recommendation(best, (_ALL_AGREE, *advice))
+
+    findings = profile.columns.groupby("finding")["column"].agg(list)
+    telling = _strongest_first(profile, findings.get("predicts outcome", []))
+    patterned = telling + findings.get("depends on others", [])
+    best = next(iter(valid + selection + (listwise if not patterned else [])), None)
+    evidence = [f"{best!r}: {fits.loc[best, 'summary']}" if best else "No variant here gives intervals to trust."]
+    kept = f"keeps {profile.n_complete:,} of {profile.n_rows:,} rows"
+    if best in listwise:
+        evidence.append(
+            f"It {kept}. The profile finds no pattern in the holes, which does not prove that there is none. "
+            "Add `chained`, which assumes less and uses every row."
+        )
+    elif listwise:
+        doubt = f", and the holes in {listing(patterned, 3)} are not completely at random" if patterned else ""
+        evidence.append(f"{listwise[0]!r} {kept}{doubt}.")
+    if biased:
+        evidence.append(f"The slopes and intervals of {listing(biased)} are biased, even if the holes are random.")
+    if best is None:
+        advice = "Put that right, or add another method of multiple imputation." if failed else "Add `chained`."
+        return Recommendation(None, (*evidence, *failed, advice))
+    if best in valid:
+        evidence += _untestable(pooled, best, telling, list(shifted), selection)
+    if len(changes):
+        evidence.append(f"The sign or significance of {listing(changes['term'])} depends on the variant.")
+    return Recommendation(best, tuple(evidence))
+
+
+def _untestable(pooled: Pooled, best: str, telling: list[str], shifted: list[str], selection: list[str]) -> list[str]:
+    """What a method that assumes missing at random rests on, and how to probe it."""
+    sentences = ["No test on the data can show that the holes are missing at random (MAR)."]
+    terms = pooled.coefficients[pooled.coefficients["variant"] == best].dropna(subset="fmi")
+    if len(terms):
+        worst = terms.loc[terms["fmi"].idxmax()]
+        sentences.append(f"{worst['term']!r} rests on it most: {worst['fmi']:.0%} of its information is missing.")
+    if shifted or selection:
+        sentences.append(f"To see what follows if they are not, read {listing(shifted + selection)} beside it.")
+    elif telling:
+        sentences.append(
+            f"Blanks in {listing(telling, 3)} predict the outcome, so they may well depend on the values that they "
+            "hide. Run a sensitivity analysis: add a `chained` variant with a `delta` that shifts their fills."
+        )
+    return sentences
+
+
+def _strongest_first(profile: Profile, columns: list[str]) -> list[str]:
+    strength = profile.outcomes.set_index("column")["p_value"]
+    return sorted(columns, key=strength.__getitem__)
+
+
+def _has_holes(profile: Profile) -> bool:
+    return profile.n_complete < profile.n_rows
+
+
+def _name(metric: str) -> str:
+    return _NAMES.get(metric, metric.replace("_", " "))
+
+
+def _changes(coefficients: pd.DataFrame) -> pd.DataFrame:
+    known = coefficients.dropna(subset=["estimate", "p_value"])
+    known = known[~known["base_term"].astype(str).str.fullmatch("(.*: )?Intercept")]
+    rows = []
+    for term, fits in known.groupby("base_term", sort=False):
+        estimate, p_value, variant = (fits[name].to_numpy() for name in ("estimate", "p_value", "variant"))
+        sides = [", ".join(variant[side]) for side in (estimate > 0, estimate < 0, p_value < _LEVEL, p_value >= _LEVEL)]
+        if changed := ["sign"] * all(sides[:2]) + ["significance"] * all(sides[2:]):
+            rows.append((term, " and ".join(changed), *sides))
+    return pd.DataFrame(rows, columns=list(CHANGES))
