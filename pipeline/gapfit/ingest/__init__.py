@@ -1,5 +1,6 @@
 """From a file, a query or a DataFrame to a typed table whose missing cells are the right ones."""
 
+from gapfit.ingest.draft import draft_study
 from gapfit.ingest.export import write_table
 from gapfit.ingest.hashing import content_hash
 from gapfit.ingest.raw import Raw
@@ -9,4 +10,15 @@ from gapfit.ingest.rules import apply_rules
 from gapfit.ingest.sources.files import fingerprint
 from gapfit.ingest.training import ingest, read
 
-__all__ = ["Raw", "Reading", "apply_rules", "batches", "content_hash", "fingerprint", "ingest", "read", "write_table"]
+__all__ = [
+    "Raw",
+    "Reading",
+    "apply_rules",
+    "batches",
+    "content_hash",
+    "draft_study",
+    "fingerprint",
+    "ingest",
+    "read",
+    "write_table",
+]

@@ -125,7 +125,8 @@ class ColumnReader:
             if among(text, ["NA"]).any():
                 self._note(
                     "na_is_real",
-                    f"In {self.name!r}, NA is read as a place, like the codes around it. If it means missing, add it to missing_codes.",
+                    f"In {self.name!r}, NA is read as a place, like the codes around it. "
+                    "If it means missing, add it to missing_codes.",
                 )
         text, codes = self.holes.blank_text(text, codes, self._tokens(), self.how.missing)
         text = self._labelled(text)
@@ -135,7 +136,8 @@ class ColumnReader:
             if self.how.kind == "text":
                 self._note(
                     "identifiers",
-                    f"{self.name!r} is read as text, since its digits would change as numbers. To make it a number, declare 'type: numeric'.",
+                    f"{self.name!r} is read as text, since its digits would change as numbers. "
+                    "To make it a number, declare 'type: numeric'.",
                 )
                 self.how = replace(self.how, kind="level")
         match self.how.kind:
