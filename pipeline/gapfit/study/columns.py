@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gapfit.study.base import Settings
@@ -9,6 +10,7 @@ from gapfit.study.base import Settings
 
 def label(value: Any) -> str:
     """The text of a level, the same whether a file held 2, 2.0 or "2"."""
+    value = float(value) if isinstance(value, np.floating) else value
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
