@@ -1,0 +1,194 @@
+"""Which checks a study has, and the rules of each. A rule is declared here once, whatever evaluates it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import GapfitError
+from gapfit.imputation import variants_of
+from gapfit.models import family_for
+from gapfit.problem import derived_columns, needed_columns, study_formula
+from gapfit.study import Study
+from gapfit.validation.outcome import outcome_rules
+from gapfit.validation.rules import Among, Bounded, EnoughRows, Exists, Faultless, Filled, Rule, Unique
+from gapfit.validation.values import Values, evaluate
+
+USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
+
+_MOST_DECIMALS = 6
+
+Rules = Iterator[Rule]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A blocking check: what it says if it passes, and for each subject, how to make the rules for a table."""
+
+    success: str
+    makers: dict[str, Callable[[pd.DataFrame, Study], Rules]]
+
+    def rules(self, frame: pd.DataFrame, study: Study) -> Rules:
+        """The rules. What cannot be checked, as its column is absent or unreadable, gets a rule that fails."""
+        for subject, make in self.makers.items():
+            try:
+                yield from make(frame, study)
+            except GapfitError as error:
+                why = partial("{!r} cannot be checked. {}".format, subject, error)
+                yield Faultless(subject, np.ones(len(frame), bool), "cannot be checked", "", why)
+
+
+def check_names(study: Study) -> dict[str, bool]:
+    """The name of each check that applies to a study, and whether it blocks. It needs no data."""
+    return dict.fromkeys(declared_checks(study), True) | (USER_CHECKS if study.suite else {})
+
+
+def required_columns(study: Study) -> tuple[str, ...]:
+    """The source columns that a study names, or that its rules and definitions read."""
+    extra = [name for variant in variants_of(study).values() for name in variant.options.extra_columns()]
+    folds = filter(None, (study.comparison.group, study.comparison.time))
+    return needed_columns(study, study_formula(study), (*extra, *study.roles.values(), *folds, *study.columns))
+
+
+def declared_checks(study: Study) -> dict[str, Declared]:
+    """The study's own checks, by name."""
+    columns = study.columns.items()
+
+    def each(make: Callable[..., Rules], *names: str | None) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
+        return {name: partial(make, name) for name in names if name is not None}
+
+    checks = {
+        "columns": Declared("Every column that the study names is there.", {"columns": _columns}),
+        "row_count": Declared(f"The table has at least {study.min_rows:,} row(s).", {"rows": _row_count}),
+        "unique_key": Declared(f"Every row has its own {study.key!r}.", each(_key, study.key)),
+        "numbers": Declared(
+            "Every column that is declared numeric holds numbers.",
+            each(_no_text, *(name for name, column in columns if column.type == "numeric")),
+        ),
+        "missing_shares": Declared(
+            "No column is past its max_missing.",
+            each(_missing_share, *(name for name, column in columns if column.max_missing is not None)),
+        ),
+        "bounds": Declared(
+            "Every value is within its column's min and max.",
+            each(_bounds, *(name for name, column in columns if (column.min, column.max) != (None, None))),
+        ),
+        "levels": Declared(
+            "Every value is among its column's levels.",
+            each(_levels, *(name for name, column in columns if column.levels)),
+        ),
+        "derived": Declared("No derived column contradicts its definition.", each(_derived, *derived_columns(study))),
+        "outcome": Declared(f"The outcome suits the {study.family} family.", _outcome(study)),
+        "exposure": Declared("Every exposure is positive.", each(partial(_positive, "exposure"), study.exposure)),
+        "weights": Declared("Every weight is positive.", each(partial(_positive, "weight"), study.weights)),
+        "event": Declared("Every event flag is 0 or 1.", each(_event, study.event)),
+        "cluster": Declared("Every row has a cluster.", each(_cluster, study.cluster)),
+    }
+    return {name: check for name, check in checks.items() if check.makers}
+
+
+def _columns(frame: pd.DataFrame, study: Study) -> Rules:
+    return (Exists(name, frame.columns) for name in required_columns(study))
+
+
+def _row_count(frame: pd.DataFrame, study: Study) -> Rules:
+    yield EnoughRows(len(frame), study.min_rows)
+
+
+def _outcome(study: Study) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
+    outcome = None if study.analysis else study_formula(study).outcome
+    return {outcome.label: partial(outcome_rules, outcome, family_for(study).outcome)} if outcome else {}
+
+
+def _no_text(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    yield Values.of(name, frame, study).no_text()
+
+
+def _no_hole(role: str, values: Values) -> Rule:
+    return Filled(values.name, values.series, values.view, f"Every row needs its {role}: fill in or remove those rows.")
+
+
+def _key(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values = Values.of(name, frame, study)
+    yield _no_hole("key", values)
+    yield Unique(name, values.series, values.view, "Remove the duplicates, or choose another key.")
+
+
+def _cluster(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    yield _no_hole("cluster", Values.of(name, frame, study))
+
+
+def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values = Values.of(name, frame, study)
+    yield _no_hole(role, values)
+    yield values.numeric()
+    if values.has_numbers:
+        way_out = f"Every {role} must be positive and finite: correct or remove those rows."
+        bounded = partial(Bounded, name, values.numbers, values.numbers_view, way_out)
+        yield bounded("min", 0.0, strict=True)
+        infinite = np.isposinf(values.numbers)
+        fault = f"Column {name!r} is infinite in {np.count_nonzero(infinite):,} row(s)."
+        yield Faultless(name, infinite, "is infinite", way_out, lambda: fault)
+
+
+def _event(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values = Values.of(name, frame, study)
+    yield _no_hole("event flag", values)
+    way_out = "Recode it as 1 for an event and 0 for a censored row."
+    flags = Among(name, values.series, "as levels", way_out, ("0", "1", "False", "True"))
+    yield flags
+    if flags.holds() and not values.is_boolean:
+        yield values.numeric()
+
+
+def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values, declared = Values.of(name, frame, study), study.column(name)
+    assert declared.max_missing is not None
+    way_out = f"Its max_missing is {declared.max_missing:g}. Check the source, or raise max_missing."
+    if declared.applies_when:
+        holes = values.series.isna().to_numpy() & (evaluate(declared.applies_when, frame, study) != 0)
+        marked = np.where(holes, np.float32("nan"), np.float32(0))
+        yield Filled(name, marked, "less structural blanks", way_out, declared.max_missing)
+    else:
+        yield Filled(name, values.series, values.view, way_out, declared.max_missing)
+
+
+def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values, declared = Values.of(name, frame, study), study.column(name)
+    if declared.type != "numeric" and not (text := values.no_text()).holds():
+        yield text
+    if values.has_numbers:
+        way_out = "Correct the values, declare them in missing_codes, or change the column's {}."
+        bounded = partial(Bounded, name, values.numbers, values.numbers_view, private=values.private)
+        if declared.min is not None:
+            yield bounded(way_out.format("min"), "min", declared.min)
+        if declared.max is not None:
+            yield bounded(way_out.format("max"), "max", declared.max)
+
+
+def _levels(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    values = Values.of(name, frame, study)
+    way_out = "Correct the values, or add them to the column's levels or missing_codes."
+    yield Among(name, values.series, "as levels", way_out, values.declared.levels or (), values.private)
+
+
+def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    computed = Values.of(name, frame, study).numbers
+    if name not in frame.columns:
+        return
+    stated = Values(name, frame[name], study.column(name))
+    yield stated.no_text()
+    given = stated.numbers.astype(np.float64)
+    # The source may have rounded the column, so allow half a unit of its last decimal.
+    rounded_to = (d for d in range(_MOST_DECIMALS) if np.array_equal(given.round(d), given, equal_nan=True))
+    close = np.isclose(given, computed, rtol=1e-6, atol=0.5 * 10.0 ** -next(rounded_to, _MOST_DECIMALS))
+    wrong = ~close & ~np.isnan(given) & ~np.isnan(computed)
+    yield Faultless(
+        name,
+        wrong,
+        "contradicts its definition",
+        "Correct the column or its definition.",
+        lambda: f"Column {name!r} differs from {stated.declared.derived!r} in {wrong.sum():,} row(s).",
+    )

@@ -1,0 +1,116 @@
+"""Running suites in Great Expectations. Importing this module imports it, which takes seconds."""
+
+import json
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import fsspec
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+from great_expectations.exceptions import SuiteParameterError
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.registry import list_registered_expectation_implementations
+
+from gapfit import limits
+from gapfit.errors import StudyError, suggestion
+
+Suite = dict[str, Any]
+
+_AGGREGATES = ("_count_", "_mean_", "_stdev_", "_proportion_")
+_RUN_OPTIONS = ("catch_exceptions", "result_format", "batch_id")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one expectation fared. `detail` holds counts and aggregates, never a cell's value."""
+
+    passed: bool
+    detail: str
+
+
+class Runner:
+    """An in-memory context that contacts nothing and writes nothing."""
+
+    def __init__(self) -> None:
+        config = DataContextConfig(
+            store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            analytics_enabled=False,
+            progress_bars=ProgressBarsConfig(globally=False),
+        )
+        context = gx.get_context(project_config=config, mode="ephemeral")
+        asset = context.data_sources.add_pandas("gapfit").add_dataframe_asset("table")
+        self._batches = asset.add_batch_definition_whole_dataframe("whole")
+
+    def run(self, frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
+        """A finding for each of the suite's expectations, in order."""
+        items = suite["expectations"]
+        built = gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)])
+        try:
+            results = self._batches.get_batch({"dataframe": frame}).validate(
+                built,
+                result_format={"result_format": result_format, "partial_unexpected_count": 0},
+                expectation_parameters=suite.get("suite_parameters"),
+            )
+        except SuiteParameterError as error:
+            raise StudyError(f"In the suite: {error}. Give it a value under `suite_parameters`.") from None
+        found = {result.expectation_config.meta["position"]: _finding(result) for result in results.results}
+        return [found.get(position, Finding(False, "it was not evaluated")) for position in range(len(items))]
+
+
+def read_suite(place: str) -> Suite:
+    """The user's suite, or a `StudyError` unless each of its expectations can be run."""
+    name = PurePosixPath(place.partition("?")[0]).name  # a URL may hold a secret
+    try:
+        with fsspec.open(place, "rb") as file:
+            text = file.read(limits.STUDY_BYTES + 1)
+    except (OSError, ValueError, ImportError) as error:
+        raise StudyError(f"Cannot open the suite {name} ({type(error).__name__}). Check the key `suite`.") from None
+    limits.require_at_most(len(text), limits.STUDY_BYTES, f"bytes or more in the suite {name}", "Is it the data?")
+    try:
+        suite = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise StudyError(f"The suite {name} is not valid JSON: {error}.") from None
+    items = suite.get("expectations") if isinstance(suite, dict) else None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise StudyError(f"The suite {name} needs a list of `expectations`, as `suite.to_json_dict()` writes.")
+    if any("expectation_type" in item for item in items):
+        raise StudyError(
+            f"The suite {name} is in the format of Great Expectations 0.18. Save it with version 1, "
+            "in which each expectation has a `type` in place of its `expectation_type`."
+        )
+    known = list_registered_expectation_implementations()
+    for position, item in enumerate(items):
+        where = f"In the suite {name}, expectation {position + 1}"
+        if (kind := item.get("type")) not in known:
+            raise StudyError(f"{where} has the unknown type {kind!r}. {suggestion(kind, known)}")
+        try:
+            item["severity"] = _build(item, position).severity.value
+        except Exception as error:  # Great Expectations has no common root for these
+            raise StudyError(f"{where} ({kind}) is not valid: {' '.join(str(error).split())}") from None
+    return suite
+
+
+def _build(item: dict[str, Any], position: int) -> Any:
+    """An expectation that knows its place, as results come back in another order."""
+    arguments = {key: value for key, value in item.get("kwargs", {}).items() if key not in _RUN_OPTIONS}
+    severity = item.get("severity") or "critical"
+    configuration = ExpectationConfiguration(item["type"], arguments, severity=severity)
+    return configuration.to_domain_obj().copy(update={"meta": {"position": position}})
+
+
+def _finding(result: Any) -> Finding:
+    trouble = result.exception_info or {}
+    if trouble.get("raised_exception", bool(trouble)):  # if a metric raised, it is keyed by that metric
+        return Finding(False, "it raised an error; check that its column is there and has the right type")
+    figures = result.result or {}
+    if count := figures.get("unexpected_count"):
+        return Finding(bool(result.success), f"{count:,} unexpected value(s)")
+    observed = figures.get("observed_value")
+    shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
+    return Finding(bool(result.success), f"observed {observed:g}" if shown else "")

@@ -1,0 +1,95 @@
+"""The rules that an outcome must meet to suit its family."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gapfit import limits
+from gapfit.formula import Factor
+from gapfit.models.base import Outcome
+from gapfit.records import Event
+from gapfit.study import ColumnSettings, Study
+from gapfit.table import Column
+from gapfit.validation.rules import Bounded, Faultless, Filled, LevelCount, Rule, examples
+from gapfit.validation.values import Values, evaluate
+
+_ALL_BUT_ONE = 1 - 1e-12
+
+
+def outcome_values(outcome: Factor, frame: pd.DataFrame, study: Study) -> Values:
+    """The outcome, which may be an expression."""
+    if name := outcome.expression.column:
+        return Values.of(name, frame, study)
+    return Values(outcome.label, pd.Series(evaluate(outcome.source, frame, study)), ColumnSettings(), "computed")
+
+
+def outcome_rules(outcome: Factor, wanted: Outcome, frame: pd.DataFrame, study: Study) -> Iterator[Rule]:
+    """The rules for an outcome of the `wanted` kind."""
+    y, family = outcome_values(outcome, frame, study), f"The {study.family} family"
+    if y.view:
+        yield _defined(y, frame[list(outcome.expression.variables)])
+    if wanted in ("binary", "ordered", "nominal"):
+        most = 2 if wanted == "binary" else limits.LEVELS
+        needs = "exactly two" if wanted == "binary" else f"from 2 to {most:,}"
+        way_out = f"{family} needs {needs}. Correct the values, declare missing_codes, or choose another family."
+        levels = LevelCount(y.name, y.series, "as levels", way_out, most)
+        yield levels
+        if wanted == "ordered":
+            yield _in_known_order(y, levels)
+        return
+
+    yield Filled(y.name, y.series, y.view, "The outcome needs some values. Check the source.", _ALL_BUT_ONE)
+    if not y.is_boolean:
+        yield y.numeric()
+    if wanted != "numeric" and y.has_numbers:
+        strict = wanted in ("positive", "time")
+        way_out = (
+            f"{family} needs an outcome that is {'positive' if strict else 'not negative'}. "
+            "Correct or remove those rows, declare missing_codes, or choose another family."
+        )
+        yield Bounded(y.name, y.numbers, y.numbers_view, way_out, "min", 0.0, strict)
+    if wanted == "count" and not study.weights:  # a rate, weighted by its exposure, is the same model
+        fraction = np.floor(y.numbers) < y.numbers
+        yield Faultless(
+            y.name,
+            fraction,
+            "is a fraction",
+            f"{family} needs counts. For a rate, name its `weights`, or model the count with `exposure`.",
+            lambda: f"Column {y.name!r} is not a whole number {y.such_as(fraction)}.",
+        )
+
+
+def event_level(y: Values) -> Event:
+    """Say which value of a binary outcome is the one whose probability is modelled."""
+    declared = y.declared.model_copy(update={"type": "categorical"})
+    other, event = Column.learn(y.name, y.series, declared).levels
+    swap = "" if y.view else f" To swap them, declare its levels as [{event!r}, {other!r}]."
+    return Event(
+        "event_level", f"The model is of the chance that {y.name!r} is {event!r}, not {other!r}.{swap}", y.name
+    )
+
+
+def _defined(y: Values, inputs: pd.DataFrame) -> Rule:
+    wrong = ~np.isfinite(y.numbers) & inputs.notna().all(axis=1).to_numpy()
+    return Faultless(
+        y.name,
+        wrong,
+        "is undefined",
+        "Remove those rows, or declare the values that cause it in missing_codes.",
+        lambda: f"The outcome {y.name!r} is undefined in {wrong.sum():,} row(s), as a division by zero would be.",
+    )
+
+
+def _in_known_order(y: Values, levels: LevelCount) -> Rule:
+    typed = isinstance(y.series.dtype, pd.CategoricalDtype) and y.series.dtype.ordered
+    known = y.declared.levels or typed or y.is_boolean or y.no_text().holds()
+    return Faultless(
+        y.name,
+        y.series.notna().to_numpy() & (not known),
+        "has no order",
+        "Declare its levels under `columns`, from lowest to highest.",
+        lambda: (
+            f"The order of the outcome {y.name!r} is not known, as it holds words: {examples(sorted(levels.seen))}."
+        ),
+    )

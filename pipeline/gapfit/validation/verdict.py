@@ -1,0 +1,152 @@
+"""Evaluate the rules, and keep the verdict."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gapfit.errors import CheckError, DataError
+from gapfit.models import family_for
+from gapfit.problem import study_formula
+from gapfit.records import Check, Event
+from gapfit.study import Study
+from gapfit.validation.declared import USER_CHECKS, declared_checks
+from gapfit.validation.outcome import event_level, outcome_values
+from gapfit.validation.rules import Rule
+
+if TYPE_CHECKING:
+    from gapfit.validation.gx import Runner
+
+_COMPLAINTS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """One expectation of a check. `message` is empty if it passed."""
+
+    check: str
+    expectation: str
+    column: str
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The checks on the data.
+
+    Attributes
+    ----------
+    checks
+        One for each of `check_names(study)`, in that order.
+    results
+        Every expectation behind them.
+    suite
+        The study's own rules as a Great Expectations suite, in JSON. A column such as "y (as levels)" is a view of
+        the source's column, computed for the suite.
+    """
+
+    checks: tuple[Check, ...] = ()
+    events: tuple[Event, ...] = ()
+    results: tuple[Result, ...] = ()
+    suite: str = ""
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each expectation: `check, expectation, column, passed, message`."""
+        return pd.DataFrame(map(astuple, self.results), columns=[field.name for field in fields(Result)])
+
+
+def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> Verdict:
+    """Apply the study's rules, and its `suite` file if it has one.
+
+    Parameters
+    ----------
+    great_expectations
+        Whether the rules run as a Great Expectations suite, or in NumPy. The verdict is the same. A `suite` file
+        always needs Great Expectations.
+    """
+    declared = declared_checks(study)
+    rules = [(name, rule) for name, check in declared.items() for rule in check.rules(frame, study)]
+    items = [_item(name, rule) for name, rule in rules]
+    suite = {"name": study.name, "expectations": items}
+    if great_expectations or study.suite:
+        from gapfit.validation.gx import Runner
+
+        runner = Runner()
+    if great_expectations:
+        batch = _batch(frame, (rule for _, rule in rules))
+        passed = [finding.passed for finding in runner.run(batch, suite, "BOOLEAN_ONLY")]
+    else:
+        passed = [rule.holds() for _, rule in rules]
+
+    results = [
+        Result(name, item["type"], item["kwargs"].get("column", ""), held, "" if held else rule.complaint())
+        for (name, rule), item, held in zip(rules, items, passed, strict=True)
+    ]
+    checks = {}
+    for name, check in declared.items():
+        metrics = {key: value for of, rule in rules if of == name for key, value in rule.metrics().items()}
+        checks[name] = _check(name, results, check.success, True, metrics)
+    if study.suite:
+        results += _user_results(runner, frame, study.suite)
+        for name, blocking in USER_CHECKS.items():
+            count = sum(result.check == name for result in results)
+            success = f"The suite's {count:,} {'critical' if blocking else 'other'} expectation(s) hold."
+            checks[name] = _check(name, results, success, blocking, {})
+
+    events: tuple[Event, ...] = ()
+    if "outcome" in checks and checks["outcome"].passed and family_for(study).outcome == "binary":
+        outcome = study_formula(study).outcome
+        assert outcome is not None
+        events = (event_level(outcome_values(outcome, frame, study)),)
+    return Verdict(tuple(checks.values()), events, tuple(results), json.dumps(suite))
+
+
+def require_passed(verdict: Verdict) -> None:
+    """Raise `CheckError` if a blocking check failed, or `DataError` if the data lacks a column that is named."""
+    failed = {check.name: check.message for check in verdict.checks if check.blocking and not check.passed}
+    if "columns" in failed:
+        raise DataError(failed["columns"])
+    if failed:
+        raise CheckError("\n".join(failed.values()))
+
+
+def _item(check: str, rule: Rule) -> dict[str, Any]:
+    kind, arguments = rule.expectation()
+    return {"type": kind, "kwargs": arguments, "meta": {"check": check}}
+
+
+def _batch(frame: pd.DataFrame, rules: Iterable[Rule]) -> pd.DataFrame:
+    """The table with the rules' views beside it. No column is copied."""
+    views = {name: getattr(values, "array", values) for rule in rules for name, values in rule.batch().items()}
+    columns = {name: series.array for name, series in frame.items()}
+    return pd.DataFrame(columns | views, copy=False)
+
+
+def _check(name: str, results: list[Result], success: str, blocking: bool, metrics: dict[str, float]) -> Check:
+    complaints = [result.message for result in results if result.check == name and not result.passed]
+    shown = complaints[:_COMPLAINTS_SHOWN]
+    if len(complaints) > len(shown):
+        shown.append(f"{len(complaints) - len(shown):,} more expectation(s) failed.")
+    metrics = {"failed expectations": float(len(complaints)), **metrics}
+    return Check(name, not complaints, "\n".join(shown) or success, blocking, metrics)
+
+
+def _user_results(runner: "Runner", frame: pd.DataFrame, place: str) -> list[Result]:
+    """The user's suite runs on the table alone, so that its expectations on the set of columns see no view."""
+    from gapfit.validation.gx import read_suite
+
+    suite, results = read_suite(place), []
+    for item, finding in zip(suite["expectations"], runner.run(frame, suite, "BASIC"), strict=True):
+        arguments = item.get("kwargs", {})
+        named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
+        column = ", ".join(map(str, named))
+        message = (
+            f"The suite's {item['type']} failed{f' on {column!r}' if column else ''}"
+            f"{f': {finding.detail}' if finding.detail else ''}. Correct the data, or change the suite."
+        )
+        check = "user_suite" if item["severity"] == "critical" else "user_suite_warnings"
+        results.append(Result(check, item["type"], column, finding.passed, "" if finding.passed else message))
+    return results
