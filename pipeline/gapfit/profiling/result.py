@@ -128,4 +128,9 @@ class Profile:
         return gapped.sort_values("missing", ascending=False, kind="stable")[["column", "verdict"]]
 
     def _notes(self) -> list[str]:
-        return [*([str(self.little)] if self.incomplete else []), *(event.message for event in self.events)]
+        notes = [str(self.little)] if self.incomplete else []
+        written = self.tokens[self.tokens["token"] != ""]
+        for title, table in (("Read as missing", written), ("Reasons", self.reasons)):
+            if counts := [f"{text!r} in {name!r} ({count:,})" for name, text, count in table.to_numpy()]:
+                notes.append(f"{title}: {', '.join(counts)}.")
+        return [*notes, *(event.message for event in self.events)]

@@ -1,0 +1,149 @@
+"""Assemble the profile."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from gapfit.errors import GapfitError
+from gapfit.ingest import Raw
+from gapfit.normal import little_test
+from gapfit.problem import resolve_formula
+from gapfit.profiling import patterns
+from gapfit.profiling.evidence import Evidence, gather_evidence
+from gapfit.profiling.result import McarTest, Profile
+from gapfit.profiling.survey import Survey
+from gapfit.profiling.verdicts import column_verdict, table_verdict
+from gapfit.study import Study
+from gapfit.study.columns import reason_column
+
+_TOGETHER = 0.5
+_LITTLE_WORK = 50_000_000  # rows times columns squared, in each of EM's steps
+_LITTLE_ROWS_PER_COLUMN = 5
+
+
+def build_profile(raw: Raw, study: Study) -> Profile:
+    """Profile the columns that a study uses, or all of them if it has no formula or one with ".".
+
+    The data need not be valid: what cannot be computed is among the result's `events`.
+    """
+    survey = Survey.of(raw.frame, study)
+    names, holes, n_rows = survey.names, survey.holes, len(raw.frame)
+    formula, _ = resolve_formula(study, raw.frame)
+    modelled = set(formula.variables)
+    n_complete = n_rows - int(holes[[name in modelled for name in names]].any(axis=0).sum())
+
+    missing = _row_sums(holes)
+    order = np.argsort(missing, kind="stable")[np.count_nonzero(missing == 0) :]
+    incomplete = tuple(names[position] for position in order)
+    both = patterns.count_both_missing(holes[order])
+    correlation = patterns.hole_correlation(both, n_rows)
+    top, top_counts, n_patterns = patterns.commonest_patterns(holes[order])
+    shared = np.zeros_like(missing)
+    shared[order] = both.sum(axis=1)
+    influx, outflux = patterns.flux(missing, shared, n_rows)
+    gap_map, block_starts = patterns.gap_map(holes)
+    by_row = np.bincount(holes.sum(axis=0, dtype=np.int32))
+
+    evidence = gather_evidence(survey, formula.outcome)
+    partners = _partners(incomplete, correlation)
+    columns = pd.DataFrame(
+        {
+            "column": pd.array(names, dtype="str"),
+            "kind": pd.array([survey.kind(name) for name in names], dtype="str"),
+            "missing": missing,
+            "share": missing / max(n_rows, 1),
+            "not_applicable": _row_sums(survey.blank) - missing,
+            "influx": influx,
+            "outflux": outflux,
+            "blank_with": pd.array([partners.get(name, "") for name in names], dtype="str"),
+        }
+    )
+    columns = _with_verdicts(columns, evidence, n_rows)
+    return Profile(
+        n_rows=n_rows,
+        n_complete=n_complete,
+        verdict=table_verdict(columns, n_rows, n_complete),
+        columns=columns,
+        rows=pd.DataFrame({"missing": np.flatnonzero(by_row), "rows": by_row[by_row > 0]}),
+        incomplete=incomplete,
+        monotone=patterns.is_monotone(both),
+        patterns=top,
+        pattern_counts=top_counts,
+        n_patterns=n_patterns,
+        both_missing=both,
+        correlation=correlation,
+        gap_map=gap_map,
+        block_starts=block_starts,
+        little=_little(survey),
+        predictors=evidence.predictors,
+        outcome=formula.outcome.label if formula.outcome else None,
+        outcomes=evidence.outcomes,
+        tokens=raw.tokens[raw.tokens["column"].isin(names)].reset_index(drop=True),
+        reasons=_reasons(raw.frame, survey),
+        events=(*survey.events, *evidence.events),
+    )
+
+
+def _row_sums(mask: np.ndarray) -> np.ndarray:
+    return np.array([np.count_nonzero(row) for row in mask], np.int64)
+
+
+def _partners(incomplete: tuple[str, ...], correlation: np.ndarray) -> dict[str, str]:
+    others = np.nan_to_num(correlation)
+    np.fill_diagonal(others, 0)
+    return {
+        name: incomplete[row.argmax()] for name, row in zip(incomplete, others, strict=True) if row.max() > _TOGETHER
+    }
+
+
+def _with_verdicts(columns: pd.DataFrame, evidence: Evidence, n_rows: int) -> pd.DataFrame:
+    predictors = defaultdict(list)
+    for row in evidence.predictors.itertuples():
+        predictors[row.column].append(row)
+    outcomes = {row.column: row for row in evidence.outcomes.itertuples()}
+    said = [
+        column_verdict(row, predictors[row.column], outcomes.get(row.column), n_rows) for row in columns.itertuples()
+    ]
+    joined = columns.merge(evidence.joint, on="column", how="left")
+    return joined.join(pd.DataFrame(said, columns=["finding", "verdict"], dtype="str"))
+
+
+def _little(survey: Survey) -> McarTest:
+    """Little's test, on the numeric columns whose blanks are all holes, and on a sample if the table is large."""
+    table = survey.table
+    structural = {name for name, some in zip(survey.names, survey.blank != survey.holes, strict=True) if some.any()}
+    names = tuple(
+        name
+        for name, column in table.columns.items()
+        if column.is_numeric and name not in structural and name != survey.study.cluster
+    )
+    if len(names) < 2:
+        return McarTest(note="It needs two numeric columns.")
+    n_rows = min(table.n_rows, _LITTLE_WORK // len(names) ** 2)
+    if n_rows < _LITTLE_ROWS_PER_COLUMN * len(names):
+        return McarTest(note=f"{len(names):,} numeric columns are too many for it, with {table.n_rows:,} rows.")
+    rows: np.ndarray | slice = slice(None)
+    sampled = ""
+    if n_rows < table.n_rows:
+        rows = np.sort(np.random.default_rng(0).choice(table.n_rows, n_rows, replace=False))
+        sampled = f"It uses {n_rows:,} rows drawn at random."
+    try:
+        test = little_test(np.column_stack([table[name][rows] for name in names]))
+    except GapfitError as error:
+        return McarTest(note=str(error))
+    note = " ".join(filter(None, (test.note, sampled)))
+    if not np.isfinite(test.p_value):
+        return McarTest(note=note)
+    return McarTest(float(test.statistic), int(test.df), float(test.p_value), names, n_rows, note)
+
+
+def _reasons(frame: pd.DataFrame, survey: Survey) -> pd.DataFrame:
+    counts = [
+        (name, reason, int((frame[reason_column(name)] == reason).sum()))
+        for name in survey.names
+        if reason_column(name) in frame
+        for reason in survey.study.column(name).reasons
+    ]
+    types = {"column": "str", "reason": "str", "count": "int64"}
+    return pd.DataFrame(counts, columns=list(types)).astype(types)
