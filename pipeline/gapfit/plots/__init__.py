@@ -1,0 +1,15 @@
+"""Plots of results. Each function returns a matplotlib `Figure` that no global state knows about.
+
+Observed values are blue, and missing or imputed ones red. A plot with too much to show keeps what matters most,
+and says how much it left out. With nothing to show, it is a sentence that says why.
+"""
+
+from gapfit.plots.estimates import coefficients, missing_information, tipping
+from gapfit.plots.evaluation import calibration, comparison, lift, simulation
+from gapfit.plots.fills import densities, traces
+from gapfit.plots.missingness import co_missingness, gap_map, missing_share, outcome_by_missingness, patterns
+
+__all__ = [
+    "calibration", "co_missingness", "coefficients", "comparison", "densities", "gap_map", "lift",
+    "missing_information", "missing_share", "outcome_by_missingness", "patterns", "simulation", "tipping", "traces",
+]  # fmt: skip

@@ -1,0 +1,137 @@
+"""Plots of how the variants perform: on held-out rows, and on simulated holes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gapfit import formats
+from gapfit.comparison.result import Comparison
+from gapfit.plots.lettering import MUTED
+from gapfit.plots.sheet import (
+    AXIS,
+    ROW,
+    WIDTH,
+    Mark,
+    Sheet,
+    as_percent,
+    dots,
+    dots_height,
+    expect,
+    label_margin,
+    left_out,
+    marks,
+    name_rows,
+    write,
+)
+from gapfit.simulation.result import CONTROL, Simulation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_TERMS = 15
+_CURVE_HEIGHT = 2.3
+
+
+def _checked(result: Comparison) -> Comparison:
+    return expect(result, Comparison, "analysis.comparison()")
+
+
+def comparison(result: Comparison) -> "Figure":
+    """Each variant's held-out loss on all, complete and incomplete rows. Its numbers are `result.tidy()`."""
+    table = _checked(result).metrics
+    table, loss = table[table["metric"] == result.loss_name], formats.in_words(result.loss_name)
+    if table["value"].isna().all():
+        return Sheet("Held-out loss", result.reason or "No variant scored a row.").figure
+    series = marks(result.metrics["variant"])
+    names, kinds = list(series), list(table["rows"].unique())
+    kinds = kinds if len(kinds) > 2 else kinds[:1]  # the one other kind is the same rows
+    margin = 1.96 * table["std_error"].astype(float)
+    table = table.assign(
+        row=table["variant"].map(names.index), low=table["value"] - margin, high=table["value"] + margin
+    )
+    note = f"{loss} with 95% intervals; lower is better. Variants are scored on the same rows, so the difference "
+    note += "between two is known more closely than these intervals suggest."
+    height, left = (ROW + 0.04) * len(names), label_margin(names)
+    sheet, across = Sheet("Held-out loss", note, height + AXIS), (WIDTH - left) / len(kinds)
+    for place, kind in enumerate(kinds):
+        own = table[table["rows"] == kind]
+        ax = sheet.axes(left + place * across, 0, across - 0.35, height, f"{kind.capitalize()} rows")
+        for name, mark in series.items():
+            dots(ax, own, {name: mark})
+        for row in own["row"][own["value"].isna()]:
+            write(ax, 0.5, row, "not scored", ha="center", color=MUTED, transform=ax.get_yaxis_transform())
+        name_rows(ax, [""] * len(names) if place else names, banded=True)
+    return sheet.figure
+
+
+def _curves(result: Comparison, table: pd.DataFrame) -> dict[str, Mark]:
+    return {name: mark for name, mark in marks(result.metrics["variant"]).items() if name in set(table["variant"])}
+
+
+def _lines(ax: "Axes", table: pd.DataFrame, x: str, y: str, series: dict[str, Mark]) -> None:
+    for name, mark in series.items():
+        own = table[table["variant"] == name]
+        ax.plot(own[x], own[y], lw=1.2, ms=4, mew=0, **mark._asdict())
+
+
+def calibration(result: Comparison) -> "Figure":
+    """Observed against predicted means, by decile of the prediction. Its numbers are `result.calibration`."""
+    title, table = "Calibration", _checked(result).calibration
+    if table.empty:
+        return Sheet(title, result.reason or "This model's predictions have no calibration curve.").figure
+    series = _curves(result, table)
+    note = "Held-out rows in ten groups by prediction. On the dashed line, predictions are right on average."
+    sheet = Sheet(title, note, _CURVE_HEIGHT + AXIS, series)
+    ax = sheet.axes(0.8, 0, WIDTH - 1.1, _CURVE_HEIGHT, "Predicted", "Observed")
+    ends = table["predicted"].min(), table["predicted"].max()
+    ax.plot(ends, ends, color=MUTED, lw=0.8, ls="--")
+    _lines(ax, table, "predicted", "observed", series)
+    return sheet.figure
+
+
+def lift(result: Comparison) -> "Figure":
+    """How well the highest predictions pick out the outcome. Its numbers are `result.lift`."""
+    title, table = "Lift", _checked(result).lift
+    if table.empty:
+        return Sheet(title, result.reason or "This model's predictions have no lift curve.").figure
+    series = _curves(result, table)
+    note = "Held-out rows from the highest prediction down. The dashed lines are what guessing would give."
+    sheet, across = Sheet(title, note, _CURVE_HEIGHT + AXIS, series), WIDTH / 2 - 1.1
+    each = sheet.axes(0.8, 0, across, _CURVE_HEIGHT, "Decile", "Outcome, as a multiple of its mean")
+    each.axhline(1, color=MUTED, lw=0.8, ls="--")
+    _lines(each, table, "decile", "lift", series)
+    total = sheet.axes(WIDTH / 2 + 0.8, 0, across, _CURVE_HEIGHT, "Deciles taken", "Share of the outcome captured")
+    last = table["decile"].max()
+    total.plot([1, last], [1 / last, 1], color=MUTED, lw=0.8, ls="--")
+    _lines(total, table, "decile", "captured", series)
+    total.yaxis.set_major_formatter(as_percent)
+    for ax in (each, total):
+        ax.set_xticks(np.arange(1, last + 1))
+    return sheet.figure
+
+
+def simulation(result: Simulation) -> "Figure":
+    """Each variant's bias and coverage for each term, under simulated holes. Its numbers are `result.tidy()`."""
+    title = "Bias and coverage under simulated holes"
+    table = expect(result, Simulation, "analysis.simulate()").terms.dropna(subset="coverage")
+    if table.empty:
+        return Sheet(title, "No repetition gave an estimate.").figure
+    worst = table.groupby("term", sort=False)["coverage"].min()
+    terms = [term for term in worst.index if term in worst.nsmallest(_MOST_TERMS).index]
+    table = table[table["term"].isin(terms)]
+    table = table.assign(row=table["term"].map(terms.index))
+    series = {CONTROL: Mark("#b4bdc7", "X")} | marks(name for name in table["variant"] if name != CONTROL)
+    note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time."
+    note += left_out(len(terms), len(worst), "term", "with the worst coverage")
+    height, left = dots_height(len(terms), len(series)), label_margin(terms)
+    sheet, across = Sheet(title, note, height + AXIS, series), (WIDTH - left) / 2
+    bias = sheet.axes(left, 0, across - 0.3, height, "Bias, in standard deviations of the estimate")
+    coverage = sheet.axes(left + across, 0, across - 0.3, height, "Coverage")
+    for ax, figure, right in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
+        ax.axvline(right, color=MUTED, lw=0.8)
+        dots(ax, table.assign(value=table[figure]), series)
+        name_rows(ax, terms if ax is bias else [""] * len(terms), banded=True)
+    coverage.xaxis.set_major_formatter(as_percent)
+    return sheet.figure

@@ -1,0 +1,93 @@
+"""Plots of imputations: did the chains settle, and do the fills look like the observed values?"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gapfit.imputation import Imputed
+from gapfit.imputation.completed import Imputations
+from gapfit.plots.lettering import MUTED, SIZE, shorten
+from gapfit.plots.sheet import MISSING, OBSERVED, Mark, Sheet, as_percent, expect, left_out, panels_height, write
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_TRACED = 6
+_MOST_CHAINS = 20
+_MOST_DENSITIES = 12
+_MOST_LEVELS = 4
+
+
+def _imputed(result: Imputations | Imputed) -> Imputed:
+    if isinstance(result, Imputations):
+        return result.imputed
+    return expect(result, Imputed, "gapfit.impute(data) or analysis.imputations()")
+
+
+def traces(result: Imputations | Imputed) -> "Figure":
+    """The mean and spread of each column's fills, with a line for each chain. Its numbers are `result.traces`."""
+    title, imputed = "Did the chains settle?", _imputed(result)
+    table = imputed.traces
+    if table.empty or table["iteration"].nunique() < 2:
+        return Sheet(title, "These fills were drawn in one pass, so there are no chains to follow.").figure
+    ranked = result.diagnostics["convergence"].sort_values(["settled", "r_hat"], ascending=[True, False], kind="stable")
+    names, chains = list(ranked["column"][:_MOST_TRACED]), table["imputation"].unique()
+    note = "The mean and standard deviation of the fills at each iteration, with a line for each chain. "
+    note += "Settled chains mingle and show no trend."
+    note += left_out(len(names), len(ranked), "column", "whose chains agree least")
+    note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
+    sheet, table = (
+        Sheet(title, note, panels_height(2 * len(names))),
+        table[table["imputation"].isin(chains[:_MOST_CHAINS])],
+    )
+    for place, name in enumerate(names):
+        own = table[table["column"] == name]
+        steps = np.sort(own["iteration"].unique())
+        for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
+            ax = sheet.panel(2 * place + side, f"{shorten(name, 20)}: {word}")
+            lines = own[figure].to_numpy().reshape(-1, len(steps))
+            broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one line with gaps is quicker than many
+            ax.plot(np.tile(np.r_[steps, np.nan], len(lines)), broken, color=MISSING, lw=0.5, alpha=0.6)
+            ax.set_xticks(steps[[0, -1]])
+    return sheet.figure
+
+
+def densities(result: Imputations | Imputed) -> "Figure":
+    """Observed against imputed values, over all imputations. Its numbers are `result.diagnostics["histograms"]`."""
+    title = "Observed and imputed values"
+    tables = result.diagnostics if _imputed(result).fills else {}
+    if not len(tables.get("distributions", ())):
+        return Sheet(title, "Nothing was imputed.").figure
+    shifts = tables["distributions"].set_index("column")["shift"].abs().sort_values(ascending=False, kind="stable")
+    names, bins = list(shifts.index[:_MOST_DENSITIES]), tables["histograms"]
+    note = "They need not match: if holes depend on other columns, good fills differ from the observed values. "
+    note += "A category shows its commonest levels." if bins["level"].notna().any() else ""
+    note += left_out(len(names), len(shifts), "column", "whose fills differ most")
+    key = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
+    sheet = Sheet(title, note, panels_height(len(names)), key)
+    for place, name in enumerate(names):
+        own, ax = bins[bins["column"] == name], sheet.panel(place, shorten(name, 24))
+        ax.set_yticks([])
+        ax.spines["left"].set_visible(False)
+        (_histograms if own["level"].isna().all() else _levels)(ax, own)
+    return sheet.figure
+
+
+def _histograms(ax: "Axes", bins: pd.DataFrame) -> None:
+    edges = np.c_[bins["low"], bins["high"]].ravel()
+    ax.fill_between(edges, np.repeat(bins["observed"].to_numpy(), 2), color=OBSERVED, alpha=0.45, lw=0)
+    ax.plot(edges, np.repeat(bins["imputed"].to_numpy(), 2), color=MISSING, lw=1.1)
+    ax.set_ylim(bottom=0)
+
+
+def _levels(ax: "Axes", bins: pd.DataFrame) -> None:
+    shown = bins.loc[(bins["observed"] + bins["imputed"]).nlargest(_MOST_LEVELS).index]
+    rows = np.arange(len(shown))
+    ax.hlines(rows + 0.08, 0, shown["observed"], color=OBSERVED, lw=3, alpha=0.6)
+    ax.hlines(rows + 0.28, 0, shown["imputed"], color=MISSING, lw=3)
+    for row, level in enumerate(shown["level"]):
+        write(ax, 0, row - 0.28, shorten(level, 24), color=MUTED, fontsize=SIZE - 1.5)
+    ax.set(xlim=(0, None), ylim=(len(shown) - 0.45, -0.55))
+    ax.xaxis.set_major_formatter(as_percent)

@@ -1,0 +1,127 @@
+"""What a result is described with. The report sets these blocks in HTML, and `gapfit.summaries` in markdown."""
+
+import base64
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from gapfit import formats
+from gapfit.plots.sheet import png
+from gapfit.records import Check, Event
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Cell(NamedTuple):
+    """Plain text, how to set it, and a smaller `detail` beside it."""
+
+    text: str
+    style: Literal["text", "name", "number", "strong", "good", "warn", "bad", "plain", "code"] = "text"
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The start of a part of a section."""
+
+    title: str
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph. Its title is shown only as metadata."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows under a title and a note. On screen, those after the first `visible` are folded away."""
+
+    title: str
+    note: str
+    headings: list[Cell]
+    rows: list[tuple[Cell, ...]]
+    visible: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A plot, as a data URI."""
+
+    title: str
+    uri: str
+
+
+Block = Heading | Text | Table | Picture
+
+
+def names(values: Iterable[str]) -> list[Cell]:
+    """A column of users' names."""
+    return [Cell(value, "name") for value in values]
+
+
+def numbers(values: Iterable[float], written: Callable[[Any], str] = formats.number) -> list[Cell]:
+    """A column of figures."""
+    return [Cell(written(value), "number") for value in values]
+
+
+def counts(values: Iterable[float]) -> list[Cell]:
+    """A column of whole numbers."""
+    return numbers(values, lambda value: formats.fixed(value, 0))
+
+
+def table(title: str, columns: Mapping[Any, Iterable[Cell | str]], note: str = "", visible: int = 25) -> list[Block]:
+    """A table from columns by heading, less any column with nothing in it. With no rows there is no table."""
+    headings, kept = [], []
+    for heading, column in columns.items():
+        cells = [cell if isinstance(cell, Cell) else Cell(cell) for cell in column]
+        if any(cell.text not in ("", formats.NONE) for cell in cells):
+            heading = heading if isinstance(heading, Cell) else Cell(heading)
+            is_numeric = any(cell.style in ("number", "strong") for cell in cells)
+            headings.append(heading._replace(style="number" if is_numeric else "text"))
+            kept.append(cells)
+    return [Table(title, note, headings, list(zip(*kept, strict=True)), visible)] if kept else []
+
+
+def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:
+    """A plot of a result, if it has anything to show. It is kept on the result, so that it is drawn only once."""
+    drawn = vars(result).setdefault("_pictures", {})
+    if plot.__name__ not in drawn:
+        figure, pictures = plot(result), []
+        if figure.axes:
+            uri = f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"
+            pictures.append(Picture(str(figure.get_label()), uri))
+        drawn[plot.__name__] = pictures
+    return list(drawn[plot.__name__])
+
+
+def checks_table(checks: Mapping[str, Iterable[Check]]) -> list[Block]:
+    """The checks of some stages, those that did not pass first."""
+    found = sorted(((stage, check) for stage in checks for check in checks[stage]), key=lambda pair: pair[1].passed)
+    columns = {
+        "Result": [
+            Cell("passed", "good")
+            if check.passed
+            else Cell("failed", "bad")
+            if check.blocking
+            else Cell("warning", "warn")
+            for _, check in found
+        ],
+        "Stage": names(stage for stage, _ in found) if len(checks) > 1 else (),
+        "Check": names(formats.in_words(check.name) for _, check in found),
+        "Finding": [check.message for _, check in found],
+    }
+    return table("Every check", columns)
+
+
+def events_table(events: Mapping[str, Iterable[Event]]) -> list[Block]:
+    """The events of some stages, each message once."""
+    stages: dict[str, dict[str, None]] = {}
+    for stage in events:
+        for event in events[stage]:
+            stages.setdefault(event.message, {})[stage] = None
+    where = [", ".join(each) for each in stages.values()] if len(events) > 1 else ()
+    return table("Dropped, merged or decided", {"What happened": list(stages), "Stage": where})

@@ -1,0 +1,210 @@
+"""Imputations, coefficients and sensitivity analyses, described."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from gapfit import formats, plots
+from gapfit.fitting import Fits
+from gapfit.fitting.joint import ALPHA
+from gapfit.imputation import Imputed
+from gapfit.pooled import Pooled
+from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
+
+_VARIANTS_ACROSS = 6
+_STANDING = {
+    "valid": Cell("valid under MAR", "good"),
+    "complete_cases": Cell("complete rows only", "warn"),
+    "selection": Cell("selection model", "warn"),
+    "biased": Cell("biased", "bad"),
+}
+
+
+def describe_imputed(imputed: Imputed) -> list[Block]:
+    """How each column was filled and, for multiple imputation, how well."""
+    filled = pd.DataFrame(index=pd.Index(list(imputed.fills), name="column"))
+    for name in ("distributions", "convergence"):
+        if name in imputed.diagnostics:
+            filled = filled.join(imputed.diagnostics[name].set_index("column"))
+    figures = filled.reindex(columns=["observed_mean", "imputed_mean", "shift", "r_hat", "settled"])
+    columns = {
+        "Column": names(filled.index),
+        "Holes": counts(fills.shape[1] for fills in imputed.fills.values()),
+        "Filled by": [imputed.choices.get(name, "") for name in filled.index],
+        "Observed mean": numbers(figures["observed_mean"]),
+        "Imputed mean": numbers(figures["imputed_mean"]),
+        "Shift": numbers(figures["shift"], formats.fixed),
+        "R-hat": numbers(figures["r_hat"], formats.fixed),
+        "Chains": [
+            "" if pd.isna(r_hat) else Cell("settled", "good") if settled else Cell("not settled", "warn")
+            for r_hat, settled in zip(figures["r_hat"], figures["settled"], strict=True)
+        ],
+    }
+    if "distributions" not in imputed.diagnostics:
+        return table("Fills", columns)
+    note = (
+        "Shift is the imputed less the observed mean, in observed standard deviations; for a category, the summed "
+        "differences in its levels’ shares. R-hat is near 1 where the chains agree."
+    )
+    return [*table("Fills", columns, note, 15), *picture(plots.densities, imputed), *picture(plots.traces, imputed)]
+
+
+def describe_pooled(pooled: Pooled) -> list[Block]:
+    """The variants and their coefficients, side by side."""
+    if pooled.fits.empty:
+        return [Text("Coefficients", "No variant has a result.")]
+    return [
+        *_variants(pooled.fits),
+        *picture(plots.coefficients, pooled),
+        *_side_by_side(pooled),
+        *describe_lost_terms(pooled.coefficients),
+        *describe_tests(pooled.tests),
+        *picture(plots.missing_information, pooled),
+    ]
+
+
+def _standing(fit: Any) -> Cell:
+    return Cell("sensitivity", "plain") if fit.shifted else _STANDING[fit.inference]
+
+
+def _variants(fits: pd.DataFrame) -> list[Block]:
+    columns = {
+        "Variant": [Cell(f.variant, "name", f.method if f.method != f.variant else "") for f in fits.itertuples()],
+        "For inference": [_standing(fit) for fit in fits.itertuples()],
+        "Rows": counts(fits["n_rows"]),
+        "Imputations": counts(fits["m"].where(fits["m"] > 1)),
+        "R²": numbers(fits["r_squared"], lambda value: formats.fixed(value, 3)),
+        "What it does": fits["summary"],
+    }
+    note = "MAR means missing at random: given the observed values, a hole does not depend on the value that it hides."
+    if fits["r_squared"].notna().any():
+        note += " R² is the family’s own (pseudo) R² on the fitted rows. It is no guide to choosing a variant."
+    return table("The variants", columns, note)
+
+
+def _estimate(row: Any) -> Cell:
+    if row.note:
+        return Cell("no estimate", "number")
+    style: Any = "strong" if row.p_value < ALPHA else "number"
+    return Cell(formats.number(row.estimate), style, f"({formats.number(row.std_error, 3)})")
+
+
+def _side_by_side(pooled: Pooled) -> list[Block]:
+    cells = {(row.variant, row.base_term): _estimate(row) for row in pooled.coefficients.itertuples()}
+    terms, fits, blocks = pooled.coefficients["base_term"].unique(), list(pooled.fits.itertuples()), []
+    note = "Standard errors are in brackets, and bold marks p < 0.05. A blank means that the variant has no such term."
+    for start in range(0, len(fits), _VARIANTS_ACROSS):
+        shown = fits[start : start + _VARIANTS_ACROSS]
+        columns = {
+            Cell(fit.variant, detail=_standing(fit).text): [cells.get((fit.variant, term), Cell("")) for term in terms]
+            for fit in shown
+        }
+        title = f"Estimates side by side{f', from {shown[0].variant}' if start else ''}"
+        blocks += table(title, {"Term": names(terms), **columns}, note, 30)
+    return blocks
+
+
+def describe_lost_terms(coefficients: pd.DataFrame) -> list[Block]:
+    """Why some terms have no estimate."""
+    lost = coefficients[coefficients["note"] != ""].groupby(["term", "note"], sort=False)["variant"].agg(", ".join)
+    lost = lost.reset_index()
+    return table(
+        "Terms with no estimate", {"Term": names(lost["term"]), "Variants": lost["variant"], "Why": lost["note"]}
+    )
+
+
+def _ratio(ratio: float, low: float, high: float) -> Cell:
+    """A ratio for a small unit is nearly 1, and needs the digits that say how nearly."""
+    if math.isnan(ratio):
+        return Cell(formats.NONE, "number")
+    digits = 4 if not 0 < high - low < 0.01 else min(2 - math.floor(math.log10(high - low)), 12)
+    return Cell(formats.number(ratio, digits), "number", _between(low, high, digits))
+
+
+def _between(low: float, high: float, digits: int = 3) -> str:
+    return formats.NONE if math.isnan(low) else f"{formats.number(low, digits)} to {formats.number(high, digits)}"
+
+
+def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> list[Block]:
+    """All the figures of one variant's coefficients."""
+    own = pooled.coefficients[pooled.coefficients["variant"] == variant]
+    columns = {
+        "Term": names(own["term"]),
+        "Estimate": [_estimate(row)._replace(detail="") for row in own.itertuples()],
+        "Std. error": numbers(own["std_error"], lambda value: formats.number(value, 3)),
+        "95% interval": [Cell(_between(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
+        "p": numbers(own["p_value"], formats.p_value),
+        (pooled.ratio or "ratio").capitalize(): map(_ratio, own["ratio"], own["ratio_low"], own["ratio_high"]),
+        "df": counts(own["df"].where(own["df"] < math.inf)),
+        "fmi": numbers(own["fmi"], formats.fixed),
+    }
+    note = pooled.fits.set_index("variant")["summary"][variant]
+    note += " Ratios are per unit of the term, with their 95% interval." if own["ratio"].notna().any() else ""
+    return table(f"Coefficients of {variant}", columns, note, visible)
+
+
+def describe_tests(tests: pd.DataFrame) -> list[Block]:
+    """Whether each variable's blanks matter, and the joint tests of terms that have several coefficients."""
+    if tests.empty:
+        return []
+
+    def columns(own: pd.DataFrame) -> dict[str, Any]:
+        return {
+            "Variable": names(own["variable"]),
+            "Variant": names(own["variant"]) if "variant" in own and own["variant"].nunique() > 1 else (),
+            "Test": own["method"].fillna(""),
+            "F": numbers(own["statistic"].astype(float), formats.fixed),
+            "df": counts(own["df1"].astype(float)),
+            "Denominator df": counts(own["df2"].astype(float).where(lambda df: df < math.inf)),
+            "p": numbers(own["p_value"].astype(float), formats.p_value),
+            "Verdict": own["verdict"],
+        }
+
+    is_joint = tests["hypothesis"] == "no effect"
+    blanks = tests[~is_joint].sort_values("statistic", ascending=False, kind="stable")
+    blanks_note = "Under the informative coding: does a blank act differently from the column’s mean? "
+    blanks_note += "Verdicts allow for the number of tests (Holm)."
+    joint = tests[is_joint].sort_values("variable", kind="stable")
+    return [
+        *table("Does being missing matter?", columns(blanks), blanks_note, 15),
+        *table("Joint tests", columns(joint), "That all the coefficients of a term are zero.", 16),
+    ]
+
+
+def describe_tipping(fits: Fits) -> list[Block]:
+    """The shift in a column's fills at which each conclusion changes."""
+    if fits.tipping.empty:
+        return []
+    points = fits.tipping.sort_values("tipping_point", key=abs, kind="stable")
+    first = points.iloc[0]
+    columns = {
+        "Term": names(points["term"]),
+        "With no further shift": points["conclusion"],
+        "Tipping point": numbers(points["tipping_point"], lambda value: formats.number(value, 3)),
+        "Beyond it": [becomes or "holds over the whole search" for becomes in points["becomes"]],
+    }
+    note = (
+        f"The fills of {first['column']} were shifted from {_between(first['searched_from'], first['searched_to'])}, "
+    )
+    note += "in its own units (log-odds, if it has two levels)."
+    return [*picture(plots.tipping, fits), *table(f"Tipping points of {fits.variant}", columns, note, 12)]
+
+
+def describe_shift(pooled: Pooled, variant: str, baseline: str | None, delta: dict[str, float]) -> list[Block]:
+    """What a variant's `delta` does to the estimates, set against a variant that is not shifted."""
+    shifts = ", ".join(f"{name} by {shift:+g}" for name, shift in delta.items()).replace(" by -", " by −")
+    said = f"{variant} shifts the fills of {shifts}."
+    if baseline is None:
+        return [Text(variant, f"{said} Add the same method with no delta, to see what the shift changes.")]
+    each = pooled.coefficients.set_index("base_term").groupby("variant")
+    moved, base = each.get_group(variant).align(each.get_group(baseline), join="inner", axis=0)
+    change = (moved["estimate"] - base["estimate"]) / base["std_error"]
+    order = change.abs().sort_values(ascending=False, kind="stable").index
+    columns = {
+        "Term": names(order),
+        Cell(baseline, detail="not shifted"): map(_estimate, base.loc[order].itertuples()),
+        Cell(variant, detail="shifted"): map(_estimate, moved.loc[order].itertuples()),
+        "Change, in standard errors": numbers(change[order], formats.fixed),
+    }
+    return table(f"What the shift in {variant} changes", columns, f"{said} The largest changes come first.", 10)

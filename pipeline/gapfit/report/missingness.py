@@ -1,0 +1,100 @@
+"""A profile, described."""
+
+import pandas as pd
+
+from gapfit import formats, plots
+from gapfit.profiling import Profile
+from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
+
+_FINDINGS = {
+    "predicts outcome": Cell("predicts outcome", "bad"),
+    "depends on others": Cell("depends on others", "warn"),
+}
+
+
+def describe_profile(profile: Profile) -> list[Block]:
+    """How much is missing, in which patterns, and what it is related to."""
+    columns = profile.columns.sort_values("missing", ascending=False, kind="stable")
+    gapped = columns[columns["missing"] + columns["not_applicable"] > 0]
+    findings = {
+        "Column": names(gapped["column"]),
+        "Finding": [_FINDINGS.get(finding, Cell(finding, "plain")) for finding in gapped["finding"]],
+        "Evidence": gapped["verdict"],
+    }
+    return [
+        Text("Verdict", profile.verdict),
+        *picture(plots.missing_share, profile),
+        *picture(plots.outcome_by_missingness, profile),
+        *table("What each column’s holes mean", findings, "Findings allow for the number of tests made.", 12),
+        *picture(plots.patterns, profile),
+        *_patterns(profile),
+        *picture(plots.gap_map, profile),
+        *picture(plots.co_missingness, profile),
+        *_figures(profile, columns),
+        *describe_tokens(profile.tokens),
+        *table("Reasons for holes", _tally(profile.reasons, "Reason", "reason")),
+    ]
+
+
+def describe_tokens(tokens: pd.DataFrame) -> list[Block]:
+    """The text that was read as missing."""
+    return table("Text that was read as missing", _tally(tokens, "Text", "token"), visible=12)
+
+
+def _tally(frame: pd.DataFrame, heading: str, column: str) -> dict[str, list[Cell]]:
+    quoted = names(f"“{text}”" for text in frame[column])
+    return {"Column": names(frame["column"]), heading: quoted, "Cells": counts(frame["count"])}
+
+
+def _patterns(profile: Profile) -> list[Block]:
+    if not profile.incomplete:
+        return []
+    order = "monotone: a hole in one column implies holes in all emptier ones" if profile.monotone else "not monotone"
+    text = f"The rows fall into {formats.counted(profile.n_patterns, 'pattern')}."
+    text += f" The holes are {order}." if len(profile.incomplete) > 1 else ""
+    little, result = profile.little, "has no result"
+    if little.p_value is not None:
+        verb = "rejects" if little.p_value < 0.05 else "does not reject"
+        p = formats.p_value(little.p_value).replace("<", "< ")
+        result = f"{verb} that the numeric columns’ holes are completely at random "
+        result += f"(χ² = {little.statistic:,.1f} on {little.df:,} df, p {p if '<' in p else f'= {p}'})"
+    return [Text("Patterns", f"{text} Little’s test {result}. {little.note}".strip())]
+
+
+def _figures(profile: Profile, columns: pd.DataFrame) -> list[Block]:
+    outcomes, predictors = profile.outcomes, profile.predictors
+    each_column = {
+        "Column": names(columns["column"]),
+        "Kind": columns["kind"],
+        "Missing": counts(columns["missing"]),
+        "Share": numbers(columns["share"], formats.percent),
+        "Not applicable": counts(columns["not_applicable"]) if columns["not_applicable"].any() else (),
+        "Influx": numbers(columns["influx"], formats.fixed),
+        "Outflux": numbers(columns["outflux"], formats.fixed),
+        "R² of missingness": numbers(columns["r_squared"], lambda value: formats.fixed(value, 3)),
+        "Adjusted p": numbers(columns["p_adjusted"], formats.p_value),
+    }
+    flux = (
+        "Influx is high where the rest of the row can inform a column’s holes; outflux, where the column can inform "
+        "the others’. R² and p relate its missingness to the other columns’ values."
+    )
+    by_outcome = {"Column": names(outcomes["column"]), "Outcome": outcomes["measure"], **_contrast(outcomes)}
+    labels = (f"{row.predictor}[{row.level}]" if row.level else row.predictor for row in predictors.itertuples())
+    by_predictor = {"Column": names(predictors["column"]), "Related to": names(labels), **_contrast(predictors)}
+    by_row = {"Holes in the row": counts(profile.rows["missing"]), "Rows": counts(profile.rows["rows"])}
+    effect = "The effect is the difference, in standard deviations."
+    return [
+        *table("Every column", each_column, flux, 0),
+        *table("The outcome by missingness, in figures", by_outcome, effect, 0),
+        *table("What predicts each column’s holes", by_predictor, effect, 0),
+        *table("Holes per row", by_row if profile.incomplete else {}, visible=0),
+    ]
+
+
+def _contrast(frame: pd.DataFrame) -> dict[str, list[Cell]]:
+    return {
+        "When blank": numbers(frame["when_blank"]),
+        "When observed": numbers(frame["when_observed"]),
+        "Effect": numbers(frame["effect"], formats.fixed),
+        "Adjusted p": numbers(frame["p_adjusted"], formats.p_value),
+    }

@@ -1,0 +1,53 @@
+"""What it takes to get the same numbers again. Nothing here says where or when the study was run."""
+
+import io
+import platform
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from gapfit.imputation import variants_of
+from gapfit.report.blocks import Block, Cell, names, table
+from gapfit.stages import stage_graph
+from gapfit.store.versions import library_versions
+from gapfit.study import Study
+
+
+def settings_text(study: Study) -> str:
+    """The settings that any stage depends on, as a study file with no `source`, and with files by name alone."""
+    stages = stage_graph(study)
+    keys = {key for stage in stages.values() for key in stage.keys} - {"source", "analysis", "suite", "columns"}
+    settings = study.model_dump(mode="json", include=keys, exclude_none=True)
+    settings = {key: settings.pop(key) for key in ("name", "formula") if key in settings} | settings
+    if callable(study.analysis):
+        settings["analysis"] = getattr(study.analysis, "__name__", type(study.analysis).__name__)
+    elif study.analysis:
+        settings["analysis"] = PurePath(study.analysis).name
+    if study.suite:
+        settings["suite"] = PurePath(study.suite.partition("?")[0]).name
+    settings |= study.model_dump(mode="json", include={"columns"}, exclude_defaults=True)
+    settings["variants"] = {
+        name: _given({"method": variant.method_name, **variant.options.model_dump(mode="json")})
+        for name, variant in variants_of(study).items()
+    }
+    yaml = YAML(typ="safe", pure=True)
+    yaml.width, yaml.representer.sort_base_mapping_type_on_output = 110, False
+    yaml.dump(_given(settings), text := io.StringIO())
+    return text.getvalue()
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, [], {})}
+
+
+def describe_versions(versions: Mapping[str, str]) -> list[Block]:
+    """The versions of the stages, if they are stored, and of the libraries."""
+    libraries = {"Python": platform.python_version(), **library_versions()}
+    stages = {"Stage": names(versions), "Version": [Cell(version, "code") for version in versions.values()]}
+    note = "A version is a hash of a stage’s code, settings and inputs. That of raw is a hash of the data."
+    return [
+        *table("Stage versions", stages, note, 40),
+        *table("Library versions", {"Library": names(libraries), "Version": libraries.values()}),
+    ]

@@ -1,0 +1,39 @@
+"""What stands beside the recommendations: the conclusions that depend on the variant, and what went wrong."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from gapfit.comparison.result import Comparison
+from gapfit.pooled import Pooled
+from gapfit.records import Check
+from gapfit.report.blocks import Block, Cell, names, table
+
+
+def describe_changes(changes: pd.DataFrame) -> list[Block]:
+    """The terms whose sign or significance differs between variants."""
+    changes = changes.sort_values("change", key=lambda change: change == "sign", kind="stable")
+    flips, wavers = ((changes["change"] != other).to_numpy(bool) for other in ("significance", "sign"))
+    columns = {
+        "Term": names(changes["term"]),
+        "What changes": changes["change"],
+        "Significant in": changes["significant"].where(wavers, ""),
+        "Not significant in": changes["not_significant"].where(wavers, ""),
+        "Positive in": changes["positive"].where(flips, ""),
+        "Negative in": changes["negative"].where(flips, ""),
+    }
+    return table("Conclusions that depend on the variant", columns, "Significance is at 5%.", 8)
+
+
+def describe_trouble(pooled: Pooled, comparison: Comparison, checks: Mapping[str, tuple[Check, ...]]) -> list[Block]:
+    """Each variant that failed, and each check that did not pass."""
+    failed, warning = Cell("failed", "bad"), Cell("warning", "warn")
+    found = [(failed, name, why) for name, why in pooled.failures.items()]
+    found += [
+        (warning, name, f"It is not in the comparison. {why}")
+        for name, why in comparison.failures.items()
+        if name not in pooled.failures
+    ]
+    found += [(warning, stage, check.message) for stage in checks for check in checks[stage] if not check.passed]
+    columns = dict(zip(("Result", "Where", "What is wrong"), zip(*found, strict=True), strict=False))
+    return table("Needs attention", columns)
