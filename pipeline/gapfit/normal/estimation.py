@@ -56,6 +56,11 @@ class Solution:
         """Whether some column with holes is an exact function of others."""
         return self.parameters.least_variance < SINGULAR
 
+    @property
+    def precision(self) -> np.ndarray:
+        """See `Likelihood.precision`."""
+        return self.likelihood.precision(self.parameters.slopes, self.parameters.whitener)
+
     def standard_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The input columns' mean and covariance, in standard units."""
         moments, place = self.likelihood.moments(self.parameters), self.likelihood.patterns.place
@@ -64,7 +69,7 @@ class Solution:
 
     def fill(self, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """Put conditional means into rows that are sorted by pattern, in place."""
-        fill_means(rows, starts, self.likelihood.patterns.missing, self.likelihood.precision(self.parameters))
+        fill_means(rows, starts, self.likelihood.patterns.missing, self.precision)
         return rows
 
     def loglik(self) -> float:
@@ -118,6 +123,28 @@ def maximise(
     return Solution(likelihood, *_climb(likelihood, max_iterations, tolerance), ridge=width)
 
 
+def maximise_without_twins(
+    columns: list[np.ndarray], tiers: np.ndarray, tolerance: float = TOLERANCE
+) -> tuple[Solution, Patterns, np.ndarray]:
+    """Find the maximum after leaving out columns until none with holes is an exact function of others.
+
+    Of two twins the one in the higher tier goes, else the one with more holes. Returns the solution, its rows
+    before they were condensed, and the positions of the columns that stay.
+    """
+    kept = np.arange(len(columns))
+    while True:
+        data = Patterns.of([columns[j] for j in kept])
+        solution = maximise(data.condensed(), tolerance=tolerance)
+        if solution.ridge or not solution.is_singular:
+            return solution, data, kept
+        order = np.lexsort([np.r_[np.zeros(data.fixed), data.holes][data.place], tiers[kept]])
+        free = ordered_cholesky(solution.standard_moments()[1][np.ix_(order, order)], 1e4 * SINGULAR)[1]
+        if len(free) == len(kept):
+            return solution, data, kept
+        kept = np.sort(kept[order[free]])
+        del data, solution
+
+
 def _overfitted(solution: Solution, width: int) -> bool:
     """Whether the fit heads for an exact relation that too few rows bear out."""
     if solution.converged and not solution.is_singular:
@@ -134,7 +161,7 @@ def _climb(likelihood: Likelihood, max_iterations: int, tolerance: float) -> tup
         change = first.stacked - current.stacked
         steps += 1
         # Rounding limits how well a nearly exact relation can be known.
-        if first.size(change) < max(tolerance, 1e-14 / first.least_variance):
+        if np.abs(first.relative(change)).max(initial=0) < max(tolerance, 1e-14 / first.least_variance):
             return first, steps, True
         if steps + 2 > max_iterations:
             current = first

@@ -122,3 +122,142 @@ def fill_means(rows: np.ndarray, starts: np.ndarray, missing: np.ndarray, precis
             for i in range(k - 1, -1, -1):
                 _settle(factor, i, w[i] * factor[i, i], w)
                 rows[r, p - q + holes[i]] = w[i]
+
+
+@_compiled
+def conditional_covariances(
+    counts: np.ndarray, missing: np.ndarray, precision: np.ndarray, a: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For patterns that all lack column `a`, with conditional covariance C.
+
+    Returns C[a, c] for each pattern, shape (a + 1, patterns), and the sum over rows of C[a, c] C, shape (a + 1, q, q).
+    """
+    q = len(precision)
+    holes, factor, covariance = np.empty(q + 1, np.uint32), np.empty((q, q)), np.empty((q, q))
+    weights, products = np.zeros((a + 1, len(counts))), np.zeros((a + 1, q, q))
+    for g in range(len(counts)):
+        k = _factor(precision, missing, g, holes, factor)
+        _invert(factor, k, covariance)
+        own = missing[g, :a].sum()
+        for c in range(own + 1):
+            weights[holes[c], g] = covariance[own, c]
+            weight = counts[g] * covariance[own, c]
+            for b in range(k):
+                for d in range(k):
+                    products[holes[c], holes[b], holes[d]] += weight * covariance[b, d]
+    return weights, products
+
+
+@_compiled
+def add_symmetric(lower: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    """Add `block` at (`rows`, `columns`) and its transpose opposite, to a matrix kept as its `lower` triangle."""
+    for b, i in enumerate(rows):
+        for d, j in enumerate(columns):
+            lower[max(i, j), min(i, j)] += block[b, d] * (2 if i == j else 1)
+
+
+@_compiled
+def truncated_normal(low: float, high: float, rng: np.random.Generator) -> float:
+    """A standard normal draw between two bounds, however far out they are (Robert, 1995)."""
+    sign = 1.0
+    if high < 0:
+        sign, low, high = -1.0, -high, -low
+    nearest = max(low, 0.0)
+    rate = (nearest + np.hypot(nearest, 2.0)) / 2
+    while low < high:
+        if (high - low) * rate < 2:
+            x = low + (high - low) * rng.random()
+            penalty = (x - nearest) * (x + nearest) / 2
+        elif low > 0:
+            x = low + rng.standard_exponential() / rate
+            penalty = (x - rate) ** 2 / 2
+        else:
+            x, penalty = rng.standard_normal(), 0.0
+        if low <= x <= high and (penalty == 0 or rng.standard_exponential() >= penalty):
+            return sign * x
+    return sign * low
+
+
+@_compiled
+def _level_weights(
+    factor: np.ndarray, first: int, size: int, zero: np.ndarray, one: np.ndarray, w: np.ndarray, weights: np.ndarray
+) -> None:
+    """Turn `weights`, the log prior odds of `size` levels against the reference, into cumulative posterior odds."""
+    for i in range(size):
+        for h in range(i + 1):
+            w[first + h] -= zero[i] * (factor[first + i, first + h] if h < i else 1 / factor[first + i, first + i])
+    top = 0.0
+    for i in range(size):
+        for h in range(i + 1):
+            entry = factor[first + i, first + h] if h < i else 1 / factor[first + i, first + i]
+            entry *= one[i] - zero[i]
+            weights[i] += entry * (w[first + h] - entry / 2)
+        top = max(top, weights[i])
+    weights[size], total = 0.0, 0.0
+    for i in range(size + 1):
+        total += np.exp(weights[i] - top)
+        weights[i] = total
+
+
+@_compiled
+def draw(
+    rows: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    missing: np.ndarray,
+    precision: np.ndarray,
+    sizes: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    log_odds: np.ndarray,
+    rng: np.random.Generator,
+    fills: np.ndarray,
+    cursors: np.ndarray,
+) -> np.ndarray:
+    """The I-step: draw each row's holes, last column first, and return their `cross` products.
+
+    A column with `sizes` 0 is drawn between `low` and `high`. One with `sizes` s ends a run of s indicators, whose
+    values for no and yes are `low` and `high`: one level is drawn, the reference counting as level s. Each
+    draw goes to `fills`, at its column's `cursors`.
+    """
+    q, p = precision.shape
+    holes, w, factor = np.empty(q + 1, np.uint32), np.empty(q), np.empty((q, q))
+    cross, weights, nothing = np.zeros((q, p)), np.empty(q + 1), np.zeros((1, p))
+    for g in range(len(counts)):
+        k = _factor(precision, missing, g, holes, factor)
+        for r in range(starts[g], starts[g + 1] if k else 0):
+            _forward(precision, rows, r, holes, k, factor, w)
+            i = k - 1
+            while i >= 0:
+                j, spread = np.int64(holes[i]), factor[i, i]
+                size = sizes[j]
+                if size:
+                    for h in range(size):
+                        weights[h] = log_odds[j + 1 - size + h]
+                    _level_weights(factor, i + 1 - size, size, low[j + 1 - size :], high[j + 1 - size :], w, weights)
+                    value, chance = 0.0, rng.random() * weights[size]
+                    for h in range(size):
+                        value += weights[h] <= chance
+                    for h in range(size):
+                        indicator = low[j - h] + (high[j - h] - low[j - h]) * (value == size - 1 - h)
+                        _settle(factor, i - h, indicator, w)
+                else:
+                    value = (w[i] + rng.standard_normal()) * spread
+                    if value < low[j] or value > high[j]:
+                        value = (w[i] + truncated_normal(low[j] / spread - w[i], high[j] / spread - w[i], rng)) * spread
+                    _settle(factor, i, value, w)
+                fills[cursors[j]] = value
+                cursors[j] += 1
+                i -= max(size, 1)
+            _record(rows, r, holes, k, w, cross)
+        # The rows that were condensed away add noise alone. Its Wishart sum is k rows of Bartlett's factor.
+        absent = counts[g] - (starts[g + 1] - starts[g])
+        for r in range(k if absent else 0):
+            w[:k] = 0
+            w[r] = np.sqrt(rng.chisquare(absent - r))
+            for i in range(k - 1, -1, -1):
+                if i > r:
+                    w[i] += rng.standard_normal()
+                _settle(factor, i, w[i] * factor[i, i], w)
+            _record(nothing, 0, holes, k, w, cross)
+    return cross

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from gapfit.linalg import ordered_cholesky
-from gapfit.normal.estimation import Solution, maximise
-from gapfit.normal.model import SINGULAR
+from gapfit.normal.estimation import Solution, maximise_without_twins
 from gapfit.normal.patterns import Patterns
 from gapfit.workers import one_blas_thread
 
@@ -43,7 +41,7 @@ def little_test(values: np.ndarray) -> LittleTest:
 
 
 def _test(columns: list[np.ndarray]) -> LittleTest:
-    data = Patterns.of(columns)
+    solution, data, _ = maximise_without_twins(columns, np.zeros(len(columns)), _TOLERANCE)
     patterns = len(data.counts)
 
     def untestable(why: str) -> LittleTest:
@@ -51,16 +49,10 @@ def _test(columns: list[np.ndarray]) -> LittleTest:
 
     if patterns == 1:
         return untestable("No column that varies has holes, so there are no patterns to compare.")
-    solution = maximise(data.condensed(), tolerance=_TOLERANCE)
     if solution.ridge:
         return untestable("There are too few observed rows for so many columns, so the covariance has no estimate.")
     if solution.is_singular:
-        fullest = np.argsort(np.r_[np.zeros(data.fixed), data.holes][data.place], kind="stable")
-        kept = ordered_cholesky(solution.standard_moments()[1][np.ix_(fullest, fullest)], 1e4 * SINGULAR)[1]
-        if len(kept) == len(columns):
-            return untestable("The columns are so nearly collinear that their covariance cannot be inverted.")
-        del data, solution
-        return _test([columns[j] for j in fullest[kept]])
+        return untestable("The columns are so nearly collinear that their covariance cannot be inverted.")
     if not solution.converged:
         return untestable(f"EM did not converge in {solution.iterations:,} steps.")
     width = len(solution.likelihood.kept) - 1 + data.missing.shape[1]

@@ -59,6 +59,11 @@ class Parameters:
         return (self.axes * self.variances) @ self.axes.T
 
     @cached_property
+    def whitener(self) -> np.ndarray:
+        """W such that W W' is the inverse of the residual covariance."""
+        return self.axes / np.sqrt(self.variances)
+
+    @cached_property
     def stacked(self) -> np.ndarray:
         """The slopes on top of the covariance."""
         return np.vstack([self.slopes, self.covariance])
@@ -68,11 +73,10 @@ class Parameters:
         """The variance of the best-determined combination of y."""
         return float(self.variances.min(initial=1.0))
 
-    def size(self, change: np.ndarray) -> float:
-        """The largest entry of a change in `stacked`, in units of the residuals."""
-        whiten, rank = self.axes / np.sqrt(self.variances), len(self.slopes)
-        change = change @ whiten
-        return float(np.abs(np.vstack([change[:rank], whiten.T @ change[rank:]])).max(initial=0.0))
+    def relative(self, change: np.ndarray) -> np.ndarray:
+        """A change in `stacked`, in units of the residuals."""
+        change, rank = change @ self.whitener, len(self.slopes)
+        return np.vstack([change[:rank], self.whitener.T @ change[rank:]])
 
 
 class Likelihood:
@@ -103,10 +107,10 @@ class Likelihood:
         q = self.patterns.missing.shape[1]
         return Parameters(np.zeros((len(self.basis), q)), np.ones(q), np.eye(q))
 
-    def precision(self, parameters: Parameters) -> np.ndarray:
-        """The matrix that the inner loops work from, shape (q, p)."""
-        inverse = (parameters.axes / parameters.variances) @ parameters.axes.T
-        return np.ascontiguousarray(np.hstack([-inverse @ (parameters.slopes.T @ self.basis), inverse]))
+    def precision(self, slopes: np.ndarray, whitener: np.ndarray) -> np.ndarray:
+        """The matrix that the inner loops work from, shape (q, p). See `Parameters.whitener`."""
+        inverse = whitener @ whitener.T
+        return np.ascontiguousarray(np.hstack([-inverse @ (slopes.T @ self.basis), inverse]))
 
     def regress(self, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The M-step: the slopes and residual covariance for the Gram matrix of completed rows."""
@@ -118,7 +122,8 @@ class Likelihood:
     def step(self, parameters: Parameters) -> tuple[Parameters, float]:
         """One step of EM, and the log-likelihood in standard units of the parameters that it started from."""
         data = self.patterns
-        cross, log_det = expect(data.rows, data.starts, data.counts, data.missing, self.precision(parameters))
+        precision = self.precision(parameters.slopes, parameters.whitener)
+        cross, log_det = expect(data.rows, data.starts, data.counts, data.missing, precision)
         slopes, covariance = self.regress(data.with_fills(cross))
         moved = slopes - parameters.slopes
         squares = ((covariance + moved.T @ moved) @ parameters.axes * parameters.axes).sum(axis=0)

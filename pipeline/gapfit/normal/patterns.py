@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from gapfit import limits
 
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Patterns:
         """The position in z at which y starts."""
         return len(self.gram) - self.missing.shape[1]
 
-    @property
+    @cached_property
     def holes(self) -> np.ndarray:
         """The number of holes in each column of y."""
         return np.einsum("g,gj->j", self.counts, self.missing)
@@ -132,7 +133,7 @@ def _sorted_rows(columns: list[np.ndarray], centre: np.ndarray, scale: np.ndarra
     rows, rank = np.ones((n, len(columns) + 1)), np.empty(n, np.intp)
     rank[order] = np.arange(n)
     inverse = np.divide(1, scale, out=np.zeros(len(scale)), where=scale > 0)
-    step = max(_BLOCK_CELLS // len(columns), 1024)
+    step = max(_BLOCK_CELLS // len(columns), 512)
     for start in range(0, n, step):
         block = np.array([column[start : start + step] for column in columns], np.float64)
         block -= centre[:, None]
