@@ -72,7 +72,8 @@ def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
     except TypeError:  # lists and the like have no hash
         codes, values = pd.factorize(series.astype("str"))
     as_text = values.dtype.kind == "M" or values.dtype == "str"
-    return pa.array(values.astype("str"), pa.string()) if as_text else strings(map(label, values)), codes
+    text = pa.array(values.astype("str"), pa.string()) if as_text else strings(map(label, values))
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, codes
 
 
 def _floats(series: pd.Series) -> np.ndarray:
