@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import gapfit
+from gapfit.profiling import Profile
+from gapfit.store.codec import decode, encode
 from outside import data, reference
 
 NAN = np.nan
@@ -150,6 +152,16 @@ def test_bad_data_is_described_and_never_shown(rows, formula, settings, said):
     assert "<b>" not in profile._repr_html_()
     values = [getattr(profile, field.name) for field in fields(profile)]
     assert "Secret" not in "".join(v.to_csv() if isinstance(v, pd.DataFrame) else str(v) for v in values)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 100])
+def test_a_profile_survives_the_store(rows):
+    profile = gapfit.profile(awkward().head(rows), "y ~ .")
+    files = encode(profile)
+    loaded = decode(Profile, lambda name: bytes(files[name]))
+    pd.testing.assert_frame_equal(loaded.tidy(), profile.tidy())
+    np.testing.assert_equal((loaded.patterns, loaded.gap_map), (profile.patterns, profile.gap_map))
+    assert repr(loaded) == repr(profile)
 
 
 def test_tables_with_nothing_to_profile():

@@ -8,8 +8,9 @@ import pytest
 from gapfit.errors import CheckError, DataError
 from gapfit.example import loan_book, write_example
 from gapfit.loading import load_study
+from gapfit.store.codec import decode, encode
 from gapfit.study import Study
-from gapfit.validation import check_names, require_passed, validate
+from gapfit.validation import Verdict, check_names, require_passed, validate
 
 NAN = np.nan
 TABLE = pd.DataFrame(
@@ -139,6 +140,8 @@ def test_the_example_passes_its_own_rules(tmp_path):
     verdict = validate(loan_book(), load_study(write_example(tmp_path)), great_expectations=True)
     assert verdict.tidy()["passed"].all()
     assert {"unique_key", "missing_shares", "bounds", "levels", "outcome"} < set(verdict.tidy()["check"])
+    files = encode(verdict)
+    assert decode(Verdict, lambda name: bytes(files[name])) == verdict
 
 
 def test_the_quick_route_never_imports_great_expectations():

@@ -18,7 +18,7 @@ from gapfit.study import Study
 from gapfit.study.columns import reason_column
 
 _TOGETHER = 0.5
-_LITTLE_WORK = 50_000_000  # rows times columns squared, in each of EM's steps
+_LITTLE_WORK = 250_000_000  # rows times columns squared, in each of EM's steps
 _LITTLE_ROWS_PER_COLUMN = 5
 
 

@@ -48,7 +48,8 @@ def gather_evidence(survey: Survey, outcome: Factor | None) -> Evidence:
     Each column has up to two tests, one against the other columns and one against the outcome. `p_adjusted` is
     multiplied by the number of them all (Bonferroni), so one level holds for all the table's verdicts together.
     """
-    study, events = survey.study, []
+    study = survey.study
+    events: list[Event] = []
     gapped = np.flatnonzero(survey.blank.any(axis=1))
     blank = survey.blank[gapped]
     by_rule: dict[str, dict[str, int]] = defaultdict(dict)

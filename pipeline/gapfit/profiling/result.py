@@ -28,9 +28,8 @@ class McarTest:
     def __str__(self) -> str:
         if self.p_value is None:
             return f"Little's test has no result. {self.note}"
-        return (
-            f"Little's test: χ² = {self.statistic:,.1f} on {self.df:,} df, p = {self.p_value:.2g}. {self.note}".strip()
-        )
+        chance = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
+        return f"Little's test: χ² = {self.statistic:,.1f} on {self.df:,} df, {chance}. {self.note}".strip()
 
 
 @dataclass(frozen=True, repr=False)

@@ -52,7 +52,7 @@ class Runner:
         items = suite["expectations"]
         built = gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)])
         try:
-            results = self._batches.get_batch({"dataframe": frame}).validate(
+            results: Any = self._batches.get_batch({"dataframe": frame}).validate(
                 built,
                 result_format={"result_format": result_format, "partial_unexpected_count": 0},
                 expectation_parameters=suite.get("suite_parameters"),
@@ -99,7 +99,7 @@ def read_suite(place: str) -> Suite:
 def _build(item: dict[str, Any], position: int) -> Any:
     """An expectation that knows its place, as results come back in another order."""
     arguments = {key: value for key, value in item.get("kwargs", {}).items() if key not in _RUN_OPTIONS}
-    severity = item.get("severity") or "critical"
+    severity: Any = item.get("severity") or "critical"
     configuration = ExpectationConfiguration(item["type"], arguments, severity=severity)
     return configuration.to_domain_obj().copy(update={"meta": {"position": position}})
 
