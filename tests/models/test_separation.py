@@ -102,6 +102,23 @@ def test_a_perfectly_predicted_outlier_is_not_separation(outlier):
     assert_same_terms(estimate, family("binomial").fit(x[1:], names, response.take(np.arange(1, 400))), names)
 
 
+@pytest.mark.parametrize("name", ["binomial", "ordinal", "multinomial"])
+def test_a_row_that_is_all_but_impossible_still_gives_a_maximum(name):
+    rng, model = np.random.default_rng(0), family(name)
+    a = rng.normal(size=30_000)
+    response = outcome(name, 2 * a, rng)
+    a[0], response.y[0] = 999, 0
+    x, names = design(name, a=a)
+    estimate = model.fit(x, names, response)
+    assert not estimate.undetermined
+    assert model.row_loglik(x, response, estimate)[0] < -800
+    for factor in (0.999, 1.001):
+        assert (
+            model.loglik(x, response, replace(estimate, params=estimate.params * factor))
+            < estimate.statistics["loglik"]
+        )
+
+
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.integers(10, 40), st.sampled_from(["logit", "probit", "cloglog"]))
 def test_verdicts_agree_with_linear_programming(seed, n, link):

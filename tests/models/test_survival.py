@@ -56,6 +56,17 @@ def test_the_baseline_is_that_of_the_mean_row():
     assert family("cox").predict(np.array([[a.mean()]]), estimate) == pytest.approx(1)
 
 
+def test_both_losses_measure_the_same_thing():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=5000)
+    response, means = Response(rng.exponential(np.exp(a / 2)), event=np.ones(5000)), []
+    for name in ("cox", "weibull"):
+        x, names = design(name, a=a)
+        estimate = family(name).fit(x, names, response)
+        means.append(family(name).loss(response, family(name).predict(x, estimate), estimate).mean())
+    assert means == pytest.approx([(a / 2 + response.y / np.exp(a / 2)).mean()] * 2, abs=0.005)
+
+
 def test_weibull_is_scipys_distribution():
     x, names, response = sample("weibull")
     model = family("weibull")

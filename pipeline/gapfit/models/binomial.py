@@ -7,9 +7,6 @@ from gapfit.models.base import Estimate, Response
 from gapfit.models.glm import GeneralisedLinear, Rows, statsmodels_link
 from gapfit.models.links import LEAST_PROBABILITY, bounded_exp
 
-# Beyond these, a probability or its density is lost in rounding.
-_PREDICTOR_RANGE = {"logit": (-300, 300), "probit": (-26, 26), "cloglog": (-300, 5.8)}
-
 
 class Binomial(GeneralisedLinear):
     """P(y = 1) = inverse link(x @ beta). R² is McFadden's, which for 0/1 data is the deviance's."""
@@ -26,16 +23,15 @@ class Binomial(GeneralisedLinear):
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return -2 * np.log(np.maximum(np.where(y > 0, mu, 1 - mu), LEAST_PROBABILITY))
 
-    def _rows(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> Rows:
         # Each tail is computed by itself, since 1 − mu is rounding noise just where separation is decided.
-        link, (low, high) = statsmodels_link(self.link), _PREDICTOR_RANGE[self.link]
-        eta, sign = eta.clip(low, high), 2.0 * y - 1
+        link, sign = statsmodels_link(self.link), 2.0 * y - 1
         if self.link == "cloglog":
             rate = np.exp(eta)
             yes, no = -np.expm1(-rate), np.exp(-rate)
             seen, unseen = np.where(y > 0, yes, no), np.where(y > 0, no, yes)
         else:
-            eta *= sign
+            eta = eta * sign
             seen, unseen = link.inverse(eta), link.inverse(-eta)
         if self.link == "logit":
             return Rows(-2 * np.log(seen), sign * unseen, seen * unseen)

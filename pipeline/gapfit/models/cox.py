@@ -1,6 +1,6 @@
 """Cox's proportional hazards model, with Efron's (1977) treatment of tied times."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -83,6 +83,7 @@ class Cox(Family):
         times, hazard = estimate.nuisance["times"], estimate.nuisance["cumulative_hazard"]
         knots = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1)[1:].round().astype(int))
         knots = knots[times[knots] > 0] if times[-1] > 0 else knots
+        knots = knots[: max(len(knots) - 1, 1)]  # the last steps rest on a handful of rows
         times, hazard = np.r_[0, times[knots]], np.r_[0, hazard[knots]]
         rates = np.maximum(np.diff(hazard) / np.maximum(np.diff(times), 1e-100), 1e-300)
         piece = (np.searchsorted(times, response.y) - 1).clip(0, len(rates) - 1)
@@ -109,6 +110,9 @@ class _RiskSets:
         self._failed_slot = self.slot[self.failed]
         self.share = (np.arange(len(self.failed)) - first.repeat(ties)) / ties.repeat(ties)
         self.tie_weight = (self._by_slot(self.weights[self.failed])[1:] / ties).repeat(ties)
+        self._tied = np.flatnonzero(ties > 1) + 1
+        # Slots without a tie share row 0 of the sums over ties, which is only ever multiplied by zero.
+        self._tie_row = np.r_[0, np.cumsum(ties > 1) * (ties > 1)]
 
     def _by_slot(self, of_events: np.ndarray) -> np.ndarray:
         return np.bincount(self._failed_slot, of_events, len(self.times) + 1)
@@ -134,50 +138,52 @@ class _RiskSets:
         risk, competing, loglik = self._risks(columns.times(params))
         # Sums over each slot's events: of share ** j / competing in `rate`, over competing ** 2 in `square`.
         rate = [self._by_slot(self.tie_weight * self.share**j / competing) for j in range(2)]
-        square = [self._by_slot(self.tie_weight * self.share**j / competing**2)[:, None] for j in range(3)]
+        square = [self._by_slot(self.tie_weight * self.share**j / competing**2) for j in range(3)]
         expected = risk * (rate[0].cumsum()[self.slot] - self.event * rate[1][self.slot])
         martingale = self.weights * self.event - expected
-        tied = np.flatnonzero(rate[1])
+        tied, tie_row = self._tied, self._tie_row
 
         @cache
         def moments() -> tuple[np.ndarray, np.ndarray]:
-            """The sums of risk · z over each slot's rows at risk, and over its events."""
-            totals = np.zeros((2, len(self.times) + 1, columns.size))
-            groups = self.slot + self.event * totals.shape[1]
+            """The sums of risk · z over each slot's rows at risk, and over each tie's events."""
+            at_risk, failing = (np.zeros((len(slots) + 1, columns.size)) for slots in (self.times, tied))
             for rows in row_blocks(columns.rows, columns.size):
-                add_rows(
-                    totals.reshape(2 * totals.shape[1], columns.size),
-                    groups[rows],
-                    columns.block(rows) * risk[rows, None],
-                )
-            at_risk, failing = totals
-            at_risk += failing
+                block = columns.block(rows) * risk[rows, None]
+                add_rows(at_risk, self.slot[rows], block)
+                add_rows(failing, tie_row[self.slot[rows]] * self.event[rows], block)
             np.cumsum(at_risk[::-1], axis=0, out=at_risk[::-1])
             return at_risk, failing
+
+        def blend(of_all: np.ndarray, of_failing: np.ndarray, slots: np.ndarray) -> np.ndarray:
+            at_risk, failing = moments()
+            return of_all[slots, None] * at_risk[slots] - of_failing[slots, None] * failing[tie_row[slots]]
 
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             at_risk, failing = moments()
             information = columns.gram(np.maximum(expected, 0))
+            rounding = 1e-14 * information.diagonal()
             for slots in row_blocks(len(at_risk), columns.size):
-                block = at_risk[slots] * np.sqrt(square[0][slots])
+                block = at_risk[slots] * np.sqrt(square[0][slots, None])
                 information -= block.T @ block
-            cross = (at_risk[tied] * square[1][tied] - failing[tied] * square[2][tied] / 2).T @ failing[tied]
-            return columns.project(martingale), information + cross + cross.T
+            cross = blend(square[1], square[2] / 2, tied).T @ failing[1:]
+            information += cross + cross.T
+            real = information.diagonal() > rounding  # what the subtraction leaves of a monotone term is noise
+            return columns.project(martingale), information * np.outer(real, real)
 
         @cache
-        def score_residuals() -> Callable[[slice], np.ndarray]:
-            """Therneau and Grambsch (2000), section 4.5."""
-            at_risk, failing = moments()
-            failed_weight = np.maximum(self._by_slot(self.tie_weight), 1e-300)[:, None]
-            mean = (rate[0][:, None] * at_risk - rate[1][:, None] * failing) / failed_weight
-            accrued = (square[0] * at_risk - square[1] * failing).cumsum(axis=0)
-            spared = square[1] * at_risk - square[2] * failing
+        def residual_parts() -> tuple[np.ndarray, np.ndarray]:
+            """For each slot, the mean z that has accrued with the hazard, and the weight of its events."""
+            accrued = square[0][:, None] * moments()[0]
+            accrued[tied] = blend(square[0], square[1], tied)
+            return accrued.cumsum(axis=0, out=accrued), np.maximum(self._by_slot(self.tie_weight), 1e-300)
 
-            def of(rows: slice) -> np.ndarray:
-                slot, own = self.slot[rows], risk[rows, None]
-                at_event = self.event[rows, None] * (self.weights[rows, None] * mean[slot] + own * spared[slot])
-                return columns.block(rows) * martingale[rows, None] + own * accrued[slot] - at_event
+        def scores(rows: slice) -> np.ndarray:
+            """The score residuals of Therneau and Grambsch (2000)."""
+            (accrued, failed_weight), slot, own = residual_parts(), self.slot[rows], risk[rows, None]
+            mean = (
+                blend(rate[0], rate[1], slot) * (self.weights[rows] * self.event[rows] / failed_weight[slot])[:, None]
+            )
+            spared = self.event[rows, None] * blend(square[1], square[2], slot)
+            return columns.block(rows) * martingale[rows, None] + own * (accrued[slot] - spared) - mean
 
-            return of
-
-        return Point(loglik, derivatives, lambda rows: score_residuals()(rows))
+        return Point(loglik, derivatives, scores)

@@ -27,7 +27,8 @@ from gapfit.models.links import INVERSE_LINKS, linear_predictor
 from gapfit.models.newton import Optimum, Point, maximize
 from gapfit.study import ModelSettings
 
-_UNIT_FREE_LINKS = ("log", "logit", "probit", "cloglog")
+# The links whose predictor has no units, and how far it can go before a mean or a weight is lost in rounding.
+_PREDICTOR_RANGE = {"log": (-200, 200), "logit": (-300, 300), "probit": (-26, 26), "cloglog": (-300, 5.8)}
 _EXPOSURE_LINKS = ("log", "cloglog")
 
 
@@ -50,6 +51,11 @@ class Rows(NamedTuple):
     score: np.ndarray
     expected: np.ndarray
     observed: np.ndarray | None = None
+
+    @property
+    def curvature(self) -> np.ndarray:
+        """The information that Newton's method steers by."""
+        return self.expected if self.observed is None else self.observed
 
 
 class Solution(NamedTuple):
@@ -103,6 +109,16 @@ class GeneralisedLinear(Family):
         return Power(self.power)(mu), self.power
 
     def _rows(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+        low, high = _PREDICTOR_RANGE.get(self.link, (-np.inf, np.inf))
+        if low <= eta.min() and eta.max() <= high:
+            return self._rows_in_range(y, eta)
+        # Further out the deviance runs on in a straight line, so that it still agrees with the score.
+        edge = eta.clip(low, high)
+        rows = self._rows_in_range(y, edge)
+        deviance = rows.deviance - 2 * rows.score * (eta - edge)
+        return rows._replace(deviance=deviance, observed=rows.curvature * (eta == edge))
+
+    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> Rows:
         link = statsmodels_link(self.link)
         if self.link != "log" and self.power:
             eta = np.where(eta > 0, eta, np.nan)
@@ -141,7 +157,7 @@ class GeneralisedLinear(Family):
         else:
             cold = cholesky_solve(columns.factor, columns.project(np.full(columns.rows, intercept)))
         likelihood = _Likelihood(self._rows, columns, response, scale)
-        predictors = columns.times if self.link in _UNIT_FREE_LINKS else None
+        predictors = columns.times if self.link in _PREDICTOR_RANGE else None
         optimum = maximize(likelihood.at, columns.rows, cold, warm, predictors)
         rows = likelihood.latest
         if self.power and self.link in ("identity", "sqrt"):
@@ -167,7 +183,7 @@ class GeneralisedLinear(Family):
             nuisance=nuisance,
             statistics={
                 "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
-                "loglik": self._loglik(response, deviance, nuisance),
+                "loglik": self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan,
                 "deviance": deviance,
                 "null_deviance": null_deviance,
                 "pearson_chi2": pearson,
@@ -201,9 +217,12 @@ class GeneralisedLinear(Family):
         return INVERSE_LINKS[self.link](eta if offset is None else eta + offset)
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
-        # Under the identity link a new row's mean can be negative, and has no deviance.
-        floor = 1e-15 * (np.abs(response.y).mean() or 1) if self.power else -np.inf
-        return self._deviance(response.y, np.maximum(predictions, floor))
+        return self._deviance(response.y, self._possible(predictions, response) if self.power else predictions)
+
+    @staticmethod
+    def _possible(means: np.ndarray, response: Response) -> np.ndarray:
+        """Positive means: under the identity link a new row's can be negative, and would have no deviance."""
+        return np.maximum(means, 1e-15 * (response.y.sum() / max(len(means), 1) or 1))
 
 
 class _Likelihood:
@@ -219,10 +238,9 @@ class _Likelihood:
         eta = columns.times(params)
         rows = self.latest = self._rows(response.y, eta if response.offset is None else eta + response.offset)
         score = response.weigh(rows.score)
-        curvature = rows.expected if rows.observed is None else rows.observed
         return Point(
             response.weigh(rows.deviance).sum() / (-2 * scale),
-            lambda: (columns.project(score) / scale, columns.gram(response.weigh(curvature)) / scale),
+            lambda: (columns.project(score) / scale, columns.gram(response.weigh(rows.curvature)) / scale),
             lambda some: columns.block(some) * (score[some, None] / scale),
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -106,7 +107,7 @@ def conclude(
         terms=tuple(reported.terms),
         design_column=tuple(reported.design_column),
         params=reported.params,
-        covariance=(covariance + covariance.T) / 2,
+        covariance=symmetric(covariance),
         n_rows=columns.rows,
         df_residual=float(max(df, 1)),
         t_based=t_based,
@@ -117,12 +118,19 @@ def conclude(
     )
 
 
+def symmetric(covariance: np.ndarray) -> np.ndarray:
+    """A covariance matrix made symmetric, with no variance that rounding has taken below zero."""
+    covariance = (covariance + covariance.T) / 2
+    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
+    return covariance
+
+
 def _separation(optimum: Optimum, reported: Reported) -> tuple[list[str], str]:
     """The terms whose variance comes mostly from the diverging directions, and what to tell the user."""
     jacobian = reported.jacobian
     unbounded = ((jacobian @ optimum.diverging) ** 2).sum(axis=1)
     bounded = ((jacobian @ optimum.inverse) * jacobian).sum(axis=1)
-    terms = [reported.terms[j] for j in np.flatnonzero(unbounded > bounded)]
+    terms = list(compress(reported.terms, unbounded > bounded))
     if optimum.diverging.shape[1] == len(optimum.params):
         named = [term for term in terms if term != "Intercept"]
         raise FitError(

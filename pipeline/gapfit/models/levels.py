@@ -49,12 +49,12 @@ class LevelFamily(Family):
         return None
 
     @abstractmethod
-    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
-        """The probability of each row's own level."""
+    def _own_log_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+        """The log of the probability of each row's own level."""
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
-        probability = self._own_probability(x, response.y.astype(np.intp), estimate)
-        return response.weigh(np.log(np.maximum(probability, 1e-300)))
+        own = self._own_log_probability(x, response.y.astype(np.intp), estimate)
+        return response.weigh(np.maximum(own, -1e100))  # a level that the fit never saw is impossible
 
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
         return float(self.row_loglik(x, response, estimate).sum())

@@ -64,21 +64,25 @@ class Multinomial(LevelFamily):
             events=events + levels.events,
         )
 
-    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
-        return self.predict(x, estimate)[np.arange(len(x)), codes]
+    def _own_log_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+        return _log_probabilities(x, estimate)[codes, np.arange(len(x))]
 
     def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
-        present = estimate.nuisance["present"]
-        slopes = estimate.params.reshape(len(present) - 1, x.shape[1])
-        eta = np.array([np.zeros(len(x)), *(linear_predictor(x, own) for own in slopes)])
-        eta[present == 0] = -np.inf
-        return _softmax(eta).T
+        return np.exp(_log_probabilities(x, estimate)).T
 
 
-def _softmax(eta: np.ndarray) -> np.ndarray:
-    """Probabilities from log-odds, both of shape (levels, n). Python's `sum` adds in one order for any n."""
-    odds = np.exp(eta - eta.max(axis=0))
-    return odds / sum(odds)
+def _log_probabilities(x: np.ndarray, estimate: Estimate) -> np.ndarray:
+    present = estimate.nuisance["present"]
+    slopes = estimate.params.reshape(len(present) - 1, x.shape[1])
+    eta = np.array([np.zeros(len(x)), *(linear_predictor(x, own) for own in slopes)])
+    eta[present == 0] = -np.inf
+    return _log_softmax(eta)
+
+
+def _log_softmax(eta: np.ndarray) -> np.ndarray:
+    """Log-probabilities from log-odds, shape (levels, n). Python's `sum` adds in one order for any n."""
+    eta = eta - eta.max(axis=0)
+    return eta - np.log(sum(np.exp(eta)))
 
 
 def _log_odds(columns: Columns, others: int, params: np.ndarray) -> np.ndarray:
@@ -90,7 +94,8 @@ def _log_odds(columns: Columns, others: int, params: np.ndarray) -> np.ndarray:
 
 def _at(columns: Columns, levels: LevelsPresent, weights: np.ndarray, params: np.ndarray) -> Point:
     count, size = len(levels.present), columns.size
-    probability = _softmax(_log_odds(columns, count - 1, params))
+    logs = _log_softmax(_log_odds(columns, count - 1, params))
+    probability = np.exp(logs)
     residual = ((levels.codes == np.arange(1, count)[:, None]) - probability[1:]) * weights
 
     def derivatives() -> tuple[np.ndarray, np.ndarray]:
@@ -107,4 +112,4 @@ def _at(columns: Columns, levels: LevelsPresent, weights: np.ndarray, params: np
         block = columns.block(rows)
         return np.hstack([block * own[rows, None] for own in residual])
 
-    return Point(weights @ np.log(probability[levels.codes, np.arange(columns.rows)]), derivatives, scores)
+    return Point(weights @ logs[levels.codes, np.arange(columns.rows)], derivatives, scores)

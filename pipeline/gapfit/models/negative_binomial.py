@@ -12,9 +12,8 @@ from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.links import INVERSE_LINKS
-from gapfit.models.poisson import Poisson, y_log_ratio
+from gapfit.models.poisson import poisson_deviance, y_log_ratio
 from gapfit.records import Event
-from gapfit.study import ModelSettings
 
 _LEAST_THETA = 1e-8
 _MOST_THETA = 1e6  # times the mean count, if that is above 1
@@ -65,7 +64,9 @@ class NegativeBinomial(GeneralisedLinear):
         return mu + mu**2 / self.theta, 1 + mu / (mu + self.theta)
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-        return 2 * (y_log_ratio(y, mu) - (y + self.theta) * np.log1p((y - mu) / (mu + self.theta)))
+        # log((y + theta) / (mu + theta)), with its digits whether theta or mu is huge
+        growth = np.copysign(np.log1p(np.abs(y - mu) / (np.minimum(y, mu) + self.theta)), y - mu)
+        return 2 * (y_log_ratio(y, mu) - (y + self.theta) * growth)
 
     def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
         return {"theta": np.array(self.theta)}
@@ -81,7 +82,7 @@ class NegativeBinomial(GeneralisedLinear):
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """The Poisson deviance: each fit has its own theta, and a smaller one would shrink its own deviance."""
-        return Poisson(ModelSettings(family="poisson")).loss(response, predictions, estimate)
+        return poisson_deviance(response.y, self._possible(predictions, response))
 
 
 def _likeliest_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:

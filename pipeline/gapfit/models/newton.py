@@ -18,7 +18,8 @@ from gapfit.models.columns import cholesky_solve
 # Newton decrements (twice the gain that a step promises), for each row.
 _SETTLING, _SETTLED, _CONVERGED = 1e-8, 1e-12, 1e-17
 _SINGULAR = 1e-13
-_VANISHED = 0.02
+_VANISHED = 0.1
+_STILL, _PATIENCE = 1e-3, 10
 _WARM_STEPS, _COLD_STEPS, _HALVINGS = 15, 200, 60
 _FIRST_REACH = 8.0
 
@@ -62,7 +63,7 @@ def maximize(
     steps that would throw a small group of rows far into a tail, where Newton's method is lost.
     """
     with np.errstate(all="ignore"):
-        found = None if warm is None else _climb(at, rows, warm, None, _WARM_STEPS)
+        found = None if warm is None else _climb(at, rows, warm, predictors, _WARM_STEPS)
         if found is None or found.diverging.size:
             found = _climb(at, rows, cold, predictors, _COLD_STEPS)
     if found is None:
@@ -82,6 +83,7 @@ def _climb(
 ) -> Optimum | None:
     size = rows + 100
     params, point, earlier, previous = start, at(start), None, np.inf
+    patience = _PATIENCE
     if not np.isfinite(point.loglik):
         return None
     for _ in range(steps):
@@ -94,13 +96,17 @@ def _climb(
         decrement, singular = gradient @ step, len(kept) < len(params)
         if earlier is None or decrement > _SETTLING * size:
             earlier = information
-        if decrement < _CONVERGED * size and not singular:
-            inverse = cholesky_solve(factor, np.eye(len(kept)))
-            return Optimum(params + step, point, inverse, np.empty((len(kept), 0)))
-        if decrement < _SETTLED * size and (singular or decrement > 0.01 * previous):
-            inverse, diverging = _split_directions(information, earlier)
-            if diverging.size:
-                return Optimum(params, point, inverse, diverging)
+        if decrement < _SETTLED * size:
+            # Rows whose likelihood is already 1 can still be on the move, with nothing to show in the decrement.
+            moving = predictors is not None and patience > 0 and np.abs(predictors(step)).max() > _STILL
+            patience -= 1
+            if decrement < _CONVERGED * size and not (singular or moving):
+                inverse = cholesky_solve(factor, np.eye(len(kept)))
+                return Optimum(params + step, point, inverse, np.empty((len(kept), 0)))
+            if singular or moving or decrement > 0.01 * previous:
+                inverse, diverging = _split_directions(information, earlier)
+                if diverging.size:
+                    return Optimum(params, point, inverse, diverging)
         if predictors is not None and decrement > 1:
             reach = _FIRST_REACH + np.abs(predictors(params - start))
             step /= max(1.0, (np.abs(predictors(step)) / reach).max())

@@ -5,17 +5,17 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import log_ndtr, logit, ndtri
 
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
 from gapfit.models.levels import LevelFamily, LevelsPresent
-from gapfit.models.links import INVERSE_LINKS, linear_predictor
+from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
 
 _NEVER = 40.0  # how far out a threshold is put if no row lies beyond it
-_FAR = 1e4  # where every density is exactly zero
+_FAR = 1e100  # stands for infinity, but can be squared and multiplied by zero
 
 
 class Ordinal(LevelFamily):
@@ -56,24 +56,25 @@ class Ordinal(LevelFamily):
             events=events + levels.events,
         )
 
-    def _between(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        """The probability between two bounds, taken from the nearer tail so that it keeps its digits."""
-        cdf, side = INVERSE_LINKS[self.link], np.where(lower > 0, -1.0, 1.0)
-        return side * (cdf(side * upper) - cdf(side * lower))
+    def _log_between(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """The log of the probability between two bounds, from the nearer tail so that it keeps its digits."""
+        log_cdf = log_ndtr if self.link == "probit" else _log_expit
+        near, far = log_cdf(np.minimum(upper, -lower)), log_cdf(np.minimum(lower, -upper))
+        with np.errstate(divide="ignore"):
+            return near + np.log(np.where(lower < upper, -np.expm1(far - near), 0))
 
-    def _density(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The density, and the slope of its logarithm."""
+    def _log_density(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the density, and its slope."""
         if self.link == "probit":
-            return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi), -z
-        tail = expit(-np.abs(z))
-        return tail * (1 - tail), np.copysign(1 - 2 * tail, -z)
+            return -(z**2 + np.log(2 * np.pi)) / 2, -z
+        return 2 * _log_expit(np.abs(z)) - np.abs(z), -np.tanh(z / 2)
 
     def _at(self, columns: Columns, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
         cuts = len(params) - columns.size
         lower, upper = _bounds(params[columns.size :], codes, columns.times(params[: columns.size]))
-        probability = self._between(lower, upper)
-        (below, below_bend), (above, above_bend) = self._density(lower), self._density(upper)
-        below, above = below / probability, above / probability
+        loglik = self._log_between(lower, upper)
+        (below, below_bend), (above, above_bend) = self._log_density(lower), self._log_density(upper)
+        below, above = np.exp(below - loglik), np.exp(above - loglik)
 
         def by_threshold(of_lower: np.ndarray, of_upper: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
             """Put each row's two weighted values under its two thresholds: shape (rows, thresholds)."""
@@ -98,22 +99,27 @@ class Ordinal(LevelFamily):
             slopes = columns.block(rows) * ((below[rows] - above[rows]) * weights[rows])[:, None]
             return np.hstack([slopes, by_threshold(-below[rows], above[rows], rows)])
 
-        return Point(weights @ np.log(probability), derivatives, scores)
+        return Point(weights @ loglik, derivatives, scores)
 
-    def _own_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
+    def _own_log_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
         slopes, thresholds = np.split(estimate.params, [x.shape[1]])
-        return self._between(*_bounds(np.sort(thresholds), codes, x @ slopes))
+        return self._log_between(*_bounds(np.sort(thresholds), codes, x @ slopes))
 
     def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
         slopes, thresholds = np.split(estimate.params, [x.shape[1]])
         every = np.arange(len(thresholds) + 1)
-        return self._between(*_bounds(np.sort(thresholds), every, linear_predictor(x, slopes)[:, None]))
+        eta = linear_predictor(x, slopes)[:, None]
+        return np.exp(self._log_between(*_bounds(np.sort(thresholds), every, eta)))
+
+
+def _log_expit(z: np.ndarray) -> np.ndarray:
+    return np.minimum(z, 0) - np.log1p(np.exp(-np.minimum(np.abs(z), 700)))
 
 
 def _bounds(thresholds: np.ndarray, codes: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The range of the latent error that puts each row in its level."""
-    edges = np.concatenate([[-np.inf], thresholds, [np.inf]])
-    return (edges[codes] - eta).clip(-_FAR, _FAR), (edges[codes + 1] - eta).clip(-_FAR, _FAR)
+    edges = np.concatenate([[-_FAR], thresholds, [_FAR]])
+    return edges[codes] - eta, edges[codes + 1] - eta
 
 
 def _reported(params: np.ndarray, terms: list[str], columns: Columns, levels: LevelsPresent, width: int) -> Reported:

@@ -9,6 +9,7 @@ from gapfit.errors import FitError, listing
 from gapfit.limits import TERMS, require_at_most
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import row_blocks
+from gapfit.models.inference import symmetric
 from gapfit.models.links import linear_predictor
 from gapfit.records import Event
 
@@ -99,7 +100,7 @@ class PrincipalComponents(Family):
             terms=terms,
             design_column=(-1,) * len(terms),
             params=np.r_[aligned[:, :k].T.ravel(), axes.values[:k]],
-            covariance=_tidied(params_covariance),
+            covariance=symmetric(params_covariance),
             n_rows=n,
             df_residual=n - 1.0,
             undetermined={
@@ -190,10 +191,3 @@ def _close_groups(values: np.ndarray, n: int) -> list[np.ndarray]:
     """Runs of eigenvalues that are each within two standard errors, λ √(2/n), of the next (North et al. 1982)."""
     apart = -np.diff(values) > 2 * values[:-1] * np.sqrt(2 / n)
     return np.split(np.arange(len(values)), np.flatnonzero(apart) + 1)
-
-
-def _tidied(covariance: np.ndarray) -> np.ndarray:
-    """Symmetric, and with no variance that rounding has taken below zero."""
-    covariance = (covariance + covariance.T) / 2
-    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
-    return covariance

@@ -36,9 +36,7 @@ class Tweedie(GeneralisedLinear):
                 f"The outcome is zero in {(response.y == 0).sum():,} rows, which a Tweedie power of "
                 f"{self.power:g} does not allow. Choose a power between 1 and 2."
             )
-        estimate = super()._fit(columns, names, response, start)
-        estimate.statistics["loglik"] = np.nan
-        return estimate
+        return super()._fit(columns, names, response, start)
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         if self.power in (1, 2):

@@ -67,6 +67,11 @@ class Weibull(Family):
         optimum = maximize(at, n, np.r_[level, null.params[1]], warm, lambda params: columns.times(params[:-1]))
 
         scale = 1 / optimum.params[-1]
+        if scale * shape < 1e-6:
+            raise FitError(
+                "The fit did not converge: the terms give every event's time exactly, which leaves no scale to "
+                "estimate. Remove any term that gives the time away, or use fewer terms."
+            )
         slopes, to_design = optimum.params[:-1] * scale, columns.to_design()
         jacobian = np.zeros((len(terms), columns.size + 1))
         jacobian[:-1, :-1], jacobian[:, -1] = to_design * scale, -scale * np.r_[to_design @ slopes, 1]
