@@ -153,8 +153,8 @@ def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recom
     if biased:
         evidence.append(f"The slopes and intervals of {listing(biased)} are biased, even if the holes are random.")
     if best is None:
-        advice = "Put that right, or add another method of multiple imputation." if failed else "Add `chained`."
-        return Recommendation(None, (*evidence, *failed, advice))
+        remedy = "Put that right, or add another method of multiple imputation." if failed else "Add `chained`."
+        return Recommendation(None, (*evidence, *failed, remedy))
     if best in valid:
         evidence += _untestable(pooled, best, telling, list(shifted), selection)
     if len(changes):

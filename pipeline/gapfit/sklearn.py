@@ -14,8 +14,8 @@ from gapfit.design import learn_coding
 from gapfit.errors import DataError, listing
 from gapfit.ingest import apply_rules
 from gapfit.problem import Problem, require_columns
-from gapfit.scoring.rows import Rows, encode
-from gapfit.study import ColumnSettings, Study
+from gapfit.scoring.rows import Rows, encode, missing_codes
+from gapfit.study import Study
 
 
 class InformativeMissing(TransformerMixin, BaseEstimator):
@@ -54,18 +54,13 @@ class InformativeMissing(TransformerMixin, BaseEstimator):
         self.coding_ = learn_coding(problem.formula, problem.table, informative=True, intercept=False)
         self.columns_ = problem.table.columns
         self.events_ = problem.events + self.coding_.events
-        self._codes = {
-            name: ColumnSettings(missing_codes=column.missing_codes)
-            for name, column in study.columns.items()
-            if column.missing_codes
-        }
+        self._codes = missing_codes(study, self.columns_)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """The design matrix, shape (n, p), with no hole."""
         check_is_fitted(self)
-        frame = apply_rules(self._frame(X, reset=False), self._codes).frame
-        return Rows(self.coding_, encode(frame, self.columns_)).matrix()
+        return Rows(self.coding_, encode(self._frame(X, reset=False), self.columns_, self._codes)).matrix()
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The design's terms. `input_features` names the columns of an array that it was fitted to."""

@@ -78,9 +78,8 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
     predictions = {name: np.concatenate([trial.predictions[name] for trial in trials]) for name in scored}
     losses = {name: np.concatenate([trial.losses[name] for trial in trials]) for name in scored}
     whole = [name for name in scored if np.isfinite(losses[name]).all()]
-    best, *tied = _ranked({name: plan.variants[name] for name in whole if name in plan.variants}, held, losses) or [
-        None
-    ]
+    ranked = _ranked({name: plan.variants[name] for name in whole if name in plan.variants}, held, losses)
+    best = ranked[0] if ranked else None
 
     complete = problem.is_complete[rows]
     metrics = [
@@ -96,7 +95,7 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
         metrics=pd.DataFrame(metrics, columns=list(METRICS)),
         losses=pd.DataFrame(losses, index=pd.Index(rows, name="row")).sort_index(),
         best=best,
-        tied=tuple(map(str, tied)),
+        tied=tuple(ranked[1:]),
         yardsticks=tuple(name for name in plan.yardsticks if name in scored),
     )
     if whole and predicts_mean(family):

@@ -5,13 +5,16 @@ from math import ceil
 
 import numpy as np
 
+from gapfit import variants
 from gapfit.design import Coding
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.fitting import Fits, Fitter
+from gapfit.imputation import Options
 from gapfit.models import Estimate, family_for
 from gapfit.pooling.joint import average
 from gapfit.problem import Problem, needed_columns
 from gapfit.scoring.conditional import Moments
+from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import Scorer
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
@@ -53,7 +56,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         params=estimate.params[kept],
         nuisance=_summarised(estimate.nuisance),
         exposure=study.exposure,
-        missing_codes={name: codes for name in inputs if (codes := study.column(name).missing_codes)},
+        missing_codes=missing_codes(study, inputs),
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
@@ -64,7 +67,7 @@ def _inputs(problem: Problem) -> tuple[str, ...]:
     """The predictors, and the columns that their rules read."""
     formula, study = problem.formula, problem.study
     inputs = needed_columns(study.model_copy(update={"auxiliary": ()}), replace(formula, outcome=None))
-    outcomes = {*formula.variables, study.event}.difference(formula.predictors)
+    outcomes = {*formula.variables, *filter(None, [study.event])}.difference(formula.predictors)
     if leaked := outcomes.intersection(inputs):
         raise StudyError(
             f"An applies_when rule of a predictor reads the outcome {listing(sorted(leaked))}, which new rows will "
@@ -83,12 +86,17 @@ def _summarised(nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
     if "times" not in nuisance:
         return nuisance
-    steps = np.unique([0, *1 + np.linspace(0, len(nuisance["times"]) - 2, 11).round().astype(int)])
+    steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
     return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
 
 def _moments(fitter: Fitter, coding: Coding) -> Moments:
     imputed, rows = fitter.imputed, fitter.rows
+    if fitter.problem.incomplete and fitter.variant.method.impute is None:
+        # The method completes no table, and the coding's means in the holes would weaken every correlation.
+        from gapfit.imputation.em import EM
+
+        imputed = variants.impute(fitter.problem, replace(fitter.variant, method=EM, options=Options()))
     count = min(imputed.m if imputed.fills else 1, ceil(_MOMENT_ROWS / rows.sum()))
     tables = (imputed.complete(fitter.problem.table, i).take(rows) for i in range(count))
     with one_blas_thread():

@@ -4,7 +4,7 @@ In an encoded table NaN is a blank, and infinity is a value that is there but of
 The two must stay apart: a blank is evidence, and a new level is not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,18 +12,43 @@ import numpy as np
 import pandas as pd
 
 from gapfit.design import Coding, Gap, Part
-from gapfit.errors import DataError
+from gapfit.errors import DataError, listing
 from gapfit.expressions import expression, unknown
+from gapfit.ingest import apply_rules
+from gapfit.study import ColumnSettings, Study
+from gapfit.study.columns import reason_column
 from gapfit.table import Column, Table
 
 
-def encode(frame: pd.DataFrame, columns: Mapping[str, Column]) -> Table:
-    """`Table.encode`, with infinity for an unknown level, and blanks for a column that `frame` lacks."""
+MissingCodes = dict[str, tuple[str, ...] | dict[str, str]]
+
+
+def missing_codes(study: Study, names: Iterable[str]) -> MissingCodes:
+    """What a study declares as missing in some columns."""
+    return {name: codes for name in names if (codes := study.column(name).missing_codes)}
+
+
+def encode(frame: pd.DataFrame, columns: Mapping[str, Column], codes: MissingCodes) -> Table:
+    """`Table.encode` for new rows. Missing codes are blank, and so is a column that `frame` lacks."""
+    frame = frame.loc[:, frame.columns.isin(list(columns))]
+    if frame.columns.has_duplicates:
+        raise DataError(f"More than one column is called {listing(frame.columns[frame.columns.duplicated()])}.")
+    rules = {name: _rule(columns[name], declared) for name, declared in codes.items()}
+    if rules:
+        # With the types stated and no column's faults refused, nothing is guessed from the rest of the batch.
+        coded = frame.loc[:, frame.columns.isin([*rules, *map(reason_column, rules)])]
+        for name, series in apply_rules(coded, rules, only=()).frame.items():
+            frame[name] = series.array
     values = {
         name: _encoded(frame[name], column) if name in frame else np.full(len(frame), np.nan)
         for name, column in columns.items()
     }
     return Table(dict(columns), values, len(frame))
+
+
+def _rule(column: Column, codes: tuple[str, ...] | dict[str, str]) -> ColumnSettings:
+    kind = "numeric" if column.is_numeric and not column.time else "categorical"
+    return ColumnSettings.parse({"type": kind, "missing_codes": codes})
 
 
 def _encoded(series: pd.Series, column: Column) -> np.ndarray:
@@ -33,7 +58,9 @@ def _encoded(series: pd.Series, column: Column) -> np.ndarray:
         except ValueError:
             raise DataError(f"Column {column.name!r} must hold dates, or text such as 2024-01-31.") from None
     values = column.encode(series)
-    return values if column.is_numeric else np.where(np.isnan(values) & series.notna().to_numpy(), np.inf, values)
+    if not column.is_numeric and len(new := np.flatnonzero(np.isnan(values) & series.notna().to_numpy())):
+        values[new[series.iloc[new].to_numpy(object) != ""]] = np.inf  # empty text is a blank, as it is in a file
+    return values
 
 
 def _usable(table: Table) -> Table:

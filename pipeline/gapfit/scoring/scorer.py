@@ -11,13 +11,12 @@ from gapfit.design import Coding
 from gapfit.errors import DataError, listing
 from gapfit.expressions import expression
 from gapfit.imputation import Imputed
-from gapfit.ingest import apply_rules
 from gapfit.models import Estimate, Family, family_for
 from gapfit.problem import require_columns
 from gapfit.records import Array
 from gapfit.scoring.conditional import Moments
-from gapfit.scoring.rows import Rows, encode, holes_in
-from gapfit.study import ColumnSettings, ModelSettings
+from gapfit.scoring.rows import MissingCodes, Rows, encode, holes_in
+from gapfit.study import ModelSettings
 from gapfit.study.columns import reason_column
 from gapfit.table import Column, Table
 
@@ -65,7 +64,7 @@ class Scorer:
     params: Array
     nuisance: dict[str, Array] = field(default_factory=dict)
     exposure: str | None = None
-    missing_codes: dict[str, tuple[str, ...] | dict[str, str]] = field(default_factory=dict)
+    missing_codes: MissingCodes = field(default_factory=dict)
     incomplete: tuple[str, ...] = ()
     fills: dict[str, float] = field(default_factory=dict)
     moments: Moments | None = None
@@ -124,13 +123,7 @@ class Scorer:
         columns = {self.exposure: Column(self.exposure), **self.columns} if self.exposure else self.columns
         frame = frame.rename(columns=str)
         require_columns(frame, self.required)
-        frame = frame.loc[:, frame.columns.isin(list(columns))]
-        if frame.columns.has_duplicates:
-            raise DataError(f"More than one column is called {listing(frame.columns[frame.columns.duplicated()])}.")
-        if declared := {name: codes for name, codes in self.missing_codes.items() if name in frame}:
-            rules = {name: ColumnSettings(missing_codes=codes) for name, codes in declared.items()}
-            frame = apply_rules(frame, rules).frame
-        return encode(frame, columns)
+        return encode(frame, columns, self.missing_codes)
 
     def predict(self, table: Table) -> np.ndarray:
         """Predictions for a table with these frozen levels: shape (n,), or (n, levels) of probabilities."""

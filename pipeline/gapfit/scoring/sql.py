@@ -40,7 +40,7 @@ def to_sql(scorer: Scorer) -> str:
     if scorer.exposure:
         exposure = finite(double(identifier(scorer.exposure)))
         addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
-    prediction = _INVERSE_LINKS[link](joined("\n+", addends or [number(0)]))
+    prediction = _INVERSE_LINKS[link](joined("+", [f"\n{addend}" for addend in addends or [number(0)]]))
     if scorer.rule == "refuse" and scorer.predictors:
         return f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
     return prediction
@@ -145,8 +145,8 @@ def _normal_cdf(eta: str) -> str:
     smooth = np.polynomial.Chebyshev.interpolate(lambda u: erfcx(4 * (1 - u) / (1 + u) / np.sqrt(2)) / 2, 20)
     coefficients = np.polynomial.chebyshev.cheb2poly(smooth.coef).tolist()
     tail = f"exp(-z * z / 2) * {_polynomial(coefficients, '((4 - abs(z)) / (4 + abs(z)))')}"
-    named = f"SELECT {_clipped(eta, -37, 37)} AS z OFFSET 0"
-    return f"(SELECT CASE WHEN z < 0 THEN {tail} ELSE 1 - {tail} END FROM ({named}) AS probit)"
+    named = f"SELECT {_clipped(eta, -37, 37)} OFFSET 0"
+    return f"(SELECT CASE WHEN z < 0 THEN {tail} ELSE 1 - {tail} END FROM ({named}) AS probit (z))"
 
 
 _INVERSE_LINKS: dict[str, Callable[[str], str]] = {

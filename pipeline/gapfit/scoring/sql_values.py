@@ -5,15 +5,14 @@ infinities, and NULL for its NaN.
 """
 
 import ast
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from math import inf, log
 
 import numpy as np
 import pandas as pd
 
 from gapfit.expressions import expression
+from gapfit.ingest.sentinels import numbers_among
 from gapfit.scoring.scorer import Scorer
 from gapfit.study.columns import label
 from gapfit.table import Column
@@ -22,19 +21,18 @@ _SIGNS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Eq: "=", ast.NotEq: "<>", ast.Lt: "<", ast.LtE: "<=",
     ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _LARGEST_EXPONENT = log(np.finfo(np.float64).max)
 _LEAST_EXPONENT = -300  # PostgreSQL takes underflow for an error, also in the product with a coefficient
 
 
 def double(sql: str) -> str:
     """A value as a double."""
-    return f"CAST({sql} AS DOUBLE PRECISION)"
+    return f"CAST({sql} AS FLOAT8)"
 
 
 def number(value: float) -> str:
     """A literal that keeps every bit; a bare 0.1 would be a decimal, and 2 an integer."""
-    return double(f"'{float(value)!r}'".replace("inf", "Infinity"))
+    return f"'{float(value)!r}'::FLOAT8".replace("inf", "Infinity")
 
 
 def string(text: str) -> str:
@@ -87,17 +85,18 @@ class Values:
             return cell
         return f"COALESCE({cell}, {number(fill) if column.is_numeric else string(column.levels[int(fill)])})"
 
-    def holds_code(self, name: str, codes: Iterable[str]) -> str:
+    def holds_code(self, name: str, codes: Collection[str]) -> str:
         """Whether a cell holds one of some missing codes; never NULL."""
         column = self.scorer.columns[name]
         if not column.is_numeric:
-            return f"COALESCE({_stored(column)} IN ({', '.join(map(string, codes))}), FALSE)"
-        values = {code: _code_value(code, column) for code in self.scorer.missing_codes[name]}
-        numbers = [number(value) for code in codes if (value := values[code]) is not None]
+            texts = [*(code.lower() for code in codes), *map(label, numbers_among(codes))]
+            return f"COALESCE(lower(trim({_stored(column)})) IN ({', '.join(map(string, texts))}), FALSE)"
+        values = {code: _code_values(code, column) for code in self.scorer.missing_codes[name]}
+        numbers = [number(value) for code in codes for value in values[code]]
         test = f"COALESCE({_stored(column)} IN ({', '.join(numbers)}), FALSE)" if numbers else "FALSE"
         # A code such as "n/a" means a text column, and must be met before the cast to a number.
-        words = {code: str(code in codes).upper() for code, value in values.items() if value is None}
-        return lookup(f"CAST({identifier(name)} AS TEXT)", words, test) if words else test
+        words = {code.lower(): str(code in codes).upper() for code, found in values.items() if not found}
+        return lookup(f"lower(trim(CAST({identifier(name)} AS TEXT)))", words, test) if words else test
 
     def column(self, name: str) -> str:
         """A column's number or level code: NULL for a blank, an infinity or a new level."""
@@ -175,21 +174,21 @@ def _stored(column: Column) -> str:
         return f"({double(f'EXTRACT(EPOCH FROM {moment})')} / 86400)"
     if column.is_numeric:
         return double(name)
-    text = f"CAST({name} AS TEXT)"
+    text = f"CAST({name} AS TEXT)" if "" in column.levels else f"NULLIF(CAST({name} AS TEXT), '')"
     if {"False", "True"}.issuperset(column.levels):
         return lookup(text, {"true": "'True'", "false": "'False'"}, text)
-    if all(_NUMBER.fullmatch(level) and label(float(level)) == level for level in column.levels):
+    if set(map(label, numbers_among(column.levels))) == set(column.levels):
         trimmed = f"CASE WHEN strpos({text}, '.') > 0 THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
         return f"CASE WHEN lower({text}) NOT IN ('nan', '-nan') THEN {trimmed} END"
     return text
 
 
-def _code_value(code: str, column: Column) -> float | None:
-    """A missing code of a numeric column as the number that it would be read as, if any."""
+def _code_values(code: str, column: Column) -> list[float]:
+    """The numbers that a numeric column's missing code may be read as: a REAL holds -99.9 only roughly."""
     if column.time == "date":
-        with suppress(ValueError):
-            return float(column.encode(pd.to_datetime(pd.Series([code]), format="ISO8601").dropna()).item())
-    return float(code) if _NUMBER.fullmatch(code) and not column.time else None
+        return column.encode(pd.to_datetime(pd.Series([code]), format="ISO8601", errors="coerce").dropna()).tolist()
+    with np.errstate(over="ignore"):
+        return sorted({each for value in numbers_among([code]) for each in (value, float(np.float32(value)))})
 
 
 def _call(function: str, a: str, b: str = "") -> str:
