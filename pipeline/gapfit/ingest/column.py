@@ -120,6 +120,8 @@ class ColumnReader:
     def _by_distinct_value(self, cells: pa.ChunkedArray) -> Any:
         """Work on each distinct value once, then spread the results over the rows."""
         text, codes = _distinct(cells)
+        if not is_text(cells):  # the spelling is Python's, whatever the source's text columns do
+            self.habits = replace(self.habits, decimal=".")
         if self.training and "NA" in self.habits.tokens and "NA" not in self.how.missing and na_is_a_place(text):
             self.how = replace(self.how, real=(*self.how.real, "NA"))
             if among(text, ["NA"]).any():
@@ -182,6 +184,9 @@ class ColumnReader:
             )
         if decimal is None:
             numerals.require_plain(self.name, point_is_usual=self.habits.point_is_usual)
+        elif not (self.habits.decimal or numerals.decimal) and numerals.doubtful.any():
+            message = f"The decimal mark in {self.name!r} is taken to be {decimal!r}, as in the other columns."
+            self._note("decimal", message)
         values = numerals.values(decimal or ".", hundredths=self.habits.percent == "fraction")
         self._check_unit(numerals, values)
         self.how = replace(self.how, decimal=decimal)
@@ -219,6 +224,8 @@ class ColumnReader:
         values = dates.values(order)
         if (wrong := np.isnat(values)).any():
             raise strays(self.name, self.how, "dates", text, wrong, codes, self.first_row)
+        if order and dates.swappable.any():
+            self._note("date_order", f"The dates in {self.name!r} are read with the {order.replace('_', ' ')}.")
         self.how = replace(self.how, date_order=order)
         return values
 

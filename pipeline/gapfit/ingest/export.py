@@ -64,9 +64,13 @@ def _whole(path: str) -> Iterator[IO[bytes]]:
 
 def _plain(frame: pd.DataFrame) -> pa.Table:
     """The frame in Arrow, with categories as their values, since each frame may have its own."""
-    columns = [pa.array(values.astype("str") if values.dtype == object else values) for _, values in frame.items()]
+    columns = [pa.array(values.astype("str") if _untyped(values) else values) for _, values in frame.items()]
     columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
     return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _untyped(values: pd.Series) -> bool:
+    return values.dtype == object or (values.dtype == "category" and values.cat.categories.empty)
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

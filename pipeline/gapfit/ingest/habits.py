@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,10 +27,10 @@ class Habits:
     date_order: str | None = None
 
     @classmethod
-    def of(cls, source: Source | pd.DataFrame, rows: pa.Table, separator: str | None, before: Reading) -> "Habits":
-        """The habits of a source that begins with `rows`. What it says of missing cells overrides `before`."""
+    def of(cls, source: Source | None, rows: pa.Table, separator: str | None, before: Reading) -> "Habits":
+        """The habits of a source that begins with `rows`. Its options override those read `before`."""
         head = rows.slice(0, _SAMPLE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
-        if isinstance(source, pd.DataFrame):
+        if source is None:
             return cls(head, before.missing_tokens, separator, percent=before.percent)
         tokens = before.missing_tokens if source.missing_tokens is None else source.missing_tokens
         return cls(head, tokens, separator, source.decimal, source.percent or before.percent, source.date_order)

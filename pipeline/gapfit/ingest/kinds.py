@@ -26,7 +26,7 @@ def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kin
         return "number"
     if among(pc.utf8_lower(text), ["true", "false"]).all():
         return "boolean"
-    if not pc.any(pc.match_substring_regex(text, r"\p{Nd}")).as_py():
+    if not pc.any(pc.match_substring_regex(text, r"[\d\x{ff10}-\x{ff19}]")).as_py():
         return "level"
     numbers = Numerals.split(text).is_number
     if are_identifiers(text.filter(numbers)):
@@ -36,10 +36,10 @@ def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kin
     if _mostly(looks_like_date(text), counts):
         return "date"
     # 36 months and 60 months are levels, but 12.5 kg is a measurement.
-    worded = Numerals.split(text, any_unit=True)
-    measured = len(text) > _FEW or matches(worded.digits, r"-?\d+[.,]\d+").any()
-    if units and measured and worded.is_number.all() and len(pc.unique(worded.units)) <= 2:
-        return "number"
+    if units and (len(text) > _FEW or matches(text, r".*\d[.,]\d.*").any()):
+        worded = Numerals.split(text, any_unit=True)
+        if worded.is_number.all() and len(pc.unique(worded.units)) <= 2:
+            return "number"
     return "level"
 
 

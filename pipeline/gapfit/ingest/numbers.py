@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from gapfit.errors import listing
 from gapfit.ingest.reading import Unsettled
-from gapfit.ingest.text import flags, matches, normalized, rewrite, whole
+from gapfit.ingest.text import LETTER, flags, matches, normalized, rewrite, whole
 
 EXACT_DIGITS = 15  # float64 tells apart all whole numbers of this length
 
-_SIGN = r"(?:US|[ACHNRS]|HK|NZ)?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|CZK|INR|CNY|kr\.?|zł|Kč"
-_WORD = r"[\pL°][\pL°/. ]{0,11}"
+_SIGN = r"(?:US|[ACHNRS]|HK|NZ)?[$¢£¥₠-₿]|%|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|CZK|INR|CNY|kr\.?|zł|Kč"
+_WORD = rf"{LETTER}(?:{LETTER}|[/. ])*"
 _PLAIN = r"[-+]?\d+(?:[eE][-+]?\d+)?|(?i:[-+]?inf(?:inity)?)"
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
@@ -62,6 +62,11 @@ class Numerals:
         point, comma = (self.fits["."] & ~self.fits[","]).sum(), (self.fits[","] & ~self.fits["."]).sum()
         return None if point == comma == 0 else "." if point >= comma else ","
 
+    @property
+    def doubtful(self) -> np.ndarray:
+        """Which values are a different number under each decimal mark."""
+        return matches(self.digits, _EITHER)
+
     def unit(self, name: str) -> str | None:
         """The one unit in use. Amounts in two units cannot be compared."""
         units = sorted(set(pc.unique(self.units.filter(self.is_number)).to_pylist()) - {""})
@@ -71,7 +76,7 @@ class Numerals:
 
     def require_plain(self, name: str, *, point_is_usual: bool) -> None:
         """With no decimal mark settled, refuse 1,234; and 1.234 too, where decimal commas are to be expected."""
-        doubtful = matches(self.digits, _EITHER) & ~matches(self.units, "[$£¥]")
+        doubtful = self.doubtful & ~matches(self.units, "[$£¥]")
         if point_is_usual:
             doubtful &= flags(pc.match_substring(self.digits, ","))
         if doubtful.any():

@@ -41,7 +41,7 @@ def batches(
         keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
         blocks = _records(cells, keyed)
         head = next(blocks)
-        habits = Habits.of(source, head, cells.separator, reading)
+        habits = Habits.of(source if isinstance(source, Source) else None, head, cells.separator, reading)
         settled = {
             name: _for_source(
                 reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), habits, reading

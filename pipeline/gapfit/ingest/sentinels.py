@@ -14,7 +14,7 @@ _CODE = re.compile(
 )
 _HUGE = 1e30
 _TAIL = 20  # values from which the weight of a tail is judged
-_UNLIKELY = 10.0  # minus the logarithm of the chance that real values reach as far
+_UNLIKELY = 6.0  # minus the logarithm of the chance that real values reach as far
 
 
 def check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[float, float] | None:
@@ -69,6 +69,11 @@ def _far(size: float, edge: float, *, coarse: bool) -> bool:
     return size >= (5 if coarse else 2.2) * edge
 
 
+def _could_be_meant(size: float, count: int, others: int) -> bool:
+    """Whether `count` values of a code are more than chance, beside so many `others`. Short codes need more."""
+    return size >= 999 or (others >= 2 and count >= (1 if size == 99 else 3))
+
+
 def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
     """The codes at one end of a column that lie far from its other values.
 
@@ -83,7 +88,7 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
         first -= 1
     for at in range(first, len(distinct)):
         size, edge, count = float(distinct[at]), float(distinct[at - 1]), int(counts[at:].sum())
-        if sign * size in real or (size < 999 and at < 2) or (size < 10 and count < 3):
+        if round(sign * size, 4) in real or not _could_be_meant(size, count, others=at):
             continue
         if edge > 0:
             if not _far(size, edge, coarse=at < _TAIL or size < 10):
@@ -91,9 +96,9 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
             below = sizes[(sizes > 0) & (sizes <= edge)]
             tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
             excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
-            if count * math.log(size / edge) / excess < _UNLIKELY and size < 1000 * edge:
+            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2) and size < 1000 * edge:
                 continue
-        return [sign * size for size in distinct[at:].tolist() if sign * size not in real]
+        return [sign * size for size in distinct[at:].tolist() if round(sign * size, 4) not in real]
     return []
 
 
@@ -101,7 +106,7 @@ def _beyond(values: np.ndarray, sign: int, bound: float, real: dict[float, str])
     """The codes that lie far past one end of the training values."""
     edge = sign * bound
     outside = np.unique(values[sign * values > max(edge, 0)]).tolist()
-    codes = [value for value in outside if _is_code(value) and value not in real]
+    codes = [value for value in outside if _is_code(value) and round(value, 4) not in real]
     return [code for code in codes if _far(abs(code), edge, coarse=abs(code) < 1000)]
 
 

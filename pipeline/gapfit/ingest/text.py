@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 from gapfit.errors import listing
 from gapfit.records import Event
 
-_SPACE = r"[\s\p{Z}\x00\x{200b}\x{feff}]"
+# Unicode classes such as \pL take milliseconds to compile, which Arrow does on every call.
+LETTER = r"[A-Za-z\x{aa}-\x{1fff}]"
+_SPACE = r"[\s\x00\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}\x{feff}]"
 
 
 def is_text(values: pa.Array) -> bool:
@@ -17,7 +19,7 @@ def is_text(values: pa.Array) -> bool:
     return pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
 
 
-def strings(values: Iterable[str]) -> pa.Array:
+def strings(values: Iterable[str | None]) -> pa.Array:
     """Python strings as an array."""
     return pa.array(list(values), pa.string())
 
@@ -67,7 +69,7 @@ def fold(text: pa.Array) -> pa.Array:
         whole(pc.utf8_lower(normalized(text, "NFKC"))),
         (rf"(\d){_SPACE}+(\d)", r"\1_\2"),
         (f"{_SPACE}+", ""),
-        (r"(\pL\pL)\.$", r"\1"),
+        (rf"({LETTER}{LETTER})\.$", r"\1"),
         (r"^(-?\d+),(\d+)$", r"\1.\2"),
     )
 

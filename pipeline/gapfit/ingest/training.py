@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapfit import limits
-from gapfit.errors import DataError, StudyError
+from gapfit.errors import DataError, LimitError, StudyError
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.habits import Habits
 from gapfit.ingest.holes import Holes
@@ -54,33 +54,41 @@ def ingest(
     *,
     key: str | None = None,
     only: Collection[str] | None = None,
+    options: Source | None = None,
 ) -> Raw:
     """Read a source into a frame whose types and values do not depend on its format or spelling.
 
     Numbers are int64 if whole and complete, else float64; text is a category with sorted levels, or `str` if
     most rows have a value of their own; the rest are bool, boolean and datetime64[us]. The `key` is kept as it
-    is written. A fault in a column that is not among `only` becomes an event.
+    is written. A fault in a column that is not among `only` becomes an event. A DataFrame takes its reader
+    options, such as `decimal`, from `options`.
     """
-    frame, found, reading = survey(source, columns, key, only)
+    try:
+        frame, found, reading = survey(source, columns, key, only, options)
+    except MemoryError:
+        raise LimitError(f"{origin(source)} does not fit in memory. Export fewer columns or rows.") from None
     return found.result(frame, origin(source), reading)
 
 
 def survey(
-    source: Source | pd.DataFrame, columns: Mapping[str, ColumnSettings], key: str | None, only: Collection[str] | None
+    source: Source | pd.DataFrame,
+    columns: Mapping[str, ColumnSettings],
+    key: str | None,
+    only: Collection[str] | None,
+    options: Source | None = None,
 ) -> tuple[pd.DataFrame, Findings, Reading]:
     """Read every column as far as it can be read, collecting faults instead of raising them."""
     with opened(source) as cells:
         limits.require_memory(cells.size, f"Reading {origin(source)}", "Export fewer columns or rows.")
         blocks = [block for block in cells.blocks if len(block)]
-    table, events = (joined(blocks) if blocks else pa.table({})), []
+    table = joined(blocks) if blocks else pa.table({})
     del blocks
-    if cells.laid_out:
-        table, events = tidied(table)
+    table, events = tidied(table) if cells.laid_out else (table, [])
     if not len(table):
         raise DataError(f"{origin(source)} has no rows of data. Check the export or the query behind it.")
     positions, renamed = named_columns(cells.names, table, {*columns, *(only or ()), *filter(None, [key])}, only)
     found = Findings(only, [*cells.events, *events, *renamed])
-    habits = Habits.of(source, table, cells.separator, Reading({}))
+    habits = Habits.of(source if isinstance(source, Source) else options, table, cells.separator, Reading({}))
     unread, size = dict(enumerate(table.columns)), len(table)
     del table  # each column's cells are let go once they are typed
     values: dict[str, Any] = {}

@@ -28,10 +28,10 @@ class ColumnSettings(Settings):
     type: Literal["numeric", "categorical", "ordered"] | None = None
     levels: tuple[Label, ...] | None = None
     missing_codes: tuple[Label, ...] | dict[Label, str] = ()
-    real_codes: tuple[Label, ...] = Field((), description="Values that only look like codes for missing")
+    real_codes: tuple[Label, ...] = Field(default=(), description="Values that only look like codes for missing")
     min: float | None = None
     max: float | None = None
-    max_missing: float | None = Field(None, ge=0, le=1)
+    max_missing: float | None = Field(default=None, ge=0, le=1)
     applies_when: str | None = None
     derived: str | None = None
 

@@ -13,7 +13,9 @@ from gapfit.study.columns import Label
 Format = Literal["csv", "parquet", "excel", "sas", "xport", "stata", "spss"]
 
 _SECRET_IN_URL = re.compile(
-    r"://[^/@]*:(?!\d+/)[^@]+@|https?://[^/@]+@|://.*[?&;][\w-]*(pass|pwd|secret|token|sig|key=|credential)",
+    r"://[^/@]*:(?!\d+/)[^@]+@"  # user:password@host
+    r"|https?://[^/@]+@"  # token@host
+    r"|://.*\?.*(password|pwd|secret|token|\bsig|signature|\bkey|api.?key|credential)(=|%3D)",
     re.IGNORECASE,
 )
 
@@ -29,17 +31,17 @@ class Source(Settings):
     path: str | None = None
     query: str | None = None
     asset: str | None = None
-    connection: str | None = Field(None, description="A SQLAlchemy URL with no password")
-    connection_env: str | None = Field(None, description="The environment variable that holds the URL")
+    connection: str | None = Field(default=None, description="A SQLAlchemy URL with no password")
+    connection_env: str | None = Field(default=None, description="The environment variable that holds the URL")
     format: Format | None = None
-    sheet: str | None = Field(None, description="The name of a workbook's sheet")
+    sheet: str | None = Field(default=None, description="The name of a workbook's sheet")
     encoding: str | None = None
     separator: str | None = None
-    header_row: int | None = Field(None, ge=1, le=500, description="The row of column names, from 1")
+    header_row: int | None = Field(default=None, ge=1, le=500, description="The row of column names, from 1")
     decimal: Literal[".", ","] | None = None
-    percent: Literal["points", "fraction"] | None = Field(None, description="Is 5% read as 5, or as 0.05?")
+    percent: Literal["points", "fraction"] | None = Field(default=None, description="Is 5% read as 5, or as 0.05?")
     date_order: Literal["day_first", "month_first"] | None = None
-    missing_tokens: tuple[Label, ...] | None = Field(None, description="Replaces the usual NA, NULL and so on")
+    missing_tokens: tuple[Label, ...] | None = Field(default=None, description="Replaces the usual NA, NULL and so on")
 
     @model_validator(mode="before")
     @classmethod

@@ -52,6 +52,7 @@ def _scrubbed(error: Exception, url: str) -> str:
         url,
         password,
         *re.split("[@:/?#]", password),
+        *re.findall(r":(?!\d+\b)([^:@/]+)", url),
         *re.findall(r"(?:pass|pwd|secret|token|key)\w*(?:=|%3D)([^&;]+)", url, re.IGNORECASE),
     ]
     for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):

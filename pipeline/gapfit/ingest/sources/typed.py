@@ -78,7 +78,7 @@ def read_workbook(path: Path, source: Source) -> Cells:
                 )
             visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
             sheets = [
-                book.get_sheet_by_name(name)
+                book.get_sheet_by_name(name, load_merged_cells=False)
                 for name in ([source.sheet] if source.sheet else visible or book.sheet_names)
             ]
             sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)
