@@ -8,15 +8,18 @@ from gapfit.imputation.base import Imputed, Job, Method, Options
 from gapfit.imputation.normal_tables import NormalTable, bounds, empty_fills, normal_tables, solution_events
 from gapfit.models.base import Estimate
 from gapfit.normal.estimation import Solution, maximise
+from gapfit.normal.model import Prior
 from gapfit.problem import Problem
 from gapfit.records import Event
 
 
 def _impute(job: Job, options: Options) -> Imputed:
     problem = job.problem
-    fills, choices, events = empty_fills(problem, 1), {}, []
+    fills, choices, events = empty_fills(problem, 1), {}, list[Event]()
     for table in normal_tables(problem):
-        solution = maximise(table.data.condensed())
+        # A complete column that is adrift does no harm, but one with holes can make the likelihood unbounded.
+        anchor = Prior.anchor(table.data, table.adrift[table.adrift >= table.data.fixed])
+        solution = maximise(table.data.condensed(), anchor)
         events += solution_events(table, solution)
         _fill(table, solution, fills)
         how = f"EM, {solution.iterations} steps" if solution.iterations else "factored likelihood"

@@ -15,14 +15,14 @@ from gapfit.imputation.base import Imputed, Job, Method, MultipleOptions
 from gapfit.imputation.normal_tables import NormalTable, bounds, empty_fills, normal_tables, solution_events
 from gapfit.normal.estimation import maximise
 from gapfit.normal.model import Prior
-from gapfit.normal.sampling import Chain, Sampler, anchoring_prior, convergence_rate
+from gapfit.normal.sampling import Chain, Sampler, convergence_rate
 from gapfit.problem import Problem
 from gapfit.records import Event
 from gapfit.study import Study
 
 _MEMORY = 0.01  # how much of its start a chain may remember
 _LEAST_BURN_IN = 10
-_START_TOLERANCE = 1e-4
+_START_TOLERANCE = 1e-6
 _LAGS = 20
 
 
@@ -31,8 +31,8 @@ class McmcOptions(MultipleOptions):
 
     prior: Literal["jeffreys", "ridge", "informative"] = "jeffreys"
     prior_rows: float | None = Field(None, gt=0, description="The prior's weight, in rows; 1 for a ridge by default")
-    prior_mean: dict[str, float] = {}
-    prior_covariance: dict[str, dict[str, float]] = {}
+    prior_mean: dict[str, float] = Field(default_factory=dict)
+    prior_covariance: dict[str, dict[str, float]] = Field(default_factory=dict)
     burn_in: int | None = Field(None, ge=1, le=limits.ITERATIONS, description="From EM's rate by default")
     monotone: bool = False
 
@@ -132,8 +132,10 @@ def _sampler(problem: Problem, table: NormalTable, options: McmcOptions) -> Samp
         low[variable.span], high[variable.span] = ((end - centre) / scale for end in ends)
         sizes[variable.span[-1]] = 0 if variable.codes is None else len(variable.span)
     # Levels are drawn row by row, so the patterns that lack one cannot be condensed.
-    condensed = data.condensed(~data.missing[:, sizes > 0].any(axis=1))
-    solution = maximise(condensed, _prior(table, options) + anchoring_prior(data), tolerance=_START_TOLERANCE)
+    condensed = data.condensed(~(data.missing @ (sizes > 0)))
+    solution = maximise(
+        condensed, _prior(table, options) + Prior.anchor(data, table.adrift), tolerance=_START_TOLERANCE
+    )
     return Sampler(data, solution, sizes, low, high)
 
 
@@ -203,7 +205,7 @@ def _collect(
 def _keep_monotone(problem: Problem, fills: dict[str, np.ndarray]) -> None:
     """With the columns in order of their holes, blank each fill that no observed value comes after."""
     later = np.zeros(problem.table.n_rows, bool)
-    for name in reversed(sorted(fills, key=lambda name: fills[name].shape[1])):
+    for name in sorted(fills, key=lambda name: fills[name].shape[1])[::-1]:
         fills[name][:, ~later[unknown(problem.table, name)]] = np.nan
         later |= ~np.isnan(problem.table[name])
 

@@ -169,7 +169,7 @@ def regression(problem: Problem) -> tuple[Estimate, Coding]:
         params=params,
         covariance=covariance * np.outer(norms * data.scale[y], norms * data.scale[y]),
         n_rows=fit.n_rows,
-        df_residual=float(max(np.count_nonzero(problem.has_outcome) - len(left), 1)),
+        df_residual=max(float(problem.has_outcome.sum()) - len(left), 1.0),
         undetermined=lost | aliased,
         nuisance={"dispersion": np.array(dispersion), "ml_dispersion": np.array(dispersion)},
         statistics={

@@ -46,11 +46,19 @@ class Variable:
 
 @dataclass(frozen=True)
 class NormalTable:
-    """Rows that share one normal model, and the variables that it fills."""
+    """Rows that share one normal model, and the variables that it fills.
+
+    `inputs` places every column among the input columns, and `adrift` is `Patterns.adrift`.
+    """
 
     data: Patterns
     variables: tuple[Variable, ...]
     inputs: dict[str, slice]
+    adrift: np.ndarray
+
+    def names(self, positions: np.ndarray) -> list[str]:
+        """The columns behind some positions in z."""
+        return [name for name, inputs in self.inputs.items() if np.isin(self.data.place[inputs], positions).any()]
 
     def values(self, variable: Variable, standard: np.ndarray) -> np.ndarray:
         """Standard units back in a variable's own; for levels, shares along the last axis."""
@@ -80,7 +88,7 @@ def indicators(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The codes that occur, the commonest last, and an indicator of each other one, with NaN for a hole."""
     holes = np.isnan(values)
     counts = np.bincount(values[~holes].astype(np.intp), minlength=1)
-    codes = np.argsort(counts, kind="stable")[-max(np.count_nonzero(counts), 1) :]
+    codes = np.argsort(counts, kind="stable")[-max(int(np.count_nonzero(counts)), 1) :]
     limits.require_memory(5 * len(codes) * len(values), f"Coding {len(codes):,} levels", "Group the levels.")
     columns = (values == codes[:-1, None]).astype(np.float32)
     columns[:, holes] = np.nan
@@ -165,7 +173,7 @@ def _table(
         cell, unknowns = np.empty(len(wanted), np.intp), np.flatnonzero(holes[name])
         cell[unknowns] = np.arange(len(unknowns))
         variables.append(Variable(name, inputs[name], codes.get(name), draws, cell[blank[draws]], span))
-    return NormalTable(data, tuple(variables), inputs)
+    return NormalTable(data, tuple(variables), inputs, data.adrift())
 
 
 def empty_fills(problem: Problem, m: int) -> dict[str, np.ndarray]:
@@ -186,8 +194,15 @@ def solution_events(table: NormalTable, solution: Solution) -> Iterator[Event]:
         yield Event("not_converged", f"On {rows}, EM was still moving after {solution.iterations:,} steps.")
     if solution.is_singular:
         exact = data.fixed + np.flatnonzero(np.abs(solution.parameters.axes[:, 0]) > 1e-3)
-        names = [name for name, inputs in table.inputs.items() if np.isin(data.place[inputs], exact).any()]
-        yield Event("collinear", f"Other columns determine {listing(names)} exactly, and the fills keep to that.")
+        yield Event(
+            "collinear", f"Other columns determine {listing(table.names(exact))} exactly, and the fills keep to that."
+        )
+    if len(table.adrift):
+        yield Event(
+            "unidentified",
+            f"Some values of {listing(table.names(table.adrift))} occur only where another column is missing. "
+            "The data do not say how they bear on it, so its fills there take their effect to be small.",
+        )
     for variable in table.variables:
         if not variable.span and len(variable.cells):
             yield Event("constant", f"{variable.name!r} has one value in {rows}, which fills its holes.", variable.name)

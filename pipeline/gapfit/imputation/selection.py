@@ -1,4 +1,7 @@
-"""Heckman's (1979) selection model: y = x'b + sigma e is seen where z'g + u > 0, for normal e and u of correlation rho."""
+"""The numerics of Heckman's (1979) selection model.
+
+The outcome y = x'b + sigma e is seen where z'g + u > 0, for standard normal e and u with correlation rho.
+"""
 
 from dataclasses import dataclass
 

@@ -1,5 +1,6 @@
 """Maximum-likelihood moments of the multivariate normal with holes (Little and Rubin, 2002, chapters 7 and 11)."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from gapfit.workers import one_blas_thread
 
 MAX_ITERATIONS = 1_000
 TOLERANCE = 1e-9
+
+_HISTORY = 11
 
 
 @dataclass(frozen=True)
@@ -154,30 +157,36 @@ def _overfitted(solution: Solution, width: int) -> bool:
 
 
 def _climb(likelihood: Likelihood, max_iterations: int, tolerance: float) -> tuple[Parameters, int, bool]:
-    """EM, accelerated by SQUAREM (Varadhan and Roland, 2008): two steps, a leap along their arc, and a third."""
-    current, steps, reach = likelihood.start(), 0, 2.0
-    while steps < max_iterations:
-        first, _ = likelihood.step(current)
-        change = first.stacked - current.stacked
-        steps += 1
+    """EM with Anderson's acceleration (Walker and Ni, 2011): leap to the mix of recent points that would move least.
+
+    A leap that lowers the likelihood is taken back, and the next ones are shorter.
+    """
+    current = plain = likelihood.start()
+    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_HISTORY)
+    best, reach = -np.inf, 1.0
+    for step in range(1, max_iterations + 1):
+        following, height = likelihood.step(current)
+        if current is not plain:
+            if not height >= best - 1e-12 * abs(best):
+                current, reach = plain, reach / 4
+                continue
+            reach = min(2 * reach, 1.0)
+        change = following.stacked - current.stacked
         # Rounding limits how well a nearly exact relation can be known.
-        if np.abs(first.relative(change)).max(initial=0) < max(tolerance, 1e-14 / first.least_variance):
-            return first, steps, True
-        if steps + 2 > max_iterations:
-            current = first
-            continue
-        second, floor = likelihood.step(first)
-        bend = second.stacked - first.stacked - change
-        length = np.clip(np.linalg.norm(change) / max(float(np.linalg.norm(bend)), 1e-300), 1.0, reach)
-        leap = Parameters.unstack(current.stacked + 2 * length * change + length**2 * bend)
-        third, height = likelihood.step(leap)
-        steps += 2
-        # EM would take long to climb back from a variance that a leap has all but wiped out.
-        if height >= floor - 1e-11 * abs(floor) and leap.least_variance > second.least_variance / 100:
-            current, reach = third, reach * (4 if length == reach else 1)
-        else:
-            current, reach = second, max(reach / 4, 1.0)
-    return current, steps, False
+        if np.abs(following.relative(change)).max(initial=0) < max(tolerance, 1e-14 / following.least_variance):
+            return following, step, True
+        if reach < 1e-3:
+            history.clear()
+            reach = 1.0
+        history.append((following.stacked.ravel(), change.ravel()))
+        current, plain, best = following, following, height
+        if len(history) > 2:
+            points, changes = (np.diff(each, axis=0) for each in zip(*history, strict=True))
+            mix = np.linalg.lstsq(changes.T, change.ravel(), rcond=1e-10)[0]
+            leap = Parameters.unstack(plain.stacked - reach * (mix @ points).reshape(change.shape))
+            # EM would take long to climb back from a variance that a leap has all but wiped out.
+            current, reach = (leap, reach) if leap.least_variance > plain.least_variance / 100 else (plain, reach / 4)
+    return plain, max_iterations, False
 
 
 def _factored(likelihood: Likelihood) -> Parameters:

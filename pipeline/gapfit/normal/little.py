@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
+from gapfit.models.columns import row_blocks
 from gapfit.normal.estimation import Solution, maximise_without_twins
 from gapfit.normal.patterns import Patterns
 from gapfit.workers import one_blas_thread
 
 _TOLERANCE = 1e-7
-_BLOCK = 8_192
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,7 @@ def _statistic(data: Patterns, solution: Solution) -> float:
     """Filled with conditional means, a row is as far from the centre as its observed part is."""
     sums = solution.fill(np.add.reduceat(data.rows, data.starts[:-1]), np.arange(len(data.starts)))
     basis, parameters, total = solution.likelihood.basis, solution.parameters, 0.0
-    for start in range(0, len(sums), _BLOCK):
-        block = sums[start : start + _BLOCK]
+    for block in (sums[some] for some in row_blocks(*sums.shape)):
         x = block[:, : data.fixed] @ basis.T
         residual = (block[:, data.fixed :] - x @ parameters.slopes) @ parameters.axes
         total += (np.square(x[:, 1:]).sum(axis=1) + np.square(residual) @ (1 / parameters.variances)) @ (

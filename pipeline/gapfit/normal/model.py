@@ -30,6 +30,16 @@ class Prior:
         diagonal[patterns.place] = rows * (patterns.scale > 0)
         return cls(np.diag(diagonal), rows)
 
+    @classmethod
+    def anchor(cls, patterns: Patterns, adrift: np.ndarray) -> "Prior":
+        """One imaginary row for each of the columns `Patterns.adrift`, in which it alone moves, by its range.
+
+        The data do not say how such a column bears on the other, so without this a chain would wander.
+        """
+        diagonal = np.zeros(len(patterns.gram))
+        diagonal[adrift] = [np.ptp(patterns.rows[:, j]) ** 2 for j in adrift]
+        return cls(np.diag(diagonal))
+
     def __add__(self, other: "Prior") -> "Prior":
         return Prior(self.gram + other.gram, self.rows + other.rows)
 

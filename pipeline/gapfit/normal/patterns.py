@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gapfit import limits
-
-_BLOCK_CELLS = 1 << 14
+from gapfit.models.columns import row_blocks
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,6 @@ class Patterns:
     def of(cls, columns: Sequence[np.ndarray] | np.ndarray) -> "Patterns":
         """Arrange columns of one length, with NaN for a hole. Those in y keep their order."""
         n, width = len(columns[0]), len(columns)
-        limits.require_memory(
-            8 * (width + 1) * (n + 8 * width),
-            f"A normal model of {n:,} rows and {width:,} columns",
-            "Use fewer columns, levels or rows.",
-        )
         centre, scale, is_open = np.full(width, np.nan), np.zeros(width), np.zeros(width, bool)
         keys, q = np.zeros((width // 8 + 1, n), np.uint8), 0
         for j, column in enumerate(columns):
@@ -63,6 +57,11 @@ class Patterns:
             if scale[j] and len(observed) < n:
                 keys[q // 8] |= holes.view(np.uint8) * np.uint8(1 << q % 8)
                 is_open[j], q = True, q + 1
+        limits.require_memory(
+            8 * (width + 1) * (n + 8 * width + 48 * q),
+            f"A normal model of {n:,} rows and {width:,} columns",
+            "Use fewer columns, levels or rows.",
+        )
         keys = keys[: q // 8 + 1]
         order = np.lexsort(keys)
         keys = keys.take(order, axis=1)
@@ -95,6 +94,19 @@ class Patterns:
     def hole_rows(self, j: int) -> np.ndarray:
         """The input rows in which column j of y is missing, in sorted order."""
         return self.order[np.repeat(self.missing[:, j], self.counts)]
+
+    def adrift(self) -> np.ndarray:
+        """The positions in z of the columns that never vary where some other is observed, such as a rare level."""
+        sums, squares, counts = np.zeros((3, len(self.gram), self.missing.shape[1]))
+        pattern = np.repeat(np.arange(len(self.counts)), self.counts)
+        for some in row_blocks(self.n, 4 * len(self.gram)):
+            rows, seen = self.rows[some], 1.0 - self.missing[pattern[some]]
+            sums += rows.T @ seen
+            squares += np.square(rows).T @ seen
+            counts[self.fixed :] += seen.T @ seen
+        counts[: self.fixed] = sums[0]
+        flat = (squares * counts - sums**2 <= 1e-10 * squares * counts).any(axis=1)
+        return np.intersect1d(np.flatnonzero(flat), self.place[self.scale > 0])
 
     def with_fills(self, cross: np.ndarray) -> np.ndarray:
         """The Gram matrix of the filled rows, from the `cross` products, shape (q, p), of an inner loop."""
@@ -133,10 +145,9 @@ def _sorted_rows(columns: list[np.ndarray], centre: np.ndarray, scale: np.ndarra
     rows, rank = np.ones((n, len(columns) + 1)), np.empty(n, np.intp)
     rank[order] = np.arange(n)
     inverse = np.divide(1, scale, out=np.zeros(len(scale)), where=scale > 0)
-    step = max(_BLOCK_CELLS // len(columns), 512)
-    for start in range(0, n, step):
-        block = np.array([column[start : start + step] for column in columns], np.float64)
+    for some in row_blocks(n, 4 * len(columns)):  # a block has several copies at once
+        block = np.array([column[some] for column in columns], np.float64)
         block -= centre[:, None]
         block *= inverse[:, None]
-        rows[rank[start : start + step], 1:] = (np.fmax(block, 0) + np.fmin(block, 0)).T  # NaN to 0, with no branch
+        rows[rank[some], 1:] = (np.fmax(block, 0) + np.fmin(block, 0)).T  # NaN to 0, with no branch
     return rows

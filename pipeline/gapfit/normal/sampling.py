@@ -8,12 +8,11 @@ from scipy.linalg import lapack
 
 from gapfit.normal.estimation import Solution
 from gapfit.normal.kernels import draw
-from gapfit.normal.model import FLOOR, Parameters, Prior
+from gapfit.normal.model import FLOOR, Parameters
 from gapfit.normal.patterns import Patterns
 
 _POWER_STEPS = 12
 _NUDGE = 0.05
-_BLOCK = 1_024
 
 
 def convergence_rate(solution: Solution, rng: np.random.Generator) -> float:
@@ -32,26 +31,6 @@ def convergence_rate(solution: Solution, rng: np.random.Generator) -> float:
         if (size := np.linalg.norm(mode.relative(change))) < 1e-9:
             break
     return float(max(size / _NUDGE, likelihood.patterns.holes.max() / likelihood.total))
-
-
-def anchoring_prior(data: Patterns) -> Prior:
-    """One imaginary row for each column that never varies where some other is observed, such as a rare level.
-
-    The data say nothing of how the one bears on the other, so under a flat prior a chain would wander without end.
-    """
-    p, q = len(data.gram), data.missing.shape[1]
-    sums, squares, counts = np.zeros((p, q)), np.zeros((p, q)), np.zeros((p, q))
-    pattern = np.repeat(np.arange(len(data.counts)), data.counts)
-    for start in range(0, data.n, _BLOCK):
-        rows, seen = data.rows[start : start + _BLOCK], 1.0 - data.missing[pattern[start : start + _BLOCK]]
-        sums += rows.T @ seen
-        squares += np.square(rows).T @ seen
-        counts[data.fixed :] += seen.T @ seen
-    counts[: data.fixed] = sums[0]
-    adrift = 1 + np.flatnonzero((squares * counts - sums**2 <= 1e-10 * squares * counts)[1:].any(axis=1))
-    diagonal = np.zeros(p)
-    diagonal[adrift] = [np.ptp(data.rows[:, j]) ** 2 for j in adrift]
-    return Prior(np.diag(diagonal))
 
 
 @dataclass(frozen=True)
