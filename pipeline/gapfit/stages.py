@@ -21,9 +21,9 @@ from gapfit.formula import has_dot
 from gapfit.imputation import Variant, variants_of
 from gapfit.models import family_for
 from gapfit.pooled import pool_variants
-from gapfit.problem import Problem, needed_columns, require_observed, study_formula
+from gapfit.problem import Problem, require_observed
 from gapfit.study import ModelSettings, Study
-from gapfit.validation import check_names, require_passed, validate
+from gapfit.validation import check_names, require_passed, required_columns, validate
 from gapfit.workers import LOCAL, Workers
 
 _TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
@@ -119,6 +119,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             _profile,
             ("raw",),
             _TABLE,
+            {"extra": extra},
         ),
         Stage(
             "validated",
@@ -127,6 +128,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             _validated,
             ("raw", "profile"),
             (*_MODEL, "min_rows", "suite"),
+            {"extra": extra},
             checks=check_names(study),
         ),
         Stage(
@@ -212,10 +214,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
 
 def used_columns(study: Study) -> list[str] | None:
     """The source columns that the study reads, or None if it reads them all."""
-    if has_dot(study.formula or "."):
-        return None
-    extra = [name for variant in variants_of(study).values() for name in variant.options.extra_columns()]
-    return sorted({*needed_columns(study, study_formula(study), extra), *study.reserved, *study.columns})
+    return None if has_dot(study.formula or ".") else sorted({*required_columns(study), *study.reserved})
 
 
 def _raw(walk: Walk) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.design import Coding
-from gapfit.errors import StudyError, suggestion
+from gapfit.errors import FitError, StudyError, suggestion
 from gapfit.fitting.fits import Fits, Fitter
 from gapfit.imputation import MultipleOptions
 from gapfit.models.base import Estimate
@@ -102,12 +102,13 @@ def _missingness_tests(fits: Fits, coding: Coding) -> list[dict]:
         if not len(contrasts):  # a level has no estimate, so fall back on the indicators alone
             contrasts = _contrasts(fits, [{next(iter(weight)): 1.0} for weight in weights])
         row = {"variable": variable, "hypothesis": "a blank acts like the mean"}
-        if len(contrasts):
+        try:
+            if not len(contrasts):
+                first, indicator = fits.estimates[0], next(iter(weights[0]))
+                raise FitError(first.undetermined[first.terms[first.design_column.index(indicator)]])
             rows.append(row | asdict(_wald_test(fits.estimates, contrasts, "D1")))
-        else:
-            first, indicator = fits.estimates[0], next(iter(weights[0]))
-            reason = first.undetermined[first.terms[first.design_column.index(indicator)]]
-            rows.append(row | {"verdict": f"Cannot be tested. {reason}"})
+        except FitError as error:
+            rows.append(row | {"verdict": f"Cannot be tested. {error}"})
     tested = sorted((row for row in rows if "p_value" in row), key=lambda row: row["p_value"])
     matters = True
     for rank, row in enumerate(tested):
@@ -127,9 +128,16 @@ def variable_tests(fitter: Fitter, fits: Fits) -> pd.DataFrame:
         groups.setdefault(term.group, []).append(j)
     for group, columns in groups.items():
         several = group != "Intercept" and np.isin(owners, columns).sum() > 1
-        if several and (test := joint_test(fitter, fits, columns, method)):
-            verdict = "It matters." if test.p_value < ALPHA else "No clear effect."
-            rows.append({"variable": group, "hypothesis": "no effect", **asdict(test), "verdict": verdict})
+        if not several:
+            continue
+        row = {"variable": group, "hypothesis": "no effect"}
+        try:
+            if test := joint_test(fitter, fits, columns, method):
+                rows.append(
+                    row | asdict(test) | {"verdict": "It matters." if test.p_value < ALPHA else "No clear effect."}
+                )
+        except FitError as error:
+            rows.append(row | {"verdict": f"Cannot be tested. {error}"})
     if fitter.variant.method.informative and (owners >= 0).any():
         rows += _missingness_tests(fits, coding)
     return pd.DataFrame(rows, columns=COLUMNS)

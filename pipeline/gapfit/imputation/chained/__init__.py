@@ -13,10 +13,10 @@ from gapfit.imputation.base import Draw, Imputed, Job, Method
 from gapfit.imputation.chained import categorical, linear, trees
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.compatible import Compatible, equations
+from gapfit.imputation.chained.congeniality import curved, has_likelihood, needing_the_model
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.planning import Plan, make_plan
-from gapfit.problem import Problem
 from gapfit.records import Event
 from gapfit.workers import SERIAL
 
@@ -57,7 +57,7 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
             estimate, targets = compatible.fit(chain, estimate), compatible.targets
         for position, target in enumerate(targets):
             block = chain.matrix.take(target.holes)
-            if compatible and estimate and compatible.draws(target):
+            if compatible and estimate and target.name in compatible.names:
                 fills = compatible.draw(chain, target, block, estimate)
             else:
                 fills = RECIPES[target.recipe](chain, target, block)
@@ -70,29 +70,29 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
     )
 
 
-def _curved(problem: Problem) -> list[str]:
-    """The incomplete columns that the analysis model uses in an interaction or a non-linear term."""
-    if problem.study.analysis or problem.outcome is None:
-        return []
-    return [name for name in problem.incomplete if name in problem.formula.nonlinear]
-
-
 def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     """Run one chain for each imputation. `default` is the recipe for numbers, or None to choose per column."""
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    curved, events = _curved(problem), []
-    asked = options.compatible if isinstance(options, ChainedOptions) else False
-    use_model = bool(curved) if asked is None else asked and problem.outcome is not None
-    if curved and not use_model:
-        message = f"The formula is not linear in {listing(curved)}, but these fills are, which flattens such terms."
+    asked, events = options.compatible if isinstance(options, ChainedOptions) else False, []
+    may_use_model = asked is not False and has_likelihood(problem)
+    if not may_use_model and (bent := curved(problem)):
+        message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
         events.append(Event("incompatible", f"{message} The default `chained` does not."))
-    plan = make_plan(problem, options, default, equations(problem) * (use_model and not problem.has_outcome.all()))
-    compatible = Compatible(problem, plan) if use_model else None
+    plan = make_plan(
+        problem, options, default, equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
+    )
+    reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
+    compatible = Compatible(problem, plan, set(reasons)) if reasons else None
     sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
     shared = _Shared(
-        replace(job, workers=SERIAL), plan, _warm_starts(job, plan), sweeps, compatible, options.iterations * use_model
+        replace(job, workers=SERIAL),
+        plan,
+        _warm_starts(job, plan),
+        sweeps,
+        compatible,
+        options.iterations * bool(compatible),
     )
 
     targets = {target.name: target for target in plan.targets}
@@ -105,11 +105,7 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
             for name in kept:
                 kept[name][i] = drawn[name]
         traces.append(draw.trace)
-    choices = {
-        name: plan.choices[name]
-        + (", weighted by the analysis model" if compatible and compatible.draws(target) else "")
-        for name, target in targets.items()
-    }
+    choices = plan.choices | {name: f"from the analysis model ({why})" for name, why in reasons.items()}
     trace_table = _trace_table(np.stack(traces, axis=1), list(targets), job.imputations)
     return Imputed(m, fills, latents, choices, trace_table, events=(*plan.events, *events))
 

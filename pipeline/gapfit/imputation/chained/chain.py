@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Target:
         The penalty on each standardised slope, where there are too few rows to do without one.
     low, high
         The bounds of a possible value.
+    shape
+        What kind of numbers it holds. A `count` has no last value; a `discrete` column has only those observed.
     spike
         A value that many rows share, such as zero claims, and that is never moved by a residual.
     """
@@ -47,7 +49,7 @@ class Target:
     high: float = np.inf
     spike: float = np.nan
     whole_numbers: bool = False
-    is_continuous: bool = False
+    shape: Literal["symmetric", "skewed", "spiked", "count", "discrete"] = "symmetric"
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""

@@ -7,15 +7,18 @@ fitted to the chain's bootstrap sample of the completed rows, which is the param
 """
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from gapfit.design import learn_coding
 from gapfit.errors import FitError
-from gapfit.imputation.chained.categorical import classifier, discriminant, first_fit, pick
+from gapfit.expressions import unknown
+from gapfit.imputation.chained import proposals
+from gapfit.imputation.chained.categorical import first_fit, pick
 from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.linear import ALIASED, regress
+from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.planning import Plan
 from gapfit.linalg import ordered_cholesky
@@ -23,9 +26,7 @@ from gapfit.models.base import Estimate
 from gapfit.problem import Problem
 from gapfit.table import Table
 
-_CANDIDATES = 24
-_SMOOTHING = 0.3  # of the residuals' spread; it lets a fill go beyond the residuals that were seen
-_CELLS = 1 << 20  # of a design matrix of candidates
+_CELLS = 1 << 17  # of a design matrix of candidates
 
 
 def equations(problem: Problem) -> int:
@@ -35,22 +36,23 @@ def equations(problem: Problem) -> int:
 
 
 class Compatible:
-    """What the chains share: the analysis model's design, and each predictor's model without the outcome."""
+    """What the chains share: the analysis model's design, and the models of `names` without the outcome."""
 
-    def __init__(self, problem: Problem, plan: Plan) -> None:
-        self.problem, self.places = problem, plan.places
-        self.has_outcome = problem.has_outcome
+    def __init__(self, problem: Problem, plan: Plan, names: set[str]) -> None:
+        self.problem, self.places, self.names = problem, plan.places, names
         self.coding = learn_coding(problem.formula, problem.table, intercept=problem.family.has_intercept)
         predictors = problem.formula.predictors
         auxiliary = [name for name in problem.modelled if name not in (*predictors, problem.outcome)]
         self.auxiliary = self._slots(auxiliary)
+        # An imputed outcome says nothing about the predictors, unless auxiliary columns went into it.
+        self.informs = problem.has_outcome | (unknown(problem.table, str(problem.outcome)) & bool(auxiliary))
         self.fitted = [place for name, place in plan.places.items() if name.startswith("(fitted ")]
         about_outcome = [problem.outcome, "(event)", "(cumulative hazard)"]
         barred = np.r_[self.auxiliary, self._slots(about_outcome)]
         self.explaining = np.r_[0, np.setdiff1d(self._slots(list(plan.places)), self.auxiliary)]
         self.targets = []
         for target in plan.targets:
-            if target.name in predictors:
+            if target.name in names:
                 # Fitted to all rows, so the columns that are blank together are needed again.
                 own = [name for name in predictors if name != target.name and self._blank_with(name, target)]
                 slots = np.setdiff1d(np.r_[target.predictors, self._slots(own)], barred)
@@ -66,10 +68,6 @@ class Compatible:
     def _blank_with(self, name: str, target: Target) -> bool:
         return bool(np.isnan(self.problem.table[name][target.holes]).all())
 
-    def draws(self, target: Target) -> bool:
-        """Whether a column is drawn here, and not by its own recipe."""
-        return target.name in self.problem.formula.predictors and target.recipe != "constant"
-
     def completed(self, chain: Chain) -> Table:
         """The table with the chain's current draws."""
         table, filled = self.problem.table, {}
@@ -82,14 +80,14 @@ class Compatible:
         """Fit the analysis model, and give an incomplete outcome its linear predictors to be imputed from."""
         table = self.completed(chain)
         x, response = self.coding.matrix(table, strict=False), self.problem.response(table)
-        usable = self.has_outcome & np.isfinite(x).all(axis=1)
+        usable = self.informs & np.isfinite(x).all(axis=1)
         rows = chain.resample[usable[chain.resample]]
         try:
             estimate = self.problem.family.fit(x[rows], self.coding.names, response.take(rows), last)
         except FitError:  # a small bootstrap sample can be separated when the table is not
             estimate = self.problem.family.fit(x[usable], self.coding.names, response.take(usable), last)
         if self.fitted:
-            slopes = estimate.params[np.array(estimate.design_column) >= 0].reshape(-1, x.shape[1])
+            slopes = _split(estimate, x.shape[1])[0]
             for place, index in zip(self.fitted, slopes @ np.nan_to_num(x).T, strict=False):
                 standard = (index - index.mean()) / (index.std() or 1.0)
                 chain.write(place, np.arange(len(x)), chain.matrix, standard)
@@ -101,39 +99,56 @@ class Compatible:
     def draw(self, chain: Chain, target: Target, block: Matrix, estimate: Estimate) -> np.ndarray:
         """New fills for one predictor."""
         table = self.completed(chain)
-        if target.recipe in ("logistic", "multinomial", "ordinal", "discriminant") or target.place.is_dummies:
-            prior = _class_probabilities(chain, target, block, table[target.name])
+        if len(target.classes):
+            prior = proposals.class_probabilities(chain, target, block, table[target.name])
             candidates = np.broadcast_to(target.classes[:, None], prior.shape)
             log_weights = np.log(np.maximum(prior, 1e-300))
         else:
-            candidates = np.vstack([chain.fills[target.name], _proposals(chain, target, table[target.name])])
-            log_weights = np.where((candidates < target.low) | (candidates > target.high), -np.inf, 0.0)
+            candidates, log_weights = proposals.numbers(chain, target, table[target.name])
+            log_weights[(candidates < target.low) | (candidates > target.high)] = -np.inf
         log_weights += self._outcome_loglik(table, target, candidates, estimate)
         if len(self.auxiliary):
             log_weights += self._auxiliary_loglik(chain, target, block, candidates)
         log_weights = np.nan_to_num(log_weights, nan=-1e300, neginf=-1e300)
         weights = np.exp(log_weights - log_weights.max(axis=0))
-        if len(target.classes) == len(candidates):
+        if len(target.classes):
             return pick(chain, target, weights)
         positions = replace(target, classes=np.arange(len(candidates)))
         return np.take_along_axis(candidates, pick(chain, positions, weights)[None], axis=0)[0]
 
     def _outcome_loglik(self, table: Table, target: Target, candidates: np.ndarray, estimate: Estimate) -> np.ndarray:
-        """Shape (candidates, holes); NaN for a value at which the formula is undefined."""
+        """Shape (candidates, holes); NaN for a value at which the formula is undefined.
+
+        Only the terms that read the column are worked out for each candidate, and the family is then asked
+        about the linear predictors alone, so the cost does not grow with the rest of the model.
+        """
+        coding, name, count = self.coding, target.name, len(candidates)
+        own = np.array([name in coding.variables(term) for term in coding.terms])
+        terms = replace(coding, terms=tuple(compress(coding.terms, own)))
+        slopes, reduced = _split(estimate, len(own))
+        by_level = None
+        if len(target.classes) and all(coding.variables(term) == (name,) for term in terms.terms):
+            levels = table.take(target.holes[:1].repeat(count)).updated({name: target.classes})
+            by_level = slopes[:, own] @ terms.matrix(levels, strict=False).T
         result = np.empty(candidates.shape)
-        step = max(_CELLS // (len(candidates) * len(self.coding.terms)), 1)
+        step = max(_CELLS // (count * (1 if by_level is not None else len(terms.terms) or 1)), 64)
         for start in range(0, len(target.holes), step):
             span = slice(start, start + step)
-            rows = target.holes[span]
-            trial = table.take(np.tile(rows, len(candidates))).updated({target.name: candidates[:, span].ravel()})
-            x = self.coding.matrix(trial, strict=False)
-            undefined = np.isnan(x).any(axis=1)
-            x[undefined] = 0.0
+            here = table.take(target.holes[span])
+            rest = slopes[:, ~own] @ np.nan_to_num(coding.matrix(here, strict=False)[:, ~own]).T
+            repeated = np.tile(np.arange(here.n_rows), count)
+            if by_level is None:
+                trial = here.take(repeated).updated({name: candidates[:, span].ravel()})
+                part = (slopes[:, own] @ terms.matrix(trial, strict=False).T).reshape(len(slopes), count, -1)
+            else:
+                part = by_level[:, :, None]
+            index = (part + rest[:, None]).reshape(len(slopes), -1).T
+            undefined = np.isnan(index[:, 0])
+            index[undefined] = 0.0
             with np.errstate(all="ignore"):
-                loglik = self.problem.family.row_loglik(x, self.problem.response(trial), estimate)
-            result[:, span] = np.where(undefined, np.nan, loglik).reshape(-1, len(rows))
-        if not len(self.auxiliary):  # an imputed outcome then says nothing, and would only slow the chain
-            result[:, ~self.has_outcome[target.holes]] *= 0.0
+                loglik = self.problem.family.row_loglik(index, self.problem.response(here).take(repeated), reduced)
+            loglik = np.where(self.informs[target.holes[span]], loglik.reshape(count, -1), 0.0)
+            result[:, span] = np.where(undefined.reshape(count, -1), np.nan, loglik)
         return result
 
     def _auxiliary_loglik(self, chain: Chain, target: Target, block: Matrix, candidates: np.ndarray) -> np.ndarray:
@@ -153,32 +168,10 @@ class Compatible:
         return total
 
 
-def _class_probabilities(chain: Chain, target: Target, block: Matrix, values: np.ndarray) -> np.ndarray:
-    if target.recipe == "discriminant":
-        return np.hstack(list(discriminant(chain.gram(), target, block, chain.rng)))
-    model, key = classifier(target, values), f"({target.name} without the outcome)"
-    chain.memory[key] = model.mode(chain.matrix, chain.memory.get(key))
-    return model.draw(chain.matrix, chain.memory[key], block, chain.rng)
-
-
-def _proposals(chain: Chain, target: Target, values: np.ndarray) -> np.ndarray:
-    """Draws of a numeric column given the other predictors, shape (candidates, holes).
-
-    A continuous column adds smoothed residuals to its prediction. Any other takes the values of rows whose
-    predictions are near in rank, so that it keeps its shape.
-    """
-    rng, place, shape = chain.rng, target.place, (_CANDIDATES, len(target.holes))
-    scores = chain.matrix.dot(regress(chain.gram(bootstrap=True), target, rng).beta).round(9)
-    pool = chain.resample[~np.isnan(values[chain.resample])]
-    if target.recipe == "regression" or target.is_continuous:
-        residuals = place.view(chain.matrix)[pool] - scores[pool]
-        blur = 1.0 if target.recipe == "regression" else _SMOOTHING
-        drawn = np.sqrt(1 - blur**2) * residuals[rng.integers(len(pool), size=shape)]
-        drawn += blur * residuals.std() * rng.standard_normal(shape)
-        return place.centre + place.scale * (scores[target.holes] + drawn)
-    pool = rng.permutation(pool)
-    pool = pool[scores[pool].argsort(kind="stable")]
-    first, last = (np.searchsorted(scores[pool], scores[target.holes], side) for side in ("left", "right"))
-    reach = np.maximum(int(np.sqrt(len(pool))) + 5 - (last - first) // 2, 0)
-    first, last = np.maximum(first - reach, 0), np.minimum(last + reach, len(pool))
-    return values[pool[first + (rng.random(shape) * (last - first)).astype(np.intp)]]
+def _split(estimate: Estimate, columns: int) -> tuple[np.ndarray, Estimate]:
+    """The slopes, shape (equations, columns), and the same model with its linear predictors as its design."""
+    owner = np.array(estimate.design_column)
+    first, slopes = np.argmax(owner >= 0), estimate.params[owner >= 0].reshape(-1, columns)
+    params = np.insert(estimate.params[owner < 0], first, np.eye(len(slopes)).ravel())
+    owner = np.insert(owner[owner < 0], first, np.tile(np.arange(len(slopes)), len(slopes)))
+    return slopes, replace(estimate, params=params, design_column=tuple(owner))

@@ -31,7 +31,7 @@ DESCRIPTIONS = {
 _FOR_NUMBERS = ("local_residuals", "pmm", "regression", "cart")
 _SAMPLE = 10_000  # rows that are enough to judge a column's shape
 _MULTINOMIAL_LEVELS, _MULTINOMIAL_PARAMETERS = 25, 600
-_DISCRETE, _SPIKE, _SKEWED, _WELL_PREDICTED = 20, 0.1, 1.0, 0.6
+_DISCRETE, _SPIKE, _SKEWED, _WELL_PREDICTED, _THIN_TAIL = 20, 0.1, 1.0, 0.6, 0.03
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Plan:
     targets: list[Target]
     choices: dict[str, str]
     one_pass: bool
+    sample_gram: np.ndarray
     events: tuple[Event, ...]
 
 
@@ -109,7 +110,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
             events.append(Event("ridge", message, name))
         targets.append(target)
         choices[name] = DESCRIPTIONS[target.recipe] + (f" ({why})" if why else "")
-    return Plan(matrix, places, targets, choices, one_pass, tuple(events))
+    return Plan(matrix, places, targets, choices, one_pass, gram, tuple(events))
 
 
 def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tuple[np.ndarray, set[str]]]:
@@ -205,41 +206,45 @@ def _choose(
             f"{target.name!r} cannot be imputed by {asked}. Choose from {listing(dict.fromkeys(allowed))}."
         )
     recipe = asked or (default if default == "cart" or not k else allowed[0])
-    if recipe not in (None, "local_residuals"):
+    if k or recipe in ("regression", "cart"):
         return replace(target, recipe=recipe), "as asked" if asked else why * (recipe == allowed[0])
 
+    target = _with_shape(target)
+    why = {"symmetric": "continuous", "spiked": "many equal values", "count": "counts"}.get(target.shape, target.shape)
+    if recipe:
+        why = "as asked" * bool(asked)
+    elif len(target.values) - len(target.outside) < 4 * len(target.predictors):
+        recipe, why = "pmm", "few observed rows"
+    elif target.shape == "symmetric":
+        recipe = "local_residuals"
+    elif target.shape in ("skewed", "spiked") and r_squared(gram, target, target.predictors) > _WELL_PREDICTED:
+        # Matching cannot reach past the donors, which costs most where the predictions are sharp.
+        recipe, why = "local_residuals", f"{why}, but well predicted"
+    return replace(target, recipe=recipe or "pmm"), why
+
+
+def _with_shape(target: Target) -> Target:
+    """A numeric target with what its observed values show about the possible ones."""
     seen = target.values[target.observed]
     sample = seen[:: 1 + len(seen) // _SAMPLE]
     distinct, counts = np.unique(sample, return_counts=True)
-    spiked = counts.max() > max(_SPIKE * len(sample), 4)
-    target = replace(
-        target,
-        low=max(target.low, 0.0) if seen.min() >= 0 else target.low,
-        high=min(target.high, 0.0) if seen.max() <= 0 else target.high,
-        spike=distinct[counts.argmax()] if spiked else np.nan,
-        whole_numbers=bool((seen == seen.round()).all()),
-    )
-    standard = target.place.stored(sample)
-    skewed = abs(np.mean(standard * standard * standard)) > _SKEWED
-    if asked:
-        recipe, why = asked, "as asked"
-    elif len(seen) < 4 * len(target.predictors):
-        recipe, why = "pmm", "few observed rows"
-    elif len(distinct) <= min(_DISCRETE, len(sample) / 2):
-        recipe, why = "pmm", "discrete"
-    elif spiked or skewed:
-        # Matching cannot reach past the donors, which costs most where the predictions are sharp.
-        why = "many equal values" if spiked else "skewed"
-        sharp = _r_squared(gram, target) > _WELL_PREDICTED
-        recipe, why = ("local_residuals", f"{why}, but well predicted") if sharp else ("pmm", why)
-    else:
-        recipe, why = "local_residuals", "continuous"
-    return replace(target, recipe=recipe, is_continuous=recipe != "pmm" and not (spiked or skewed)), why
+    whole, standard = bool((seen == seen.round()).all()), target.place.stored(sample)
+    spike, shape = np.nan, "symmetric"
+    if len(distinct) <= min(_DISCRETE, len(sample) / 2):
+        open_ended = whole and distinct[0] == 0 and distinct[1] == 1 and counts[-1] < _THIN_TAIL * len(sample)
+        shape = "count" if open_ended else "discrete"
+    elif counts.max() > max(_SPIKE * len(sample), 4):
+        spike, shape = distinct[counts.argmax()], "spiked"
+    elif abs(np.mean(standard * standard * standard)) > _SKEWED:
+        shape = "skewed"
+    low = max(target.low, 0.0) if seen.min() >= 0 else target.low
+    high = min(target.high, 0.0) if seen.max() <= 0 else target.high
+    return replace(target, low=low, high=high, spike=spike, whole_numbers=whole, shape=shape)  # type: ignore[arg-type]
 
 
-def _r_squared(gram: np.ndarray, target: Target) -> float:
-    """Adjusted for the number of predictors."""
-    fit, slot = regress(gram, target, np.random.default_rng(0)), target.place.index
+def r_squared(gram: np.ndarray, target: Target, predictors: np.ndarray) -> float:
+    """Of a numeric column on some slots, adjusted for their number."""
+    fit, slot = regress(gram, replace(target, predictors=predictors), np.random.default_rng(0)), target.place.index
     total = gram[slot, slot] - gram[0, slot] ** 2 / fit.n_rows
     if total <= 0 or fit.n_rows <= fit.rank:
         return 0.0

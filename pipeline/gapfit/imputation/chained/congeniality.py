@@ -1,0 +1,53 @@
+"""Which predictors a regression on the other columns would impute wrongly, so that the analysis model must."""
+
+import numpy as np
+
+from gapfit.imputation.chained.chain import Target
+from gapfit.imputation.chained.options import SweepOptions
+from gapfit.imputation.chained.planning import Plan, r_squared
+from gapfit.problem import Problem
+
+_LINEAR_ENOUGH = {("gaussian", "identity"), ("binomial", "logit"), ("binomial", "probit")}
+_LINEAR_FAMILIES = ("ordinal", "multinomial", "quantile")
+_TELLING = {"skewed": 0.15, "count": 0.15, "spiked": 0.4}  # partial R² with the outcome
+_SELECTIVE = 0.3  # standard deviations between the outcome's means where a column is blank and where it is not
+
+
+def has_likelihood(problem: Problem) -> bool:
+    """Whether there is an analysis model to impute from."""
+    return problem.outcome is not None and not problem.study.analysis
+
+
+def curved(problem: Problem) -> list[str]:
+    """The incomplete columns that the analysis model uses in an interaction or a non-linear term."""
+    return [name for name in problem.incomplete if name in problem.formula.nonlinear and has_likelihood(problem)]
+
+
+def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, forced: bool) -> dict[str, str]:
+    """The predictors to draw from the analysis model, each with the reason.
+
+    Under a linear or logistic model, a predictor given the outcome is close to linear in it. That fails with
+    interactions and curves; with a log link or a hazard, where it shrinks slopes by a tenth or more; and for a
+    skewed predictor whose tail the holes hide from every donor.
+    """
+    predictors = [t for t in plan.targets if t.name in problem.formula.predictors and t.recipe != "constant"]
+    family = problem.study.family
+    if forced or curved(problem):
+        return {target.name: "as asked" if forced else "the formula is not linear" for target in predictors}
+    predictors = [t for t in predictors if not (t.name in options.columns and options.columns[t.name].method)]
+    if (family, problem.family.link) not in _LINEAR_ENOUGH and family not in _LINEAR_FAMILIES:
+        return {target.name: f"a {family} model" for target in predictors if target.recipe != "discriminant"}
+    hidden = [target for target in predictors if family == "gaussian" and _tail_is_hidden(problem, plan, target)]
+    return {target.name: "donors do not reach where its holes are" for target in hidden}
+
+
+def _tail_is_hidden(problem: Problem, plan: Plan, target: Target) -> bool:
+    if target.shape not in _TELLING:
+        return False
+    place = plan.places[str(problem.outcome)]
+    outcome = place.view(plan.matrix)
+    if abs(outcome[target.holes].mean() - outcome[target.observed].mean()) < _SELECTIVE:
+        return False
+    without = r_squared(plan.sample_gram, target, np.setdiff1d(target.predictors, place.slots))
+    explained = r_squared(plan.sample_gram, target, target.predictors) - without
+    return explained > _TELLING[target.shape] * (1 - without)
