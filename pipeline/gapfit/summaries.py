@@ -117,7 +117,7 @@ def _summary(
 
 def _raw(raw: Any, _: "Walk") -> Summary:
     blank = [int(values.isna().sum()) for _name, values in raw.frame.items()]
-    columns = {"Column": names(raw.frame), "Type": map(str, raw.frame.dtypes), "Blank cells": counts(blank)}
+    columns = {"Column": names(raw.frame), "Type": names(map(str, raw.frame.dtypes)), "Blank cells": counts(blank)}
     blocks = [
         Text("First read from", raw.origin),
         *table("Blank cells by column", columns),
@@ -191,7 +191,8 @@ def _pooled(pooled: Any, _: "Walk") -> Summary:
 
 def _comparison(comparison: Any, _: "Walk") -> Summary:
     overall = comparison.metrics[comparison.metrics["rows"] == "all"]
-    figures = {f"{formats.in_words(row.metric)} of {row.variant}": row.value for row in overall.itertuples()}
+    figures = {"Variants compared": overall["variant"].nunique()}
+    figures |= {f"{formats.in_words(row.metric)} of {row.variant}": row.value for row in overall.itertuples()}
     best = [Text("Best for prediction", comparison.best)] if comparison.best else []
     return _summary(comparison, figures, [*best, *evaluation.describe_comparison(comparison)], comparison.metrics)
 

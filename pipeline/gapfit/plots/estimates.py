@@ -7,7 +7,7 @@ import pandas as pd
 
 from gapfit import formats
 from gapfit.fitting import Fits
-from gapfit.plots.lettering import INK, MUTED, shorten
+from gapfit.plots.lettering import INK, MUTED, shorten, shorten_each
 from gapfit.plots.sheet import (
     MISSING,
     WIDTH,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from gapfit.analysis import Analysis
 
 _MOST_TERMS = 20
-_MOST_TIPPED = 12
+_MOST_TIPPED = 8
 
 
 def _pooled(result: "Pooled | Analysis") -> Pooled:
@@ -110,11 +110,8 @@ def tipping(fits: Fits) -> "Figure":
     note += "amount on the horizontal axis. A dashed line marks the shift at which the conclusion changes."
     note += left_out(len(shown), len(points), "term", "that tip first")
     sheet, color = Sheet(title, note, panels_height(len(shown))), marks([fits.variant])[fits.variant].color
-    for place, point in enumerate(shown.itertuples()):
-        curve, ax = (
-            fits.tipping_curve[fits.tipping_curve["term"] == point.term],
-            sheet.panel(place, shorten(point.term, 26)),
-        )
+    for place, (point, label) in enumerate(zip(shown.itertuples(), shorten_each(shown["term"], 26), strict=True)):
+        curve, ax = fits.tipping_curve[fits.tipping_curve["term"] == point.term], sheet.panel(place, label)
         ax.fill_between(curve["shift"], curve["conf_low"], curve["conf_high"], color=color, alpha=0.2, lw=0)
         ax.plot(curve["shift"], curve["estimate"], color=color, lw=1.4)
         ax.axhline(0, color=INK, lw=0.6)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
-from gapfit.plots.lettering import MUTED, SIZE, shorten
+from gapfit.plots.lettering import MUTED, SIZE, shorten_each
 from gapfit.plots.sheet import MISSING, OBSERVED, Mark, Sheet, as_percent, expect, left_out, panels_height, write
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ def traces(result: Imputations | Imputed) -> "Figure":
         Sheet(title, note, panels_height(2 * len(names))),
         table[table["imputation"].isin(chains[:_MOST_CHAINS])],
     )
-    for place, name in enumerate(names):
+    for place, (name, label) in enumerate(zip(names, shorten_each(names, 20), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
-            ax = sheet.panel(2 * place + side, f"{shorten(name, 20)}: {word}")
+            ax = sheet.panel(2 * place + side, f"{label}: {word}")
             lines = own[figure].to_numpy().reshape(-1, len(steps))
             broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one line with gaps is quicker than many
             ax.plot(np.tile(np.r_[steps, np.nan], len(lines)), broken, color=MISSING, lw=0.5, alpha=0.6)
@@ -57,18 +57,23 @@ def traces(result: Imputations | Imputed) -> "Figure":
 def densities(result: Imputations | Imputed) -> "Figure":
     """Observed against imputed values, over all imputations. Its numbers are `result.diagnostics["histograms"]`."""
     title = "Observed and imputed values"
-    tables = result.diagnostics if _imputed(result).fills else {}
+    fills = _imputed(result).fills
+    tables = result.diagnostics if fills else {}
     if not len(tables.get("distributions", ())):
-        return Sheet(title, "Nothing was imputed.").figure
-    shifts = tables["distributions"].set_index("column")["shift"].abs().sort_values(ascending=False, kind="stable")
+        return Sheet(title, "There are no fills to compare.").figure
+    shifts = tables["distributions"].set_index("column")["shift"].abs()
+    # The mean of a few fills strays by chance, so a shift counts for as much as its standard error allows.
+    shifts = (shifts * np.sqrt([fills[name].shape[1] for name in shifts.index])).sort_values(
+        ascending=False, kind="stable"
+    )
     names, bins = list(shifts.index[:_MOST_DENSITIES]), tables["histograms"]
-    note = "They need not match: if holes depend on other columns, good fills differ from the observed values. "
-    note += "A category shows its commonest levels." if bins["level"].notna().any() else ""
-    note += left_out(len(names), len(shifts), "column", "whose fills differ most")
+    note = "They need not match: if holes depend on other columns, good fills differ from the observed values."
+    note += " A category shows its commonest levels." if bins["level"].notna().any() else ""
+    note += left_out(len(names), len(shifts), "column", "whose fills differ most clearly")
     key = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
     sheet = Sheet(title, note, panels_height(len(names)), key)
-    for place, name in enumerate(names):
-        own, ax = bins[bins["column"] == name], sheet.panel(place, shorten(name, 24))
+    for place, (name, label) in enumerate(zip(names, shorten_each(names, 24), strict=True)):
+        own, ax = bins[bins["column"] == name], sheet.panel(place, label)
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
         (_histograms if own["level"].isna().all() else _levels)(ax, own)
@@ -87,7 +92,7 @@ def _levels(ax: "Axes", bins: pd.DataFrame) -> None:
     rows = np.arange(len(shown))
     ax.hlines(rows + 0.08, 0, shown["observed"], color=OBSERVED, lw=3, alpha=0.6)
     ax.hlines(rows + 0.28, 0, shown["imputed"], color=MISSING, lw=3)
-    for row, level in enumerate(shown["level"]):
-        write(ax, 0, row - 0.28, shorten(level, 24), color=MUTED, fontsize=SIZE - 1.5)
+    for row, level in enumerate(shorten_each(shown["level"], 24)):
+        write(ax, 0, row - 0.28, level, color=MUTED, fontsize=SIZE - 1.5)
     ax.set(xlim=(0, None), ylim=(len(shown) - 0.45, -0.55))
     ax.xaxis.set_major_formatter(as_percent)

@@ -1,6 +1,8 @@
 """Users' text in a figure: taken literally, short enough to fit, and in a font that has its letters."""
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 INK, MUTED = "#1c2733", "#5b6875"
@@ -13,6 +15,24 @@ def shorten(name: str, most: int = 36) -> str:
     """A name on one line. A long one loses its middle, since similar names tend to differ at an end."""
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+def shorten_each(names: Iterable[str], most: int = 36) -> list[str]:
+    """Several names, shortened. Those that would then look alike keep the stretch where they start to differ."""
+    given = list(names)
+    short = [shorten(name, most) for name in given]
+
+    def apart(name: str, label: str) -> str:
+        alike = {other for other, its in zip(given, short, strict=True) if its == label}
+        if len(alike) == 1 or "…" not in label:
+            return label
+        head = most // 4
+        letters = enumerate(zip_longest(*alike))
+        start = max(next(place for place, each in letters if len(set(each)) > 1) - head, head)
+        rest = name[start:] if len(name) - start < most - head else f"{name[start : start + most - head - 2]}…"
+        return shorten(f"{name[:head]}…{rest}", most)
+
+    return list(map(apart, given, short))
 
 
 def lettered(text: str, **style: Any) -> dict[str, Any]:

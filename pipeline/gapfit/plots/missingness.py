@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit import formats
-from gapfit.plots.lettering import INK, MUTED, SIZE, shorten
+from gapfit.plots.lettering import INK, MUTED, SIZE, shorten, shorten_each
 from gapfit.plots.sheet import (
     AXIS,
     MISSING,
@@ -111,7 +111,7 @@ def patterns(profile: Profile) -> "Figure":
     sheet = Sheet(title, note, height + 1.05, {"observed": Mark(_PALE, "s"), "missing": Mark(MISSING, "s")})
     across = min(WIDTH - left - 0.3, 0.8 * len(counts))
     bars, ax = sheet.axes(left, 0.15, across, 0.75), sheet.axes(left, 0.95, across, height)
-    bars.bar(range(len(counts)), counts, 0.8, color=[MISSING if holed else OBSERVED for holed in grid.any(axis=0)])
+    bars.bar(range(len(counts)), counts, 0.8, color=np.where(grid.any(axis=0), MISSING, OBSERVED))
     for place, count in enumerate(counts):
         write(bars, place, count, f"{count:,}", ha="center", va="bottom", fontsize=SIZE - 1 - (count >= 1e5))
     edges = [np.arange(size + 1) - 0.5 for size in cells.shape[::-1]]
@@ -133,13 +133,13 @@ def co_missingness(profile: Profile) -> "Figure":
     names, size = [profile.incomplete[place] for place in shown], len(shown) - 1
     values = np.tril(between[np.ix_(shown, shown)])[1:, :-1]
     note = "The correlation of being missing: red if two columns tend to be blank in the same rows, blue if in "
-    note += "different rows. Figures under 0.1 are not written."
+    note += "different rows. Figures start at 0.1."
     note += left_out(len(shown), total, "column", "most tied to another")
-    slanted = [shorten(name, 24) for name in names[:-1]]
+    slanted = shorten_each(names[:-1], 24)
     height, below = (ROW + 0.03) * size, 0.6 * label_margin(slanted)
     sheet, left = Sheet(title, note, height + below + 0.1), max(label_margin(names[1:]), label_margin(slanted[:1]))
     ax = sheet.axes(left, 0, min(WIDTH - left - 0.3, 0.7 * size), height)
-    colors = np.where(values[..., None] > 0, _blend("#f1f3f6", MISSING, values), _blend("#f1f3f6", OBSERVED, -values))
+    colors = np.where(values[..., None] > 0, _blend("#eceff3", MISSING, values), _blend("#eceff3", OBSERVED, -values))
     colors[np.triu_indices(size, 1)] = 1
     edges = np.arange(size + 1) - 0.5
     ax.pcolormesh(edges, edges, colors, edgecolor="white", lw=1.5)

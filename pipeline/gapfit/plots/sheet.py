@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapfit.errors import StudyError
 from gapfit.formats import counted
-from gapfit.plots.lettering import INK, MUTED, SIZE, lettered, shorten, width
+from gapfit.plots.lettering import INK, MUTED, SIZE, lettered, shorten_each, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 OBSERVED, MISSING = "#2f6fb3", "#cc3b3b"
-RULE, BAND = "#c9d1d9", "#f3f5f8"
+RULE, BAND = "#c9d1d9", "#f0f3f6"
 WIDTH = 9.0
 ROW = 0.22
 AXIS = 0.5
@@ -29,7 +29,6 @@ AXIS = 0.5
 PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.6, 4
 
 _DPI = 160
-_KEYS_ACROSS = 5
 
 
 class Mark(NamedTuple):
@@ -70,7 +69,7 @@ def left_out(shown: int, total: int, noun: str, rule: str) -> str:
 
 def label_margin(names: Iterable[str]) -> float:
     """The inches to leave on the left of an Axes for its rows' names."""
-    return max(width(shorten(name)) for name in names) * 1.05 + 0.25
+    return max(map(width, shorten_each(names))) * 1.05 + 0.25
 
 
 def write(ax: "Axes", x: float, y: float, text: str, **style: Any) -> None:
@@ -84,9 +83,9 @@ def name_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
-    for row, name in enumerate(names):
+    for row, name in enumerate(shorten_each(names)):
         if name:
-            write(ax, 0, row, f"{shorten(name)}  ", ha="right", transform=ax.get_yaxis_transform())
+            write(ax, 0, row, f"{name}  ", ha="right", transform=ax.get_yaxis_transform())
     if banded:
         edges = np.arange(len(names) + 1) - 0.5
         shaded = np.arange(len(edges)) % 2 == 0
@@ -108,7 +107,7 @@ def dots(ax: "Axes", table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
         if "low" in own:
             gaps = np.full(len(y), np.nan)  # they break one line into many, which is quicker than many lines
             ax.plot(np.c_[own["low"], own["high"], gaps].ravel(), np.repeat(y, 3), color=mark.color, lw=1.2)
-        ax.plot(own["value"].to_numpy(float), y, ls="", ms=4, mew=0, **mark._asdict())
+        ax.plot(own["value"].to_numpy(float), y, ls="", ms=4.8, mew=0, **mark._asdict())
 
 
 def dots_height(rows: int, series: int) -> float:
@@ -117,8 +116,8 @@ def dots_height(rows: int, series: int) -> float:
 
 
 def _tick(value: float, _: object) -> str:
-    text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 and value == round(value) else f"{value:z.6g}"
-    return text.replace("-", "−")
+    unit, suffix = (1e6, "M") if 1e6 <= abs(value) < 1e12 else (1e3, "k") if 1e4 <= abs(value) < 1e6 else (1, "")
+    return f"{value / unit:z,.6g}{suffix}".replace("-", "−")
 
 
 def as_percent(value: float, _: object) -> str:
@@ -127,19 +126,26 @@ def as_percent(value: float, _: object) -> str:
 
 
 def png(figure: "Figure") -> bytes:
-    """A figure as a PNG of 256 colours, which is a third of the size and quicker to write."""
+    """A figure as a PNG of 256 colours, which is under half the size."""
     from PIL import Image
 
     pixels = io.BytesIO()
     figure.savefig(pixels, format="rgba", dpi=_DPI, bbox_inches=figure.bbox_inches, facecolor="white")
     across = round(figure.get_figwidth() * _DPI)
     image = Image.frombytes("RGBA", (across, pixels.tell() // (4 * across)), pixels.getvalue()).convert("RGB")
-    image = image.quantize(256, Image.Quantize.FASTOCTREE)
-    # A colour of the palette is a mean, so the paper comes out just short of white.
-    palette = np.reshape(image.getpalette() or [], (-1, 3))
-    image.putpalette(np.where(palette.min(axis=1, keepdims=True) >= 252, 255, palette).ravel().tolist())
-    image.save(file := io.BytesIO(), "png")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
     return file.getvalue()
+
+
+def _flowed(key: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
+    """Each entry of a key: its inches from the left, its line, its label and its mark."""
+    entries, left, line = [], 0.0, 0
+    for label, mark in zip(shorten_each(key), key.values(), strict=True):
+        across = width(label) * 1.05 + 0.4
+        left, line = (left, line) if left + across < WIDTH else (0.0, line + 1)
+        entries.append((left + 0.11, line, label, mark))
+        left += across
+    return entries
 
 
 class Sheet:
@@ -148,22 +154,19 @@ class Sheet:
     def __init__(self, title: str, note: str, height: float = 0.0, key: Mapping[str, Mark] | None = None) -> None:
         from matplotlib.figure import Figure
 
-        lines = textwrap.wrap(note, 135)
+        lines, entries = textwrap.wrap(note, 142), _flowed(key or {})
         key_top = 0.36 + 0.165 * len(lines)
-        self._top = key_top + 0.08 + ROW * -(-len(key or ()) // _KEYS_ACROSS)
+        self._top = key_top + 0.08 + ROW * (entries[-1][1] + 1 if entries else 0)
         self._height = round((self._top + height) * 20) / 20  # a whole number of pixels
-        self.figure = Figure((WIDTH, self._height), facecolor="white", layout="none")
+        self.figure = Figure((WIDTH, self._height), facecolor="white")
+        self.figure.set_layout_engine("none")
         self.figure.set_label(title)
         vars(self.figure)["_repr_png_"] = partial(png, self.figure)  # a notebook shows it without pyplot
         self._write(0.05, 0.06, title, fontsize=SIZE + 2, fontweight="bold", va="top")
         self._write(0.05, 0.31, "\n".join(lines), color=MUTED, va="top", linespacing=1.35)
-        left = 0.0
-        for place, (name, mark) in enumerate((key or {}).items()):
-            left = left if place % _KEYS_ACROSS else 0.11
-            top, label = key_top + ROW * (place // _KEYS_ACROSS + 0.5), shorten(name, 22)
-            self._mark(left, top, mark)
-            self._write(left + 0.11, top, label, va="center")
-            left += width(label) + 0.42
+        for left, line, label, mark in entries:
+            self._mark(left, key_top + ROW * (line + 0.5), mark)
+            self._write(left + 0.11, key_top + ROW * (line + 0.5), label, va="center")
 
     def axes(self, left: float, top: float, across: float, down: float, xlabel: str = "", ylabel: str = "") -> "Axes":
         """An Axes, placed in inches from the top left corner of the space below the key."""

@@ -56,6 +56,8 @@ class Picture:
 
 
 Block = Heading | Text | Table | Picture
+Columns = Mapping[Any, Iterable[Cell | str]]
+"""Heading, as text or a `Cell`, to the cells under it."""
 
 
 def names(values: Iterable[str]) -> list[Cell]:
@@ -73,7 +75,7 @@ def counts(values: Iterable[float]) -> list[Cell]:
     return numbers(values, lambda value: formats.fixed(value, 0))
 
 
-def table(title: str, columns: Mapping[Any, Iterable[Cell | str]], note: str = "", visible: int = 25) -> list[Block]:
+def table(title: str, columns: Columns, note: str = "", visible: int = 25) -> list[Block]:
     """A table from columns by heading, less any column with nothing in it. With no rows there is no table."""
     headings, kept = [], []
     for heading, column in columns.items():

@@ -1,15 +1,19 @@
 """Put the sections in order, and set them in HTML."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from markupsafe import Markup
+
 import gapfit
 from gapfit import formats
 from gapfit.imputation import MultipleOptions, Variant, variants_of
 from gapfit.ingest import Raw
+from gapfit.pooled import Pooled
 from gapfit.profiling import Profile
 from gapfit.recommendation import recommend
 from gapfit.records import Check
@@ -25,6 +29,8 @@ from gapfit.study import Study
 if TYPE_CHECKING:
     from jinja2 import Environment
 
+_QUOTED = re.compile(r"""(?<!\w)'([^'\\\n]+)'(?!\w)|(?<!\w)`([^`\n]+)`(?!\w)""")
+_NO_HOLES = "With no holes, every variant fits the same table. Their labels say what would hold if there were some."
 _NO_SENSITIVITY = (
     "No sensitivity analysis was run. The data cannot show whether a hole depends on the value that it hides. To see "
     "what would follow if it did, give a multiple-imputation variant a `delta`, which shifts a column’s fills, or a "
@@ -61,19 +67,16 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
     ran = {name: variant for name, variant in variants_of(study).items() if name not in pooled.failures}
     checked = ["validated", *(f"{stage}/{name}" for name in ran for stage in ("imputed", "fits"))]
     checks = {stage: results[stage].checks for stage in checked}
+    causes = "\n".join(f"The variant {name!r} failed: {why}" for name, why in pooled.failures.items())
+    all_ran = Check("every_variant_ran", not causes, causes or "Every variant ran.", blocking=True)
     # The design's own events are its problem's and its coding's. Fits repeat the latter, so no matrix is built here.
     events = {stage: results[stage].events for stage in ("raw", "profile")} | {"design": results.problem().events}
     events |= {stage: results[stage].events for stage in (*checked, *results.stages["report"].inputs)}
 
-    coefficients = estimates.describe_pooled(pooled)
-    if ran:
-        coefficients.append(Heading("Each variant in full"))
-    for name in sorted(ran, key=lambda name: name != advice.inference.variant):
-        coefficients += estimates.describe_coefficients(pooled, name, 30 if name == advice.inference.variant else 0)
     sections = {
         "Missingness": describe_profile(profile),
-        "Checks": _checks(checks),
-        "Coefficients": coefficients,
+        "Checks": _checks(checks | {"report": (all_ran,)}),
+        "Coefficients": _coefficients(profile, pooled, advice.inference.variant),
         "Imputation": _imputation(results, ran),
         "Sensitivity": _sensitivity(results, ran) if profile.incomplete else [],
         "Comparison": describe_comparison(comparison),
@@ -93,8 +96,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         settings=settings_text(study),
         versions=describe_versions(versions),
     )
-    causes = "\n".join(f"The variant {name!r} failed: {why}" for name, why in pooled.failures.items())
-    return Report(page, (Check("every_variant_ran", not causes, causes or "Every variant ran.", blocking=True),))
+    return Report(page, (all_ran,))
 
 
 def profile_report(profile: Profile, raw: Raw | None = None, title: str = "Missing values") -> str:
@@ -109,6 +111,18 @@ def _checks(checks: Mapping[str, tuple[Check, ...]]) -> list[Block]:
     said = f"{sum(passed)} of {formats.counted(len(passed), 'check')} passed. Those on the data must pass before "
     said += "anything is fitted; those on the imputations and the fits are warnings."
     return [Text("Checks", said), *checks_table(checks)]
+
+
+def _coefficients(profile: Profile, pooled: Pooled, recommended: str | None) -> list[Block]:
+    blocks = estimates.describe_pooled(pooled)
+    if pooled.fits.empty:
+        return blocks
+    if not profile.incomplete:
+        blocks.insert(0, Text("No holes", _NO_HOLES))
+    blocks.append(Heading("Each variant in full"))
+    for name in sorted(pooled.fits["variant"], key=lambda name: name != recommended):
+        blocks += estimates.describe_coefficients(pooled, name, 30 if name == recommended else 0)
+    return blocks
 
 
 def _imputation(results: Walk, variants: Mapping[str, Variant]) -> list[Block]:
@@ -143,6 +157,12 @@ def _render(template: str, profile: Profile, sections: Mapping[str, list[Block]]
     )
 
 
+def _prose(message: str) -> Markup:
+    """A message as HTML. Messages put names between quotes, and settings between backticks."""
+    forms = Markup("{}"), Markup("<b>{}</b>"), Markup("<code>{}</code>")
+    return Markup().join(forms[place % 3].format(part) for place, part in enumerate(_QUOTED.split(message)) if part)
+
+
 @cache
 def _templates() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -152,4 +172,5 @@ def _templates() -> "Environment":
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["kind"] = lambda block: type(block).__name__
+    templates.filters["prose"] = _prose
     return templates

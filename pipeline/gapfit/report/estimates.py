@@ -10,7 +10,7 @@ from gapfit.fitting import Fits
 from gapfit.fitting.joint import ALPHA
 from gapfit.imputation import Imputed
 from gapfit.pooled import Pooled
-from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
+from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
 
 _VARIANTS_ACROSS = 6
 _STANDING = {
@@ -28,10 +28,12 @@ def describe_imputed(imputed: Imputed) -> list[Block]:
         if name in imputed.diagnostics:
             filled = filled.join(imputed.diagnostics[name].set_index("column"))
     figures = filled.reindex(columns=["observed_mean", "imputed_mean", "shift", "r_hat", "settled"])
-    columns = {
-        "Column": names(filled.index),
-        "Holes": counts(fills.shape[1] for fills in imputed.fills.values()),
-        "Filled by": [imputed.choices.get(name, "") for name in filled.index],
+    figures["holes"] = [fills.shape[1] for fills in imputed.fills.values()]
+    figures = figures.sort_values(["settled", "holes"], ascending=[True, False], kind="stable")
+    columns: Columns = {
+        "Column": names(figures.index),
+        "Holes": counts(figures["holes"]),
+        "Filled by": [imputed.choices.get(name, "") for name in figures.index],
         "Observed mean": numbers(figures["observed_mean"]),
         "Imputed mean": numbers(figures["imputed_mean"]),
         "Shift": numbers(figures["shift"], formats.fixed),
@@ -42,10 +44,11 @@ def describe_imputed(imputed: Imputed) -> list[Block]:
         ],
     }
     if "distributions" not in imputed.diagnostics:
-        return table("Fills", columns)
+        return table("Fills", columns, visible=6)
     note = (
         "Shift is the imputed less the observed mean, in observed standard deviations; for a category, the summed "
-        "differences in its levels’ shares. R-hat is near 1 where the chains agree."
+        "differences in its levels’ shares. R-hat is near 1 where the chains agree. Over a few iterations it runs "
+        "high if much is missing, so chains count as unsettled only if they also keep their order, or if they drift."
     )
     return [*table("Fills", columns, note, 15), *picture(plots.densities, imputed), *picture(plots.traces, imputed)]
 
@@ -114,12 +117,13 @@ def describe_lost_terms(coefficients: pd.DataFrame) -> list[Block]:
     )
 
 
-def _ratio(ratio: float, low: float, high: float) -> Cell:
-    """A ratio for a small unit is nearly 1, and needs the digits that say how nearly."""
-    if math.isnan(ratio):
+def _ratio(row: Any) -> Cell:
+    """A ratio for a small unit is nearly 1, and needs the digits that say how nearly. An intercept is no ratio."""
+    if math.isnan(row.ratio) or row.term.rpartition(": ")[2] == "Intercept":
         return Cell(formats.NONE, "number")
-    digits = 4 if not 0 < high - low < 0.01 else min(2 - math.floor(math.log10(high - low)), 12)
-    return Cell(formats.number(ratio, digits), "number", _between(low, high, digits))
+    span = row.ratio_high - row.ratio_low
+    digits = min(2 - math.floor(math.log10(span / row.ratio)), 12) if 0 < span < 0.01 * row.ratio < math.inf else 4
+    return Cell(formats.number(row.ratio, digits), "number", f"({_between(row.ratio_low, row.ratio_high, digits)})")
 
 
 def _between(low: float, high: float, digits: int = 3) -> str:
@@ -135,7 +139,7 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         "Std. error": numbers(own["std_error"], lambda value: formats.number(value, 3)),
         "95% interval": [Cell(_between(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
         "p": numbers(own["p_value"], formats.p_value),
-        (pooled.ratio or "ratio").capitalize(): map(_ratio, own["ratio"], own["ratio_low"], own["ratio_high"]),
+        (pooled.ratio or "ratio").capitalize(): map(_ratio, own.itertuples()),
         "df": counts(own["df"].where(own["df"] < math.inf)),
         "fmi": numbers(own["fmi"], formats.fixed),
     }
@@ -149,10 +153,10 @@ def describe_tests(tests: pd.DataFrame) -> list[Block]:
     if tests.empty:
         return []
 
-    def columns(own: pd.DataFrame) -> dict[str, Any]:
+    def columns(own: pd.DataFrame) -> Columns:
         return {
             "Variable": names(own["variable"]),
-            "Variant": names(own["variant"]) if "variant" in own and own["variant"].nunique() > 1 else (),
+            "Variant": names(own["variant"]) if "variant" in own else (),
             "Test": own["method"].fillna(""),
             "F": numbers(own["statistic"].astype(float), formats.fixed),
             "df": counts(own["df1"].astype(float)),
@@ -165,7 +169,8 @@ def describe_tests(tests: pd.DataFrame) -> list[Block]:
     blanks = tests[~is_joint].sort_values("statistic", ascending=False, kind="stable")
     blanks_note = "Under the informative coding: does a blank act differently from the column’s mean? "
     blanks_note += "Verdicts allow for the number of tests (Holm)."
-    joint = tests[is_joint].sort_values("variable", kind="stable")
+    joint = tests[is_joint]
+    joint = joint.iloc[joint["variable"].factorize()[0].argsort(kind="stable")]
     return [
         *table("Does being missing matter?", columns(blanks), blanks_note, 15),
         *table("Joint tests", columns(joint), "That all the coefficients of a term are zero.", 16),

@@ -46,7 +46,9 @@ def _metrics(comparison: Comparison, kind: str) -> list[Block]:
     variants = list(own["variant"].unique())
     roles = dict.fromkeys(comparison.yardsticks, "yardstick") | dict.fromkeys(comparison.tied, "tied")
     columns: dict[str, Any] = {
-        "Variant": [Cell(name, "name", "best" if name == comparison.best else roles.get(name, "")) for name in variants]
+        "Variant": [
+            Cell(name, "name", "best overall" if name == comparison.best else roles.get(name, "")) for name in variants
+        ]
     }
     for metric, figures in own.groupby("metric", sort=False):
         figures = figures.set_index("variant").reindex(variants)
@@ -55,7 +57,9 @@ def _metrics(comparison: Comparison, kind: str) -> list[Block]:
             others = (
                 figures[["difference", "difference_std_error"]].drop(comparison.best, errors="ignore").reindex(variants)
             )
-            columns["Loss above the best"] = map(_measured, others["difference"], others["difference_std_error"])
+            columns[f"Loss above {comparison.best}"] = map(
+                _measured, others["difference"], others["difference_std_error"]
+            )
     notes = own[own["note"].fillna("") != ""].groupby("note", sort=False)["variant"].unique()
     note = f"{formats.counted(int(own['n_rows'].max()), 'row')}. Standard errors are in brackets. "
     note += " ".join(f"{', '.join(whom)}: {why}" for why, whom in notes.items())

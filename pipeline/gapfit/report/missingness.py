@@ -16,6 +16,8 @@ def describe_profile(profile: Profile) -> list[Block]:
     """How much is missing, in which patterns, and what it is related to."""
     columns = profile.columns.sort_values("missing", ascending=False, kind="stable")
     gapped = columns[columns["missing"] + columns["not_applicable"] > 0]
+    rank = {finding: place for place, finding in enumerate(_FINDINGS)}
+    gapped = gapped.sort_values("finding", key=lambda findings: findings.map(rank), kind="stable")
     findings = {
         "Column": names(gapped["column"]),
         "Finding": [_FINDINGS.get(finding, Cell(finding, "plain")) for finding in gapped["finding"]],
@@ -37,7 +39,8 @@ def describe_profile(profile: Profile) -> list[Block]:
 
 
 def describe_tokens(tokens: pd.DataFrame) -> list[Block]:
-    """The text that was read as missing."""
+    """The text that was read as missing. Empty cells need no explaining."""
+    tokens = tokens[tokens["token"] != ""]
     return table("Text that was read as missing", _tally(tokens, "Text", "token"), visible=12)
 
 
@@ -55,9 +58,9 @@ def _patterns(profile: Profile) -> list[Block]:
     little, result = profile.little, "has no result"
     if little.p_value is not None:
         verb = "rejects" if little.p_value < 0.05 else "does not reject"
-        p = formats.p_value(little.p_value).replace("<", "< ")
-        result = f"{verb} that the numeric columns’ holes are completely at random "
-        result += f"(χ² = {little.statistic:,.1f} on {little.df:,} df, p {p if '<' in p else f'= {p}'})"
+        p = formats.p_value(little.p_value)
+        figures = f"χ² = {little.statistic:,.1f} on {little.df:,} df, p {'<' if '<' in p else '='} {p.lstrip('<')}"
+        result = f"({figures}) {verb} the hypothesis that the numeric columns’ holes are completely at random"
     return [Text("Patterns", f"{text} Little’s test {result}. {little.note}".strip())]
 
 
