@@ -181,3 +181,24 @@ def test_rules_leave_the_rest_of_a_frame_alone():
     before.iloc[1, 1], before.iloc[2, 2] = None, None
     pd.testing.assert_frame_equal(result, before)
     assert np.shares_memory(result["x"].to_numpy(), frame["x"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("reader", "values"),
+    [
+        (ingest, ["31/01/2024", "31/12/9999", "01/01/0001"]),
+        (ingest, np.array(["2024-01-31", "9999-12-31T23:59", "0001-01-01"], "M8[s]")),
+        (apply_rules, np.array(["2024-01-31", "9999-12-31T23:59", "0001-01-01"], "M8[s]")),
+    ],
+)
+def test_a_date_for_never_is_a_sentinel(reader, values):
+    frame = pd.DataFrame({"x": values})
+    with pytest.raises(DataError, match="0001-01-01, 9999-12-31 in 2 rows") as error:
+        reader(frame, {})
+    assert [reader(frame, line).frame["x"].count() for line in offered(error)] == [1, 3]
+
+
+@both_readers
+def test_columns_of_lists_and_intervals_are_text(reader):
+    frame = reader(pd.DataFrame({"tags": [[1], [2]], "band": pd.cut([1, 5], [0, 2, 9])}), {}).frame
+    assert frame.map(str).to_numpy().tolist() == [["[1]", "(0, 2]"], ["[2]", "(2, 9]"]]

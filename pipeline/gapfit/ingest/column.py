@@ -46,9 +46,9 @@ class ColumnReader:
             numbers = self._plain_numbers(cells) if is_text(cells) else _own_numbers(cells, self.how.kind)
             if numbers is not None:
                 return self._finish_numbers(numbers)
-        if self.how.kind in (None, "date") and pa.types.is_timestamp(cells.type) and not self.how.missing:
+        if self.how.kind in (None, "date") and pa.types.is_timestamp(cells.type):
             self.how = replace(self.how, kind="date")
-            return cells.to_numpy()
+            return self.holes.blank_days(cells.to_numpy(), self.how.missing)
         if (
             self.how.kind == "key"
             and pa.types.is_signed_integer(cells.type)
@@ -146,7 +146,8 @@ class ColumnReader:
             case "number":
                 return self._finish_numbers(np.append(self._numbers(text, codes), np.nan)[codes])
             case "date":
-                return np.append(self._dates(text, codes), np.datetime64("NaT", "us"))[codes]
+                moments = np.append(self._dates(text, codes), np.datetime64("NaT", "us"))[codes]
+                return self.holes.blank_days(moments, self.how.missing)
             case "boolean":
                 return self._booleans(text, codes)
             case "level":

@@ -56,7 +56,9 @@ class Dates:
         years, months, days = (
             np.array(pc.if_else(pc.equal(p, ""), None, p).cast(pa.float64())) for p in (year, month, day)
         )
-        years = np.where(years < 100, years + np.where(years < 69, 2000, 1900), years)  # as POSIX does
+        years = np.where(
+            np.array(pc.binary_length(year)) == 2, years + np.where(years < 69, 2000, 1900), years
+        )  # as POSIX does
         return cls(text, years, months, days, _times(time), np.array(pc.equal(mark, "?")))
 
     @property

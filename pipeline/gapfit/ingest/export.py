@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.errors import DataError, StudyError
+from gapfit.ingest.sources.cells import block_of
 from gapfit.ingest.text import is_text
 
 _PARQUET = (".parquet", ".pq")
@@ -64,13 +65,16 @@ def _whole(path: str) -> Iterator[IO[bytes]]:
 
 def _plain(frame: pd.DataFrame) -> pa.Table:
     """The frame in Arrow, with categories as their values, since each frame may have its own."""
-    columns = [pa.array(values.astype("str") if _untyped(values) else values) for _, values in frame.items()]
-    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in columns]
-    return pa.table(columns, names=[str(name) for name in frame.columns])
+    columns = block_of([values for _, values in frame.items()]).columns
+    return pa.table(list(map(_decoded, columns)), names=[str(name) for name in frame.columns])
 
 
-def _untyped(values: pd.Series) -> bool:
-    return values.dtype == object or (values.dtype == "category" and values.cat.categories.empty)
+def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not (pa.types.is_dictionary(column.type) or pa.types.is_null(column.type)):
+        return column
+    if column.null_count == len(column):  # later frames may show it to be text
+        return pa.chunked_array([pa.nulls(len(column), pa.string())])
+    return column.cast(column.type.value_type)
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

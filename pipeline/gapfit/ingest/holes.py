@@ -1,7 +1,9 @@
 """Which cells are missing, what was written in them, and why."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -54,6 +56,15 @@ class Holes:
                 self.add(code, np.flatnonzero(hit))
                 numbers = np.where(hit, np.nan, numbers)
         return numbers
+
+    def blank_days(self, moments: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
+        """Moments with NaT on each day that is a code, written as 9999-12-31."""
+        for code in codes:
+            with suppress(ValueError):  # a code that is not a day
+                hit = moments.astype("M8[D]") == np.datetime64(date.fromisoformat(code))
+                self.add(code, np.flatnonzero(hit))
+                moments = np.where(hit, np.datetime64("NaT", "us"), moments)
+        return moments
 
     def blank_text(
         self, text: pa.Array, positions: np.ndarray, tokens: Sequence[str], codes: Mapping[str, str | None]

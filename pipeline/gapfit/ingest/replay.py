@@ -15,7 +15,7 @@ from gapfit.ingest.habits import Habits
 from gapfit.ingest.names import require_once, respelled
 from gapfit.ingest.numbers import Numerals, are_whole_keys
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sentinels import checked
 from gapfit.ingest.sources import opened, origin
 from gapfit.ingest.sources.cells import Cells, block_of, joined
 from gapfit.ingest.sources.layout import ends_in_total, without_blank_rows
@@ -123,8 +123,7 @@ def _typed(
         )
         try:
             values[name] = reader.read(batch.column(positions[name]))
-            if how.kind == "number":
-                check_numbers(name, values[name], how)
+            checked(name, values[name], how)
         except Unsettled as fault:
             advice = "\nA change to the study's columns takes effect once the study has run again."
             raise DataError(f"{fault}{advice if fault.column else ''}") from None

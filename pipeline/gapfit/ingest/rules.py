@@ -13,7 +13,7 @@ from gapfit.ingest.kinds import guess_kind, strays
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.raw import Findings, Raw
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sentinels import checked
 from gapfit.ingest.sources.cells import require_few_columns
 from gapfit.ingest.text import squeeze, strings
 from gapfit.records import Event
@@ -47,7 +47,7 @@ def apply_rules(
                 how = replace(how, kind="key" if is_number(series) else "text")
             elif series.dtype.kind == "M":
                 values = _without_codes(series, how, holes)
-                how = replace(how, kind="date")
+                how = checked(name, _moments(values), replace(how, kind="date"))
             elif series.dtype.kind == "b":
                 how = replace(how, kind=how.kind or "boolean")
             else:
@@ -71,8 +71,7 @@ def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
         codes, values = pd.factorize(series)
     except TypeError:  # lists and the like have no hash
         codes, values = pd.factorize(series.astype("str"))
-    as_text = values.dtype.kind == "M" or values.dtype == "str"
-    text = pa.array(values.astype("str"), pa.string()) if as_text else strings(map(label, values))
+    text = pa.array(values, pa.string()) if values.dtype == "str" else strings(map(label, values))
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, codes
 
 
@@ -82,11 +81,17 @@ def _floats(series: pd.Series) -> np.ndarray:
     )
 
 
+def _moments(series: pd.Series) -> np.ndarray:
+    return series.dt.tz_localize(None).to_numpy("M8[us]")
+
+
 def _without_codes(series: pd.Series, how: ColumnReading, holes: Holes) -> pd.Series:
     if not how.missing:
         return series
     if series.dtype.kind in "iuf":
         holes.blank_codes(_floats(series), how.missing)
+    elif series.dtype.kind == "M":
+        holes.blank_days(_moments(series), how.missing)
     else:
         text, codes = _distinct(series)
         holes.blank_text(squeeze(text), codes, (), how.missing)
@@ -124,9 +129,10 @@ def _numbers_in_text(name: str, series: pd.Series, how: ColumnReading, found: Fi
 def _described(name: str, series: pd.Series, how: ColumnReading) -> ColumnReading:
     """How to read the same column from a file, after checking its numbers."""
     if how.kind != "level" and is_number(series):
-        span = None if series.dtype.kind == "m" else check_numbers(name, _floats(series), how)
-        return replace(how, kind="number", span=span)
-    text, _ = _distinct(series)
-    if len(text) > limits.LEVELS or (how.kind is None and len(text) > 1 and looks_like_identifier(series)):
+        how = replace(how, kind="number")
+        return how if series.dtype.kind == "m" else checked(name, _floats(series), how)
+    text, codes = _distinct(series)
+    coded = pd.Series(pd.Categorical.from_codes(codes, pd.RangeIndex(len(text)), validate=False))
+    if len(text) > limits.LEVELS or (how.kind is None and looks_like_identifier(coded)):
         return replace(how, kind="text")
     return replace(how, kind="level", levels=tuple(sorted({*how.levels, *text.to_pylist()})))

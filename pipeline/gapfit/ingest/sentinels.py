@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +15,21 @@ _CODE = re.compile(
     r"-9|-?(9+[6-9]|9{2,}\.9*[789]|7{3,}|8{3,}|32767|65535|2147483647|4294967295)|-32768|-2147483648|-88|-77"
 )
 _HUGE = 1e30
+_FIRST_DAY, _LAST_DAY = np.datetime64("1754-01-01"), np.datetime64("2998-12-31")  # SQL Server begins in 1753
 _TAIL = 20  # values from which the weight of a tail is judged
-_UNLIKELY = 6.0  # minus the logarithm of the chance that real values reach as far
+_UNLIKELY = 4.0  # minus the logarithm of the chance that real values reach as far
 
 
-def check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[float, float] | None:
+def checked(name: str, values: Any, how: ColumnReading) -> ColumnReading:
+    """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers."""
+    if how.kind == "date":
+        _check_dates(name, values, how)
+    if how.kind != "number":
+        return how
+    return replace(how, span=_check_numbers(name, values.astype(np.float64, copy=False), how))
+
+
+def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[float, float] | None:
     """Refuse infinities and undeclared sentinels, and return the column's span.
 
     Training values are judged against one another; new values, against the span in `how`.
@@ -41,8 +53,20 @@ def check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[fl
         elif _is_code(extreme) and sign * extreme > 0:
             found += _apart(values, sign, real)
     if found:
-        raise _refusal(name, values, sorted(found), how)
+        hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
+        low, high = how.span or _extremes(values[~hit])
+        others = f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
+        raise _refusal(name, f"{', '.join(codes)} in {_rows(int(hit.sum()))}, far from its {others}", codes, how)
     return _outwards(low, -1), _outwards(high, 1)
+
+
+def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
+    """Refuse dates such as 9999-12-31, which databases use for "never" or "unknown"."""
+    days = values.astype("M8[D]")
+    odd = days[(days < _FIRST_DAY) | (days > _LAST_DAY)]
+    if codes := [day for day in np.unique(odd).astype(str).tolist() if day not in how.real]:
+        found = f"{', '.join(codes[:5])} in {_rows(len(odd))}, far from the present"
+        raise _refusal(name, found, codes[:5], how)
 
 
 def numbers_among(codes: Iterable[str]) -> dict[float, str]:
@@ -56,12 +80,12 @@ def _extremes(values: np.ndarray) -> tuple[float, float]:
 
 
 def _spelled(value: float) -> str:
-    return repr(value) if abs(value) >= _HUGE else label(value)
+    return repr(value) if abs(value) >= _HUGE else label(round(value, 4))
 
 
 def _is_code(value: float) -> bool:
     """Whether a number is one that people and programs choose as a code. Round amounts are not."""
-    return abs(value) >= _HUGE or bool(_CODE.fullmatch(label(round(value, 4))))
+    return abs(value) >= _HUGE or bool(_CODE.fullmatch(_spelled(value)))
 
 
 def _far(size: float, edge: float, *, coarse: bool) -> bool:
@@ -96,7 +120,8 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
             below = sizes[(sizes > 0) & (sizes <= edge)]
             tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
             excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
-            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2) and size < 1000 * edge:
+            excess *= 1 + excess  # the heavier the tail, the less a few values show of it
+            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2.5) and size < 1000 * edge:
                 continue
         return [sign * size for size in distinct[at:].tolist() if round(sign * size, 4) not in real]
     return []
@@ -122,15 +147,10 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _refusal(name: str, values: np.ndarray, found: list[float], how: ColumnReading) -> Unsettled:
-    hit = np.isin(values, found)
-    low, high = how.span or _extremes(values[~hit])
-    codes = [_spelled(code if abs(code) >= _HUGE else round(code, 4)) for code in found]
-    missing = also_missing(how, codes)
+def _refusal(name: str, found: str, codes: list[str], how: ColumnReading) -> Unsettled:
+    missing, real = also_missing(how, codes), {"real_codes": [*how.real, *codes]}
     return Unsettled(
-        f"Column {name!r} holds {', '.join(codes)} in {_rows(int(hit.sum()))}, far from its "
-        f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g}). If that means missing, add to "
-        f"the study:{study_line(name, missing)}If it is a real value, add:"
-        f"{study_line(name, {'real_codes': [*how.real, *codes]})}".rstrip(),
+        f"Column {name!r} holds {found}. If that means missing, add to the study:{study_line(name, missing)}"
+        f"If it is a real value, add:{study_line(name, real)}".rstrip(),
         missing,
     )

@@ -5,7 +5,6 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -17,7 +16,7 @@ from gapfit.ingest.holes import Holes
 from gapfit.ingest.names import named_columns
 from gapfit.ingest.raw import Findings, Raw
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import check_numbers
+from gapfit.ingest.sentinels import checked
 from gapfit.ingest.sources import opened, origin
 from gapfit.ingest.sources.cells import joined
 from gapfit.ingest.sources.layout import tidied
@@ -118,13 +117,10 @@ def _learn(reader: ColumnReader, cells: pa.ChunkedArray, found: Findings) -> Any
         found.faults[name] = fault
         reader.how, reader.holes = replace(declared, kind="text"), Holes()
         values = reader.read(cells)
-    if reader.how.kind == "number":
-        try:
-            reader.how = replace(
-                reader.how, span=check_numbers(name, values.astype(np.float64, copy=False), reader.how)
-            )
-        except Unsettled as fault:
-            found.faults[name] = fault
+    try:
+        reader.how = checked(name, values, reader.how)
+    except Unsettled as fault:
+        found.faults[name] = fault
     found.events += reader.events
     found.add(name, reader.how, reader.holes, int(pd.isna(values).sum()))
     return values

@@ -1,6 +1,5 @@
 """Where a study's table comes from, and how to read it."""
 
-import codecs
 import re
 from os import PathLike, fspath
 from typing import Any, Literal, Self
@@ -70,7 +69,7 @@ class Source(Settings):
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
-            codecs.lookup(name or "utf-8")
+            "".encode(name or "utf-8")
         except LookupError:
             raise ValueError(f"there is no encoding {name!r}. Try utf-8, utf-16 or cp1252") from None
         return name

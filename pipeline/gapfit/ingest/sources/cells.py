@@ -77,9 +77,9 @@ def _column(values: Any) -> pa.Array:
     series = values if isinstance(values, pd.Series) else pd.Series(values, dtype=object)
     try:
         if series.dtype != object or pd.api.types.infer_dtype(series) in _ONE_TYPE:
-            if isinstance(series.dtype, pd.PeriodDtype | pd.IntervalDtype):
-                series = series.astype("str")
-            return pa.array(series, from_pandas=True)
+            array = pa.array(series, from_pandas=True)
+            if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+                return array  # else periods or intervals
     except (pa.ArrowException, OverflowError, TypeError):
         pass  # values that no one Arrow type holds
     text = pa.array(series.astype(object).map(_spelling, na_action="ignore").astype("str"), pa.string())

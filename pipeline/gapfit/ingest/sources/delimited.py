@@ -19,7 +19,7 @@ from gapfit.records import Event
 from gapfit.study import Source
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 2 << 20
 _HEAD_CHARACTERS = 1 << 20
 _OTHER_ENCODING = "Save it as UTF-8, or add its encoding to the source, such as 'encoding: cp1251'."
 
