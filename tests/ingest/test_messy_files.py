@@ -145,6 +145,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(save, text, option, 
         ("a,b\n1,2\n3\n4,5\n", "Row 3 .* 1 fields"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "Row 4 .* 3 fields"),
         ('a,b,c\n1,2,"x\n3,4,y\n5,6,z\n', "quote"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "holds units"),
         ("a,b,a\n1,2,3\n", "More than one column is called 'a'"),
         ("a,b\n$1,1\n€2,2\n", "mixes the units"),
         ('a,b\n1.5,1\n2.5,1\n"2,5",2\n', "another decimal mark"),
@@ -169,9 +170,9 @@ def test_a_first_record_of_words_is_not_taken_for_the_header(save):
 
 
 def test_headers_take_the_spelling_of_the_study(save):
-    assert list(ingest(Source(path=save("INCOME,Loan Id\n1,2\n")), only=["income", "LoanID"]).frame) == [
+    assert list(ingest(Source(path=save("INCOME,Loan Id\n1,2\n")), only=["income", "loan_id"]).frame) == [
         "income",
-        "LoanID",
+        "loan_id",
     ]
 
 

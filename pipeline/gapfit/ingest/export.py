@@ -46,7 +46,10 @@ def _whole(path: str) -> Iterator[IO[bytes]]:
     if "://" in path:
         import fsspec
 
-        system, inner = fsspec.url_to_fs(path)
+        try:
+            system, inner = fsspec.url_to_fs(path)
+        except (ValueError, ImportError) as error:
+            raise DataError(f"Cannot write {path}: {error}.") from None
         with system.transaction, system.open(inner, "wb") as remote:
             yield remote
         return

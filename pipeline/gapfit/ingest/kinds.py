@@ -67,6 +67,8 @@ def strays(
     shown = listing(word[:40] for word in words)
     where = f"data row {first_row + rows[0] + 1:,}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
     found = f"Column {name!r} holds {holds}, but also {shown} ({where})."
+    if first_row == rows[-1] == 0 and len(codes) > 1:
+        found += " If that row holds units or more headings, remove it."
     if other_mark is not None and other_mark[wrong].all():
         return Unsettled(
             f"{found} Those have another decimal mark. Write them all one way, or set the source's decimal."

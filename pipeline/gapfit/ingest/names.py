@@ -16,12 +16,16 @@ from gapfit.records import Event
 def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:
     """The header, with a `known` name for the one column that differs from it only in case or spacing."""
     absent = sorted(set(known) - set(names))
-    folded = fold(strings(names)).to_pylist()
+    folded = _folded(names)
     spelled = list(names)
-    for name, like in zip(absent, fold(strings(absent)).to_pylist(), strict=True):
+    for name, like in zip(absent, _folded(absent), strict=True):
         if folded.count(like) == 1 and spelled[folded.index(like)] not in known:
             spelled[folded.index(like)] = name
     return spelled
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return fold(strings(name.replace("_", " ") for name in names)).to_pylist()
 
 
 def require_once(name: str, names: Sequence[str]) -> None:
