@@ -101,6 +101,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
             f"{name!r} is out of the running. {losses.loc[name, 'note']}" for name in others if losses.loc[name, "note"]
         ]
     evidence += [f"{name!r} could not be compared. {why}" for name, why in comparison.failures.items()]
+    evidence += [event.message for event in comparison.events if event.kind == "selection"]
     for name in comparison.yardsticks:
         better = losses.loc[name, "difference"] < -_CLEAR * losses.loc[name, "difference_std_error"]
         verdict = "clearly better, so the formula leaves something unused" if better else "not clearly better"

@@ -129,6 +129,20 @@ def test_of_variants_that_cannot_be_told_apart_the_simplest_is_best():
     assert set(comparison.metrics["rows"]) == {"all", "complete"} and comparison.metrics["value"].notna().all()
 
 
+def test_one_wild_prediction_does_not_pass_for_a_tie():
+    frame = table(200)
+    frame["w"] = np.random.default_rng(1).normal(size=200)
+    frame.loc[:2, ["w", "x"]] = [[np.nan, 0.0], [np.nan, 0.001], [np.nan, 1.0]]  # two rows fix a slope for the third
+    comparison = compare(frame, study_of("y ~ x * w", variants=["informative", "chained"], comparison={"folds": 20}))
+    difference, error = (figure(comparison, "squared_error", column=c) for c in ("difference", "difference_std_error"))
+    assert comparison.best == "chained" and 100 < difference["informative"] < 2 * error["informative"]
+
+
+def test_a_model_that_predicts_nothing_has_no_calibration_slope():
+    slopes = compare(table(), study_of("y ~ 1")).tidy().query("metric == 'calibration_slope'")
+    assert slopes["value"].isna().all() and slopes["note"].str.contains("vary too little").all()
+
+
 def test_a_shifted_variant_is_never_best():
     frame = table(3_000)
     comparison = compare(frame, study_of(variants={"mean": {}, "what_if": {"method": "chained", "delta": {"z": 0.01}}}))

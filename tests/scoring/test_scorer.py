@@ -75,6 +75,31 @@ def test_a_stored_scorer_gives_the_same_bits(scorer, new):
     assert_frame_equal(stored.score(new), scorer.score(new), check_exact=True)
 
 
+def test_the_first_stored_format_still_opens():
+    stored = """{
+        "variant": "informative", "method": "informative", "rule": "coding", "model": {"family": "poisson"},
+        "outcome": "y", "levels": [], "exposure": "years", "missing_codes": {"x": ["-1"]},
+        "columns": {"x": {"name": "x"}, "job": {"name": "job", "kind": "categorical", "levels": ["a", "b"]}},
+        "coding": {
+            "parts": [
+                {"label": "x", "source": "`x`", "curve": {"origins": [3], "coefficients": [[0, 1]]}, "fill": 0.5},
+                {"label": "x Is Missing", "gaps": [{"source": "`x`"}]},
+                {"label": "job[b]", "source": "`job`", "level": 1, "fill": 0.25, "share": 0.25}
+            ],
+            "terms": [
+                {"name": "x", "parts": [0], "group": "x"},
+                {"name": "x Is Missing", "parts": [1], "group": "x"},
+                {"name": "job[b]", "parts": [2], "group": "job"}
+            ]
+        },
+        "terms": ["x", "x Is Missing", "job[b]"], "design_column": [0, 1, 2],
+        "params": {"shape": [3], "dtype": "float64", "values": [1.0, 2.0, 4.0]}
+    }"""
+    scorer = codec.decode(Scorer, lambda name: stored.encode())
+    scores = scorer.score(pd.DataFrame({"x": [5, -1], "job": ["b", "c"], "years": [1, 0.5]}))
+    np.testing.assert_allclose(scores["prediction"], [np.exp(2 + 4), 0.5 * np.exp(0.5 + 2 + 1)])
+
+
 def test_a_scorer_does_not_grow_with_its_training_rows(train):
     scorer = scorer_for(train, "cost ~ x + z", "chained", {"m": 2}, family="cox", event="event")
     assert max(np.size(value) for value in scorer.nuisance.values()) <= 12
@@ -187,6 +212,16 @@ def test_a_conditional_fill_finds_the_true_conditional_mean(variant):
     scores = scorer.score(pd.DataFrame({"x": [1, np.nan], "z": [np.nan, 1], "y": 1e6}))
     # 0.25 is four standard errors of a prediction whose residual has a standard deviation of 6.5.
     np.testing.assert_allclose(scores["prediction"], [3 + 5 + 7 * 0.4, 3 + 5 * 0.4 + 7], atol=0.25)
+
+
+@pytest.mark.parametrize("estimator", ["two_step", "ml"])
+def test_heckman_scores_by_its_outcome_equation(train, estimator):
+    chosen = train["count"] + train["y"] + np.random.default_rng(0).normal(0, 2, len(train)) > 3
+    options = {"selection": "x + count", "estimator": estimator}
+    analysis = gapfit.analyze(train.assign(y=train["y"].where(chosen)), "y ~ x", variants={"heckman": options})
+    estimates, scorer = analysis.tidy().set_index("term")["estimate"], analysis.scorer("heckman")
+    np.testing.assert_allclose(scorer.score(train)["prediction"], estimates["Intercept"] + estimates["x"] * train["x"])
+    assert scorer.inputs == ("x",)
 
 
 @given(seed=st.integers(0, 1_000), p=st.integers(1, 12))

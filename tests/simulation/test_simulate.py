@@ -93,6 +93,12 @@ def test_curves_mean_the_same_in_every_resample():
     assert covers(simulation, CONTROL) and covers(simulation, "listwise")
 
 
+def test_a_principal_components_arbitrary_sign_is_no_bias():
+    frame = xz(5_000).assign(z=lambda rows: -rows["z"] * rows["x"].std() / rows["z"].std())  # loadings of one size
+    study = {"family": "pca", "standardize": False}
+    assert covers(run(frame, ["listwise"], "~ x + z", study, mechanism="mcar", repetitions=100), "listwise")
+
+
 @given(share=st.floats(0.05, 0.9), mechanism=st.sampled_from(["mcar", "mar", "nmar"]))
 def test_each_mechanism_blanks_its_share_and_follows_its_driver(share, mechanism):
     frame = pd.DataFrame(np.random.default_rng(1).normal(size=(10_000, 3)), columns=["x", "z", "y"])

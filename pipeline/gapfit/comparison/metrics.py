@@ -167,7 +167,8 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figu
     """The slope of the outcome on the prediction: 1 is right, and less means predictions that are too extreme.
 
     The regression is logistic on the log-odds for a binary outcome, linear for a signed one, and otherwise
-    log-linear on the log of the predicted rate.
+    log-linear on the log of the predicted rate. It is taken within folds: a fold with high outcomes was predicted
+    from rows with low ones, which would pull a weak model's slope down.
     """
     y, weights = held.response.y, held.weights
     if kind == "binary":
@@ -177,10 +178,11 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figu
     else:
         start = np.log(predictions)
         score = start - np.log(held.exposure)
-    spread, undefined = score.std(), Figure(np.nan, np.full(len(y), np.nan))
-    if not (np.isfinite(spread) and np.ptp(score) > 0 and np.ptp(y) > 0):
+    centred = score - (np.bincount(held.fold, score) / np.bincount(held.fold))[held.fold]
+    spread, undefined = centred.std(), Figure(np.nan, np.full(len(y), np.nan))
+    if not (spread > 1e-10 * np.abs(score).max() and np.ptp(y) > 0):
         return undefined
-    x = np.array([np.ones(len(y)), (score - score.mean()) / spread])
+    x = np.array([np.ones(len(y)), centred / spread])
     change = np.zeros(2)  # from the predictions as they are
     for _ in range(50):
         eta = start + change @ x

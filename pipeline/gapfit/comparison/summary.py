@@ -16,6 +16,7 @@ from gapfit.errors import FitError, StudyError, listing
 from gapfit.imputation import MultipleOptions, Variant, variants_of
 from gapfit.models import Family
 from gapfit.problem import Problem, require_observed
+from gapfit.records import Event
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
 from gapfit.study.evaluation import ComparisonSettings
@@ -25,6 +26,9 @@ _SIMPLEST_FIRST = ("fill", "coding", "conditional", "refuse")
 """A refusing scorer comes last: however well it does here, it has no answer for the first hole to come."""
 
 _ROUNDING = 1e-7  # relative; fits of one model to the same numbers agree to about this
+_SELECTED = (
+    "{!r} predicts for all rows, but can be judged only on those whose outcome was observed, which counts against it."
+)
 
 
 def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Comparison:
@@ -68,7 +72,9 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
     family, names = problem.family, (*plan.variants, *plan.yardsticks)
     causes = {name: [trial.failures[name] for trial in trials if name in trial.failures] for name in names}
     failures = {name: why[0] for name, why in causes.items() if why}
-    result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=folds.events)
+    selecting = [name for name, variant in plan.variants.items() if variant.method.inference == "selection"]
+    events = (*folds.events, *(Event("selection", _SELECTED.format(name)) for name in selecting))
+    result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=events)
     if not (scored := [name for name in names if name not in failures]):
         return replace(result, reason="No variant could be fitted in every fold.")
 
@@ -111,7 +117,10 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
 
 
 def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str, np.ndarray]) -> list[str]:
-    """The variants whose loss is not above the lowest at the 5% level, simplest first.
+    """The variants whose loss is within chance of the lowest, simplest first.
+
+    The paired difference must not be significant at 5%. It must also be within one standard error of the lowest
+    loss itself (Breiman's rule), since a single wild prediction makes any difference insignificant.
 
     A shifted variant asks "what if", so it is in the running only if all are.
     """
@@ -124,7 +133,8 @@ def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str,
 
     def within_chance(figure: Figure) -> bool:
         excess = figure - lowest
-        margin = np.nan_to_num(stdtrit(independent - 1, 0.975) * excess.std_error(held.groups))
+        paired = stdtrit(independent - 1, 0.975) * excess.std_error(held.groups)
+        margin = np.nan_to_num(min(paired, lowest.std_error(held.groups)))
         return bool(excess.value <= margin + _ROUNDING * abs(lowest.value))
 
     close = [name for name, figure in figures.items() if within_chance(figure)]

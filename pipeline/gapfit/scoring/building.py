@@ -91,13 +91,13 @@ def _summarised(nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _moments(fitter: Fitter, coding: Coding) -> Moments:
-    imputed, rows = fitter.imputed, fitter.rows
-    if fitter.problem.incomplete and fitter.variant.method.impute is None:
+    problem, imputed, rows = fitter.problem, fitter.imputed, fitter.rows
+    if fitter.variant.method.impute is None and set(problem.incomplete).intersection(problem.formula.predictors):
         # The method completes no table, and the coding's means in the holes would weaken every correlation.
         from gapfit.imputation.em import EM
 
-        imputed = variants.impute(fitter.problem, replace(fitter.variant, method=EM, options=Options()))
+        imputed = variants.impute(problem, replace(fitter.variant, method=EM, options=Options()))
     count = min(imputed.m if imputed.fills else 1, ceil(_MOMENT_ROWS / rows.sum()))
-    tables = (imputed.complete(fitter.problem.table, i).take(rows) for i in range(count))
+    tables = (imputed.complete(problem.table, i).take(rows) for i in range(count))
     with one_blas_thread():
         return Moments.learn(map(coding.matrix, tables))

@@ -19,7 +19,6 @@ from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import reason_column
 from gapfit.table import Column, Table
 
-
 MissingCodes = dict[str, tuple[str, ...] | dict[str, str]]
 
 

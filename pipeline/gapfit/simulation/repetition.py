@@ -35,8 +35,8 @@ class Plan:
         Each variant's problem over the complete rows, under its extra columns.
     frame
         The same rows, if the study has an analysis of its own.
-    terms, coding
-        Those of the truth.
+    truth, coding
+        The complete rows' estimates by term, and their design.
     units
         For a study with clusters, the rows of each. Clusters are then what is resampled.
     draws
@@ -47,7 +47,7 @@ class Plan:
     frame: pd.DataFrame | None
     variants: dict[str, Variant]
     holes: ByChance | ByPattern
-    terms: tuple[str, ...]
+    truth: pd.Series
     coding: Coding
     units: Sequence[np.ndarray] | None
     draws: int
@@ -137,4 +137,12 @@ def _figures(fits: Fits, plan: Plan) -> np.ndarray:
     table = coefficients(fits.estimates)
     position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
     figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
-    return figures[:, [position.get(term, -1) for term in plan.terms]]
+    figures = figures[:, [position.get(term, -1) for term in plan.truth.index]]
+    return _facing(figures, plan.truth) if plan.problems[()].study.family == "pca" else figures
+
+
+def _facing(figures: np.ndarray, truth: pd.Series) -> np.ndarray:
+    """A component's sign is arbitrary, so each is turned to face the truth's."""
+    component = pd.factorize(truth.index.str.partition(": ").get_level_values(0))[0]
+    away = np.bincount(component, np.nan_to_num(figures[0] * truth.to_numpy()))[component] < 0
+    return np.where(away, -figures[[0, 2, 1]], figures)

@@ -65,7 +65,9 @@ class Simulation:
             worst_bias_in_sd=("size", "max"),
             relative_width=("ratio", "median"),
         )
-        summary["failed"] = self.failures.set_index("variant")["failed"].reindex(summary.index, fill_value=0)
+        summary["failed"] = (
+            self.failures.set_index("variant")["failed"].astype(int).reindex(summary.index, fill_value=0)
+        )
         return summary.reset_index()
 
     def __repr__(self) -> str:

@@ -55,7 +55,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Si
 
     units, size = _clusters(problems[()]), min(n, settings.max_rows)
     draws = size if units is None else max(round(len(units) * size / n), 2)
-    plan = Plan(problems, rows, each, holes, tuple(truth.index), fitter.coding, units, draws)
+    plan = Plan(problems, rows, each, holes, truth, fitter.coding, units, draws)
     cells = size * len(bound[()].modelled) * settings.m
     repetitions = list(workers.map(run_repetition, plan, range(settings.repetitions), cells))
 
