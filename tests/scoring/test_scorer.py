@@ -216,7 +216,7 @@ def test_a_conditional_fill_finds_the_true_conditional_mean(variant):
 
 @pytest.mark.parametrize("estimator", ["two_step", "ml"])
 def test_heckman_scores_by_its_outcome_equation(train, estimator):
-    chosen = train["count"] + train["y"] + np.random.default_rng(0).normal(0, 2, len(train)) > 3
+    chosen = train["count"] + train["y"] + 2 * train["twin"].fillna(0) > 3
     options = {"selection": "x + count", "estimator": estimator}
     analysis = gapfit.analyze(train.assign(y=train["y"].where(chosen)), "y ~ x", variants={"heckman": options})
     estimates, scorer = analysis.tidy().set_index("term")["estimate"], analysis.scorer("heckman")
