@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,7 +14,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlsplit
 
 from outside import program
 
@@ -132,7 +132,7 @@ def browser_page(width=1600, height=1000):
         )
         context = browser.new_context(viewport={"width": width, "height": height}, reduced_motion="reduce")
         context.set_default_timeout(90_000)
-        context.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
+        context.route(re.compile(r"^(?!\w+://127\.0\.0\.1:\d+/)"), lambda route: route.abort())
         try:
             yield context.new_page()
         finally:
