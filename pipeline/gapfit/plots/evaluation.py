@@ -123,7 +123,8 @@ def simulation(result: Simulation) -> "Figure":
     table = table[table["term"].isin(terms)]
     table = table.assign(row=table["term"].map(terms.index))
     series = {CONTROL: Mark("#b4bdc7", "X")} | marks(name for name in table["variant"] if name != CONTROL)
-    note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time."
+    note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time. "
+    note += f"Chance moves each point, as the fits with no holes show: there are {result.repetitions:,} repetitions."
     note += left_out(len(terms), len(worst), "term", "with the worst coverage")
     height, left = dots_height(len(terms), len(series)), label_margin(terms)
     sheet, across = Sheet(title, note, height + AXIS, series), (WIDTH - left) / 2

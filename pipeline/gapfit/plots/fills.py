@@ -35,7 +35,7 @@ def traces(result: Imputations | Imputed) -> "Figure":
     ranked = result.diagnostics["convergence"].sort_values(["settled", "r_hat"], ascending=[True, False], kind="stable")
     names, chains = list(ranked["column"][:_MOST_TRACED]), table["imputation"].unique()
     note = "The mean and standard deviation of the fills at each iteration, with a line for each chain. "
-    note += "Settled chains mingle and show no trend."
+    note += "Settled chains mingle and show no trend. A category’s levels count as 0, 1, 2 and so on."
     note += left_out(len(names), len(ranked), "column", "whose chains agree least")
     note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
     sheet, table = (

@@ -79,7 +79,7 @@ def gap_map(profile: Profile) -> "Figure":
     names, shares, height = list(shown["column"]), profile.gap_map[:, shown.index].T, ROW * len(shown)
     note = (
         f"Each stripe is about {profile.n_rows / shares.shape[1]:,.0f} consecutive rows. "
-        f"A solid run of red points to a batch or a period that lacks the column.{rest}"
+        f"A run of red points to a batch or period that lacks the column.{rest}"
     )
     key = {"all observed": Mark(_PALE, "s"), f"{formats.percent(shares.max())} missing": Mark(MISSING, "s")}
     sheet, left = Sheet(title, note, height + AXIS, key), label_margin(names)
@@ -133,7 +133,8 @@ def co_missingness(profile: Profile) -> "Figure":
     names, size = [profile.incomplete[place] for place in shown], len(shown) - 1
     values = np.tril(between[np.ix_(shown, shown)])[1:, :-1]
     note = "The correlation of being missing: red if two columns tend to be blank in the same rows, blue if in "
-    note += "different rows. Figures start at 0.1."
+    least = 0.1 if size > 6 else 0  # a large grid has too many figures to read
+    note += "different rows." + " Figures under 0.1 are not written." * bool(least)
     note += left_out(len(shown), total, "column", "most tied to another")
     slanted = shorten_each(names[:-1], 24)
     height, below = (ROW + 0.03) * size, 0.6 * label_margin(slanted)
@@ -143,7 +144,7 @@ def co_missingness(profile: Profile) -> "Figure":
     colors[np.triu_indices(size, 1)] = 1
     edges = np.arange(size + 1) - 0.5
     ax.pcolormesh(edges, edges, colors, edgecolor="white", lw=1.5)
-    for row, column in np.argwhere(np.abs(values) >= 0.1):
+    for row, column in np.argwhere(np.tril(np.abs(values) >= least)):
         color = "white" if abs(values[row, column]) > 0.65 else INK
         write(ax, column, row, formats.fixed(values[row, column]), ha="center", color=color, fontsize=SIZE - 1)
     for column, name in enumerate(slanted):
