@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dagster_gapfit.component import GapfitComponent
     from dagster_gapfit.definitions import build_definitions
     from dagster_gapfit.resource import StudyResource
 
-_HOMES = {"StudyResource": "resource", "build_definitions": "definitions"}
+_HOMES = {"GapfitComponent": "component", "StudyResource": "resource", "build_definitions": "definitions"}
 
-__all__ = ["StudyResource", "build_definitions"]
+__all__ = ["GapfitComponent", "StudyResource", "build_definitions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,12 +3,14 @@
 import dagster as dg
 import pandas as pd
 
+from dagster_gapfit.lineage import stage_lineage
 from dagster_gapfit.metadata import check_results, check_specs, summary_metadata
 from dagster_gapfit.names import asset_key, identifier, resource_key
 from dagster_gapfit.pinning import RECIPE, REUSED, VERSION, study_run
+from gapfit.publishing.garbage import note_latest
 from gapfit.runs import Run, Step, recipe_version
 from gapfit.stages import Stage, stage_graph
-from gapfit.study import Study
+from gapfit.study import Source, Study
 
 
 def stage_assets(study: Study) -> list[dg.AssetsDefinition]:
@@ -16,13 +18,19 @@ def stage_assets(study: Study) -> list[dg.AssetsDefinition]:
     return [_stage_asset(study, stage) for stage in stage_graph(study).values()]
 
 
+def source_input(source: Source | None) -> dict[str, dg.AssetIn] | None:
+    """The input `source`, loaded by the host's own IO manager, if the source is one of its assets."""
+    return {"source": dg.AssetIn(dg.AssetKey.from_user_string(source.asset))} if source and source.asset else None
+
+
 def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
     key, is_raw = asset_key(study, stage.name), stage.name == "raw"
-    upstream = study.source.asset if is_raw and study.source else None
 
     def materialize(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> dg.MaterializeResult:
         with study_run(context, study, pinned=not is_raw) as run:
             step = run.read_source(inputs.get("source")) if is_raw else run.materialize(stage.name)
+            if is_raw:
+                note_latest(run.store, run.versions())
             if step.repaired:
                 context.log.warning(f"{stage.name} was computed again. {step.repaired}")
             return _result(run, stage, step)
@@ -31,7 +39,7 @@ def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
         key=key,
         description=stage.description,
         deps=[asset_key(study, name) for name in stage.inputs],
-        ins={"source": dg.AssetIn(dg.AssetKey.from_user_string(upstream))} if upstream else None,
+        ins=source_input(study.source) if is_raw else None,
         group_name=identifier(study.name),
         kinds={"gapfit", *(["greatexpectations"] if stage.name == "validated" else [])},
         code_version=recipe_version(study, stage),
@@ -49,6 +57,7 @@ def _result(run: Run, stage: Stage, step: Step) -> dg.MaterializeResult:
         "gapfit/inputs": dg.MetadataValue.json(dict(manifest.inputs)),
         "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(stage.name, manifest.version))),
     }
+    metadata |= stage_lineage(run, stage.name)
     if step.repaired:
         metadata["gapfit/repaired"] = step.repaired
     return dg.MaterializeResult(

@@ -5,7 +5,9 @@ from os import PathLike
 import dagster as dg
 
 from dagster_gapfit.assets import stage_assets
+from dagster_gapfit.automation import schedules, sensors
 from dagster_gapfit.names import identifier, resource_key
+from dagster_gapfit.production import decision_assets
 from dagster_gapfit.resource import StudyResource
 from gapfit.errors import StudyError
 from gapfit.loading import StudyLike, load_study
@@ -18,7 +20,7 @@ def build_definitions(
     resource: StudyResource | None = None,
     publish: bool = True,
 ) -> dg.Definitions:
-    """The assets, checks and job of each study. No data is read, and no executor is set.
+    """The assets, checks, job, schedule and sensor of each study. No data is read, and no executor is set.
 
     Parameters
     ----------
@@ -29,7 +31,7 @@ def build_definitions(
     resource
         Overrides for all these studies, such as a Dask scheduler or a store. The launchpad starts from them.
     publish
-        False leaves out `model` and `scores`.
+        False leaves out `model` and `scores`, and so the drift checks, the schedule and the sensor.
     """
     loaded = [load_study(study, folder) for study in studies]
     names = [identifier(study.name) for study in loaded]
@@ -44,7 +46,7 @@ def job_name(study: Study) -> str:
 
 
 def _define(study: Study, resource: StudyResource, publish: bool) -> dg.Definitions:
-    assets = stage_assets(study)
+    assets = [*stage_assets(study), *(decision_assets(study) if publish else ())]
     # A process for each step would cost more than the steps do; they use threads or Dask within.
     job = dg.define_asset_job(
         job_name(study),
@@ -52,4 +54,10 @@ def _define(study: Study, resource: StudyResource, publish: bool) -> dg.Definiti
         description="Read the source, and recompute whatever has changed.",
         executor_def=dg.in_process_executor,
     )
-    return dg.Definitions(assets, jobs=[job], resources={resource_key(study): resource})
+    return dg.Definitions(
+        assets,
+        jobs=[job],
+        schedules=schedules(study, job.name) if publish else None,
+        sensors=sensors(study, job.name) if publish else None,
+        resources={resource_key(study): resource},
+    )

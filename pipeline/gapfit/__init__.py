@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gapfit.ingest import read
     from gapfit.loading import load_study
     from gapfit.pooling.rubin import pool
+    from gapfit.publishing.model import load_model
     from gapfit.study import Study
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ _HOMES = {
     "Study": "study",
     "analyze": "analysis",
     "impute": "analysis",
+    "load_model": "publishing.model",
     "load_study": "loading",
     "pool": "pooling.rubin",
     "profile": "analysis",
@@ -33,8 +35,8 @@ _HOMES = {
 _MODULES = ("example", "plots")
 
 __all__ = [
-    "Analysis", "GapfitError", "GapfitWarning", "Imputations", "Study", "analyze", "impute", "load_study", "pool",
-    "profile", "read",
+    "Analysis", "GapfitError", "GapfitWarning", "Imputations", "Study", "analyze", "impute", "load_model",
+    "load_study", "pool", "profile", "read",
 ]  # fmt: skip
 
 

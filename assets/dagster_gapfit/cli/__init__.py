@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dagster_gapfit.cli import explore, run, ui
+from dagster_gapfit.cli import explore, operate, run, ui
 from gapfit.errors import CheckError, FitError, GapfitError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate):
+    app.command()(command)
+for command in operate.COMMANDS:
     app.command()(command)
 
 

@@ -45,14 +45,14 @@ def sentences(lines: Iterable[str], style: str | None = None) -> None:
         console.print(grid)
 
 
-def table(frame: pd.DataFrame, *, right: bool = False) -> None:
+def table(frame: pd.DataFrame, *, right: bool = False, every_row: bool = False) -> None:
     """A table's first rows. Numbers are set right, and so is all but the first column if `right`."""
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for position, (name, column) in enumerate(frame.items()):
         numeric = pd.api.types.is_numeric_dtype(column) or (right and position > 0)
         shown.add_column(plain(name), justify="right" if numeric else "left", overflow="fold")
-    for row in frame.head(_ROWS).astype(object).itertuples(index=False):
+    for row in (frame if every_row else frame.head(_ROWS)).astype(object).itertuples(index=False):
         shown.add_row(*map(cell, row))
     console.print(shown)
-    if len(frame) > _ROWS:
+    if len(frame) > shown.row_count:
         console.print(f"  and {len(frame) - _ROWS:,} more rows")

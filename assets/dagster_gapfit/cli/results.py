@@ -5,15 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
-from gapfit.recommendation import recommend
 
 from dagster_gapfit.cli import display
 from dagster_gapfit.cli.launching import Outcome
 from dagster_gapfit.home import local_folder
+from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
 from gapfit.design.learning import FILLED
 from gapfit.ingest import write_table
 from gapfit.pooled import Pooled
+from gapfit.recommendation import recommend
 from gapfit.runs import Run
+from gapfit.scoring.building import why_unscorable
 from gapfit.store.files import write_atomically
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "run.json", "report.html")
@@ -37,9 +39,22 @@ def show(run: Run, outcome: Outcome) -> None:
     if decided:
         display.heading("How the data was read")
         display.sentences(decided[:12] + ([f"The report lists {len(decided) - 12} more."] * (len(decided) > 12)))
-    if warnings := {why: name for name, why in outcome.warnings if why not in pooled.failures.values()}:
+    said = (*pooled.failures.values(), " ".join(_decision(outcome)))
+    if warnings := {why: name for name, why in outcome.warnings if why not in said}:
         display.heading("Warnings")
         display.sentences((f"{name}: {why}" for why, name in warnings.items()), "yellow")
+    if why := why_unscorable(run.study):
+        display.heading("No model is published")
+        display.sentences([why])
+    elif decision := _decision(outcome):
+        display.heading(decision[0])
+        display.sentences([*decision[1:], *filter(None, [outcome.metadata.get("scores", {}).get(SCORED)])])
+
+
+def _decision(outcome: Outcome) -> list[str]:
+    """What was done about the model, why, and what to do next."""
+    metadata = outcome.metadata.get("model", {})
+    return [metadata[title] for title in (DECISION, REASON, ADVICE) if title in metadata]
 
 
 def _coefficients(pooled: Pooled) -> None:

@@ -1,10 +1,11 @@
 """The study: everything that a user declares about one model."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from gapfit.errors import suggestion
 from gapfit.study.base import Name, Settings
 from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
@@ -53,6 +54,7 @@ class Study(ModelSettings):
     simulation: SimulationSettings | None = None
     schedule: Schedule | None = None
     sensor: bool = False
+    sensor_interval: int = Field(30, ge=1, description="Seconds between looks at the source")
     publish: PublishSettings = PublishSettings()
     drift: DriftSettings = DriftSettings()
     score: Source | None = None
@@ -74,6 +76,12 @@ class Study(ModelSettings):
     @classmethod
     def _one_name(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _published_variant_exists(self) -> Self:
+        if (name := self.publish.variant) and name not in self.variants:
+            raise ValueError(f"publish.variant is {name!r}, which is no variant. {suggestion(name, self.variants)}")
+        return self
 
     @property
     def model(self) -> ModelSettings:

@@ -1,0 +1,205 @@
+"""The commands that work on what is published and stored. None of them imports Dagster."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
+from gapfit.errors import StudyError, listing
+from gapfit.formats import counted
+
+if TYPE_CHECKING:
+    from gapfit.publishing.accounts import Account
+    from gapfit.study import Study
+
+Version = Annotated[str | None, typer.Option(help="A version such as v3; by default, the champion.")]
+Variant = Annotated[str | None, typer.Option(help="A variant of the model; by default, the published one.")]
+
+
+def _words(usage: str = "") -> Any:
+    """Positional arguments, among which a study file may stand anywhere."""
+    found = "The study is by default study.yaml, else the only one that was run from this folder."
+    return typer.Argument(metavar=f"[STUDY.yaml] {usage}".strip(), help=found, show_default=False)
+
+
+def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple["Study", list[str]]:
+    """The study that a command is about, and its other arguments, which must fit `usage`."""
+    from dagster_gapfit.home import remembered
+
+    files = [word for word in words or () if is_study_file(word)]
+    others = [word for word in words or () if not is_study_file(word)]
+    wanted = usage.split()
+    if len(files) > 1 or not sum(not name.startswith("[") for name in wanted) <= len(others) <= len(wanted):
+        expected = f"[STUDY.yaml] {usage}".strip()
+        raise StudyError(f"This command takes {expected}, but it was given {listing(words or ()) or 'nothing'}.")
+    if files or Path("study.yaml").exists():
+        return entry_for([*files, "study.yaml"][0], store).load(), others
+    entries = remembered(store)
+    entries = [entry for entry in entries if entry.publishes] or entries
+    if len(entries) != 1:
+        known = f"it could be {listing(entry.study for entry in entries)}" if entries else "there is no study.yaml here"
+        raise StudyError(f"Name the study file: {known}.")
+    return entries[0].load(), others
+
+
+def _show(account: "Account", nothing: str) -> None:
+    from dagster_gapfit.cli import display
+
+    for title, table in account.items():
+        display.heading(title)
+        if table.empty:
+            display.sentences([nothing])
+        else:
+            display.table(table.rename(columns=lambda name: name.replace("_", " ")), every_row=True)
+
+
+def score(
+    words: Annotated[list[str], _words("NEW_DATA")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
+    variant: Variant = None,
+    version: Version = None,
+    store: StoreOption = None,
+    allow_drift: Annotated[
+        bool, typer.Option("--allow-drift", help="Score even if missing shares have shifted.")
+    ] = False,
+) -> None:
+    """Score new rows with the published model."""
+    from dagster_gapfit.cli import display
+    from gapfit.loading import located
+    from gapfit.publishing.model import Model
+    from gapfit.study import Source
+
+    study, (data,) = _study(words, store, "NEW_DATA")
+    source = Source.parse(located(data, Path.cwd()), "NEW_DATA")
+    if study.score and study.score.path:  # its reader options say how rows to score are written
+        source = study.score.model_copy(update={"path": source.path})
+    _require_other_file(out, study, source.path)
+    model = Model.of(study, version)
+    scored = model.score_to(source, out, variant, allow_drift=allow_drift)
+    done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
+    typer.echo(display.plain(done))
+    flagged = [f"See the column flags for {counted(scored.n_flagged, 'unusual row')}."] * bool(scored.n_flagged)
+    display.sentences([*flagged, *(check.message for check in scored.checks if not check.passed)], "yellow")
+
+
+def _require_other_file(out: str, study: "Study", *more: str | None) -> None:
+    for path in filter(None, (*more, *(source.path for source in (study.source, study.score) if source))):
+        if out == path or Path(out).resolve() == Path(path).resolve():
+            raise StudyError(f"--out would replace the data in {out}. Name another file.")
+
+
+def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOption = None) -> None:
+    """List every version, and why it was published, held or blocked."""
+    from gapfit.publishing import accounts
+    from gapfit.publishing.registry import read_registry
+    from gapfit.runs import open_store
+    from gapfit.scoring.building import why_unscorable
+
+    study, _ = _study(words, store)
+    registry = read_registry(open_store(study))
+    title = f"{study.name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
+    _show({title: accounts.history(registry)}, why_unscorable(study) or "Nothing has been published. Run the study.")
+
+
+def promote(words: Annotated[list[str], _words("VERSION")], store: StoreOption = None) -> None:
+    """Make a version the champion: roll back, or accept one that was held or blocked."""
+    from gapfit.publishing import registry
+    from gapfit.runs import open_store
+
+    study, (version,) = _study(words, store, "VERSION")
+    record = registry.promote(open_store(study), version)
+    typer.echo(f"{record.version} is now the champion. {record.reason}" if record else "It is the champion already.")
+
+
+def explain(
+    words: Annotated[list[str] | None, _words("[TERM|VERSION]")] = None,
+    variant: Variant = None,
+    version: Version = None,
+    store: StoreOption = None,
+) -> None:
+    """Trace a model, a term or a column to its source version, settings, code and run."""
+    from gapfit.publishing import accounts
+    from gapfit.publishing.model import Model
+    from gapfit.publishing.registry import read_registry
+    from gapfit.runs import open_store
+
+    study, asked = _study(words, store, "[TERM|VERSION]")
+    term = asked[0] if asked else None
+    is_version = not version and term in read_registry(open_store(study)).versions
+    if is_version and term not in Model.of(study).release.columns:  # a column may well be called v1
+        version, term = term, None
+    _show(accounts.explain(Model.of(study, version), term, variant), "None.")
+
+
+def diff(words: Annotated[list[str] | None, _words("[A] [B]")] = None, store: StoreOption = None) -> None:
+    """Say what changed from version A to B. By default B is the newest, and A the champion that B met."""
+    from gapfit.publishing import accounts
+    from gapfit.publishing.model import Model
+    from gapfit.publishing.registry import read_registry
+    from gapfit.runs import open_store
+
+    study, named = _study(words, store, "[A] [B]")
+    registry = read_registry(open_store(study))
+    after = Model.of(study, named[-1] if named else next(reversed(registry.versions), None))
+    before = Model.of(study, named[0] if len(named) == 2 else accounts.previous(registry, after.version))
+    typer.echo(f"From {before.version} to {after.version}")
+    _show(accounts.diff(before, after), "No change.")
+
+
+def export(
+    words: Annotated[list[str] | None, _words()] = None,
+    sql: Annotated[bool, typer.Option("--sql", help="The published model as one SQL expression.")] = False,
+    imputations: Annotated[str | None, typer.Option(metavar="VARIANT", help="Its completed tables, stacked.")] = None,
+    style: Annotated[str, typer.Option(help="The layout of the imputations: r or sas.")] = "r",
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="SQL is printed if there is none.")] = None,
+    variant: Annotated[str | None, typer.Option(help="For SQL; by default, the informative-missing one.")] = None,
+    version: Version = None,
+    store: StoreOption = None,
+) -> None:
+    """Write the model as SQL, or a variant's imputations for R or SAS."""
+    from gapfit.publishing.exports import latest_imputations, model_sql
+    from gapfit.publishing.model import Model
+    from gapfit.store.files import write_atomically
+
+    study, _ = _study(words, store)
+    if sql == bool(imputations):
+        raise StudyError("Choose one of --sql and --imputations VARIANT.")
+    if out:
+        _require_other_file(out, study)
+    if imputations:
+        if not out or variant or version:
+            raise StudyError("--imputations needs --out FILE, and exports the latest run: no --variant or --version.")
+        completed = latest_imputations(study, imputations)
+        completed.export(out, style)
+        typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {out}.")
+        return
+    model = Model.of(study, version)
+    name, text = model_sql(model, variant)
+    if out:
+        write_atomically(Path(out), f"{text}\n".encode())
+    else:
+        typer.echo(text)
+    other = f" Note that {model.release.default} is the variant that scores by default." * (
+        name != model.release.default
+    )
+    typer.echo(f"Exported {model.version} ({name}).{other}", err=True)
+
+
+def gc(
+    words: Annotated[list[str] | None, _words()] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
+    store: StoreOption = None,
+) -> None:
+    """Remove stored results that no published version, running job or latest run needs."""
+    from gapfit.publishing.garbage import collect
+    from gapfit.runs import open_store
+
+    sweep = collect(open_store(_study(words, store)[0]), dry_run=dry_run)
+    for path in sweep.garbage if dry_run else ():
+        typer.echo(path)
+    amount = f"{counted(len(sweep.garbage), 'item')} ({sum(sweep.garbage.values()) / 1e6:,.1f} MB)"
+    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {amount}, keeping {sweep.kept / 1e6:,.1f} MB.")
+
+
+COMMANDS = (score, history, promote, explain, diff, export, gc)

@@ -1,0 +1,99 @@
+"""The assets `model` and `scores`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+import pandas as pd
+
+from dagster_gapfit.assets import source_input
+from dagster_gapfit.lineage import model_lineage
+from dagster_gapfit.metadata import check_results, check_specs
+from dagster_gapfit.names import asset_key, identifier, resource_key
+from dagster_gapfit.pinning import VERSION, study_run
+from gapfit.formats import counted
+from gapfit.publishing import accounts
+from gapfit.publishing.decisions import DecisionStep, decision_steps, scores_address
+from gapfit.publishing.model import DriftError, Model
+from gapfit.publishing.promotion import publish
+from gapfit.publishing.registry import MODELS, read_registry
+from gapfit.study import Study
+from gapfit.summaries import markdown_table
+
+DECISION, REASON, ADVICE, SCORED = "Decision", "Why", "What to do", "Scored"
+"""Titles of the metadata that `gapfit run` prints too."""
+
+
+def decision_assets(study: Study) -> list[dg.AssetsDefinition]:
+    """Those of `model` and `scores` that the study has."""
+    makers = {"model": _model_asset, "scores": _scores_asset}
+    return [makers[name](study, step) for name, step in decision_steps(study).items()]
+
+
+def _asset(study: Study, step: DecisionStep, **more: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    key = asset_key(study, step.name)
+    return dg.asset(
+        key=key,
+        description=step.description,
+        deps=[asset_key(study, name) for name in step.inputs],
+        group_name=identifier(study.name),
+        kinds={"gapfit"},
+        check_specs=check_specs(key, step.checks),
+        required_resource_keys={resource_key(study)},
+        **more,
+    )
+
+
+def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
+    @_asset(study, step)
+    def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        with study_run(context, study) as run:
+            decision, store = publish(run), run.store
+            champion, history = Model.open(store, decision.champion), accounts.history(read_registry(store))
+        release, terms = champion.release, champion.terms()
+        texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
+        loss = release.losses.get(release.default)
+        metadata = {
+            **{title: text for title, text in texts.items() if text},
+            "Champion": f"{champion.version} ({release.default})",
+            "Champion's training rows": release.census.n_rows,
+            **({"Champion's cross-validated loss": loss.value} if loss else {}),
+            "History": dg.MetadataValue.md(markdown_table(history[::-1])),
+            "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
+            **model_lineage(study, release.default, terms),
+            VERSION: champion.version,
+            "gapfit/challenger": decision.version,
+            "gapfit/action": decision.action,
+            "gapfit/inputs": dg.MetadataValue.json(dict(champion.manifest.inputs)),
+            "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(MODELS, champion.version))),
+        }
+        return dg.MaterializeResult(
+            metadata=metadata,
+            data_version=dg.DataVersion(champion.version),
+            check_results=check_results(decision.checks),
+        )
+
+    return model
+
+
+def _scores_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
+    # Blocked rows leave check results but no materialization, so the output is optional.
+    @_asset(study, step, ins=source_input(study.score), output_required=False, dagster_type=dg.Nothing)
+    def scores(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> Iterator[Any]:
+        with study_run(context, study, pinned=False) as run:
+            champion, out = Model.of(run.study), scores_address(run.store)
+            try:
+                scored = champion.score_to(inputs.get("source", run.study.score), out)
+            except DriftError as error:
+                yield from check_results(error.checks)
+                return
+        metadata = {
+            SCORED: f"{champion.version} scored {counted(scored.n_rows, 'row')} into {out}.",
+            "Flagged rows": scored.n_flagged,
+            "gapfit/model_version": champion.version,
+            "dagster/row_count": scored.n_rows,
+            "dagster/uri": dg.MetadataValue.path(out),
+        }
+        yield dg.MaterializeResult(metadata=metadata, check_results=check_results(scored.checks))
+
+    return scores

@@ -1,0 +1,124 @@
+"""Counts of a table's holes, patterns and values, which add up over batches. Drift compares two of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import add
+
+import numpy as np
+
+from gapfit.scoring.rows import holes_in
+from gapfit.table import Table
+
+_PATTERNS = 20
+_DECILES = np.arange(1, 10) / 10
+
+
+@dataclass(frozen=True)
+class ColumnCensus:
+    """One column's counts. A stored format.
+
+    Attributes
+    ----------
+    rows, holes
+        The rows to which the column applies, and those in which it is blank.
+    cuts, counts
+        For numbers, the training deciles and the values in each right-closed bin. For levels there are no cuts,
+        and the last count is of the levels that training never saw.
+    total
+        The sum of the numbers; None for levels.
+    """
+
+    rows: int
+    holes: int
+    cuts: tuple[float, ...]
+    counts: tuple[int, ...]
+    total: float | None
+
+    @property
+    def missing(self) -> float:
+        """The missing share."""
+        return self.holes / max(self.rows, 1)
+
+    @property
+    def mean(self) -> float:
+        """The mean of the observed numbers; NaN for levels."""
+        return np.nan if self.total is None else self.total / max(sum(self.counts), 1)
+
+    def __add__(self, other: "ColumnCensus") -> "ColumnCensus":
+        total = None if self.total is None or other.total is None else self.total + other.total
+        counts = tuple(map(add, self.counts, other.counts))
+        return ColumnCensus(self.rows + other.rows, self.holes + other.holes, self.cuts, counts, total)
+
+
+@dataclass(frozen=True)
+class Census:
+    """A table's counts. A stored format.
+
+    `patterns` are the commonest sets of columns that were blank together in training. `pattern_counts` has a
+    count for each, and then one for all other sets.
+    """
+
+    n_rows: int
+    columns: dict[str, ColumnCensus]
+    patterns: tuple[tuple[str, ...], ...]
+    pattern_counts: tuple[int, ...]
+
+    @classmethod
+    def learn(cls, table: Table, names: Sequence[str]) -> "Census":
+        """Choose bins and patterns from training rows, and count those rows."""
+        columns = {name: ColumnCensus(0, 0, _deciles(table, name), (), None) for name in names}
+        holes = _holes(table, names)
+        _, firsts, counts = np.unique(_pattern_codes(holes), return_index=True, return_counts=True)
+        commonest = firsts[np.argsort(-counts, kind="stable")[:_PATTERNS]]
+        patterns = tuple(tuple(names[k] for k in np.flatnonzero(holes[row])) for row in commonest)
+        return cls(0, columns, patterns, ()).recount(table)
+
+    def recount(self, table: Table) -> "Census":
+        """The counts of other rows, which have the same frozen levels, in these bins and patterns."""
+        names = list(self.columns)
+        holes = _holes(table, names)
+        columns = {name: _count(table, name, holes[:, k], self.columns[name].cuts) for k, name in enumerate(names)}
+        codes = _pattern_codes(holes)
+        known = _pattern_codes(np.array([[name in pattern for name in names] for pattern in self.patterns], bool))
+        counts = [int(np.count_nonzero(codes == code)) for code in known]
+        return Census(table.n_rows, columns, self.patterns, (*counts, table.n_rows - sum(counts)))
+
+    def __add__(self, other: "Census") -> "Census":
+        return replace(
+            self,
+            n_rows=self.n_rows + other.n_rows,
+            columns={name: column + other.columns[name] for name, column in self.columns.items()},
+            pattern_counts=tuple(map(add, self.pattern_counts, other.pattern_counts)),
+        )
+
+
+def _holes(table: Table, names: Sequence[str]) -> np.ndarray:
+    """Shape (n, columns)."""
+    return np.array([holes_in(table, name) for name in names], bool).reshape(len(names), table.n_rows).T
+
+
+def _pattern_codes(holes: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of a mask: the wrapping sum of a fixed random number for each hole."""
+    codes = np.zeros(len(holes), np.uint64)
+    for column, mark in zip(holes.T, np.random.PCG64(0).random_raw(holes.shape[1]), strict=True):
+        codes += column * mark
+    return codes
+
+
+def _deciles(table: Table, name: str) -> tuple[float, ...]:
+    values = table[name][np.isfinite(table[name])]
+    if not (table.columns[name].is_numeric and len(values)):
+        return ()
+    return tuple(np.unique(np.quantile(values, _DECILES)).tolist())
+
+
+def _count(table: Table, name: str, holes: np.ndarray, cuts: tuple[float, ...]) -> ColumnCensus:
+    column, values = table.columns[name], table[name][~np.isnan(table[name])]
+    n_holes = int(np.count_nonzero(holes))
+    rows, total = len(values) + n_holes, None
+    if column.is_numeric:
+        values = values[np.isfinite(values)]
+        counts, total = np.bincount(np.searchsorted(cuts, values), minlength=len(cuts) + 1), float(values.sum())
+    else:
+        counts = np.bincount(np.minimum(values, len(column.levels)).astype(np.intp), minlength=len(column.levels) + 1)
+    return ColumnCensus(rows, n_holes, cuts, tuple(counts.tolist()), total)

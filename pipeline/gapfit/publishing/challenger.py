@@ -1,0 +1,157 @@
+"""A run's fits as a candidate for publishing."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapfit.comparison.metrics import Figure, HeldOut
+from gapfit.errors import FitError, StudyError
+from gapfit.fitting import Fits
+from gapfit.imputation import variants_of
+from gapfit.pooled import pool_variants
+from gapfit.publishing.census import Census
+from gapfit.publishing.identity import data_digest, row_ids
+from gapfit.publishing.lineage import term_lineage
+from gapfit.publishing.registry import Marks
+from gapfit.publishing.release import Loss, Release, TrainingRows
+from gapfit.runs import Run
+from gapfit.scoring import build_scorer
+from gapfit.store import code_version, digest
+from gapfit.store.codec import RESULT, encode
+
+_ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler"}
+_GATES = ("source", "suite", "min_rows", "drift", "publish")
+"""Settings that say where data comes from and whether a model gets through, but not what the model is."""
+
+_PREDICTION_CHECKS = ("every_term_estimated", "chains_settled")
+
+
+@dataclass(frozen=True)
+class Challenger:
+    """Each part is worked out on first use, so that a run whose model is known builds no scorer."""
+
+    run: Run
+
+    @cached_property
+    def fits(self) -> dict[str, Fits]:
+        """The variants that were fitted."""
+        every = {name: self.run[f"fits/{name}"] for name in self.run.study.variants}
+        return {name: fits for name, fits in every.items() if not fits.failure}
+
+    @cached_property
+    def default(self) -> str:
+        """The variant that the study names, else the one recommended for prediction, else the likeliest to be."""
+        study, comparison = self.run.study, self.run["comparison"]
+        each = variants_of(study)
+        fallback = sorted(each, key=lambda n: (each[n].method.scoring == "refuse", not each[n].method.informative))
+        wanted = [study.publish.variant] if study.publish.variant else [comparison.best, *comparison.tied, *fallback]
+        if chosen := next((name for name in wanted if name in self.fits), None):
+            return chosen
+        name = study.publish.variant or fallback[0]
+        raise FitError(
+            f"Nothing was published. The variant {name!r} failed: {self.run[f'fits/{name}'].failure.message}"
+        )
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The study's keys as JSON, with every variant's options spelled out."""
+        study = self.run.study
+        options = {name: self.run.stages[f"imputed/{name}"].options for name in study.variants}
+        return study.model_dump(mode="json", exclude=_ELSEWHERE) | {"variants": options}
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The source columns that any variant reads."""
+        problems = map(self.run.problem, variants_of(self.run.study).values())
+        return tuple(sorted({name for problem in problems for name in problem.table.columns} & set(self.run.frame)))
+
+    @cached_property
+    def data(self) -> str:
+        """A hash of the training rows, in which neither their order nor an unused column counts."""
+        return data_digest(self.run.frame, [*self.columns, *filter(None, [self.run.study.key])])
+
+    @cached_property
+    def recipe(self) -> str:
+        """A hash of the data and of the settings that shape the model."""
+        shaping = {key: value for key, value in self.settings.items() if key not in _GATES}
+        reader = self.run.study.source.model_dump(exclude={"path", "query", "asset"}) if self.run.study.source else None
+        return digest(self.data, shaping, reader, self.run.study.publish.variant, sorted(self.fits))
+
+    @cached_property
+    def marks(self) -> Marks:
+        """The content is hashed to nine digits, so that other arithmetic on the same data is the same model."""
+        release = self.release
+        parts = (bytes(encode(part)[RESULT]) for part in (release.reading, *release.scorers.values()))
+        rounded = [json.loads(part, parse_float=lambda text: f"{float(text):.9g}") for part in parts]
+        estimates = [f"{value:.9g}" for value in release.coefficients["estimate"]]
+        content = digest(self.data, release.default, release.target, rounded, estimates)
+        return Marks(self.recipe, code_version(), content)
+
+    def losses(self, variant: str) -> np.ndarray:
+        """Each row's out-of-fold loss, shape (n,); NaN if it was not held out or not scored."""
+        held_out, losses = self.run["comparison"].losses, np.full(len(self.run.frame), np.nan)
+        if variant in held_out:
+            losses[held_out.index] = held_out[variant]
+        return losses
+
+    def mean(self, values: np.ndarray) -> tuple[Figure, Loss]:
+        """The weighted mean of the finite ones among a value for each row, with an error that respects groups."""
+        study, rows = self.run.study, np.flatnonzero(np.isfinite(values))
+        group = study.comparison.group or study.cluster
+        groups = pd.factorize(self.run.frame[group].iloc[rows], use_na_sentinel=False)[0] if group else None
+        figure = HeldOut(self.run.problem().response().take(rows), np.zeros(len(rows), int), groups).mean(values[rows])
+        return figure, Loss(float(figure.value), float(np.nan_to_num(figure.std_error(groups))))
+
+    @cached_property
+    def influence(self) -> np.ndarray:
+        """Each row's part in the error of the default variant's cross-validated loss: a unit vector."""
+        losses = self.losses(self.default)
+        influence = np.zeros(len(losses))
+        if (known := np.isfinite(losses)).any():
+            influence[known] = self.mean(losses)[0].influence
+        return influence / (np.linalg.norm(influence) or 1)
+
+    def training_rows(self) -> TrainingRows:
+        """What the next challenger needs to know of these rows, in an order that says nothing about them."""
+        ids = row_ids(self.run.frame, self.run.study.key, self.columns)
+        rows = {"id": ids, "labelled": self.run.problem().has_outcome, "influence": self.influence}
+        return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
+
+    @cached_property
+    def release(self) -> Release:
+        """The version's contents."""
+        run, study, default = self.run, self.run.study, self.default
+        each = variants_of(study)
+        try:
+            scorers = {name: build_scorer(run.fitter(each[name]), fits) for name, fits in self.fits.items()}
+        except StudyError as error:
+            raise StudyError(f"Nothing was published. {error}") from None
+        scorer = scorers[default]
+        target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
+        target |= {key: getattr(study, key) for key in ("family", "power", "tau", "event", "exposure", "weights")}
+        losses = {name: self.losses(name) for name in scorers}
+        checks = (*run[f"imputed/{default}"].checks, *self.fits[default].checks)
+        return Release(
+            scorers=scorers,
+            default=default,
+            target={key: str(value) for key, value in target.items() if value},
+            reading=run["raw"].reading.select({*scorer.inputs, *filter(None, [study.key])}),
+            key=study.key,
+            columns=self.columns,
+            census=Census.learn(scorer.encode(run.frame), scorer.predictors),
+            loss_name=scorer.family.loss_name,
+            losses={name: self.mean(rows)[1] for name, rows in losses.items() if np.isfinite(rows).any()},
+            coefficients=pd.concat(map(_coefficients, self.fits.values()), ignore_index=True),
+            failed_checks={c.name: c.message for c in checks if c.name in _PREDICTION_CHECKS and not c.passed},
+            origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
+            data=self.data,
+        )
+
+
+def _coefficients(fits: Fits) -> pd.DataFrame:
+    pooled = pool_variants([fits], None).coefficients[["variant", "term", "estimate", "std_error"]]
+    return pooled.merge(term_lineage(fits), on="term")

@@ -1,0 +1,33 @@
+"""What the store holds, for other programs."""
+
+from gapfit.analysis import Analysis
+from gapfit.errors import StoreError
+from gapfit.imputation.completed import Imputations
+from gapfit.publishing.garbage import latest_versions
+from gapfit.publishing.model import Model
+from gapfit.runs import Run
+from gapfit.scoring import to_sql
+from gapfit.study import Study
+
+
+def model_sql(model: Model, variant: str | None = None) -> tuple[str, str]:
+    """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
+    release = model.release
+    informative = (name for name in (release.default, *release.scorers) if model.scorer(name).method == "informative")
+    scorer = model.scorer(variant or next(informative, None))
+    return scorer.variant, to_sql(scorer)
+
+
+def latest_imputations(study: Study, variant: str) -> Imputations:
+    """A variant's completed tables, for the data that the latest run read."""
+    run = Run(study)
+    if not (latest := latest_versions(run.store)):
+        raise StoreError(f"The store {study.store} has no run of {study.name}. Run the study first.")
+    run.pin(latest["raw"])
+    try:
+        stage = f"imputed/{variant}"
+        if stage in run.stages and run.versions()[stage] != latest.get(stage):
+            raise StoreError(f"The settings of {variant}, or gapfit, changed since the last run. Run the study again.")
+        return Analysis(run).imputations(variant)
+    finally:
+        run.finish()

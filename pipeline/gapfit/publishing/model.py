@@ -1,0 +1,177 @@
+"""A published version at work: it scores frames and files, unless their holes have drifted."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+
+import pandas as pd
+
+from gapfit.errors import CheckError, DataError, GapfitWarning, StoreError, StudyError, listing, suggestion
+from gapfit.ingest import batches, write_table
+from gapfit.loading import StudyLike, load_study, located
+from gapfit.publishing.census import Census
+from gapfit.publishing.drift import ALL_ROWS, drift_checks
+from gapfit.publishing.registry import MODELS, manifest_of, read_registry
+from gapfit.publishing.release import Release
+from gapfit.records import Check
+from gapfit.scoring import Scorer
+from gapfit.scoring.building import why_unscorable
+from gapfit.store import Manifest, Store
+from gapfit.store.files import Files
+from gapfit.study import Source, Study
+from gapfit.study.operations import DriftSettings
+
+_BATCH_CELLS = 2_000_000
+
+
+class DriftError(CheckError):
+    """The rows' missing shares are too far from training's to be scored. `checks` has all the drift checks."""
+
+    def __init__(self, message: str, checks: tuple[Check, ...] = ()) -> None:
+        super().__init__(message)
+        self.checks = checks
+
+
+@dataclass
+class Scored:
+    """What scoring some rows came to."""
+
+    n_rows: int = 0
+    n_flagged: int = 0
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """A published version. `load_model` gives one."""
+
+    manifest: Manifest
+    release: Release
+    drift: DriftSettings
+
+    @classmethod
+    def open(cls, store: Store, version: str | int | None = None) -> "Model":
+        """A version in a store, by default the champion, with the drift settings that it was published under."""
+        manifest = manifest_of(store, read_registry(store).resolve(version))
+        drift = DriftSettings.parse(manifest.settings["drift"])
+        return cls(manifest, store.load(MODELS, manifest.version, Release), drift)
+
+    @classmethod
+    def of(cls, study: Study, version: str | int | None = None) -> "Model":
+        """A version of a study from `load_study`, with the study's present drift settings."""
+        store = Store(str(study.store), study.name)
+        if (why := why_unscorable(study)) and not read_registry(store).champion:
+            raise StudyError(f"{why} So it publishes no model.")
+        return replace(cls.open(store, version), drift=study.drift)
+
+    @property
+    def version(self) -> str:
+        """Its name, such as `v3`."""
+        return self.manifest.version
+
+    def scorer(self, variant: str | None = None) -> Scorer:
+        """One variant's bare scorer, by default that of the published variant."""
+        scorers = self.release.scorers
+        if variant is not None and variant not in scorers:
+            raise StudyError(f"{self.version} has no variant {variant!r}. {suggestion(variant, scorers)}")
+        return scorers[variant or self.release.default]
+
+    def terms(self, variant: str | None = None) -> pd.DataFrame:
+        """A variant's `term, estimate, std_error, design_column, source_columns`."""
+        table = self.release.coefficients
+        return table[table["variant"] == self.scorer(variant).variant].drop(columns="variant")
+
+    def score(self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False) -> pd.DataFrame:
+        """Score each row. Drift in a missing share raises `DriftError` unless it is allowed; other drift warns.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `frame`: the key, if `frame` has it; `prediction`; `model_version`; `flags`; and for
+            ordinal and multinomial models a `probability[level]` for each level.
+        """
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError(f"The rows to score must be a pandas DataFrame, not {type(frame).__name__}.")
+        scorer, scored, key = self.scorer(variant), Scored(), self.release.key
+        optional = [name for name in (scorer.exposure, key) if name is not None and name in frame]
+        rows = self._read(frame, [*scorer.required, *optional])
+        scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift))).set_axis(frame.index)
+        for check in scored.checks:
+            if not check.passed:
+                warnings.warn(check.message, GapfitWarning, stacklevel=2)
+        return scores.assign(**{key: frame[key].array}) if key in optional else scores
+
+    def score_to(
+        self,
+        source: Source | pd.DataFrame,
+        out: str | PathLike[str],
+        variant: str | None = None,
+        *,
+        allow_drift: bool = False,
+    ) -> Scored:
+        """Stream a source's scores to a CSV or Parquet file, which appears only if the whole source passes."""
+        scorer, scored = self.scorer(variant), Scored()
+        rows = self._read(source, [*scorer.inputs, *filter(None, [self.release.key])])
+        write_table(self._scores(rows, scorer, scored, allow_drift), out)
+        return scored
+
+    def __repr__(self) -> str:
+        return f"Model({self.version}, {self.scorer()!r})"
+
+    def _read(self, source: Source | pd.DataFrame, names: list[str]) -> Iterator[pd.DataFrame]:
+        return batches(source, self.release.reading, names, min(max(_BATCH_CELLS // (len(names) + 1), 1_000), 100_000))
+
+    def _scores(
+        self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool
+    ) -> Iterator[pd.DataFrame]:
+        """Each batch's scores. After the last, `scored` is complete and the drift gate is applied."""
+        key, training = self.release.key, self.release.census
+        census: Census | None = None
+        for frame in frames:
+            counts = training.recount(self.release.scorer.encode(frame))
+            census = census + counts if census else counts
+            scores = scorer.score(frame)
+            scored.n_rows += len(scores)
+            scored.n_flagged += int((scores["flags"] != "").sum())
+            flags = scores.pop("flags")
+            scores.insert(1, "model_version", pd.Series(self.version, scores.index, "str"))
+            scores.insert(2, "flags", flags)
+            if key in frame:
+                scores.insert(0, key, frame[key], allow_duplicates=True)
+            yield scores
+        assert census is not None
+        scored.checks = drift_checks(training, {ALL_ROWS: census}, self.drift)
+        for check in scored.checks:
+            if check.blocking and not check.passed and not allow_drift:
+                raise DriftError(
+                    f"Nothing was scored. {check.message} A broken feed gives confident, wrong scores. If the change "
+                    "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python).",
+                    scored.checks,
+                )
+
+
+def load_model(study: StudyLike, version: str | int | None = None, *, name: str | None = None) -> Model:
+    """A published model, by default the champion. Dagster is not imported.
+
+    Parameters
+    ----------
+    study
+        A study file, a mapping of its keys, or a store's folder or URL.
+    name
+        Which study, in a store that has published several.
+    """
+    if not isinstance(study, str | PathLike) or fspath(study).lower().endswith((".yaml", ".yml")):
+        return Model.of(load_study(study), version)
+    place = located(fspath(study), Path.cwd())
+    names = [name] if name else _publishers(place)
+    if len(names) != 1:
+        several = f"The store {place} has models of {listing(names)}. Choose one with name=."
+        raise StoreError(several if names else f"{place} is neither a study file (.yaml) nor a store with a model.")
+    return Model.open(Store(place, names[0]), version)
+
+
+def _publishers(place: str) -> list[str]:
+    paths = (path.split("/") for path in Files(place).find("studies"))
+    return sorted(parts[1] for parts in paths if parts[2:] == ["registry.json"])

@@ -1,0 +1,69 @@
+"""What a published version holds. These are stored formats: a field may be added, with a default, but not changed."""
+
+from dataclasses import dataclass
+
+from gapfit.ingest import Reading
+from gapfit.publishing.census import Census
+from gapfit.records import Frame
+from gapfit.scoring import Scorer
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A mean cross-validated loss."""
+
+    value: float
+    std_error: float
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    """All that it takes to score new rows and to judge the next challenger. The manifest has the provenance.
+
+    Attributes
+    ----------
+    scorers, default
+        A scorer for each variant that can score, and the name of the one that does so unless another is asked for.
+    target
+        What is predicted, and under which loss. Versions that differ in it cannot be compared.
+    key, columns
+        What tells one row from another: the key or, if there is none, these columns.
+    census
+        The training rows' counts, against which drift is measured.
+    coefficients
+        `variant, term, estimate, std_error, design_column, source_columns`.
+    failed_checks
+        Name to message, for the default variant's checks that bear on its predictions.
+    origin, data
+        Where the training rows were read from, and a hash of them.
+    """
+
+    scorers: dict[str, Scorer]
+    default: str
+    target: dict[str, str]
+    reading: Reading
+    key: str | None
+    columns: tuple[str, ...]
+    census: Census
+    loss_name: str
+    losses: dict[str, Loss]
+    coefficients: Frame
+    failed_checks: dict[str, str]
+    origin: str
+    data: str
+
+    @property
+    def scorer(self) -> Scorer:
+        """The default variant's scorer."""
+        return self.scorers[self.default]
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """Kept beside a release, since scoring has no use for it.
+
+    `rows` has `id`, a hash of each training row's key or content; `labelled`, whether it had an outcome; and
+    `influence`, its part in the error of the default variant's cross-validated loss.
+    """
+
+    rows: Frame
