@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 def _raw(data: pd.DataFrame, study: Study) -> Raw:
     if not isinstance(data, pd.DataFrame):
         raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}. gapfit.read(path) makes one.")
-    data = data.set_axis([str(name) for name in data.columns], axis=1)
+    if data.columns.dtype != "str":
+        data = data.set_axis([str(name) for name in data.columns], axis=1)
     if data.columns.has_duplicates:
         raise DataError(
             f"More than one column is called {listing(data.columns[data.columns.duplicated()])}. Rename one."
@@ -68,6 +69,11 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     True
     """
     options = {key: settings.pop(key) for key in list(settings) if key not in Study.model_fields}
+    # `columns` may hold both what a study declares about a column and how this method should impute it.
+    for name, given in settings.get("columns", {}).items():
+        if own := {key: given[key] for key in ("method", "predictors") if key in given}:
+            options.setdefault("columns", {})[name] = own
+            settings["columns"] = settings["columns"] | {name: {key: given[key] for key in given if key not in own}}
     study = Study.parse({**settings, "variants": {method: options}})
     check_study(study, needs_model=False)
     variant = variants_of(study)[method]
@@ -183,7 +189,13 @@ class Analysis:
 
     def report(self, path: str | PathLike[str] | None = None) -> "Report":
         """The HTML report, written to `path` if one is given."""
-        report = self._walk["report"]
+        walk = self._walk
+        if "report" not in walk.results:
+            for name, variant in variants_of(self.study).items():
+                walk.results[f"imputed/{name}"] = variants.diagnosed(
+                    walk.problem(variant), variant, walk[f"imputed/{name}"]
+                )
+        report = walk["report"]
         if path is not None:
             Path(path).write_text(report.html, encoding="utf-8")
         return report

@@ -9,11 +9,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
 
 from gapfit.errors import StudyError, suggestion
+from gapfit.formats import counted
 from gapfit.study.columns import label
 from gapfit.table import Table
 
@@ -34,7 +36,7 @@ _LONGEST = 1_000
 
 def quote(name: str) -> str:
     """A column's name as a formula spells it: in backquotes, unless it is a plain name."""
-    plain = all(part.isidentifier() and part.isascii() for part in name.split("."))
+    plain = all(part.isidentifier() and part.isascii() and not iskeyword(part) for part in name.split("."))
     return name if plain else backquote(name)
 
 
@@ -147,7 +149,7 @@ def _variables(node: ast.expr) -> list[str]:
             if name not in FUNCTIONS:
                 raise StudyError(f"There is no function {name!r}. {suggestion(name, FUNCTIONS)}")
             if len(parts) != FUNCTIONS[name].nin:
-                raise StudyError(f"{name}() takes {FUNCTIONS[name].nin} argument(s), not {len(parts)}.")
+                raise StudyError(f"{name}() takes {counted(FUNCTIONS[name].nin, 'argument')}, not {len(parts)}.")
         case _:
             raise StudyError(
                 f"{ast.unparse(node)[:100]!r} is not allowed in an expression. Use columns, numbers, + - * / **, "
@@ -223,6 +225,12 @@ def _combine(values: list[Any], *, decisive: bool) -> Any:
     """`or` (decisive is True) and `and`, in SQL's three-valued logic."""
     settled = reduce(np.logical_or, [~np.isnan(value) & ((value != 0) == decisive) for value in values])
     return np.where(settled, float(decisive), _unless_open(float(not decisive), *values))
+
+
+def rule_inputs(table: Table, name: str) -> tuple[str, ...]:
+    """The columns that a column's `applies_when` rule reads."""
+    rule = table.columns[name].applies_when
+    return expression(rule).variables if rule else ()
 
 
 def not_applicable(table: Table, name: str) -> np.ndarray:

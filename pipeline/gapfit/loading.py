@@ -5,16 +5,19 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gapfit import limits
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import expression
 from gapfit.formula import spell_out
 from gapfit.imputation import MultipleOptions, variants_of
+from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.models import family_for
 from gapfit.problem import derived_columns, study_formula
 from gapfit.study import Source, Study
+from gapfit.study.source import holds_secret
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 
@@ -43,17 +46,20 @@ def default_name(place: str) -> str:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    from charset_normalizer import from_bytes
-
     try:
         limits.require_at_most(
             path.stat().st_size, limits.STUDY_BYTES, f"bytes in {path.name}", "Is it the data, not the study file?"
         )
-        given = YAML(typ="safe", pure=True).load(str(from_bytes(path.read_bytes()).best() or ""))
+        given = YAML(typ="safe", pure=True).load(path.read_text(text_encoding(path)))
         values = sum(1 for _ in zip(_leaves(given), range(limits.STUDY_BYTES + 1), strict=False))
     except OSError as error:
         raise StudyError(f"Cannot read the study file {path}: {error.strerror}.") from None
-    except (YAMLError, RecursionError, ValueError) as error:
+    except MarkedYAMLError as error:  # its own text quotes the line, which may hold a password
+        line = f", at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise StudyError(f"{path.name} is not valid YAML{line}: {error.problem}.") from None
+    except RecursionError:
+        raise StudyError(f"{path.name} is nested too deeply, or has an alias that refers to itself.") from None
+    except (YAMLError, ValueError, TypeError) as error:
         raise StudyError(f"{path.name} is not valid YAML: {error}") from None
     limits.require_at_most(values, limits.STUDY_BYTES, "values or more in the study", "Use fewer YAML aliases.")
     if not isinstance(given, dict):
@@ -88,6 +94,7 @@ def _anchored(study: Study, folder: Path) -> Study:
 
 def check_study(study: Study, *, needs_model: bool = True) -> None:
     """Raise `StudyError` for settings that contradict one another."""
+    _check_names(study)
     definitions = derived_columns(study)
     for name, column in study.columns.items():
         if column.derived:
@@ -98,6 +105,9 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                 raise StudyError(
                     f"The applies_when rule of {name!r} cannot read {barred[0]!r}: use other source columns."
                 )
+    folded = [name.lower().replace("-", "_") for name in study.variants]
+    if alike := [name for name, key in zip(study.variants, folded, strict=True) if folded.count(key) > 1]:
+        raise StudyError(f"The variants {listing(alike)} differ only in case or hyphens. Rename one.")
     if needs_model:
         _check_model(study)
     for name, variant in variants_of(study).items():
@@ -111,6 +121,18 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                 raise StudyError(f"{listing(derived)} is derived, so it follows its inputs. Name those instead.")
         except StudyError as error:
             raise StudyError(f"In variants.{name}: {error}") from None
+
+
+def _check_names(study: Study) -> None:
+    for key, place in (("store", study.store), ("suite", study.suite), ("scheduler", study.scheduler)):
+        if place and (holds_secret(place) or (key == "scheduler" and "@" in place)):
+            raise StudyError(
+                f"The {key}'s address holds a password or token, which would be saved with the results. Leave it "
+                "out: file systems and Dask read their own variables, such as AWS_SECRET_ACCESS_KEY."
+            )
+    for name in study.variants:
+        if alike := [other for other in study.variants if other.replace("-", "_") == name.replace("-", "_")][1:]:
+            raise StudyError(f"Dagster cannot tell the variants {name!r} and {alike[0]!r} apart. Rename one.")
 
 
 def _check_pooling(study: Study, options: MultipleOptions) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from gapfit import limits
 from gapfit.errors import DataError, StudyError, listing, suggestion
 from gapfit.expressions import expression, unknown
+from gapfit.formats import counted
 from gapfit.formula import Formula, has_dot, parse_formula
 from gapfit.models import family_for
 from gapfit.models.base import Family, Response
@@ -182,13 +183,13 @@ def require_defined(values: np.ndarray, label: str, variables: Iterable[str], ta
     if wrong.any():
         inputs = ", ".join(f"{name!r} is {table[name][wrong.argmax()]:g}" for name in variables)
         raise DataError(
-            f"{label} is undefined in {wrong.sum():,} row(s), such as where {inputs}. Change the transform "
+            f"{label} is undefined in {counted(wrong.sum(), 'row')}, such as where {inputs}. Change the transform "
             "(log1p allows zero), declare such values in missing_codes, or bound the fills with the column's min."
         )
 
 
 def require_observed(problem: Problem) -> None:
-    """Refuse a column that has no value to learn from."""
+    """Refuse a column that has no value to learn from, and a transform that its values do not allow."""
     table = problem.table
     if table.n_rows == 0:
         raise DataError("The table has no rows.")
@@ -199,3 +200,6 @@ def require_observed(problem: Problem) -> None:
             f"Column {listing(empty)} is empty in all {table.n_rows:,} training rows, so it cannot be imputed. "
             "Remove it from the predictors."
         )
+    for factor in problem.formula.factors:
+        if (source := factor.expression).column is None:
+            require_defined(source.evaluate(table), factor.label, source.variables, table)

@@ -58,7 +58,7 @@ class Walk:
     """A study's stages, each computed in memory when it is first asked for."""
 
     thorough = False
-    """Whether validation runs Great Expectations, rather than just the same rules in NumPy."""
+    """Whether imputations are diagnosed, and validation runs Great Expectations, not just its rules in NumPy."""
 
     def __init__(self, study: Study, workers: Workers = LOCAL, **results: Any) -> None:
         self.study, self.workers = study, workers
@@ -239,7 +239,8 @@ def _validated(walk: Walk) -> Any:
 def _imputed(variant: Variant, walk: Walk) -> Any:
     problem = walk.problem(variant)
     require_observed(problem)
-    return variants.imputed_stage(problem, variant, walk.frame, walk.workers)
+    imputed = variants.imputed_stage(problem, variant, walk.frame, walk.workers)
+    return variants.diagnosed(problem, variant, imputed) if walk.thorough else imputed
 
 
 def _fits(variant: Variant, walk: Walk) -> Any:

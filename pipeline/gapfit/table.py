@@ -59,7 +59,7 @@ class Column:
         if series.dtype == np.float64:
             return series.to_numpy()
         if series.dtype.kind == "M":
-            series = series.dt.tz_localize(None) - _EPOCH
+            series = (series.dt.tz_convert(None) if series.dt.tz else series) - _EPOCH
         if series.dtype.kind == "m":
             series = series / _DAY
         try:
@@ -78,7 +78,9 @@ class Column:
         series = pd.Series(values)
         if like.dtype.kind in "mM":
             spans = pd.to_timedelta(series, unit="D").dt.round("s")
-            series = spans if like.dtype.kind == "m" else (_EPOCH + spans).dt.tz_localize(like.dt.tz)
+            series = spans if like.dtype.kind == "m" else _EPOCH + spans
+            if like.dtype.kind == "M" and like.dt.tz:
+                series = series.dt.tz_localize("UTC")
         return (series.round() if like.dtype.kind in "iu" else series).astype(like.dtype)
 
 

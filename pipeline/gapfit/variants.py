@@ -91,13 +91,17 @@ def m_needed(estimates: tuple[Estimate, ...]) -> int:
 
 
 def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
-    """`impute` with its diagnostics, or the record of its failure."""
+    """The result of `impute`, or the record of its failure."""
     try:
-        imputed = impute(problem, variant, workers, frame=frame)
-        return diagnostics.diagnose(problem, imputed) if variant.method.multiple else imputed
+        return impute(problem, variant, workers, frame=frame)
     except Exception as error:
         failure = Failure.of(error)
         return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
+
+
+def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
+    """A variant's imputations with their diagnostics, if it makes several."""
+    return diagnostics.diagnose(problem, imputed) if variant.method.multiple and not imputed.failure else imputed
 
 
 def fits_stage(fitter: Fitter, workers: Workers) -> Fits:

@@ -100,7 +100,7 @@ def test_a_warning_does_not_block(tmp_path):
     require_passed(verdict)
     (failed,) = [check for check in verdict.checks if not check.passed]
     assert failed.name == "user_suite_warnings"
-    assert "on 'x': 1 unexpected value(s)" in failed.message
+    assert "on 'x': 1 unexpected value" in failed.message
 
 
 def test_a_failure_blocks_and_shows_no_cell(tmp_path, caplog):

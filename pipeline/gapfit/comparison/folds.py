@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import DataError, FitError
+from gapfit.formats import counted
 from gapfit.problem import Problem, require_columns
 from gapfit.records import Event
 from gapfit.table import Column
@@ -60,7 +61,7 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
         message = f"Each fold is trained on a random {settings.max_rows:,} rows at most (comparison.max_rows)."
         events.append(Event("rows_capped", message))
     test = tuple(np.flatnonzero(labelled & (block == k)) for k in held)
-    description = f"{sum(map(len, test)):,} rows were held out in {len(test)} fold(s) {how}."
+    description = f"{sum(map(len, test)):,} rows were held out in {counted(len(test), 'fold')} {how}."
     return Folds(tuple(train), test, groups, description, tuple(events))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gapfit.errors import DataError, StudyError
 from gapfit.expressions import expression
+from gapfit.formats import counted
 from gapfit.formula import spell_out
 from gapfit.imputation.base import Imputed
 from gapfit.problem import Problem, derived_columns
@@ -87,7 +88,7 @@ class Imputations:
 
     def __repr__(self) -> str:
         lines = [f"  {name}: {choice}" for name, choice in self.choices.items()]
-        return "\n".join([f"{self.m} imputation(s) of {len(self.frame):,} rows", *lines])
+        return "\n".join([f"{counted(self.m, 'imputation')} of {len(self.frame):,} rows", *lines])
 
     def long(self, style: str = "r") -> pd.DataFrame:
         """Every completed table, stacked.

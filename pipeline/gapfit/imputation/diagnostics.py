@@ -49,7 +49,7 @@ def _convergence(imputed: Imputed) -> pd.DataFrame:
     for name, trace in imputed.traces.groupby("column", sort=False) if len(imputed.traces) else ():
         chains = trace["mean"].to_numpy().reshape(trace["imputation"].nunique(), -1)
         statistic, drift = r_hat(chains)
-        stuck = statistic > R_HAT_LIMIT and _memory(chains) > 3 / np.sqrt(len(chains))
+        stuck = statistic > R_HAT_LIMIT and _memory(chains) > max(3 / np.sqrt(len(chains)), 0.5)
         rows.append((name, statistic, drift, not (stuck or drift > 0.25)))
     return pd.DataFrame(rows, columns=["column", "r_hat", "drift", "settled"])
 

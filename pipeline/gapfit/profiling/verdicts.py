@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from gapfit.errors import listing
+from gapfit.formats import counted
 from gapfit.profiling.result import FEWEST_ROWS, LEVEL
 
 _PREDICTORS_NAMED = 3
@@ -52,7 +53,7 @@ def table_verdict(columns: pd.DataFrame, n_rows: int, n_complete: int) -> str:
     found = {finding: list(names) for finding, names in columns.groupby("finding")["column"]}
     gapped = len(columns) - len(found.get("complete", ()))
     if not gapped:
-        return f"There are no holes in the {n_rows:,} rows of the {len(columns):,} column(s)."
+        return f"There are no holes in the {n_rows:,} rows of the {counted(len(columns), 'column')}."
     said = [
         f"{gapped:,} of {len(columns):,} columns {'has' if gapped == 1 else 'have'} holes. "
         f"Listwise deletion would keep {n_complete:,} of {n_rows:,} rows ({_percent(n_complete / n_rows)})."

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import GapfitError
+from gapfit.formats import counted
 from gapfit.imputation import variants_of
 from gapfit.models import family_for
 from gapfit.problem import derived_columns, needed_columns, study_formula
@@ -61,7 +62,7 @@ def declared_checks(study: Study) -> dict[str, Declared]:
 
     checks = {
         "columns": Declared("Every column that the study names is there.", {"columns": _columns}),
-        "row_count": Declared(f"The table has at least {study.min_rows:,} row(s).", {"rows": _row_count}),
+        "row_count": Declared(f"The table has at least {counted(study.min_rows, 'row')}.", {"rows": _row_count}),
         "unique_key": Declared(f"Every row has its own {study.key!r}.", each(_key, study.key)),
         "numbers": Declared(
             "Every column that is declared numeric holds numbers.",
@@ -129,7 +130,7 @@ def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
         bounded = partial(Bounded, name, values.numbers, values.numbers_view, way_out)
         yield bounded("min", 0.0, strict=True)
         infinite = np.isposinf(values.numbers)
-        fault = f"Column {name!r} is infinite in {np.count_nonzero(infinite):,} row(s)."
+        fault = f"Column {name!r} is infinite in {counted(np.count_nonzero(infinite), 'row')}."
         yield Faultless(name, infinite, "is infinite", way_out, lambda: fault)
 
 
@@ -190,5 +191,5 @@ def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
         wrong,
         "contradicts its definition",
         "Correct the column or its definition.",
-        lambda: f"Column {name!r} differs from {stated.declared.derived!r} in {wrong.sum():,} row(s).",
+        lambda: f"Column {name!r} differs from {stated.declared.derived!r} in {counted(wrong.sum(), 'row')}.",
     )

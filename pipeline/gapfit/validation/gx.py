@@ -19,6 +19,7 @@ from great_expectations.expectations.registry import list_registered_expectation
 
 from gapfit import limits
 from gapfit.errors import StudyError, suggestion
+from gapfit.formats import counted
 
 Suite = dict[str, Any]
 
@@ -110,7 +111,7 @@ def _finding(result: Any) -> Finding:
         return Finding(False, "it raised an error; check that its column is there and has the right type")
     figures = result.result or {}
     if count := figures.get("unexpected_count"):
-        return Finding(bool(result.success), f"{count:,} unexpected value(s)")
+        return Finding(bool(result.success), f"{counted(count, 'unexpected value')}")
     observed = figures.get("observed_value")
     shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
     return Finding(bool(result.success), f"observed {observed:g}" if shown else "")

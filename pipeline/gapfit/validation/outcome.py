@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit import limits
+from gapfit.formats import counted
 from gapfit.formula import Factor
 from gapfit.models.base import Outcome
 from gapfit.records import Event
@@ -77,7 +78,9 @@ def _defined(y: Values, inputs: pd.DataFrame) -> Rule:
         wrong,
         "is undefined",
         "Remove those rows, or declare the values that cause it in missing_codes.",
-        lambda: f"The outcome {y.name!r} is undefined in {wrong.sum():,} row(s), as a division by zero would be.",
+        lambda: (
+            f"The outcome {y.name!r} is undefined in {counted(wrong.sum(), 'row')}, as a division by zero would be."
+        ),
     )
 
 

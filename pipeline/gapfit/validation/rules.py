@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import listing, suggestion
+from gapfit.formats import counted
 from gapfit.study.columns import label
 
 _VALUES_SHOWN = 5
@@ -181,7 +182,7 @@ class Bounded(ColumnRule):
         wrong = self.values[self._beyond(self.values)]
         where = f"{'at or ' * self.strict}{'below' if self.side == 'min' else 'above'} {label(self.bound)}"
         shown = "" if self.private else f", such as {examples(wrong)}"
-        return f"Column {self.column!r} is {where} in {len(wrong):,} row(s){shown}. {self.way_out}"
+        return f"Column {self.column!r} is {where} in {counted(len(wrong), 'row')}{shown}. {self.way_out}"
 
 
 @dataclass
@@ -222,7 +223,7 @@ class Among(LevelRule):
         wrong = self.labels[~self.labels.isin(self.levels) & self.labels.notna()]
         shown = "" if self.private else f", such as {examples(wrong)}"
         return (
-            f"Column {self.column!r} is not one of {listing(self.levels)} in {len(wrong):,} row(s){shown}. "
+            f"Column {self.column!r} is not one of {listing(self.levels)} in {counted(len(wrong), 'row')}{shown}. "
             f"{self.way_out}"
         )
 
@@ -242,7 +243,7 @@ class LevelCount(LevelRule):
 
     def complaint(self) -> str:
         shown = f", such as {examples(self.labels.categories)}" if self.seen else ""
-        return f"Column {self.column!r} has {len(self.seen):,} different value(s){shown}. {self.way_out}"
+        return f"Column {self.column!r} has {counted(len(self.seen), 'different value')}{shown}. {self.way_out}"
 
 
 @dataclass

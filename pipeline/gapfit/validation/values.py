@@ -8,6 +8,7 @@ import pandas as pd
 
 from gapfit.errors import DataError
 from gapfit.expressions import expression
+from gapfit.formats import counted
 from gapfit.formula import spell_out
 from gapfit.problem import derived_columns, require_columns
 from gapfit.study import ColumnSettings, Study
@@ -69,7 +70,7 @@ class Values:
     def such_as(self, rows: np.ndarray) -> str:
         """The count and a few values of the rows in a mask."""
         shown = "" if self.private else f", such as {examples(self.series[rows])}"
-        return f"in {rows.sum():,} row(s){shown}"
+        return f"in {counted(rows.sum(), 'row')}{shown}"
 
     def no_text(self) -> Faultless:
         """The rule that every value can be read as a number."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapfit.errors import CheckError, DataError
+from gapfit.formats import counted
 from gapfit.models import family_for
 from gapfit.problem import study_formula
 from gapfit.records import Check, Event
@@ -93,7 +94,7 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
         results += _user_results(runner, frame, study.suite)
         for name, blocking in USER_CHECKS.items():
             count = sum(result.check == name for result in results)
-            success = f"The suite's {count:,} {'critical' if blocking else 'other'} expectation(s) hold."
+            success = f"The suite holds: {counted(count, ('critical' if blocking else 'other') + ' expectation')}."
             checks[name] = _check(name, results, success, blocking, {})
 
     events: tuple[Event, ...] = ()
@@ -129,7 +130,7 @@ def _check(name: str, results: list[Result], success: str, blocking: bool, metri
     complaints = [result.message for result in results if result.check == name and not result.passed]
     shown = complaints[:_COMPLAINTS_SHOWN]
     if len(complaints) > len(shown):
-        shown.append(f"{len(complaints) - len(shown):,} more expectation(s) failed.")
+        shown.append(f"{counted(len(complaints) - len(shown), 'more expectation')} failed.")
     metrics = {"failed expectations": float(len(complaints)), **metrics}
     return Check(name, not complaints, "\n".join(shown) or success, blocking, metrics)
 

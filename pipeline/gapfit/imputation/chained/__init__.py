@@ -32,7 +32,7 @@ RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "discriminant": categorical.by_discriminant,
 }
 
-_WARM_UP = 5  # plain sweeps that bring a compatible chain near its target
+_WARM_UP = 3  # plain sweeps that bring a compatible chain near its target
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
     trace = np.empty((len(plan.targets), shared.sweeps + shared.compatible_sweeps, 2))
     estimate = None
     for sweep in range(trace.shape[1]):
-        targets = plan.targets
+        targets, chain.is_last_sweep = plan.targets, sweep == trace.shape[1] - 1
+        if 2 * sweep >= trace.shape[1]:  # with one sample throughout, R-hat would see chains that never meet
+            chain.resample_anew()
         if compatible and sweep >= shared.sweeps:
             estimate, targets = compatible.fit(chain, estimate), compatible.targets
         for position, target in enumerate(targets):

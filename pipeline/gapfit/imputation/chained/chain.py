@@ -8,6 +8,8 @@ import numpy as np
 
 from gapfit.imputation.chained.matrix import Matrix, Place
 
+_POOL = 2_000
+
 
 @dataclass(frozen=True)
 class Target:
@@ -20,6 +22,8 @@ class Target:
     observed, holes, outside
         A mask of the observed rows; the positions to fill; and the positions that the model is not fitted on,
         which are the holes and any structural blanks.
+    sample
+        Some of the observed values, spread over the table.
     predictors
         Slots, the intercept first.
     classes
@@ -41,6 +45,7 @@ class Target:
     observed: np.ndarray
     holes: np.ndarray
     outside: np.ndarray
+    sample: np.ndarray
     predictors: np.ndarray
     classes: np.ndarray
     donors: int = 5
@@ -69,11 +74,17 @@ class Chain:
         self.latents: dict[str, np.ndarray] = {}
         self.memory: dict[str, Any] = {}
         """What a column's recipe keeps from one sweep to start the next."""
+        self.is_last_sweep = False
         self._grams: dict[bool, np.ndarray] = {}
         for target in targets:
-            observed = target.values[target.observed]
-            self.fills[target.name] = observed[rng.integers(len(observed), size=len(target.holes))]
+            self.fills[target.name] = target.sample[rng.integers(len(target.sample), size=len(target.holes))]
             target.place.view(self.matrix)[target.holes] = target.place.stored(self.fills[target.name])
+
+    def resample_anew(self) -> None:
+        """Drop the bootstrap sample, so that the next use draws another."""
+        for name in ("counts", "resample"):
+            vars(self).pop(name, None)
+        self._grams.pop(True, None)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -88,7 +99,12 @@ class Chain:
 
     def donors(self, target: Target) -> np.ndarray:
         """The rows of the bootstrap sample in which a column is observed; all such rows, if it has none."""
-        rows = np.compress(target.observed.take(self.resample), self.resample)
+        rows = self.resample
+        if not self.is_last_sweep:
+            # These draws only help to impute other columns and are then replaced, so a thinner pool will do.
+            step = (len(target.values) - len(target.outside)) // max(_POOL, len(target.holes) // 4) or 1
+            rows = rows[self.rng.integers(step) :: step] if step > 1 else rows
+        rows = rows.compress(target.observed.take(rows))
         return rows if len(rows) else np.flatnonzero(target.observed).astype(np.uint32)
 
     def gram(self, *, bootstrap: bool = False) -> np.ndarray:

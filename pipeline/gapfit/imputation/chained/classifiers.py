@@ -157,7 +157,7 @@ class Multinomial(Classifier):
         result = np.empty((count, p, count, p))
         for a in range(count):
             for b in range(a + 1):
-                gram = matrix.gram(shares[a] * ((a == b) - shares[b]))
+                gram = matrix.gram(shares[a] * np.abs((a == b) - shares[b])) * (1 if a == b else -1)
                 result[a, :, b] = result[b, :, a] = gram[self.predictors][:, self.predictors]
         return result.reshape(count * p, count * p)
 

@@ -12,12 +12,13 @@ from itertools import compress
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from gapfit.design import learn_coding
+from gapfit.design import Coding, learn_coding
 from gapfit.errors import FitError
-from gapfit.expressions import unknown
+from gapfit.expressions import not_applicable, rule_inputs, unknown
 from gapfit.imputation.chained import proposals
 from gapfit.imputation.chained.categorical import first_fit, pick
 from gapfit.imputation.chained.chain import Chain, Target
+from gapfit.imputation.chained.congeniality import analysed
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.planning import Plan
@@ -41,7 +42,14 @@ class Compatible:
     def __init__(self, problem: Problem, plan: Plan, names: set[str]) -> None:
         self.problem, self.places, self.names = problem, plan.places, names
         self.coding = learn_coding(problem.formula, problem.table, intercept=problem.family.has_intercept)
-        predictors = problem.formula.predictors
+        self.ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
+        self.sources = [
+            {*own, *(other for name in own for other in rule_inputs(problem.table, name))}
+            for own in map(self.coding.variables, self.coding.terms)
+        ]
+        self.reads = {name: np.array([name in source for source in self.sources]) for name in names}
+        self.has_transforms = any(factor.expression.column is None for factor in problem.formula.factors)
+        predictors = analysed(problem)
         auxiliary = [name for name in problem.modelled if name not in (*predictors, problem.outcome)]
         self.auxiliary = self._slots(auxiliary)
         # An imputed outcome says nothing about the predictors, unless auxiliary columns went into it.
@@ -54,7 +62,11 @@ class Compatible:
         for target in plan.targets:
             if target.name in names:
                 # Fitted to all rows, so the columns that are blank together are needed again.
-                own = [name for name in predictors if name != target.name and self._blank_with(name, target)]
+                own = [
+                    name
+                    for name in predictors
+                    if name not in (target.name, *self.ruled) and self._blank_with(name, target)
+                ]
                 slots = np.setdiff1d(np.r_[target.predictors, self._slots(own)], barred)
                 target = replace(target, predictors=slots)
             elif target.name == problem.outcome:
@@ -74,27 +86,37 @@ class Compatible:
         for target in self.targets:
             filled[target.name] = table[target.name].copy()
             filled[target.name][target.holes] = chain.fills[target.name]
-        return table.updated(filled)
+        return table.updated(filled | {_as_given(name): table[name] for name in self.ruled})
+
+    def _design(self, coding: Coding, table: Table) -> np.ndarray:
+        """A completed table's design, in which a fill counts only where its column applies."""
+        for name in self.ruled:
+            blank = not_applicable(table.updated({name: table[_as_given(name)]}), name)
+            table = table.updated({name: np.where(blank, np.nan, table[name])})
+        return coding.matrix(table, strict=False)
 
     def fit(self, chain: Chain, last: Estimate | None) -> Estimate:
         """Fit the analysis model, and give an incomplete outcome its linear predictors to be imputed from."""
         table = self.completed(chain)
-        x, response = self.coding.matrix(table, strict=False), self.problem.response(table)
-        usable = self.informs & np.isfinite(x).all(axis=1)
-        rows = chain.resample[usable[chain.resample]]
         try:
-            estimate = self.problem.family.fit(x[rows], self.coding.names, response.take(rows), last)
+            estimate = self._fit(table.take(chain.resample[self.informs[chain.resample]].astype(np.intp)), last)
         except FitError:  # a small bootstrap sample can be separated when the table is not
-            estimate = self.problem.family.fit(x[usable], self.coding.names, response.take(usable), last)
+            estimate = self._fit(table.take(self.informs), last)
         if self.fitted:
-            slopes = _split(estimate, x.shape[1])[0]
-            for place, index in zip(self.fitted, slopes @ np.nan_to_num(x).T, strict=False):
+            indices = _split(estimate, len(self.coding.terms))[0] @ self._design(self.coding, table).T
+            for place, index in zip(self.fitted, np.nan_to_num(indices), strict=False):
                 standard = (index - index.mean()) / (index.std() or 1.0)
-                chain.write(place, np.arange(len(x)), chain.matrix, standard)
+                chain.write(place, np.arange(table.n_rows), chain.matrix, standard)
             if last is None and self.problem.outcome in chain.memory:  # its classifier has new predictors
                 outcome = next(target for target in self.targets if target.name == self.problem.outcome)
                 chain.memory[outcome.name] = first_fit(chain, outcome)
         return estimate
+
+    def _fit(self, table: Table, last: Estimate | None) -> Estimate:
+        x, response = self._design(self.coding, table), self.problem.response(table)
+        if self.has_transforms and not (defined := ~np.isnan(x.sum(axis=1))).all():  # a plain sweep's fill can do that
+            x, response = x[defined], response.take(defined)
+        return self.problem.family.fit(x, self.coding.names, response, last)
 
     def draw(self, chain: Chain, target: Target, block: Matrix, estimate: Estimate) -> np.ndarray:
         """New fills for one predictor."""
@@ -123,23 +145,23 @@ class Compatible:
         about the linear predictors alone, so the cost does not grow with the rest of the model.
         """
         coding, name, count = self.coding, target.name, len(candidates)
-        own = np.array([name in coding.variables(term) for term in coding.terms])
-        terms = replace(coding, terms=tuple(compress(coding.terms, own)))
+        own = self.reads[name]
+        terms, others = (replace(coding, terms=tuple(compress(coding.terms, mask))) for mask in (own, ~own))
         slopes, reduced = _split(estimate, len(own))
         by_level = None
-        if len(target.classes) and all(coding.variables(term) == (name,) for term in terms.terms):
+        if len(target.classes) and not self.ruled and all(len(source) == 1 for source in compress(self.sources, own)):
             levels = table.take(target.holes[:1].repeat(count)).updated({name: target.classes})
-            by_level = slopes[:, own] @ terms.matrix(levels, strict=False).T
+            by_level = slopes[:, own] @ self._design(terms, levels).T
         result = np.empty(candidates.shape)
         step = max(_CELLS // (count * (1 if by_level is not None else len(terms.terms) or 1)), 64)
         for start in range(0, len(target.holes), step):
             span = slice(start, start + step)
             here = table.take(target.holes[span])
-            rest = slopes[:, ~own] @ np.nan_to_num(coding.matrix(here, strict=False)[:, ~own]).T
+            rest = np.nan_to_num(slopes[:, ~own] @ self._design(others, here).T)
             repeated = np.tile(np.arange(here.n_rows), count)
             if by_level is None:
                 trial = here.take(repeated).updated({name: candidates[:, span].ravel()})
-                part = (slopes[:, own] @ terms.matrix(trial, strict=False).T).reshape(len(slopes), count, -1)
+                part = (slopes[:, own] @ self._design(terms, trial).T).reshape(len(slopes), count, -1)
             else:
                 part = by_level[:, :, None]
             index = (part + rest[:, None]).reshape(len(slopes), -1).T
@@ -166,6 +188,11 @@ class Compatible:
                 change = weights[place.index] * (place.stored(candidates) - place.view(block))
             total -= np.square(residuals + change) / 2
         return total
+
+
+def _as_given(name: str) -> str:
+    """The key under which a completed table carries a column as it was."""
+    return f"({name} as given)"
 
 
 def _split(estimate: Estimate, columns: int) -> tuple[np.ndarray, Estimate]:

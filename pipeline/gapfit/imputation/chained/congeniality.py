@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gapfit.expressions import rule_inputs
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.options import SweepOptions
 from gapfit.imputation.chained.planning import Plan, r_squared
@@ -18,9 +19,21 @@ def has_likelihood(problem: Problem) -> bool:
     return problem.outcome is not None and not problem.study.analysis
 
 
+def analysed(problem: Problem) -> set[str]:
+    """The columns that the analysis model's design depends on."""
+    predictors = problem.formula.predictors
+    return set(predictors).union(*(rule_inputs(problem.table, name) for name in predictors))
+
+
 def curved(problem: Problem) -> list[str]:
-    """The incomplete columns that the analysis model uses in an interaction or a non-linear term."""
-    return [name for name in problem.incomplete if name in problem.formula.nonlinear and has_likelihood(problem)]
+    """The incomplete columns that the analysis model uses in an interaction or a non-linear term.
+
+    The input of an `applies_when` rule is one, since it switches another column's effect on and off.
+    """
+    bending = problem.formula.nonlinear.union(
+        *(rule_inputs(problem.table, name) for name in problem.formula.predictors)
+    )
+    return [name for name in problem.incomplete if name in bending and has_likelihood(problem)]
 
 
 def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, forced: bool) -> dict[str, str]:
@@ -30,7 +43,7 @@ def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, fo
     interactions and curves; with a log link or a hazard, where it shrinks slopes by a tenth or more; and for a
     skewed predictor whose tail the holes hide from every donor.
     """
-    predictors = [t for t in plan.targets if t.name in problem.formula.predictors and t.recipe != "constant"]
+    predictors = [t for t in plan.targets if t.name in analysed(problem) and t.recipe != "constant"]
     family = problem.study.family
     if forced or curved(problem):
         return {target.name: "as asked" if forced else "the formula is not linear" for target in predictors}

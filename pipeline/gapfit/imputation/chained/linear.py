@@ -9,8 +9,10 @@ from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.matching import match
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.linalg import ordered_cholesky
+from gapfit.normal.kernels import truncated_normal
 
 ALIASED = 1e-9  # looser than a fit's tolerance, since this Gram matrix is a running difference
+_GRID = 2.0**22
 
 
 class Regression(NamedTuple):
@@ -66,19 +68,21 @@ def _solve(
     return beta, noise, max(left, 0.0), gram[0, 0], rank
 
 
-def _scores(matrix: Matrix, beta: np.ndarray) -> np.ndarray:
-    """Predictions, on a grid so fine that it only makes equal rows tie, however BLAS rounded their sums."""
-    scores = matrix.dot(beta)
-    scores += 2.0**22
-    scores -= 2.0**22
-    return scores
+def _nearest(chain: Chain, target: Target, beta: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each wanted score, the value and the score of a near donor."""
+    matrix, donors = chain.matrix, chain.donors(target)
+    scores = matrix.take(donors).dot(beta) if 4 * len(donors) < len(matrix) else matrix.dot(beta).take(donors)
+    scores += _GRID  # rounds so finely that it only makes equal rows tie, however BLAS ordered their sums
+    scores -= _GRID
+    chosen = match(scores, wanted, target.donors, chain.rng)
+    return target.values.take(donors).take(chosen), scores.take(chosen)
 
 
 def predictive_mean_matching(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     """A near donor's value: donors are bootstrapped and scored by the fitted beta, recipients by a drawn one."""
     fit = regress(chain.observed_gram(target, block), target, chain.rng)
     wanted = block.dot(fit.draw(chain.rng)[0])
-    return target.values[match(_scores(chain.matrix, fit.beta), chain.donors(target), wanted, target.donors, chain.rng)]
+    return _nearest(chain, target, fit.beta, wanted)[0]
 
 
 def local_residuals(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
@@ -88,13 +92,11 @@ def local_residuals(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     column's spike, the donor's own value is taken.
     """
     fit = regress(chain.observed_gram(target, block, bootstrap=True), target, chain.rng)
-    scores = _scores(chain.matrix, fit.beta)
-    wanted = scores[target.holes]
-    donors = match(scores, chain.donors(target), wanted, target.donors, chain.rng)
-    place, given = target.place, target.values[donors]
+    place, wanted = target.place, block.dot(fit.beta)
+    given, scores = _nearest(chain, target, fit.beta, wanted)
     # A fit to a bootstrap sample overfits twice over: its residuals have variance sigma² (n - 2q) / n.
     inflation = np.sqrt(fit.n_rows / max(fit.n_rows - 2 * fit.rank, fit.n_rows / 2, 1))
-    fills = place.centre + place.scale * (wanted + inflation * (place.stored(given) - scores[donors]))
+    fills = place.centre + place.scale * (wanted + inflation * (place.stored(given) - scores))
     return np.where((fills < target.low) | (fills > target.high) | (given == target.spike), given, fills)
 
 
@@ -104,10 +106,9 @@ def normal(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     place = target.place
     mean, spread = place.centre + place.scale * block.dot(beta), abs(place.scale) * max(sigma, 1e-12)
     fills = mean + np.copysign(spread, place.scale) * chain.rng.standard_normal(len(mean))
-    if (outside := (fills < target.low) | (fills > target.high)).any():
-        from scipy.stats import truncnorm
-
-        low, high = ((bound - mean[outside]) / spread for bound in (target.low, target.high))
-        redrawn = truncnorm.ppf(chain.rng.random(len(low)), low, high, mean[outside], spread)
-        fills[outside] = redrawn.clip(target.low, target.high)  # rounding alone can leave it a hair outside
+    if np.isfinite(target.low) or np.isfinite(target.high):
+        for i in np.flatnonzero((fills < target.low) | (fills > target.high)):
+            bounds = ((bound - mean[i]) / spread for bound in (target.low, target.high))
+            fills[i] = mean[i] + spread * truncated_normal(*bounds, chain.rng)
+        return fills.clip(target.low, target.high)  # rounding alone can leave a draw a hair outside
     return fills

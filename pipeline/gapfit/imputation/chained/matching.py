@@ -6,31 +6,19 @@ from numba import njit
 _CROWD = 64  # a bucket with more donors than this is not sorted by insertion
 
 
-def match(scores: np.ndarray, donors: np.ndarray, wanted: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    """For each wanted score, one of the `k` nearest donors, with ties broken anew for every recipient.
-
-    Parameters
-    ----------
-    scores
-        Every row's score, shape (n,).
-    donors
-        Positions of the donors; a row that was drawn twice appears twice.
-
-    Returns
-    -------
-    Positions in `scores`, the shape of `wanted`.
-    """
-    sample = np.sort(scores[donors[:: 1 + len(donors) // 256]])
+def match(scores: np.ndarray, wanted: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+    """For each wanted score, the position of one of the `k` nearest `scores`. Ties are broken anew every time."""
+    sample = np.sort(scores[:: 1 + len(scores) // 128]).tolist()
     tail = len(sample) // 32  # outliers must not stretch the buckets
     low, high = sample[tail], sample[-1 - tail]
     low, high = low - (high - low) / 2, high + (high - low) / 2
-    per_unit = len(donors) / (high - low) if high - low > 1e-100 else 0.0
-    keys, rows, starts, crowded = _bucket_sort(scores, donors, low, per_unit)
+    per_unit = len(scores) / (high - low) if high - low > 1e-100 else 0.0
+    keys, rows, starts, crowded = _bucket_sort(scores, low, per_unit)
     for bucket in crowded:
         span = slice(starts[bucket], starts[bucket + 1])
         order = keys[span].argsort(kind="stable")
         keys[span], rows[span] = keys[span][order], rows[span][order]
-    return _choose(keys, rows, starts, low, per_unit, wanted, min(k, len(donors)), rng.random(len(wanted)))
+    return _choose(keys, rows, starts, low, per_unit, wanted, min(k, len(scores)), rng.random(len(wanted)))
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -40,13 +28,13 @@ def _bucket(score: float, low: float, per_unit: float, count: int) -> int:
 
 @njit(cache=True, nogil=True)
 def _bucket_sort(
-    scores: np.ndarray, donors: np.ndarray, low: float, per_unit: float
+    scores: np.ndarray, low: float, per_unit: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Donors in order of score, where each bucket starts, and the crowded buckets that are still out of order."""
-    count = len(donors)
+    count = len(scores)
     buckets, ends = np.empty(count, np.uint32), np.zeros(count + 2, np.uint32)
     for i in range(count):
-        buckets[i] = _bucket(scores[donors[i]], low, per_unit, count)
+        buckets[i] = _bucket(scores[i], low, per_unit, count)
         ends[buckets[i] + 2] += 1
     for bucket in range(count):
         ends[bucket + 2] += ends[bucket + 1]
@@ -54,7 +42,7 @@ def _bucket_sort(
     for i in range(count):
         at = ends[buckets[i] + 1]
         ends[buckets[i] + 1] = at + 1
-        keys[at], rows[at] = scores[donors[i]], donors[i]
+        keys[at], rows[at] = scores[i], i
 
     crowded, found, i = np.empty(count // _CROWD + 1, np.int64), 0, 1
     while i < count:

@@ -47,13 +47,16 @@ class Matrix:
         return result
 
     def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """`X.T @ diag(weights) @ X`, shape (size, size)."""
+        """`X.T @ diag(weights) @ X`, shape (size, size), for weights that are not negative."""
         numbers, q = self.numbers, self.numbers.shape[1]
         gram = np.zeros((self.size, self.size))
         if weights is None:
             gram[:q, :q] = numbers.T @ numbers
         else:
-            _weighted_gram(gram, numbers, weights)
+            step = max(_BLOCK // q, 512)
+            for start in range(0, len(numbers), step):
+                block = _scaled_rows(numbers[start : start + step], weights[start : start + step])
+                gram[:q, :q] += block.T @ block
         if self.dummies.size:
             _dummy_gram(gram, numbers, self.dummies, np.ones(len(self)) if weights is None else weights)
         return gram
@@ -79,22 +82,15 @@ def _sum_dummies(result: np.ndarray, weights: np.ndarray, dummies: np.ndarray) -
 
 
 @njit(cache=True, nogil=True)
-def _weighted_gram(gram: np.ndarray, numbers: np.ndarray, weights: np.ndarray) -> None:
-    n, q = numbers.shape
-    step = max(_BLOCK // (4 * q), 128)
-    plain, scaled = np.empty((step, q)), np.empty((step, q))
-    used = 0
-    for i in range(n):
-        for j in range(q):
-            plain[used, j] = numbers[i, j]
-            scaled[used, j] = numbers[i, j] * weights[i]
-        used += weights[i] != 0  # over a third of a bootstrap's rows have no weight
-        if used == step or (i == n - 1 and used):
-            block = np.dot(plain[:used].T, scaled[:used])
-            for j in range(q):
-                for k in range(q):
-                    gram[j, k] += block[j, k]
-            used = 0
+def _scaled_rows(numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row times the root of its weight, less the rows with none: over a third of a bootstrap's."""
+    scaled, used = np.empty(numbers.shape), 0
+    for i in range(len(numbers)):
+        root, source, row = np.sqrt(weights[i]), numbers[i], scaled[used]
+        for j in range(len(source)):
+            row[j] = source[j] * root
+        used += root != 0
+    return scaled[:used]
 
 
 @njit(cache=True, nogil=True)
@@ -152,7 +148,7 @@ def lay_out(columns: dict[str, tuple[np.ndarray, int]], n_rows: int) -> tuple[Ma
     places, size = {}, len(numeric) + 1
     for index, name in enumerate(numeric, 1):
         values = columns[name][0]
-        observed = values[~np.isnan(values)]
+        observed = values.compress(~np.isnan(values))
         centre = observed.mean()
         spread = observed.std() if np.ptp(observed) > 0 else 0.0
         first = next((value for value in observed if abs(value - centre) > 0.123 * spread), 0) if spread else np.inf

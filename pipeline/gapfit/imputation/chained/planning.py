@@ -7,7 +7,7 @@ import numpy as np
 
 from gapfit import limits
 from gapfit.errors import StudyError, listing
-from gapfit.expressions import expression, not_applicable, unknown
+from gapfit.expressions import not_applicable, rule_inputs, unknown
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.linear import ALIASED, regress
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
@@ -100,6 +100,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
             names = list(asked.predictors)
             events += _outcome_left_out(problem, name, names)
         names = {*shared, *names, *(flag for flag, (_, users) in flags.items() if name in users)} - {name, *later}
+        names -= {other for other in problem.modelled if name in rule_inputs(table, other)}
         predictors = np.concatenate([[0], *(places[other].predicting for other in columns if other in names)])
         target = _describe(problem, name, places[name], holes[name], predictors.astype(np.intp), options.donors)
         target, why = _choose(problem, target, (asked and asked.method) or None, default, gram)
@@ -121,8 +122,7 @@ def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tupl
     """
     table, flags = problem.table, {}
     for name in problem.modelled:
-        if rule := table.columns[name].applies_when:
-            inputs = set(expression(rule).variables)
+        if inputs := set(rule_inputs(table, name)):
             flags[f"({name} does not apply)"] = not_applicable(table, name), set(incomplete) - inputs - {name}
             flags[f"({name} is blank)"] = np.isnan(table[name]), inputs
     return flags
@@ -160,7 +160,7 @@ def _describe(
 ) -> Target:
     column, values = problem.table.columns[name], problem.table[name]
     observed = ~np.isnan(values)
-    seen = values[observed]
+    seen = values.compress(observed)
     if column.is_numeric:
         ends = np.unique([seen.min(), seen.max()])
         classes = ends if ((seen == ends[0]) | (seen == ends[-1])).all() else np.empty(0)
@@ -175,6 +175,7 @@ def _describe(
         observed,
         holes,
         outside=holes if len(holes) + len(seen) == len(values) else np.flatnonzero(~observed),
+        sample=seen[:: 1 + len(seen) // _SAMPLE].copy(),
         predictors=predictors,
         classes=classes,
         donors=donors,
@@ -225,10 +226,9 @@ def _choose(
 
 def _with_shape(target: Target) -> Target:
     """A numeric target with what its observed values show about the possible ones."""
-    seen = target.values[target.observed]
-    sample = seen[:: 1 + len(seen) // _SAMPLE]
+    values, sample = target.values, target.sample
     distinct, counts = np.unique(sample, return_counts=True)
-    whole, standard = bool((seen == seen.round()).all()), target.place.stored(sample)
+    whole, standard = all(not (np.abs(v - v.round()) > 0).any() for v in (sample, values)), target.place.stored(sample)
     spike, shape = np.nan, "symmetric"
     if len(distinct) <= min(_DISCRETE, len(sample) / 2):
         open_ended = whole and distinct[0] == 0 and distinct[1] == 1 and counts[-1] < _THIN_TAIL * len(sample)
@@ -237,8 +237,8 @@ def _with_shape(target: Target) -> Target:
         spike, shape = distinct[counts.argmax()], "spiked"
     elif abs(np.mean(standard * standard * standard)) > _SKEWED:
         shape = "skewed"
-    low = max(target.low, 0.0) if seen.min() >= 0 else target.low
-    high = min(target.high, 0.0) if seen.max() <= 0 else target.high
+    low = max(target.low, 0.0) if np.fmin.reduce(values) >= 0 else target.low
+    high = min(target.high, 0.0) if np.fmax.reduce(values) <= 0 else target.high
     return replace(target, low=low, high=high, spike=spike, whole_numbers=whole, shape=shape)  # type: ignore[arg-type]
 
 

@@ -26,7 +26,7 @@ _OTHER_ENCODING = "Save it as UTF-8, or add its encoding to the source, such as 
 
 def read_delimited(path: Path, source: Source) -> Cells:
     """Open a delimited text file."""
-    encoding = codecs.lookup(source.encoding or _encoding(path)).name
+    encoding = codecs.lookup(source.encoding or text_encoding(path)).name
     try:
         with path.open(encoding=encoding, newline="") as file:
             lines = list(islice(file.readlines(_HEAD_CHARACTERS), HEAD_ROWS))
@@ -53,7 +53,7 @@ def read_delimited(path: Path, source: Source) -> Cells:
     return Cells(header(rows[at]), blocks, size, laid_out=True, separator=separator, events=events)
 
 
-def _encoding(path: Path) -> str:
+def text_encoding(path: Path) -> str:
     """The encoding, judged where the file stops being ASCII."""
     with path.open("rb") as file:
         while sample := file.read(1 << 16) + file.readline(1 << 20):

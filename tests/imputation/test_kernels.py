@@ -1,0 +1,102 @@
+"""The chain's shortcuts against the plain arithmetic that they stand for."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+from gapfit.imputation.chained.chain import Chain
+from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
+from gapfit.imputation.chained.matching import match
+from gapfit.imputation.chained.matrix import lay_out
+from gapfit.imputation.predictors import nelson_aalen
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def example(rng, rows=300):
+    columns = {"a": (rng.normal(size=rows), 0), "g": (1.0 * rng.integers(4, size=rows), 4)}
+    columns |= {"b": (rng.normal(size=rows), 0), "h": (1.0 * rng.integers(3, size=rows), 3)}
+    return lay_out(columns, rows)
+
+
+def dense(matrix):
+    full = np.eye(matrix.size)[matrix.dummies].sum(axis=1)
+    full[:, : matrix.numbers.shape[1]] = matrix.numbers
+    return full
+
+
+@given(seeds)
+def test_products_equal_those_of_the_written_out_matrix(seed):
+    rng = np.random.default_rng(seed)
+    matrix, _ = example(rng)
+    x, weights, beta = dense(matrix), rng.random(300) * (rng.random(300) < 0.6), rng.normal(size=(2, matrix.size))
+    np.testing.assert_allclose(matrix.dot(beta), beta @ x.T, atol=1e-10)
+    np.testing.assert_allclose(matrix.sums(weights), weights @ x, atol=1e-10)
+    np.testing.assert_allclose(matrix.gram(weights), x.T * weights @ x, atol=1e-10)
+
+
+@given(seeds)
+def test_gram_matrices_follow_the_fills(seed):
+    rng = np.random.default_rng(seed)
+    matrix, places = example(rng)
+    chain = Chain(matrix, [], rng)
+    chain.gram(), chain.gram(bootstrap=True)
+    for name in "agbh":
+        rows = np.flatnonzero(rng.random(300) < 0.3)
+        chain.write(
+            places[name], rows, chain.matrix.take(rows), places[name].stored(1.0 * rng.integers(3, size=len(rows)))
+        )
+    x = dense(chain.matrix)
+    np.testing.assert_allclose(chain.gram(), x.T @ x, atol=1e-9)
+    np.testing.assert_allclose(chain.gram(bootstrap=True), x.T * chain.counts @ x, atol=1e-9)
+
+
+@given(seeds, st.integers(1, 3000), st.sampled_from(["normal", "ties", "outlier", "cluster", "constant"]))
+def test_a_match_is_among_the_five_nearest(seed, donors, kind):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=donors)
+    scores = {
+        "normal": scores,
+        "ties": scores.round(1),
+        "outlier": np.r_[scores[1:], 1e12],
+        "cluster": np.where(rng.random(donors) < 0.7, scores * 1e-9, scores),
+        "constant": scores * 0,
+    }[kind]
+    wanted = np.r_[rng.normal(size=50) * 2, rng.choice(scores, 50)]
+    distances = np.abs(scores - wanted[:, None])
+    fifth = np.sort(distances, axis=1)[:, min(4, donors - 1)]
+    assert (distances[np.arange(100), match(scores, wanted, 5, rng)] <= fifth).all()
+
+
+def test_matches_are_spread_evenly_with_ties_at_the_edge():
+    scores = np.array([0.1, -0.2, 0.3, *[0.5] * 8, 9.0])
+    chosen = match(scores, np.zeros(200_000), 5, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(chosen, minlength=12) / 200_000, [0.2] * 3 + [0.05] * 8 + [0], atol=0.004)
+
+
+@pytest.mark.parametrize("kind", [Multinomial, ProportionalOdds])
+def test_classifiers_agree_with_statsmodels_when_the_prior_is_negligible(kind):
+    rng = np.random.default_rng(0)
+    matrix, places = example(rng, 20_000)
+    predictors = np.r_[0, 1, 2, places["g"].predicting]
+    x = dense(matrix)[:, predictors]
+    labels = np.digitize(x[:, 1] - 0.5 * x[:, 3] + rng.logistic(size=20_000), [0.5, 1.5])
+    known = rng.random(20_000) < 0.8
+    mode = kind(np.where(known, labels, -1), 3, predictors).mode(matrix)
+    errors = np.sqrt(np.linalg.inv(np.tril(mode.factor) @ np.tril(mode.factor).T).diagonal())
+    if kind is Multinomial:
+        fit = sm.MNLogit(labels[known], x[known]).fit(disp=0)
+        ours, theirs, their_errors = slice(None), fit.params.T.ravel(), fit.bse.T.ravel()
+    else:
+        fit = OrderedModel(labels[known], x[known, 1:], distr="logit").fit(method="bfgs", disp=0)
+        ours, theirs, their_errors = slice(2, None), fit.params[:-2], fit.bse[:-2]
+    assert (np.abs(mode.theta[ours] - theirs) < 0.1 * their_errors).all()
+    np.testing.assert_allclose(errors[ours], their_errors, rtol=0.02)
+
+
+def test_nelson_aalen_by_hand():
+    hazard = nelson_aalen(np.array([2.0, 1, 2, 3]), np.array([1.0, 1, 0, 1]))
+    np.testing.assert_allclose(hazard, [1 / 4 + 1 / 3, 1 / 4, 1 / 4 + 1 / 3, 1 / 4 + 1 / 3 + 1])

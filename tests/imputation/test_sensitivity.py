@@ -1,0 +1,106 @@
+"""Delta shifts, tipping points, diagnostics and `m: auto`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import gapfit
+from benchmarks import scenarios
+from gapfit.errors import FitError, StudyError
+from gapfit.imputation.diagnostics import diagnose, r_hat
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return scenarios.several(np.random.default_rng(0), s=8)
+
+
+@pytest.mark.parametrize("method", ["chained", "pmm", "mcmc"])
+def test_a_shift_is_in_the_columns_own_units(frame, method):
+    plain, moved = (gapfit.impute(frame, method, m=2, delta=delta).complete(1) for delta in ({}, {"z": -0.5}))
+    pd.testing.assert_frame_equal(moved, plain.assign(z=plain["z"] - 0.5 * frame["z"].isna()))
+
+
+def test_a_binary_shift_is_in_log_odds():
+    frame = pd.DataFrame({"g": ["no"] * 3000 + ["yes"] * 1000 + [None] * 20_000, "x": 1.0})
+    completed = gapfit.impute(frame, m=1, delta={"g": 1.5}).complete(0)
+    assert (completed["g"][4000:] == "yes").mean() == pytest.approx(expit(np.log(1 / 3) + 1.5), abs=0.03)
+
+
+def test_a_shift_stops_at_a_declared_bound_and_says_so(frame):
+    imputations = gapfit.impute(frame, m=1, delta={"w": -1}, columns={"w": {"min": 0}})
+    assert imputations.complete(0)["w"].min() == 0
+    assert "stop at its bound" in imputations.events[-1].message
+
+
+def test_levels_cannot_be_shifted():
+    with pytest.raises(StudyError, match="'z' cannot be shifted"):
+        gapfit.impute(scenarios.levels(np.random.default_rng(0), ordered=False), delta={"z": 1})
+
+
+def test_the_tipping_point_is_where_the_interval_reaches_zero():
+    rng = np.random.default_rng(0)
+    treated = np.arange(600) % 2
+    y = np.where((treated == 1) & (rng.random(600) < 0.4), np.nan, 0.6 * treated + rng.standard_normal(600))
+    frame = pd.DataFrame({"y": y, "treated": treated})
+    analysis = gapfit.analyze(frame, "y ~ treated", variants={"chained": {"tipping": {"column": "y"}}})
+    point = analysis.pooled.tipping.iloc[0]
+    assert (point["term"], point["conclusion"], point["becomes"]) == ("treated", "positive", "not significant")
+    there = gapfit.analyze(frame, "y ~ treated", variants={"chained": {"delta": {"y": point["tipping_point"]}}})
+    assert there.tidy()["p_value"].iloc[1] == pytest.approx(0.05, abs=0.002)
+
+
+def test_m_auto_adds_to_the_pilot_what_the_rule_asks(frame):
+    auto = gapfit.analyze(frame, "y ~ .", variants={"chained": {"m": "auto"}})
+    m = auto.glance()["m"].item()
+    fixed = gapfit.analyze(frame, "y ~ .", variants={"chained": {"m": m}})
+    pd.testing.assert_frame_equal(auto.tidy(), fixed.tidy(), check_exact=True)
+    assert 1 + 0.5 * (auto.tidy()["fmi"].max() / 0.05) ** 2 < 1.3 * m
+    assert diagnose(auto.imputations().problem, auto.imputations().imputed).checks[0].passed
+
+
+def test_monte_carlo_error_is_the_spread_between_seeds(frame):
+    runs = [gapfit.analyze(frame, "y ~ x + z", variants={"chained": {"m": 5}}, seed=seed).tidy() for seed in range(60)]
+    spread = np.std([run["estimate"][2] for run in runs])
+    assert np.sqrt(np.mean([run["mc_error"][2] ** 2 for run in runs])) == pytest.approx(spread, rel=0.3)
+
+
+def test_one_imputation_is_never_pooled(frame):
+    with pytest.raises(StudyError, match="one imputation cannot be pooled"):
+        gapfit.analyze(frame, "y ~ x", variants={"chained": {"m": 1}})
+
+
+def test_fits_whose_terms_differ_are_never_pooled(frame):
+    def renaming(completed):
+        return {f"mean {completed['z'].mean():.6f}": 1.0}, [1.0]
+
+    with pytest.raises(FitError, match="their terms differ"):
+        gapfit.analyze(frame, analysis=renaming, variants={"chained": {"m": 2}}).tidy()
+
+
+def test_r_hat_by_hand():
+    chains = np.array([[9.0, 9, 9, 1, 2, 3], [9, 9, 9, 3, 4, 5]])
+    assert r_hat(chains)[0] == pytest.approx(np.sqrt(2 / 3 + 2 / 1))
+
+
+def checks(frame, **settings):
+    imputations = gapfit.impute(frame, **settings)
+    return {check.name: check.passed for check in diagnose(imputations.problem, imputations.imputed).checks}
+
+
+def test_chains_that_have_settled_pass_and_slow_ones_do_not(frame):
+    assert checks(frame)["chains_settled"]
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal(2000)
+    a = y + 0.3 * rng.standard_normal(2000)
+    slow = pd.DataFrame({"y": y, "a": a, "b": a + 0.02 * rng.standard_normal(2000)})
+    slow.loc[slow["y"] > -1, ["a", "b"]] = np.nan
+    first, second = slow["y"].nsmallest(2).index
+    slow.loc[first, "a"] = slow.loc[second, "b"] = np.nan
+    assert not checks(slow)["chains_settled"]
+
+
+def test_fills_far_from_the_observed_values_are_pointed_out(frame):
+    assert checks(frame)["fills_plausible"]
+    assert not checks(frame, delta={"z": 2})["fills_plausible"]
