@@ -1,5 +1,7 @@
 """One asset for each stage of gapfit's graph. An asset finds its run, asks for its stage, and describes it."""
 
+from typing import Any
+
 import dagster as dg
 import pandas as pd
 
@@ -43,6 +45,7 @@ def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
         group_name=identifier(study.name),
         kinds={"gapfit", *(["greatexpectations"] if stage.name == "validated" else [])},
         code_version=recipe_version(study, stage),
+        op_tags={"dagster/priority": -list(stage_graph(study)).index(stage.name)},  # else steps run by the alphabet
         check_specs=check_specs(key, stage.checks),
         required_resource_keys={resource_key(study)},
     )(materialize)
@@ -50,7 +53,7 @@ def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
 
 def _result(run: Run, stage: Stage, step: Step) -> dg.MaterializeResult:
     manifest, store = step.manifest, run.store
-    metadata = summary_metadata(step.description.summary) | {
+    metadata: dict[str, Any] = summary_metadata(step.description.summary) | {
         VERSION: manifest.version,
         RECIPE: recipe_version(run.study, stage),
         REUSED: step.reused,

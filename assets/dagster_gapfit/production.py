@@ -17,6 +17,7 @@ from gapfit.publishing.decisions import DecisionStep, decision_steps, scores_add
 from gapfit.publishing.model import DriftError, Model
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
+from gapfit.store import leases
 from gapfit.study import Study
 from gapfit.summaries import markdown_table
 
@@ -82,12 +83,16 @@ def _scores_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
     def scores(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> Iterator[Any]:
         with study_run(context, study, pinned=False) as run:
             champion, out = Model.of(run.study), scores_address(run.store)
+            claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
+            leases.take(run.store, claim, {})
             try:
                 scored = champion.score_to(inputs.get("source", run.study.score), out)
             except DriftError as error:
                 yield from check_results(error.checks)
                 return
-        metadata = {
+            finally:
+                leases.release(run.store, claim)
+        metadata: dict[str, Any] = {
             SCORED: f"{champion.version} scored {counted(scored.n_rows, 'row')} into {out}.",
             "Flagged rows": scored.n_flagged,
             "gapfit/model_version": champion.version,

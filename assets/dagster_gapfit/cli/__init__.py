@@ -15,9 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate):
-    app.command()(command)
-for command in operate.COMMANDS:
+for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate, *operate.COMMANDS):
     app.command()(command)
 
 

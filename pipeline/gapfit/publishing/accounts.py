@@ -87,7 +87,7 @@ def _coefficient_changes(a: Model, b: Model) -> pd.DataFrame:
     table = pd.concat([before["estimate"], after["estimate"]], axis=1, keys=["before", "after"])
     table = table[table["before"].fillna(float("inf")) != table["after"].fillna(float("inf"))]
     table["change"] = table["after"] - table["before"]
-    table["in standard errors"] = (table["change"] / before["std_error"]).round(1)
+    table["in standard errors"] = (table["change"] / before["std_error"]).round(1) + 0.0
     return table.rename(columns={"before": a.version, "after": b.version}).reset_index()
 
 
@@ -111,7 +111,7 @@ def _facts(model: Model, variant: str) -> dict[str, str]:
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Dotted key to value, for the settings that have one."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import add
 
 import numpy as np
@@ -70,7 +71,7 @@ class Census:
         holes = _holes(table, names)
         _, firsts, counts = np.unique(_pattern_codes(holes), return_index=True, return_counts=True)
         commonest = firsts[np.argsort(-counts, kind="stable")[:_PATTERNS]]
-        patterns = tuple(tuple(names[k] for k in np.flatnonzero(holes[row])) for row in commonest)
+        patterns = tuple(tuple(compress(names, holes[row])) for row in commonest)
         return cls(0, columns, patterns, ()).recount(table)
 
     def recount(self, table: Table) -> "Census":
@@ -100,7 +101,8 @@ def _holes(table: Table, names: Sequence[str]) -> np.ndarray:
 def _pattern_codes(holes: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of a mask: the wrapping sum of a fixed random number for each hole."""
     codes = np.zeros(len(holes), np.uint64)
-    for column, mark in zip(holes.T, np.random.PCG64(0).random_raw(holes.shape[1]), strict=True):
+    marks = np.random.default_rng(0).integers(2**64, size=holes.shape[1], dtype=np.uint64)
+    for column, mark in zip(holes.T, marks, strict=True):
         codes += column * mark
     return codes
 

@@ -70,6 +70,13 @@ class Challenger:
         return tuple(sorted({name for problem in problems for name in problem.table.columns} & set(self.run.frame)))
 
     @cached_property
+    def content_columns(self) -> tuple[str, ...]:
+        """What tells rows apart where there is no key. A row whose outcome was changed is no new row."""
+        formula = self.run.problem().formula
+        outcomes = {*formula.variables, self.run.study.event}.difference(formula.predictors)
+        return tuple(name for name in self.columns if name not in outcomes)
+
+    @cached_property
     def data(self) -> str:
         """A hash of the training rows, in which neither their order nor an unused column counts."""
         return data_digest(self.run.frame, [*self.columns, *filter(None, [self.run.study.key])])
@@ -117,7 +124,7 @@ class Challenger:
 
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
-        ids = row_ids(self.run.frame, self.run.study.key, self.columns)
+        ids = row_ids(self.run.frame, self.run.study.key, self.content_columns)
         rows = {"id": ids, "labelled": self.run.problem().has_outcome, "influence": self.influence}
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
 
@@ -141,7 +148,7 @@ class Challenger:
             target={key: str(value) for key, value in target.items() if value},
             reading=run["raw"].reading.select({*scorer.inputs, *filter(None, [study.key])}),
             key=study.key,
-            columns=self.columns,
+            columns=self.content_columns,
             census=Census.learn(scorer.encode(run.frame), scorer.predictors),
             loss_name=scorer.family.loss_name,
             losses={name: self.mean(rows)[1] for name, rows in losses.items() if np.isfinite(rows).any()},

@@ -81,7 +81,10 @@ def _objection(release: Release, reigning: Release, champion: str) -> str | None
 def _compare_losses(
     challenger: Challenger, release: Release, reigning: Release, champion: str, earlier: pd.DataFrame | None
 ) -> tuple[bool, str, dict[str, float]]:
-    """Whether the challenger's loss is higher by more than both the tolerance and chance; and the evidence."""
+    """Whether the challenger's loss is significantly more than the tolerance above the champion's; and the evidence.
+
+    With no tolerance, honest challengers would be held: their out-of-fold fits had only some of the rows.
+    """
     run, settings = challenger.run, challenger.run.study.publish
     own, theirs = challenger.losses(release.default), np.full(len(run.frame), np.nan)
     unseen = np.zeros(len(own), bool) if earlier is None else (earlier["labelled"] != 1).to_numpy() & np.isfinite(own)
@@ -100,7 +103,7 @@ def _compare_losses(
         basis = f"with {counted(int(unseen.sum()), 'new row')} to judge by, its cross-validated {name}"
     else:
         return False, f"{champion} was never cross-validated", {}
-    worse = excess > max(settings.tolerance * abs(before), stdtrit(n_rows - 1, _CONFIDENCE) * error)
+    worse = excess - stdtrit(n_rows - 1, _CONFIDENCE) * error > settings.tolerance * abs(before)
     evidence = f"{basis} is {number(before + excess)} against {number(before)} (standard error {number(error, 2)})"
     figures = {"Challenger's loss": before + excess, "Champion's loss": before, "New rows": int(unseen.sum())}
     return bool(worse), evidence, figures

@@ -1,0 +1,1 @@
+"""A Dagster project that hosts two gapfit studies."""

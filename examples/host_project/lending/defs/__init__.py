@@ -1,0 +1,1 @@
+"""Everything here is loaded by `lending.definitions`."""
