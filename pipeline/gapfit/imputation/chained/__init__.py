@@ -13,7 +13,7 @@ from gapfit.imputation.base import Draw, Imputed, Job, Method
 from gapfit.imputation.chained import categorical, linear, trees
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.compatible import Compatible, equations
-from gapfit.imputation.chained.congeniality import curved, has_likelihood, needing_the_model
+from gapfit.imputation.chained.congeniality import HIDDEN_TAIL, curved, has_likelihood, needing_the_model
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.planning import Plan, make_plan
@@ -33,6 +33,7 @@ RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
 }
 
 _WARM_UP = 3  # plain sweeps that bring a compatible chain near its target
+_TAIL_ROUNDS = 3  # a hidden tail is rebuilt a little in each sweep, so it gets this many times the sweeps
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     )
     reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
     compatible = Compatible(problem, plan, set(reasons)) if reasons else None
+    rounds = _TAIL_ROUNDS if HIDDEN_TAIL in reasons.values() else int(bool(reasons))
     sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
     shared = _Shared(
         replace(job, workers=SERIAL),
@@ -94,7 +96,7 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
         _warm_starts(job, plan),
         sweeps,
         compatible,
-        options.iterations * bool(compatible),
+        options.iterations * rounds,
     )
 
     targets = {target.name: target for target in plan.targets}

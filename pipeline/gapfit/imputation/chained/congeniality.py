@@ -8,6 +8,8 @@ from gapfit.imputation.chained.options import SweepOptions
 from gapfit.imputation.chained.planning import Plan, r_squared
 from gapfit.problem import Problem
 
+HIDDEN_TAIL = "donors do not reach where its holes are"
+
 _LINEAR_ENOUGH = {("gaussian", "identity"), ("binomial", "logit"), ("binomial", "probit")}
 _LINEAR_FAMILIES = ("ordinal", "multinomial", "quantile")
 _TELLING = {"skewed": 0.15, "count": 0.15, "spiked": 0.4}  # partial R² with the outcome
@@ -51,7 +53,7 @@ def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, fo
     if (family, problem.family.link) not in _LINEAR_ENOUGH and family not in _LINEAR_FAMILIES:
         return {target.name: f"a {family} model" for target in predictors if target.recipe != "discriminant"}
     hidden = [target for target in predictors if family == "gaussian" and _tail_is_hidden(problem, plan, target)]
-    return {target.name: "donors do not reach where its holes are" for target in hidden}
+    return {target.name: HIDDEN_TAIL for target in hidden}
 
 
 def _tail_is_hidden(problem: Problem, plan: Plan, target: Target) -> bool:
