@@ -26,3 +26,15 @@ lint: setup
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+# The built wheel, installed without the lock file, must run the example in an empty folder.
+wheel-test: $(UV)
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(UV) build --quiet --wheel --out-dir "$$scratch"; \
+	$(UV) venv --quiet --no-project --python .tools/bin/python "$$scratch/env"; \
+	$(UV) pip install --quiet --no-config --python "$$scratch/env" "$$scratch"/gapfit-*.whl; \
+	mkdir "$$scratch/empty"; cd "$$scratch/empty"; \
+	../env/bin/gapfit run --out out >run.log || { cat run.log; exit 1; }; \
+	grep -q '^chained,' out/coefficients.csv; \
+	../env/bin/python -c "import dagster_gapfit.workspace"; \
+	echo "The wheel runs."
