@@ -36,6 +36,10 @@ class DamagedError(StoreError):
     """A stored file is not as it was written."""
 
 
+class ClusterError(GapfitError):
+    """The Dask scheduler or its workers cannot be used."""
+
+
 class GapfitWarning(UserWarning):
     """Root of gapfit's warnings."""
 

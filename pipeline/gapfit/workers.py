@@ -1,12 +1,13 @@
 """Where independent pieces of work run. The numbers never depend on the choice."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -14,6 +15,13 @@ Shared = TypeVar("Shared")
 Result = TypeVar("Result")
 
 _WORTH_THREADS = 100_000  # cells; below it the interpreter's lock costs more than a second core gives
+
+
+class Resumable:
+    """Marks a task's result as one imputation, which a stored run keeps so that a restart can skip it.
+
+    It is a dataclass as in `gapfit.records`, and within a stage it depends on nothing but the task's item.
+    """
 
 
 class Workers(Protocol):
@@ -36,9 +44,31 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+class _BlasHold:
+    """BLAS has one setting for the whole process, so the first thread in sets it and the last one out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.RLock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_BLAS = _BlasHold()
+
+
+def one_blas_thread() -> _BlasHold:
     """Hold BLAS to one thread: with more, sums change order and results change in their last bits."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _BLAS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, ValidationError, field_validator
 
 from gapfit import limits
 from gapfit.design import Coding
@@ -17,7 +17,7 @@ from gapfit.problem import Problem
 from gapfit.records import Array, Check, Event, Failure, Frame
 from gapfit.study import Settings, Study
 from gapfit.table import Table
-from gapfit.workers import SERIAL, Workers
+from gapfit.workers import SERIAL, Resumable, Workers
 
 DEFAULT_M = 20
 
@@ -50,6 +50,16 @@ class MultipleOptions(Options):
     keep_missing_outcomes: bool | None = None
     joint_test: Literal["D1", "D2", "D3"] = "D1"
 
+    @field_validator("m", mode="wrap")
+    @classmethod
+    def _one_message(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(
+                f"give a whole number from 1 to {limits.IMPUTATIONS:,}, or auto, not {given!r:.80}"
+            ) from None
+
     @property
     def shifted(self) -> tuple[str, ...]:
         """The columns that `delta` or `tipping` act on."""
@@ -77,7 +87,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Draw:
+class Draw(Resumable):
     """One imputation, as a task returns it. A stored run keeps the slow ones, so that a restart can skip them.
 
     `fills` and `latents` are one row of `Imputed`'s. `trace` has shape (columns, steps, 2): the mean and the

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from gapfit.normal.sampling import Chain, Sampler, convergence_rate
 from gapfit.problem import Problem
 from gapfit.records import Event
 from gapfit.study import Study
+from gapfit.workers import SERIAL, Resumable
 
 _MEMORY = 0.01  # how much of its start a chain may remember
 _LEAST_BURN_IN = 10
@@ -75,9 +77,9 @@ def _impute(job: Job, options: McmcOptions) -> Imputed:
         variable.name: np.zeros((3, m, steps)) for table, _ in models for variable in table.variables if variable.span
     }
     cells = sum(table.data.rows.size for table, _ in models)
-    shared = job, [sampler for _, sampler in models], steps
+    shared = replace(job, workers=SERIAL), [sampler for _, sampler in models], steps
     for i, chains in enumerate(job.workers.map(_run, shared, job.imputations, cells)):
-        for (table, _), chain in zip(models, chains, strict=True):
+        for (table, _), chain in zip(models, chains.each, strict=True):
             _collect(table, chain, i, fills, traces)
     for name in (name for name in fills if problem.table.columns[name].is_numeric):
         np.clip(fills[name], *bounds(problem, name), out=fills[name])  # only against rounding
@@ -101,10 +103,15 @@ def _impute(job: Job, options: McmcOptions) -> Imputed:
     )
 
 
-def _run(shared: tuple[Job, list[Sampler], int], imputation: int) -> list[Chain]:
+@dataclass(frozen=True)
+class _Chains(Resumable):
+    each: list[Chain]
+
+
+def _run(shared: tuple[Job, list[Sampler], int], imputation: int) -> _Chains:
     job, samplers, steps = shared
     rng = job.stream(imputation)
-    return [sampler.run(steps, rng) for sampler in samplers]
+    return _Chains([sampler.run(steps, rng) for sampler in samplers])
 
 
 def _caveats(problem: Problem, options: McmcOptions) -> Iterator[Event]:

@@ -3,7 +3,7 @@
 After Lavori, Dawson and Shera (1995). Columns are filled in order of their number of holes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -15,7 +15,8 @@ from gapfit.imputation.normal_tables import empty_fills, has_levels, indicators,
 from gapfit.models.columns import row_blocks
 from gapfit.models.newton import Point, maximize
 from gapfit.problem import Problem
-from gapfit.records import Event
+from gapfit.records import Array, Event
+from gapfit.workers import SERIAL, Resumable
 
 GROUPS = 5
 _LEAST_DONORS = 2  # one donor would give every imputation the same fill
@@ -57,9 +58,9 @@ def _impute(job: Job, options: MultipleOptions) -> Imputed:
     problem, plans = job.problem, _plans(job.problem)
     fills, merged = empty_fills(problem, len(job.imputations)), set()
     cells = problem.table.n_rows * len(plans)
-    for i, (drawn, short) in enumerate(job.workers.map(_draw, (job, plans), job.imputations, cells)):
-        merged |= short
-        for name, values in drawn.items():
+    for i, drawn in enumerate(job.workers.map(_draw, (replace(job, workers=SERIAL), plans), job.imputations, cells)):
+        merged |= drawn.short
+        for name, values in drawn.fills.items():
             fills[name][i] = values
     message = "Some propensity groups of {!r} have fewer than two observed values, and borrow from their neighbours."
     return Imputed(
@@ -134,8 +135,15 @@ def _logistic(design: np.ndarray, used: np.ndarray, y: np.ndarray, rows: np.ndar
     return slopes
 
 
-def _draw(shared: tuple[Job, list[_Plan]], imputation: int) -> tuple[dict[str, np.ndarray], set[str]]:
+@dataclass(frozen=True)
+class _Drawn(Resumable):
     """One imputation's fills, and the columns in which some group had too few donors."""
+
+    fills: dict[str, Array]
+    short: set[str]
+
+
+def _draw(shared: tuple[Job, list[_Plan]], imputation: int) -> _Drawn:
     job, plans = shared
     rng, short = job.stream(imputation), set()
     fills: dict[str, np.ndarray] = {}
@@ -155,7 +163,7 @@ def _draw(shared: tuple[Job, list[_Plan]], imputation: int) -> tuple[dict[str, n
             recipients = np.flatnonzero(hole_group == group)
             drawn[recipients] = rng.choice(rng.choice(pool, len(pool)), len(recipients))
         fills[plan.name] = drawn
-    return fills, short
+    return _Drawn(fills, short)
 
 
 PROPENSITY = Method(

@@ -10,6 +10,7 @@ from gapfit.normal.estimation import Solution
 from gapfit.normal.kernels import draw
 from gapfit.normal.model import FLOOR, Parameters
 from gapfit.normal.patterns import Patterns
+from gapfit.records import Array
 
 _POWER_STEPS = 12
 _NUDGE = 0.05
@@ -46,9 +47,9 @@ class Chain:
         Of each column's draws at each step, shape (steps, q).
     """
 
-    fills: list[np.ndarray]
-    sums: np.ndarray
-    squares: np.ndarray
+    fills: list[Array]
+    sums: Array
+    squares: Array
 
 
 @dataclass(frozen=True)

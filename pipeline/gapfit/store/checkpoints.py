@@ -1,56 +1,83 @@
-"""Keep each slow imputation as it finishes, so that a restarted run makes only the rest."""
+"""Keep each imputation soon after it finishes, so that a restarted run makes only the rest."""
 
-import time
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from gapfit.errors import StoreError
-from gapfit.imputation.base import Draw
 from gapfit.store.artifacts import Manifest, Store
-from gapfit.workers import Result, Shared, Workers
+from gapfit.workers import Result, Resumable, Shared, Workers
 
 STAGE = "checkpoints"
-PATIENCE = 2.0
-"""Seconds of work that are cheaper to redo than to write down."""
+PATIENCE = 1.0
+"""Seconds between writes. Work that is all done sooner is cheaper to redo than to write down."""
 
 
 @dataclass(frozen=True)
 class Checkpointed:
-    """Workers that store the results of tasks which return a `Draw`, under one stage's version."""
+    """Workers that store the results of tasks which return a `Resumable`, under one stage's version."""
 
     workers: Workers
     store: Store
     version: str
     resume: bool = True
 
+    @property
+    def _stage(self) -> str:
+        return f"{STAGE}/{self.version}"
+
     def map(
         self, task: Callable[[Shared, int], Result], shared: Shared, items: Sequence[int], cells: int
     ) -> Iterator[Result]:
         """See `Workers.map`."""
-        if get_type_hints(task).get("return") is not Draw:
+        kind = get_type_hints(task).get("return")
+        if not (isinstance(kind, type) and issubclass(kind, Resumable)):
             yield from self.workers.map(task, shared, items, cells)
             return
-        stage = f"{STAGE}/{self.version}"
         kept: dict[int, Any] = {}
-        if self.resume and self.store.files.find(f"{self.store.home}/{stage}"):
+        if self.resume and self.store.files.find(f"{self.store.home}/{self._stage}"):
             for item in items:
                 with suppress(StoreError):  # absent or damaged, so it is made again
-                    kept[item] = self.store.load(stage, str(item), Draw)
+                    kept[item] = self.store.load(self._stage, str(item), kind)
         fresh = self.workers.map(task, shared, [item for item in items if item not in kept], cells)
-        began, unsaved = time.monotonic(), {}
-        for item in items:
-            if item in kept:
-                yield kept.pop(item)
-                continue
-            unsaved[item] = result = next(fresh)
-            if time.monotonic() - began > PATIENCE:
-                while unsaved:
-                    number, finished = unsaved.popitem()
-                    self.store.save(finished, Manifest(stage, str(number)))
-            yield result
-        next(fresh, None)  # lets the workers shut down
+        with self._saving() as unsaved:
+            for item in items:
+                if item in kept:
+                    yield kept.pop(item)
+                else:
+                    unsaved.append((item, result := next(fresh)))
+                    yield result
+            next(fresh, None)  # lets the workers shut down
+
+    @contextmanager
+    def _saving(self) -> Iterator[deque[tuple[int, Any]]]:
+        """A queue that a thread of its own empties, so that no result waits for the next one to be saved."""
+        unsaved: deque[tuple[int, Any]] = deque()
+        over = threading.Event()
+
+        def save() -> None:
+            while unsaved:
+                item, result = unsaved.popleft()
+                with suppress(StoreError):  # saving the whole result will say what is wrong with the store
+                    self.store.save(result, Manifest(self._stage, str(item)))
+
+        def keep_saving() -> None:
+            if not over.wait(PATIENCE):
+                save()
+                while not over.wait(PATIENCE):
+                    save()
+                save()
+
+        saver = threading.Thread(target=keep_saving, daemon=True)
+        saver.start()
+        try:
+            yield unsaved
+        finally:
+            over.set()
+            saver.join()
 
 
 def clear(store: Store, version: str) -> None:
