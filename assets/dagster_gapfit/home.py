@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gapfit.errors import StoreError
+from gapfit.errors import DamagedError, StoreError
 from gapfit.loading import STORE_FOLDER, load_study
 from gapfit.store.files import write_atomically
 from gapfit.study import Study
+
+LOCATION = "gapfit"
+"""The name of the code location that `gapfit ui` shows."""
 
 _SETTINGS = """\
 telemetry: {enabled: false}
@@ -60,6 +63,14 @@ def dagster_home(store: str | None) -> Path:
     return home
 
 
+def workspace_file(store: str | None) -> Path:
+    """A workspace that loads `dagster_gapfit.workspace` under a name that runs can be tagged with."""
+    path = local_folder(store) / "workspace.yaml"
+    module = {"module_name": "dagster_gapfit.workspace", "location_name": LOCATION}
+    _write(path, json.dumps({"load_from": [{"python_module": module}]}))
+    return path
+
+
 def remember(study: Study, entry: Entry) -> None:
     """Note a study that was run, for `gapfit ui` to show when it is given none."""
     _write(local_folder(study.store) / "recent" / f"{study.name}.json", json.dumps(asdict(entry)))
@@ -67,7 +78,12 @@ def remember(study: Study, entry: Entry) -> None:
 
 def remembered(store: str | None) -> list[Entry]:
     """The studies that were run with this store, but for those whose file is gone."""
-    entries = [Entry(**json.loads(path.read_text())) for path in sorted(local_folder(store).glob("recent/*.json"))]
+    entries = []
+    for path in sorted(local_folder(store).glob("recent/*.json")):
+        try:
+            entries.append(Entry(**json.loads(path.read_text())))
+        except (ValueError, TypeError):
+            raise DamagedError(f"{path} is damaged. Remove it, or run that study again.") from None
     return [entry for entry in entries if not isinstance(entry.study, str) or Path(entry.study).exists()]
 
 

@@ -8,10 +8,38 @@ import dagster as dg
 from gapfit.records import Check
 from gapfit.summaries import Summary
 
+_QUESTIONS = {
+    "columns": "Is every column that the study names there?",
+    "row_count": "Are there at least `min_rows` rows?",
+    "unique_key": "Does every row have a key of its own?",
+    "numbers": "Does every column that is declared numeric hold numbers?",
+    "missing_shares": "Is each column's share of blanks within what the study allows?",
+    "bounds": "Is every value within its column's `min` and `max`?",
+    "levels": "Is every value among its column's declared `levels`?",
+    "derived": "Does every derived column agree with its definition?",
+    "outcome": "Does the outcome suit the family?",
+    "exposure": "Is every exposure there, and positive?",
+    "weights": "Is every weight there, and positive?",
+    "event": "Is every event flag 0 or 1?",
+    "cluster": "Does every row have a cluster?",
+    "user_suite": "Does the data meet the study's own `suite`?",
+    "user_suite_warnings": "Does the data meet those expectations of the `suite` that only warn?",
+    "chains_settled": "Have the chains forgotten where they started?",
+    "fills_plausible": "Do the fills lie near the observed values?",
+    "fitted": "Could the model be fitted?",
+    "every_term_estimated": "Does every term have an estimate?",
+    "enough_imputations": "Would the standard errors hold under another seed?",
+    "every_variant_ran": "Does every variant have a result?",
+    "challenger_accepted": "Is this run's model the champion?",
+    "missing_share_drift": "Is each predictor about as often blank as in the champion's training rows?",
+    "pattern_drift": "Do blanks come in the same combinations as in the champion's training rows?",
+    "value_drift": "Are the values spread as in the champion's training rows?",
+}
+
 
 def summary_metadata(summary: Summary) -> dict[str, Any]:
     """Numbers, which the UI plots over time; texts; tables and plots; and a table's schema."""
-    metadata: dict[str, Any] = {**summary.texts, **summary.numbers}
+    metadata: dict[str, Any] = summary.texts | {name: _rounded(value) for name, value in summary.numbers.items()}
     metadata |= {title: dg.MetadataValue.md(text) for title, text in summary.markdown.items()}
     if summary.row_count is not None:
         metadata["dagster/row_count"] = summary.row_count
@@ -21,9 +49,17 @@ def summary_metadata(summary: Summary) -> dict[str, Any]:
     return metadata
 
 
+def _rounded(value: float) -> float:
+    """The UI shows every digit that it is given."""
+    return float(f"{value:.7g}") if isinstance(value, float) else value
+
+
 def check_specs(key: dg.AssetKey, checks: dict[str, bool]) -> list[dg.AssetCheckSpec]:
     """The specs of an asset's checks, given as name to whether it blocks."""
-    return [dg.AssetCheckSpec(name, asset=key, blocking=blocking) for name, blocking in checks.items()]
+    return [
+        dg.AssetCheckSpec(name, asset=key, blocking=blocking, description=_QUESTIONS.get(name))
+        for name, blocking in checks.items()
+    ]
 
 
 def check_results(checks: Iterable[Check]) -> list[dg.AssetCheckResult]:
@@ -33,7 +69,10 @@ def check_results(checks: Iterable[Check]) -> list[dg.AssetCheckResult]:
             check_name=check.name,
             passed=bool(check.passed),
             severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
-            metadata={"message": check.message, **{name: float(value) for name, value in check.metrics.items()}},
+            metadata={
+                "message": check.message,
+                **{name: _rounded(float(value)) for name, value in check.metrics.items()},
+            },
         )
         for check in checks
     ]

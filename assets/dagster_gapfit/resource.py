@@ -15,12 +15,12 @@ _MATERIALIZED = dg.DagsterEventType.ASSET_MATERIALIZATION
 class StudyResource(dg.ConfigurableResource):
     """Overrides of one study's settings. Versions follow them, just as if the study file had changed."""
 
-    m: int | None = Field(None, description="Imputations, for every variant that makes several.")
-    iterations: int | None = Field(None, description="Sweeps, for every variant that runs chains.")
-    seed: int | None = Field(None, description="The seed of all random draws.")
-    force: bool = Field(False, description="Recompute the selected assets even if the store has their versions.")
-    scheduler: str | None = Field(None, description="The address of a Dask scheduler to run on.")
-    store: str | None = Field(None, description="The store's folder or URL.")
+    m: int | None = Field(default=None, description="Imputations, for every variant that makes several.")
+    iterations: int | None = Field(default=None, description="Sweeps, for every variant that runs chains.")
+    seed: int | None = Field(default=None, description="The seed of all random draws.")
+    force: bool = Field(default=False, description="Recompute the selected assets even if the store has their versions.")
+    scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to run on.")
+    store: str | None = Field(default=None, description="The store's folder or URL.")
 
     _runs: dict[str, Run] = PrivateAttr(default_factory=dict)
 

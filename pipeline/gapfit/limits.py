@@ -1,5 +1,6 @@
 """The stated limits on input, and the refusal of a job that cannot fit in memory."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ ITERATIONS = 1_000
 STUDY_BYTES = 1_000_000
 
 _WORTH_CHECKING = 64 << 20
+_RESERVE = 128 << 20  # of address space, for threads' stacks and buffers: BLAS ends the process if it gets none
 
 
 def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
@@ -23,16 +25,34 @@ def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
         raise LimitError(f"There are {count:,} {what}; the limit is {limit:,}. {way_out}")
 
 
+def _address_cap() -> int | None:
+    """What `ulimit -v` has set, in bytes."""
+    if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        return cap
+    return None
+
+
+def spare_address_space() -> None:
+    """Under a cap, keep Arrow from its own allocator, which reserves a gigabyte. Call it before Arrow is loaded."""
+    if _address_cap():
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
 def free_memory() -> int:
     """Bytes that this process may still take, under the machine's, the container's and its own cap."""
     free = [psutil.virtual_memory().available]
-    process = psutil.Process()
-    used = process.memory_info()
-    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        free.append(cap - used.vms)
+    used = psutil.Process().memory_info()
+    if cap := _address_cap():
+        free.append(cap - used.vms - _RESERVE)
     with suppress(OSError, ValueError):  # no cgroup, or its cap is "max"
         free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
     return max(min(free), 0)
+
+
+def require_room(job: str) -> None:
+    """Refuse to start even a small job when there is no memory left at all."""
+    if not free_memory():
+        raise LimitError(f"There is no memory left for {job}. Raise the cap on memory, or use fewer rows or columns.")
 
 
 def require_memory(size: float, job: str, way_out: str) -> None:

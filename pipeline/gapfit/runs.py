@@ -16,7 +16,8 @@ from typing import Any
 import fsspec
 import pandas as pd
 
-from gapfit.errors import DamagedError, StoreError, StudyError
+from gapfit import limits
+from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
 from gapfit.fitting.custom import analysis_source
 from gapfit.ingest import Raw, content_hash, fingerprint, ingest
 from gapfit.records import Check, Event
@@ -25,7 +26,7 @@ from gapfit.store import Manifest, Store, checkpoints, code_version, digest, lea
 from gapfit.study import Study
 from gapfit.summaries import Summary, summarize
 from gapfit.validation import require_passed
-from gapfit.workers import workers_for
+from gapfit.workers import LOCAL, Workers, workers_for
 
 
 def open_store(study: Study) -> Store:
@@ -82,10 +83,13 @@ class Run(Walk):
     thorough = True
 
     def __init__(self, study: Study, name: str | None = None, *, force: bool = False) -> None:
-        super().__init__(study, workers_for(study.scheduler))
+        super().__init__(study)
         self.name, self.force = name or uuid.uuid4().hex, force
         self.store = open_store(study)
         self._versions: dict[str, str] = {}
+        self._manifests: dict[str, Manifest] = {}  # as this run met them: another may write a version again
+        self._workers: Workers | None = None  # a run that computes nothing needs no scheduler
+        self._refusal: str | None = None
 
     def versions(self) -> dict[str, str]:
         """Each stage's version; empty until the data is pinned."""
@@ -93,14 +97,15 @@ class Run(Walk):
 
     def pin(self, raw_version: str) -> None:
         """Fix the version of the data, and so of every stage, and keep them all from `gapfit gc`."""
-        self._versions = {"raw": raw_version}
+        self._versions, self._manifests = {"raw": raw_version}, {}
         for stage in list(self.stages.values())[1:]:
             inputs = [self._versions[name] for name in stage.inputs]
             self._versions[stage.name] = digest(recipe_version(self.study, stage), inputs)
         leases.take(self.store, self.name, self._versions)
 
     def finish(self) -> None:
-        """Give up the run's claim on its versions."""
+        """Give up the run's claim on its versions, and on the workers that hold its table."""
+        self.workers, self._workers = LOCAL, None
         leases.release(self.store, self.name)
 
     def read_source(self, frame: pd.DataFrame | None = None) -> Step:
@@ -110,7 +115,9 @@ class Run(Walk):
         """
         study, stage = self.study, self.stages["raw"]
         if frame is not None:
-            return self._keep_raw(ingest(frame, study.columns, key=study.key, only=used_columns(study)))
+            return self._keep_raw(
+                ingest(frame, study.columns, key=study.key, only=used_columns(study), options=study.source)
+            )
         if not study.source or (before := fingerprint(study.source)) is None:
             return self._keep_raw(stage.compute(self))
         path = f"{self.store.home}/sources/{digest(before, code_version(), stage_settings(study, stage))}.json"
@@ -142,12 +149,12 @@ class Run(Walk):
         return self._describe(self.stages[name], fresh=False).events
 
     def _compute(self, stage: Stage) -> Any:
-        workers = self.workers
-        self.workers = checkpoints.Checkpointed(workers, self.store, self._versions[stage.name], not self.force)
+        self._workers = self._workers or workers_for(self.study.scheduler)
+        self.workers = checkpoints.Checkpointed(self._workers, self.store, self._versions[stage.name], not self.force)
         try:
             return stage.compute(self)
         finally:
-            self.workers = workers
+            self.workers = self._workers
 
     def _materialize(self, stage: Stage, compute: Callable[[], Any]) -> Step:
         repaired = None
@@ -157,48 +164,63 @@ class Run(Walk):
         except DamagedError as error:
             repaired = str(error)
         inputs = [self._input(name, stage.name) for name in stage.inputs]
-        result = self.results[stage.name] = compute()
-        failure = getattr(result, "failure", None)
+        result = self.results[stage.name] = self._within_limits(stage, compute)
+        transient = getattr(getattr(result, "failure", result), "transient", False)
         manifest = Manifest(
             stage.name,
             self._versions[stage.name],
             {given.stage: given.version for given in inputs},
             stage_settings(self.study, stage),
             self.name,
-            any(given.provisional for given in inputs) or bool(failure and failure.transient),
+            transient or any(given.provisional for given in inputs),
         )
-        manifest = self.store.save(result, manifest)
+        manifest = self._manifests[stage.name] = self.store.save(result, manifest)
         if not manifest.provisional:
             checkpoints.clear(self.store, manifest.version)
         return Step(manifest, self._describe(stage, fresh=True), reused=False, repaired=repaired)
+
+    def _within_limits(self, stage: Stage, compute: Callable[[], Any]) -> Any:
+        """Once a stage is refused the run cannot end well, so no other branch keeps the user waiting."""
+        if self._refusal:
+            raise LimitError(self._refusal)
+        try:
+            limits.require_room(stage.name)
+            return compute()
+        except (LimitError, MemoryError) as error:
+            ran_out = f"{stage.name} ran out of memory. Use fewer rows, columns or levels."
+            self._refusal = str(error) if isinstance(error, LimitError) else ran_out
+            raise LimitError(self._refusal) from None
 
     def _reusable(self, stage: Stage) -> Manifest | None:
         manifest = self.store.manifest(stage.name, self._versions[stage.name])
         if manifest is None or manifest.provisional:
             return None
         self.store.verify(manifest)
+        self._manifests[stage.name] = manifest
         return manifest
 
     def _describe(self, stage: Stage, *, fresh: bool) -> Description:
         place = f"descriptions/{stage.name}", self._versions[stage.name]
-        if not fresh:
+        lasting = not self._input(stage.name).provisional  # a failure's description must not outlive it
+        if lasting and not fresh:
             with suppress(StoreError):
                 return self.store.load(*place, Description)
         result = self[stage.name]
         description = Description(
             summarize(stage.name, self), *(getattr(result, key, ()) for key in ("checks", "events"))
         )
-        self.store.save(description, Manifest(*place, run=self.name))
+        if lasting:
+            self.store.save(description, Manifest(*place, run=self.name))
         return description
 
     def _input(self, name: str, needed_by: str = "this step") -> Manifest:
-        if (manifest := self.store.manifest(name, self._versions[name])) is None:
+        if (manifest := self._manifests.get(name) or self.store.manifest(name, self._versions[name])) is None:
             raise StoreError(
                 f"{needed_by} needs {name} as it is for this data, code and settings, and that has not been "
                 f"built: any stored {name} is from others. Materialize {name} too."
             )
-        return manifest
+        return self._manifests.setdefault(name, manifest)
 
     def obtain(self, stage: Stage) -> Any:
         """An upstream result, from the store."""
-        return self.store.load(stage.name, self._input(stage.name).version, resolve_name(stage.result))
+        return self.store.result(self._input(stage.name), resolve_name(stage.result))

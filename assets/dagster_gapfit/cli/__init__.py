@@ -6,6 +6,7 @@ import typer
 
 from dagster_gapfit.cli import explore, operate, run, ui
 from gapfit.errors import CheckError, FitError, GapfitError
+from gapfit.limits import spare_address_space
 
 app = typer.Typer(
     help="Fit models to data with missing values. Start with `gapfit run` for the built-in example.",
@@ -21,6 +22,7 @@ for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate,
 
 def main() -> None:
     """Exit with 0 when done, 1 when a blocking check or a variant failed, and 2 on bad input."""
+    spare_address_space()
     try:
         app(prog_name="gapfit")
     except (GapfitError, OSError, MemoryError) as error:

@@ -45,6 +45,6 @@ def entry_for(
             raise StudyError(f"--{next(iter(given)).removesuffix('s')} goes with a table, not a study. {where}")
         return example_entry(store) if target is None else Entry(str(Path(target).absolute()), store)
     if not formula:
-        raise StudyError(f"{target} is not a study file (.yaml), so it needs a model, such as --formula 'y ~ .'")
+        raise StudyError("A table needs a model, such as --formula 'y ~ .'; a study file's name ends in .yaml.")
     keys = {"name": default_name(target), "source": located(target, Path.cwd()), **given}
     return Entry(keys, store or located(STORE_FOLDER, Path.cwd()))

@@ -2,20 +2,20 @@
 
 import logging
 import time
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
-from filelock import FileLock
 
-from dagster_gapfit.cli.display import console
+from dagster_gapfit.cli.display import console, plain
+from dagster_gapfit.cli.instance import local_instance
 from dagster_gapfit.definitions import build_definitions, job_name
-from dagster_gapfit.home import Entry, dagster_home, remember
+from dagster_gapfit.home import LOCATION, Entry, remember
 from dagster_gapfit.pinning import ERROR, REUSED, VERSION
 from dagster_gapfit.resource import StudyResource
 from gapfit import errors
 from gapfit.stages import stage_graph
-from gapfit.store.files import Files
 from gapfit.study import Study
 
 
@@ -36,28 +36,29 @@ class Outcome:
     stages: dict[str, StageRecord] = field(default_factory=dict)
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
     warnings: list[tuple[str, str]] = field(default_factory=list)
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
     """Materialize all of a study's assets on the local instance."""
-    if study.source and study.source.asset:
-        raise errors.StudyError(f"The source is the Dagster asset {study.source.asset}: run this study in its project.")
-    Files(str(study.store))  # refuses a store of a later format before anything is written to it
-    home = dagster_home(study.store)
-    remember(study, entry)
-    with FileLock(home / "setup.lock"):  # two first runs would both create the instance's tables
-        instance = dg.DagsterInstance.from_config(str(home))
-    with instance, console.status(f"{study.name}: starting") as status:
+    for source in (study.source, study.score):
+        if source and source.asset:
+            raise errors.StudyError(f"{source.asset} is a Dagster asset: run this study in its project.")
+    definitions = build_definitions(study, resource=StudyResource(force=force), publish=entry.publishes)
+    run_id = str(uuid.uuid4())
+    with local_instance(study, run_id) as instance, console.status(f"{study.name}: starting") as status:
+        remember(study, entry)
         progress = _Progress(study, status)
         logger = logging.Logger("gapfit")
         logger.addHandler(progress)
-        definitions = dg.Definitions.merge(
-            build_definitions(study, resource=StudyResource(force=force), publish=entry.publishes),
-            dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)}),
-        )
-        result = definitions.resolve_job_def(job_name(study)).execute_in_process(
-            instance=instance, raise_on_error=False, run_config={"loggers": {"console": {}}}
+        logged = dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)})
+        job = dg.Definitions.merge(definitions, logged).resolve_job_def(job_name(study))
+        result = job.execute_in_process(
+            {"loggers": {"console": {}}},
+            instance,
+            raise_on_error=False,
+            run_id=run_id,
+            tags={".dagster/repository": f"__repository__@{LOCATION}"},  # else the job's page does not list the run
         )
     outcome = progress.outcome
     outcome.run_id = result.run_id
@@ -66,7 +67,7 @@ def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
     return outcome
 
 
-def _error(result: dg.ExecuteInProcessResult) -> Exception:
+def _error(result: dg.ExecuteInProcessResult) -> BaseException:
     """Why a run failed, as the error that the command ends with."""
     failures = [event.step_failure_data for event in result.get_step_failure_events()]
     for failure in failures:
@@ -78,8 +79,9 @@ def _error(result: dg.ExecuteInProcessResult) -> Exception:
         kind = errors.DataError if any(check.check_name == "columns" for check in blocking) else errors.CheckError
         return kind("\n".join(["A blocking check failed.", *lines]))
     cause = next((failure.error.cause or failure.error for failure in failures if failure.error), None)
-    if cause is None:
-        return errors.GapfitError("The run was interrupted. Run it again to go on from where it stopped.")
+    if cause is None or cause.cls_name == dg.DagsterExecutionInterruptedError.__name__:
+        console.print("Interrupted. The same command goes on from here.")
+        return KeyboardInterrupt("The run was interrupted.")
     if "MemoryError" in str(cause.cls_name):
         return MemoryError()
     return errors.GapfitError(f"{cause.message.strip()}\nThe full trace is in `gapfit ui`, under run {result.run_id}.")
@@ -97,7 +99,7 @@ class _Progress(logging.Handler):
         event = getattr(record, "dagster_meta", {}).get("dagster_event")
         if event is None:
             if record.levelno == logging.WARNING:
-                console.print(f"  {record.dagster_meta['orig_message']}", style="yellow")  # type: ignore[attr-defined]
+                console.print(f"  {plain(record.dagster_meta['orig_message'])}", style="yellow")  # type: ignore[attr-defined]
         elif event.is_step_start:
             self.began = time.monotonic()
             self.status.update(event.step_key.partition("__")[2].replace("__", "/"))

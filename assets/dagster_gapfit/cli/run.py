@@ -1,5 +1,8 @@
 """`gapfit run`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -18,22 +21,34 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Recompute even what the store already has.")] = False,
 ) -> None:
     """Fit a study, or a table and a formula, under each way of handling the holes."""
-    from dagster_gapfit.cli import results
-    from dagster_gapfit.cli.launching import launch
-    from gapfit.runs import Run
+    with _long_lived():
+        from dagster_gapfit.cli import results
+        from dagster_gapfit.cli.launching import launch
+        from gapfit.runs import Run
 
     entry = entry_for(target, store, formula, family, variant)
     study = entry.load()
     if out:
         results.clear(out)
     outcome = launch(study, entry, force=force)
+    stored = Run(study, outcome.run_id)
     if "report" in outcome.stages:
-        stored = Run(study)
         stored.pin(outcome.stages["raw"].version)
         results.show(stored, outcome)
         results.write(stored, outcome, out)
-        stored.finish()
     elif out:
         results.write_record(outcome, out)
+    stored.finish()
     if outcome.error:
         raise outcome.error
+
+
+@contextmanager
+def _long_lived() -> Iterator[None]:
+    """Keep the garbage collector off what the block makes: looking through Dagster's modules slows a rerun."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

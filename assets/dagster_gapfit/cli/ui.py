@@ -2,13 +2,15 @@
 
 import json
 import os
+import socket
 import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from dagster_gapfit.cli.arguments import StoreOption, entry_for
+from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
+from gapfit.errors import StudyError
 
 
 def ui(
@@ -20,14 +22,24 @@ def ui(
     store: StoreOption = None,
 ) -> None:
     """Open the studies in Dagster's UI, with their schedules and sensors running."""
-    from dagster_gapfit.home import dagster_home, remembered
+    from dagster_gapfit.definitions import build_definitions
+    from dagster_gapfit.home import dagster_home, remembered, workspace_file
 
-    entries = [entry_for(study, store) for study in studies or ()] or remembered(store) or [entry_for(None, store)]
-    loaded = [entry.load() for entry in entries]  # a mistake is reported here, not deep in the UI
+    if not all(map(is_study_file, studies or ())):
+        raise StudyError("gapfit ui takes study files. For a table, use `gapfit run DATA`, then `gapfit ui` alone.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise StudyError(f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Choose one with --port.") from None
+    entries = [entry_for(study, store) for study in dict.fromkeys(studies or ())]
+    entries = entries or remembered(store) or [entry_for(None, store)]
+    loaded = [entry.load() for entry in entries]
+    build_definitions(*loaded)  # a mistake is reported here, not deep in the UI
     os.environ["DAGSTER_HOME"] = str(dagster_home(loaded[0].store))
     os.environ["GAPFIT_STUDIES"] = json.dumps([asdict(entry) for entry in entries])
-    typer.echo(f"Opening {', '.join(study.name for study in loaded)} at http://127.0.0.1:{port} (Ctrl+C stops it)")
-    sys.stdout.flush()
     os.environ["PYTHONWARNINGS"] = "ignore:Function `dev_command`"  # it points to dg, which needs a project
-    options = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
-    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", "-m", "dagster_gapfit.workspace", *options])
+    workspace = workspace_file(loaded[0].store)
+    typer.echo(f"Starting the UI for {', '.join(study.name for study in loaded)}. Ctrl+C stops it.")
+    typer.echo(f"In a few seconds the graph will be at http://127.0.0.1:{port}/asset-groups")
+    options = ["--workspace", str(workspace), "--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
+    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *options])

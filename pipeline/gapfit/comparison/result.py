@@ -65,6 +65,7 @@ class Comparison:
     yardsticks: tuple[str, ...] = ()
     folds: str = ""
     failures: dict[str, str] = field(default_factory=dict)
+    transient: bool = False  # whether some failure may pass, so that the next run tries again
     reason: str | None = None
     events: tuple[Event, ...] = ()
 

@@ -71,10 +71,11 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
     problem, folds = plan.problems[()], plan.folds
     family, names = problem.family, (*plan.variants, *plan.yardsticks)
     causes = {name: [trial.failures[name] for trial in trials if name in trial.failures] for name in names}
-    failures = {name: why[0] for name, why in causes.items() if why}
+    failures = {name: why[0].message for name, why in causes.items() if why}
     selecting = [name for name, variant in plan.variants.items() if variant.method.inference == "selection"]
     events = (*folds.events, *(Event("selection", _SELECTED.format(name)) for name in selecting))
     result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=events)
+    result = replace(result, transient=any(failure.transient for why in causes.values() for failure in why))
     if not (scored := [name for name in names if name not in failures]):
         return replace(result, reason="No variant could be fitted in every fold.")
 

@@ -45,7 +45,7 @@ class Trial:
 
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
     losses: dict[str, np.ndarray] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
@@ -73,5 +73,6 @@ def run_fold(plan: Plan, fold: int) -> Trial:
             trial.predictions[name] = predictions
             trial.losses[name] = losses_of(family, response, predictions, estimate)
         except Exception as error:
-            trial.failures[name] = f"In fold {fold + 1}: {Failure.of(error).message}"
+            failure = Failure.of(error)
+            trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
     return trial

@@ -5,7 +5,7 @@ name, so writing a version again, even from two runs at once, never changes a fi
 """
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -70,8 +70,8 @@ class Store:
     def save(self, result: Any, manifest: Manifest) -> Manifest:
         """Write a result, and return its manifest with the checksums."""
         folder, files = self.folder(manifest.stage, manifest.version), encode(result)
-        fields = asdict(manifest) | {"checksums": {name: _sha256(data) for name, data in files.items()}}
-        manifest = Manifest(**fields)
+        manifest = replace(manifest, checksums={name: _sha256(data) for name, data in files.items()})
+        fields = asdict(manifest)
         for name, data in files.items():
             self.files.write(f"{folder}/{manifest.file(name)}", data)
         self.files.write_json(f"{folder}/{MANIFEST}", fields | {"seal": digest(fields)})
@@ -96,6 +96,10 @@ class Store:
         """A stored result, checked against its manifest."""
         if (manifest := self.manifest(stage, version)) is None:
             raise StoreError(f"The store {self.files.location} has no version {version} of {stage}.")
+        return self.result(manifest, kind)
+
+    def result(self, manifest: Manifest, kind: type[Result]) -> Result:
+        """The very result that a manifest describes, even if its version has been written again since."""
         return decode(kind, lambda name: self._read(manifest, name))
 
     def _read(self, manifest: Manifest, name: str) -> bytes:

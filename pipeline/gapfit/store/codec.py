@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ def _adapter(kind: type) -> TypeAdapter:
 def encode(result: Any) -> dict[str, bytes | memoryview]:
     """The files of a result, by name."""
     writer = _Writer()
-    writer.files[RESULT] = _adapter(type(result)).dump_json([result], context=writer)[1:-1]
+    writer.files[RESULT] = _adapter(cast(type, type(result))).dump_json([result], context=writer)[1:-1]
     if writer.arrays:
         writer.files[_ARRAYS] = _parquet(pa.table({"value": pa.chunked_array(writer.arrays)}))
     return writer.files
@@ -34,7 +34,7 @@ def encode(result: Any) -> dict[str, bytes | memoryview]:
 
 def decode(kind: type[Result], read: Callable[[str], bytes]) -> Result:
     """The result whose files `read` gives by name."""
-    return _adapter(kind).validate_python([json.loads(read(RESULT))], context=_Reader(read))[0]
+    return _adapter(cast(type, kind)).validate_python([json.loads(read(RESULT))], context=_Reader(read))[0]
 
 
 def _parquet(table: pa.Table) -> memoryview:

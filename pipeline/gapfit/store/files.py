@@ -50,8 +50,10 @@ class Files:
     def __init__(self, location: str) -> None:
         self.location = location
         with self._reporting("open", ""):
-            options = {"use_listings_cache": False} if "://" in location else {}
-            self.fs, self.root = fsspec.url_to_fs(location, **options)
+            if "://" in location:
+                self.fs, self.root = fsspec.url_to_fs(location, use_listings_cache=False)
+            else:  # fsspec would read "::" in a folder's name as a chain of file systems
+                self.fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
         self.is_local = isinstance(self.fs, LocalFileSystem)
         self._marked = (marker := self.read_json("format.json")) is not None
         if marker is not None:
@@ -65,7 +67,7 @@ class Files:
     def _reporting(self, verb: str, path: str) -> Iterator[None]:
         try:
             yield
-        except StoreError:
+        except (StoreError, MemoryError):
             raise
         except Exception as error:  # each fsspec backend has errors of its own
             cause = getattr(error, "strerror", None) or error

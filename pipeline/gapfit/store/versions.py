@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _LIBRARIES = (
-    "gapfit", "numpy", "scipy", "pandas", "pyarrow", "numba", "statsmodels", "scikit-learn", "formulaic", "duckdb",
+    "gapfit", "numpy", "scipy", "pandas", "pyarrow", "numba", "statsmodels", "scikit-learn", "formulaic",
     "great-expectations",
 )  # fmt: skip
 

@@ -19,6 +19,11 @@ _SECRET_IN_URL = re.compile(
 )
 
 
+def holds_secret(place: str) -> bool:
+    """Whether a URL has a password or token in it."""
+    return bool(_SECRET_IN_URL.search(place))
+
+
 class Source(Settings):
     """A path or URL, a SQL query, or an upstream Dagster asset. A bare string is a path.
 
@@ -50,7 +55,7 @@ class Source(Settings):
     @field_validator("path", "connection", mode="before")
     @classmethod
     def _no_secret(cls, place: Any) -> Any:
-        if isinstance(place, str) and _SECRET_IN_URL.search(place):
+        if isinstance(place, str) and holds_secret(place):
             raise ValueError(
                 "the URL holds a password or token, which would be saved with the results. Put a database's "
                 "URL in an environment variable and name it with 'connection_env: DATABASE_URL'; file systems "
