@@ -29,12 +29,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.05):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -106,7 +106,7 @@ def _serving(command, folder, env):
     port = free_port()
     with started([*command, "--port", port], folder, env) as running:
         server = Server(running.process, running.log, f"http://127.0.0.1:{port}")
-        server.location = wait_for(server.loaded_location)
+        server.location = wait_for(server.loaded_location, pause=0.3)
         yield server
 
 

@@ -1,0 +1,55 @@
+"""Jobs of the small study, and what their runs reported."""
+
+import os
+
+import dagster as dg
+
+from dagster_gapfit import build_definitions
+from gapfit.loading import load_study
+
+UP_TO_POOLED = ("raw", "profile", "validated", "design", "imputed/chained", "fits/chained", "pooled")
+
+
+def key(stage, study="small"):
+    return dg.AssetKey([study, *stage.split("/")])
+
+
+def job_of(study):
+    return build_definitions(study, publish=False).resolve_job_def(f"{load_study(study).name}_retrain")
+
+
+def executed(study, instance, *stages, **options):
+    selection = [key(stage, load_study(study).name) for stage in stages]
+    return job_of(study).execute_in_process(
+        instance=instance, asset_selection=selection, raise_on_error=False, **options
+    )
+
+
+def in_one_process():
+    return job_of(os.environ["SMALL_STUDY"])
+
+
+def in_many_processes():
+    """As in a project that keeps Dagster's default executor."""
+    preloaded = [__name__, "dagster._core.storage.event_log", "formulaic", "matplotlib.figure", "gapfit.profiling"]
+    executor = dg.multiprocess_executor.configured({"start_method": {"forkserver": {"preload_modules": preloaded}}})
+    host = dg.Definitions(jobs=[dg.define_asset_job("everything")], executor=executor)
+    return dg.Definitions.merge(host, build_definitions(os.environ["SMALL_STUDY"])).resolve_job_def("everything")
+
+
+def metadata(result, name):
+    found = (event.materialization for event in result.get_asset_materialization_events())
+    return {"/".join(each.asset_key.path[1:]): each.metadata[name].value for each in found if name in each.metadata}
+
+
+def versions(result):
+    return metadata(result, "gapfit/version")
+
+
+def reused(result):
+    return metadata(result, "gapfit/reused")
+
+
+def failure_of(result):
+    (event,) = result.get_step_failure_events()
+    return event.step_failure_data.user_failure_data.description
