@@ -14,6 +14,9 @@ from gapfit.runs import Run, Step, recipe_version
 from gapfit.stages import Stage, stage_graph
 from gapfit.study import Source, Study
 
+# The graph shows only a key's last part, so nothing else tells `imputed/mean` from `fits/mean` there.
+_KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed"], "fits": ["fits"]}
+
 
 def stage_assets(study: Study) -> list[dg.AssetsDefinition]:
     """The assets from `raw` to `report`. Declaring them reads no data."""
@@ -43,7 +46,7 @@ def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
         deps=[asset_key(study, name) for name in stage.inputs],
         ins=source_input(study.source) if is_raw else None,
         group_name=identifier(study.name),
-        kinds={"gapfit", *(["greatexpectations"] if stage.name == "validated" else [])},
+        kinds={"gapfit", *_KINDS.get(stage.name.partition("/")[0], ())},
         code_version=recipe_version(study, stage),
         op_tags={"dagster/priority": -list(stage_graph(study)).index(stage.name)},  # else steps run by the alphabet
         check_specs=check_specs(key, stage.checks),

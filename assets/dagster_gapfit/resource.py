@@ -18,7 +18,7 @@ class StudyResource(dg.ConfigurableResource):
     m: int | None = Field(default=None, description="Imputations, for every variant that makes several.")
     iterations: int | None = Field(default=None, description="Sweeps, for every variant that runs chains.")
     seed: int | None = Field(default=None, description="The seed of all random draws.")
-    force: bool = Field(default=False, description="Recompute the selected assets even if the store has their versions.")
+    force: bool = Field(default=False, description="Recompute the selected assets even if they are stored.")
     scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to run on.")
     store: str | None = Field(default=None, description="The store's folder or URL.")
 
