@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
+import gapfit
 from gapfit.errors import DataError
 from gapfit.ingest import apply_rules, ingest, read
 from gapfit.study import ColumnSettings, Source
@@ -202,3 +203,10 @@ def test_a_date_for_never_is_a_sentinel(reader, values):
 def test_columns_of_lists_and_intervals_are_text(reader):
     frame = reader(pd.DataFrame({"tags": [[1], [2]], "band": pd.cut([1, 5], [0, 2, 9])}), {}).frame
     assert frame.map(str).to_numpy().tolist() == [["[1]", "(0, 2]"], ["[2]", "(2, 9]"]]
+
+
+def test_a_spike_just_past_the_real_values_is_a_sentinel_but_a_cap_is_not():
+    amounts = np.exp(np.random.default_rng(0).normal(12, 0.8, 5000)).round()
+    gapfit.profile(pd.DataFrame({"value": np.minimum(amounts, 999_999)}))
+    with pytest.raises(DataError, match="999999 in 100 rows"):
+        gapfit.profile(pd.DataFrame({"value": np.r_[amounts[amounts < 850_000], [999_999] * 100]}))

@@ -147,3 +147,11 @@ def test_a_suite_that_cannot_be_run_in_full_is_refused(tmp_path, content, words)
 def test_an_absent_suite_is_refused(tmp_path):
     with pytest.raises(StudyError, match=r"Cannot open the suite none\.json"):
         validate(FRAME, Study.parse({"suite": str(tmp_path / "none.json")}), great_expectations=False)
+
+
+def test_a_host_projects_own_context_stays_current():
+    context = gx.get_context(mode="ephemeral")
+    suite = context.suites.add(gx.ExpectationSuite(name="theirs"))
+    validate(pd.DataFrame({"y": [1.0, 2], "x": [3.0, 5]}), Study(formula="y ~ x"), great_expectations=True)
+    suite.add_expectation(gx.expectations.ExpectColumnToExist(column="a"))
+    assert len(context.suites.get("theirs").expectations) == 1

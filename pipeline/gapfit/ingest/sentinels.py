@@ -115,13 +115,17 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
         if round(sign * size, 4) in real or not _could_be_meant(size, count, others=at):
             continue
         if edge > 0:
-            if not _far(size, edge, coarse=at < _TAIL or size < 10):
+            far = _far(size, edge, coarse=at < _TAIL or size < 10)
+            # A long code need not be far if it is a spike among continuous values, with nothing just below it.
+            spike = size >= 9999 and at >= _TAIL and size >= 1.1 * edge and count >= 10 * counts[at - _TAIL : at].max()
+            if not (far or spike):
                 continue
             below = sizes[(sizes > 0) & (sizes <= edge)]
             tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
             excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
             excess *= 1 + excess  # the heavier the tail, the less a few values show of it
-            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2.5) and size < 1000 * edge:
+            needed = _UNLIKELY * (3 if not far else 1 if size >= 999 else 2.5)
+            if count * math.log(size / edge) / excess < needed and size < 1000 * edge:
                 continue
         return [sign * size for size in distinct[at:].tolist() if round(sign * size, 4) not in real]
     return []

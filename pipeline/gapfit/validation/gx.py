@@ -1,6 +1,8 @@
 """Running suites in Great Expectations. Importing this module imports it, which takes seconds."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 import fsspec
 import great_expectations as gx
 import pandas as pd
+from great_expectations.data_context.data_context.context_factory import project_manager
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
     ProgressBarsConfig,
 )
-from great_expectations.exceptions import SuiteParameterError
+from great_expectations.exceptions import DataContextRequiredError, SuiteParameterError
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 
@@ -35,6 +38,19 @@ class Finding:
     detail: str
 
 
+@contextmanager
+def _leaving_the_current_context() -> Iterator[None]:
+    """Great Expectations works in one global context, which may be a host project's own: put it back afterwards."""
+    try:
+        before = project_manager.get_current_project()
+    except DataContextRequiredError:
+        before = None
+    try:
+        yield
+    finally:
+        project_manager.set_project(before)
+
+
 class Runner:
     """An in-memory context that contacts nothing and writes nothing."""
 
@@ -44,12 +60,18 @@ class Runner:
             analytics_enabled=False,
             progress_bars=ProgressBarsConfig(globally=False),
         )
-        context = gx.get_context(project_config=config, mode="ephemeral")
-        asset = context.data_sources.add_pandas("gapfit").add_dataframe_asset("table")
-        self._batches = asset.add_batch_definition_whole_dataframe("whole")
+        with _leaving_the_current_context():
+            self._context = gx.get_context(project_config=config, mode="ephemeral")
+            asset = self._context.data_sources.add_pandas("gapfit").add_dataframe_asset("table")
+            self._batches = asset.add_batch_definition_whole_dataframe("whole")
 
     def run(self, frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
         """A finding for each of the suite's expectations, in order."""
+        with _leaving_the_current_context():
+            project_manager.set_project(self._context)
+            return self._run(frame, suite, result_format)
+
+    def _run(self, frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
         items = suite["expectations"]
         built = gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)])
         try:
