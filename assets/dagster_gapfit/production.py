@@ -51,6 +51,8 @@ def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
         with study_run(context, study) as run:
             decision, store = publish(run), run.store
             champion, history = Model.open(store, decision.champion), accounts.history(read_registry(store))
+        if decision.action == "blocked":  # Dagster's own error names the check, but not the column
+            context.log.error(f"{decision.headline} {decision.reason}")
         release, terms = champion.release, champion.terms()
         texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
         loss = release.losses.get(release.default)
@@ -58,7 +60,7 @@ def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
             **{title: text for title, text in texts.items() if text},
             "Champion": f"{champion.version} ({release.default})",
             "Champion's training rows": release.census.n_rows,
-            **({"Champion's cross-validated loss": loss.value} if loss else {}),
+            **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
             "History": dg.MetadataValue.md(markdown_table(history[::-1])),
             "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
             **model_lineage(study, release.default, terms),
@@ -88,6 +90,7 @@ def _scores_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
             try:
                 scored = champion.score_to(inputs.get("source", run.study.score), out)
             except DriftError as error:
+                context.log.error(str(error))
                 yield from check_results(error.checks)
                 return
             finally:

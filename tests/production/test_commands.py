@@ -126,7 +126,13 @@ def test_explain_and_diff(published, book, command):
     assert "Model v1" in command("explain", "v1").text
     text = command("diff").text
     shares = [percent(book["debt_to_income"][:rows].isna().mean()) for rows in (2000, 3000)]
-    for fact in ("From v1 to v2", "rows 2,000 3,000", f"debt_to_income {shares[0]} {shares[1]}", "formula", "home[own]"):
+    for fact in (
+        "From v1 to v2",
+        "rows 2,000 3,000",
+        f"debt_to_income {shares[0]} {shares[1]}",
+        "formula",
+        "home[own]",
+    ):
         assert fact in text
     assert command("diff", "v2", "v2").text.count("No change.") == 6
 

@@ -55,7 +55,7 @@ def test_holes_that_come_together_change_the_patterns_but_no_share():
     x = with_holes(1000, 0.3)["x"].to_numpy()
     shares, patterns, _ = checks(pd.DataFrame({"x": x, "z": x[::-1]}), pd.DataFrame({"x": x, "z": x}))
     assert shares.passed and not patterns.passed
-    assert patterns.metrics["% of rows that changed pattern"] == pytest.approx(60)
+    assert patterns.metrics["pattern changed, % of rows"] == pytest.approx(60)
 
 
 def test_a_structural_blank_is_no_hole():
@@ -73,7 +73,7 @@ def test_value_drift_matches_r_and_only_warns(quarter):
     shares, patterns, values = checks(data("hmeq").dropna().drop(columns="BAD"), data(f"hmeq_{quarter}"))
     assert shares.passed and patterns.passed and not values.blocking
     for name, index in expected.items():
-        assert values.metrics[f"{name}: PSI in rows"] == pytest.approx(index, rel=1e-6)
+        assert values.metrics[f"psi of {name} in rows"] == pytest.approx(index, rel=1e-6)
     named = {name for name in data("hmeq") if f"of {name} have" in values.message}
     assert named == {name for name, index in expected.items() if index >= 0.1}
 

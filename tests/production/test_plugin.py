@@ -131,8 +131,8 @@ def test_blocked_scores_fail_the_run_and_leave_the_last_file(desk, book):
     book[5000:].assign(income=None).to_csv(desk.folder / "new.csv", index=False)
     result = score()
     assert not result.success and not result.get_asset_materialization_events() and out.read_bytes() == good
-    shares = evaluations(result, "scores")["missing_shares"]
-    assert not shares.passed and shares.metadata["income: % missing in rows"].value == 100
+    shares = evaluations(result, "scores")["missing_share_drift"]
+    assert not shares.passed and shares.metadata["missing % of income in rows"].value == 100
 
 
 def test_the_sensor_follows_a_query_from_a_to_b_and_back(desk):

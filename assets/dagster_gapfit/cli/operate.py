@@ -72,8 +72,8 @@ def score(
 
     study, (data,) = _study(words, store, "NEW_DATA")
     source = Source.parse(located(data, Path.cwd()), "NEW_DATA")
-    if study.score and study.score.path:  # its reader options say how rows to score are written
-        source = study.score.model_copy(update={"path": source.path})
+    if study.score and study.score.path and Path(study.score.path).suffixes == Path(data).suffixes:
+        source = study.score.model_copy(update={"path": source.path})  # for its reader options
     _require_other_file(out, study, source.path)
     model = Model.of(study, version)
     scored = model.score_to(source, out, variant, allow_drift=allow_drift)

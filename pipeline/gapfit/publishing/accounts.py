@@ -85,9 +85,9 @@ def previous(registry: Registry, version: str) -> str:
 def _coefficient_changes(a: Model, b: Model) -> pd.DataFrame:
     before, after = (terms.set_index(terms["term"].str.replace(FILLED, "")) for terms in (a.terms(), b.terms()))
     table = pd.concat([before["estimate"], after["estimate"]], axis=1, keys=["before", "after"])
-    table = table[table["before"].fillna(float("inf")) != table["after"].fillna(float("inf"))]
     table["change"] = table["after"] - table["before"]
     table["in standard errors"] = (table["change"] / before["std_error"]).round(1) + 0.0
+    table = table[table["before"].fillna(float("inf")) != table["after"].fillna(float("inf"))]
     return table.rename(columns={"before": a.version, "after": b.version}).reset_index()
 
 

@@ -101,7 +101,7 @@ def _holes(table: Table, names: Sequence[str]) -> np.ndarray:
 def _pattern_codes(holes: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of a mask: the wrapping sum of a fixed random number for each hole."""
     codes = np.zeros(len(holes), np.uint64)
-    marks = np.random.default_rng(0).integers(2**64, size=holes.shape[1], dtype=np.uint64)
+    marks: np.ndarray = np.random.default_rng(0).integers(2**64, size=holes.shape[1:], dtype=np.uint64)
     for column, mark in zip(holes.T, marks, strict=True):
         codes += column * mark
     return codes

@@ -1,4 +1,7 @@
-"""How far new rows have moved from a model's training rows, as three checks."""
+"""How far new rows have moved from a model's training rows, as three checks.
+
+The UI lists a check's metadata by name, so each metric is named to come after `message`.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +26,7 @@ _ROUNDING = 1e-12
 
 def check_names(settings: DriftSettings) -> dict[str, bool]:
     """The name of each drift check, and whether it blocks."""
-    return {"missing_shares": settings.block, "missing_patterns": False, "value_distributions": False}
+    return {"missing_share_drift": settings.block, "pattern_drift": False, "value_drift": False}
 
 
 def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
@@ -50,7 +53,7 @@ def _missing_shares(training: Census, found: Mapping[str, Census], settings: Dri
             before = training.columns[name]
             shift = abs(now.missing - before.missing) if now.rows else 0.0
             largest = max(largest, shift)
-            metrics[f"{name}: % missing in {rows}"] = 100 * now.missing
+            metrics[f"missing % of {name} in {rows}"] = 100 * now.missing
             large = shift + _ROUNDING >= max(settings.missing_shift, _FEWEST_CELLS / max(now.rows, 1))
             if large and _fisher(before, now) < level:
                 faults[name] = (
@@ -58,7 +61,13 @@ def _missing_shares(training: Census, found: Mapping[str, Census], settings: Dri
                     f"against {percent(before.missing)} in training."
                 )
     message = _joined(list(faults.values())) or "No missing share has shifted both far and significantly."
-    return Check("missing_shares", not faults, message, settings.block, {"Largest shift": 100 * largest, **metrics})
+    return Check(
+        "missing_share_drift",
+        not faults,
+        message,
+        settings.block,
+        {"missing %, largest shift": 100 * largest, **metrics},
+    )
 
 
 def _patterns(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
@@ -67,7 +76,7 @@ def _patterns(training: Census, found: Mapping[str, Census], settings: DriftSett
     for rows, census in found.items():
         now = np.array(census.pattern_counts) / census.n_rows
         shift = float(np.abs(now - before).sum() / 2)
-        metrics[f"% of {rows} that changed pattern"] = 100 * shift
+        metrics[f"pattern changed, % of {rows}"] = 100 * shift
         chance = _homogeneity(training.pattern_counts, census.pattern_counts)
         if shift >= settings.pattern_shift and chance < settings.significance / len(found):
             grown = int(np.argmax(now - before))
@@ -76,7 +85,7 @@ def _patterns(training: Census, found: Mapping[str, Census], settings: DriftSett
                 f"The patterns of blanks have shifted: {percent(now[grown])} of the {census.n_rows:,} {rows} have "
                 f"{[*kinds, 'a rare or new pattern'][grown]}, against {percent(before[grown])} in training."
             )
-    return Check("missing_patterns", not message, message or "The patterns of blanks are steady.", False, metrics)
+    return Check("pattern_drift", not message, message or "The patterns of blanks are steady.", False, metrics)
 
 
 def _values(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
@@ -87,12 +96,12 @@ def _values(training: Census, found: Mapping[str, Census], settings: DriftSettin
             before = training.columns[name]
             if not (sum(now.counts) and sum(before.counts)):
                 continue
-            index = metrics[f"{name}: PSI in {rows}"] = stability_index(before.counts, now.counts)
+            index = metrics[f"psi of {name} in {rows}"] = stability_index(before.counts, now.counts)
             if index >= settings.psi and _homogeneity(before.counts, now.counts) < level:
                 faults[name] = f"The values of {name} have drifted: PSI {index:.2f} in the {census.n_rows:,} {rows}."
     message = _joined(list(faults.values())) or "No column's values have drifted."
     largest = max(metrics.values(), default=0.0)
-    return Check("value_distributions", not faults, message, False, {"Largest PSI": largest, **metrics})
+    return Check("value_drift", not faults, message, False, {"psi, largest": largest, **metrics})
 
 
 def stability_index(before: Sequence[int], now: Sequence[int]) -> float:

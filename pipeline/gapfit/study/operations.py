@@ -58,16 +58,16 @@ class Schedule(Settings):
 class PublishSettings(Settings):
     """The `publish` block."""
 
-    variant: Name | None = Field(None, description="Scores by default; else the one recommended for prediction")
-    min_new_rows: int = Field(100, ge=10, description="With fewer, cross-validated losses decide")
-    tolerance: float = Field(0.01, ge=0, description="The share by which a challenger's loss may be higher")
+    variant: Name | None = Field(default=None, description="Scores by default; else the one recommended for prediction")
+    min_new_rows: int = Field(default=100, ge=10, description="With fewer, cross-validated losses decide")
+    tolerance: float = Field(default=0.02, ge=0, description="The share by which a challenger's loss may be higher")
 
 
 class DriftSettings(Settings):
     """The `drift` block. A shift counts if it is both as large as its threshold and significant."""
 
-    missing_shift: float = Field(0.10, gt=0, le=1, description="In a column's missing share")
-    pattern_shift: float = Field(0.10, gt=0, le=1, description="The share of rows that changed pattern")
-    psi: float = Field(0.10, gt=0, description="The population stability index of a column's values")
-    significance: float = Field(0.001, gt=0, lt=1, description="The chance of a false alarm, over all columns")
-    block: bool = Field(True, description="False makes a shift in a missing share a warning")
+    missing_shift: float = Field(default=0.10, gt=0, le=1, description="In a column's missing share")
+    pattern_shift: float = Field(default=0.10, gt=0, le=1, description="The share of rows that changed pattern")
+    psi: float = Field(default=0.10, gt=0, description="The population stability index of a column's values")
+    significance: float = Field(default=0.001, gt=0, lt=1, description="The chance of a false alarm, over all columns")
+    block: bool = Field(default=True, description="False makes a shift in a missing share a warning")
