@@ -54,7 +54,7 @@ def pool_variants(variants: Sequence[Fits], ratio: str | None) -> Pooled:
     blocks = [_coefficients(fits, ratio) for fits in fitted]
     names = ["variant", "term", *FIGURES, "ratio", "ratio_low", "ratio_high", "base_term", "note"]
     return Pooled(
-        pd.DataFrame({name: np.concatenate([block[name] for block in blocks] or [[]]) for name in names}),
+        pd.DataFrame({name: np.concatenate([block[name] for block in blocks] or [np.empty(0)]) for name in names}),
         pd.DataFrame(list(map(_summary, fitted)), columns=None if fitted else ["variant", "n_rows", "r_squared"]),
         _stacked({fits.variant: fits.tests for fits in fitted}),
         _stacked({fits.variant: fits.tipping for fits in fitted}),

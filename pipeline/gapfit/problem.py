@@ -114,7 +114,7 @@ class Problem:
     def outcome(self) -> str | None:
         """The outcome's column in `table`."""
         factor = self.formula.outcome
-        return factor and (factor.expression.column or factor.label)
+        return (factor.expression.column or factor.label) if factor else None
 
     @cached_property
     def incomplete(self) -> tuple[str, ...]:

@@ -264,3 +264,13 @@ def test_one_failed_fit_fails_the_variant():
     frame = scenarios.linear(rng(), s=1, mar=False)
     with pytest.raises(FitError, match="In imputation 3 of 5"):
         gapfit.analyze(frame, analysis=flaky, variants={"chained": {"m": 5}}).tidy()
+
+
+def test_an_identity_between_columns_recovers_the_cells_that_it_determines():
+    generator = rng()
+    a, b = generator.standard_normal((2, 3000))
+    frame = pd.DataFrame({"y": a + 3 * b + generator.standard_normal(3000), "a": a, "b": b, "total": a + b})
+    frame = frame.assign(**{name: frame[name].mask(generator.random(3000) < 0.3) for name in "ab"})
+    analysis = gapfit.analyze(frame, "y ~ a + b", auxiliary=["total"], variants=["chained"])
+    assert_near(analysis.tidy().set_index("term"), {"a": 1, "b": 3})
+    assert (analysis.imputations().complete(0)["a"] - a)[frame["b"].notna()].std() < 0.02

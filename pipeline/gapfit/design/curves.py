@@ -44,7 +44,7 @@ def learn_curves(factor: Factor, x: np.ndarray) -> list[Curve]:
         return [Curve((0.0,), ((*[0.0] * power, 1.0),)) for power in range(1, degree + 1)]
     if factor.curve == "poly":
         spread = x.std()
-        upper = np.linalg.qr(np.vander((x - mean) / spread, degree + 1, increasing=True), mode="r")
+        upper = np.linalg.qr(np.vander((x - mean) / spread, degree + 1, increasing=True)).R
         basis = np.linalg.inv(upper) * np.sign(upper.diagonal()) / spread ** np.arange(degree + 1)[:, None]
         return [Curve((mean,), (tuple(column.tolist()),)) for column in basis.T[1:]]
     inner = options.get("knots") or np.quantile(x, np.linspace(0, 1, max(options.get("df", 0) - degree, 0) + 2)[1:-1])

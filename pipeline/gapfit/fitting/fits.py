@@ -122,13 +122,11 @@ class Fitter:
         inference, summary = method.inference, method.summary
         with one_blas_thread():
             own = method.estimate(problem, variant.options, self.imputed) if method.estimate else None
-        if own:
-            estimates, coding, events = (own[0],), own[1], ()
-        else:
-            estimates, coding, events = self.estimates(workers), self.coding, self._dropped()
-            if method.estimate:
-                inference = "biased"
-                summary = "Single imputation by conditional means: with this model its standard errors are too small."
+        estimates = (own[0],) if own else self.estimates(workers)
+        coding, events = (own[1], ()) if own else (self.coding, self._dropped())
+        if method.estimate and not own:
+            inference = "biased"
+            summary = "Single imputation by conditional means: with this model its standard errors are too small."
         events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
         events = tuple(dict.fromkeys(events))

@@ -95,13 +95,13 @@ def _against_the_mean(coding: Coding, variable: str) -> list[dict[int, float]]:
 
 def _missingness_tests(fits: Fits, coding: Coding) -> list[dict]:
     """Whether each variable's indicators matter, judged by Holm's correction over the variables."""
-    rows = []
+    rows: list[dict] = []
     for variable in dict.fromkeys(name for term in coding.terms for name in coding.indicated(term)):
         weights = _against_the_mean(coding, variable)
         contrasts = _contrasts(fits, weights)
         if not len(contrasts):  # a level has no estimate, so fall back on the indicators alone
             contrasts = _contrasts(fits, [{next(iter(weight)): 1.0} for weight in weights])
-        row = {"variable": variable, "hypothesis": "a blank acts like the mean"}
+        row: dict = {"variable": variable, "hypothesis": "a blank acts like the mean"}
         try:
             if not len(contrasts):
                 first, indicator = fits.estimates[0], next(iter(weights[0]))
@@ -110,7 +110,7 @@ def _missingness_tests(fits: Fits, coding: Coding) -> list[dict]:
         except FitError as error:
             rows.append(row | {"verdict": f"Cannot be tested. {error}"})
     tested = sorted((row for row in rows if "p_value" in row), key=lambda row: row["p_value"])
-    matters = True
+    matters: bool = True
     for rank, row in enumerate(tested):
         matters = matters and row["p_value"] * (len(tested) - rank) < ALPHA
         row["verdict"] = "Being missing matters." if matters else "The mean alone would have done."

@@ -65,7 +65,7 @@ def _compare(column: Column, observed: np.ndarray, fills: np.ndarray) -> tuple[t
         low, high = np.quantile(np.concatenate([observed, fills]), [0.005, 0.995])
         edges = np.histogram_bin_edges([], _BINS, (low, high))
         shares = [np.histogram(values, edges)[0] / len(values) for values in (observed, fills)]
-        bins = [(None, *pair) for pair in pairwise(edges)]
+        bins: list[tuple] = [(None, *pair) for pair in pairwise(edges)]
         shift = (fills.mean() - observed.mean()) / observed.std() if np.ptp(observed) else 0.0
         moments = (observed.mean(), fills.mean(), observed.std(), fills.std())
     else:

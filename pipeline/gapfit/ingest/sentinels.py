@@ -93,6 +93,12 @@ def _far(size: float, edge: float, *, coarse: bool) -> bool:
     return size >= (5 if coarse else 2.2) * edge
 
 
+def _is_spike(size: float, edge: float, below: np.ndarray, count: int) -> bool:
+    """Whether a long code towers over continuous values, across a gap that not even a capped Pareto(1) tail leaves."""
+    continuous = len(below) >= _TAIL and count >= 10 * below[-_TAIL:].max()
+    return size >= max(9999, 1.1 * edge) and continuous and count * math.log(size / edge) > 2.5 * _UNLIKELY
+
+
 def _could_be_meant(size: float, count: int, others: int) -> bool:
     """Whether `count` values of a code are more than chance, beside so many `others`. Short codes need more."""
     return size >= 999 or (others >= 2 and count >= (1 if size == 99 else 3))
@@ -114,18 +120,14 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
         size, edge, count = float(distinct[at]), float(distinct[at - 1]), int(counts[at:].sum())
         if round(sign * size, 4) in real or not _could_be_meant(size, count, others=at):
             continue
-        if edge > 0:
-            far = _far(size, edge, coarse=at < _TAIL or size < 10)
-            # A long code need not be far if it is a spike among continuous values, with nothing just below it.
-            spike = size >= 9999 and at >= _TAIL and size >= 1.1 * edge and count >= 10 * counts[at - _TAIL : at].max()
-            if not (far or spike):
+        if edge > 0 and not _is_spike(size, edge, counts[:at], count):
+            if not _far(size, edge, coarse=at < _TAIL or size < 10):
                 continue
             below = sizes[(sizes > 0) & (sizes <= edge)]
             tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
             excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
             excess *= 1 + excess  # the heavier the tail, the less a few values show of it
-            needed = _UNLIKELY * (3 if not far else 1 if size >= 999 else 2.5)
-            if count * math.log(size / edge) / excess < needed and size < 1000 * edge:
+            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2.5) and size < 1000 * edge:
                 continue
         return [sign * size for size in distinct[at:].tolist() if round(sign * size, 4) not in real]
     return []

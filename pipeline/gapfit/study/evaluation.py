@@ -16,12 +16,12 @@ Mechanism = Literal["mcar", "mar", "nmar", "patterns"]
 class ComparisonSettings(Settings):
     """The `comparison` block. Folds follow `group` or `time` if one is named, else the study's `cluster`."""
 
-    folds: int = Field(5, ge=2, le=100)
+    folds: int = Field(default=5, ge=2, le=100)
     group: str | None = None
     time: str | None = None
-    m: int = Field(2, ge=1, le=limits.IMPUTATIONS, description="Imputations in each fold")
-    iterations: int = Field(5, ge=1, le=limits.ITERATIONS, description="The most sweeps of a chain in a fold")
-    max_rows: int = Field(50_000, ge=100, description="The most rows that train a fold")
+    m: int = Field(default=2, ge=1, le=limits.IMPUTATIONS, description="Imputations in each fold")
+    iterations: int = Field(default=5, ge=1, le=limits.ITERATIONS, description="The most sweeps of a chain in a fold")
+    max_rows: int = Field(default=50_000, ge=100, description="The most rows that train a fold")
     yardsticks: OneOrMore[Literal["trees", "neural"]] = ()
 
     @model_validator(mode="after")
@@ -39,10 +39,10 @@ class SimulationSettings(Settings):
 
     mechanism: Mechanism | None = None
     columns: OneOrMore[str] = ()
-    share: float | None = Field(None, gt=0, lt=1, description="Of each column's cells to blank; 0.3 by default")
-    repetitions: int = Field(200, ge=2, le=100_000)
-    m: int = Field(5, ge=2, le=limits.IMPUTATIONS, description="Imputations in each repetition")
-    max_rows: int = Field(1_000, ge=10, description="The most rows in a repetition")
+    share: float | None = Field(default=None, gt=0, lt=1, description="Of each column's cells to blank; 0.3 by default")
+    repetitions: int = Field(default=200, ge=2, le=100_000)
+    m: int = Field(default=5, ge=2, le=limits.IMPUTATIONS, description="Imputations in each repetition")
+    max_rows: int = Field(default=1_000, ge=10, description="The most rows in a repetition")
 
     @model_validator(mode="after")
     def _patterns_have_their_own_share(self) -> Self:

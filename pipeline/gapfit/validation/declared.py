@@ -130,7 +130,7 @@ def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
         bounded = partial(Bounded, name, values.numbers, values.numbers_view, way_out)
         yield bounded("min", 0.0, strict=True)
         infinite = np.isposinf(values.numbers)
-        fault = f"Column {name!r} is infinite in {counted(np.count_nonzero(infinite), 'row')}."
+        fault = f"Column {name!r} is infinite in {counted(int(infinite.sum()), 'row')}."
         yield Faultless(name, infinite, "is infinite", way_out, lambda: fault)
 
 

@@ -56,6 +56,7 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
         targets, chain.is_last_sweep = plan.targets, sweep == trace.shape[1] - 1
         if 2 * sweep >= trace.shape[1]:  # with one sample throughout, R-hat would see chains that never meet
             chain.resample_anew()
+            targets = plan.late_targets
         if compatible and sweep >= shared.sweeps:
             estimate, targets = compatible.fit(chain, estimate), compatible.targets
         for position, target in enumerate(targets):
@@ -83,21 +84,14 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     if not may_use_model and (bent := curved(problem)):
         message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
         events.append(Event("incompatible", f"{message} The default `chained` does not."))
-    plan = make_plan(
-        problem, options, default, equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
-    )
+    spare = equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
+    plan = make_plan(problem, options, default, spare)
     reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
     compatible = Compatible(problem, plan, set(reasons)) if reasons else None
     rounds = _TAIL_ROUNDS if HIDDEN_TAIL in reasons.values() else int(bool(reasons))
     sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
-    shared = _Shared(
-        replace(job, workers=SERIAL),
-        plan,
-        _warm_starts(job, plan),
-        sweeps,
-        compatible,
-        options.iterations * rounds,
-    )
+    memory, sent = _warm_starts(job, plan), replace(job, workers=SERIAL)
+    shared = _Shared(sent, plan, memory, sweeps, compatible, options.iterations * rounds)
 
     targets = {target.name: target for target in plan.targets}
     fills = {name: np.empty((m, len(targets[name].holes))) for name in problem.incomplete}

@@ -108,7 +108,7 @@ def normal(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     fills = mean + np.copysign(spread, place.scale) * chain.rng.standard_normal(len(mean))
     if np.isfinite(target.low) or np.isfinite(target.high):
         for i in np.flatnonzero((fills < target.low) | (fills > target.high)):
-            bounds = ((bound - mean[i]) / spread for bound in (target.low, target.high))
-            fills[i] = mean[i] + spread * truncated_normal(*bounds, chain.rng)
+            low, high = ((bound - mean[i]) / spread for bound in (target.low, target.high))
+            fills[i] = mean[i] + spread * truncated_normal(low, high, chain.rng)
         return fills.clip(target.low, target.high)  # rounding alone can leave a draw a hair outside
     return fills

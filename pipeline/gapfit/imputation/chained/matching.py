@@ -1,5 +1,7 @@
 """Find each recipient a donor among those with the nearest scores."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -22,7 +24,7 @@ def match(scores: np.ndarray, wanted: np.ndarray, k: int, rng: np.random.Generat
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _bucket(score: float, low: float, per_unit: float, count: int) -> int:
+def _bucket(score: float, low: float, per_unit: float, count: int) -> Any:
     return np.uint32(min(max((score - low) * per_unit, 0.0), count - 1.0))
 
 
@@ -51,7 +53,7 @@ def _bucket_sort(
             bucket = _bucket(key, low, per_unit, count)
             if ends[bucket + 1] - ends[bucket] > _CROWD:
                 crowded[found] = bucket
-                found, i = found + 1, np.int64(ends[bucket + 1])
+                found, i = found + 1, int(ends[bucket + 1])
                 continue
             while at > 0 and keys[at - 1] > key:
                 keys[at], rows[at] = keys[at - 1], rows[at - 1]
@@ -62,7 +64,7 @@ def _bucket_sort(
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _first_not_below(keys: np.ndarray, start: int, stop: int, score: float) -> int:
+def _first_not_below(keys: np.ndarray, start: Any, stop: Any, score: float) -> int:
     while start < stop:
         middle = (start + stop) >> 1
         below = keys[middle] < score

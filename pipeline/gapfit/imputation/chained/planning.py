@@ -1,46 +1,38 @@
 """Decide, once for all chains, how each incomplete column is imputed and from what."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 
 from gapfit import limits
-from gapfit.errors import StudyError, listing
 from gapfit.expressions import not_applicable, rule_inputs, unknown
+from gapfit.formats import counted
 from gapfit.imputation.chained.chain import Target
-from gapfit.imputation.chained.linear import ALIASED, regress
+from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
+from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
-from gapfit.imputation.chained.options import SweepOptions
+from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
 from gapfit.imputation.predictors import fixed_predictors
 from gapfit.linalg import ordered_cholesky
 from gapfit.problem import Problem
 from gapfit.records import Event
 
-DESCRIPTIONS = {
-    "constant": "its one observed value",
-    "local_residuals": "regression plus a near donor's residual",
-    "pmm": "predictive mean matching with bootstrapped donors",
-    "regression": "Bayesian normal regression",
-    "cart": "a donor from the leaf of a bootstrapped tree",
-    "logistic": "logistic regression",
-    "multinomial": "multinomial regression",
-    "ordinal": "proportional-odds regression",
-    "discriminant": "discriminant analysis",
-}
-_FOR_NUMBERS = ("local_residuals", "pmm", "regression", "cart")
-_SAMPLE = 10_000  # rows that are enough to judge a column's shape
-_MULTINOMIAL_LEVELS, _MULTINOMIAL_PARAMETERS = 25, 600
-_DISCRETE, _SPIKE, _SKEWED, _WELL_PREDICTED, _THIN_TAIL = 20, 0.1, 1.0, 0.6, 0.03
+_SAMPLE = 40_000  # rows that are enough to tell how columns relate
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The matrix with its holes still empty, and the incomplete columns in the order of their visits."""
+    """The matrix with its holes still empty, and the incomplete columns in the order of their visits.
+
+    Columns that determine one another would freeze each other's first random draws. So `targets` leaves one of
+    them out of the models, and `late_targets` puts it back, to restore the identity once the draws have mixed.
+    """
 
     matrix: Matrix
     places: dict[str, Place]
     targets: list[Target]
+    late_targets: list[Target]
     choices: dict[str, str]
     one_pass: bool
     sample_gram: np.ndarray
@@ -61,57 +53,65 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
     # Fewest holes first, with columns that are blank together next to one another.
     order = sorted(holes, key=lambda name: (len(holes[name]), holes[name].sum()))
-    columns = {name: (values, 0) for name, values in fixed_predictors(problem).items()}
-    shared = list(columns)
-    for name in (*(name for name in problem.modelled if name not in holes), *order):
-        columns[name] = table[name], len(table.columns[name].levels)
-    flags = _structural_flags(problem, order)
-    columns |= {name: (values.astype(np.float64), 0) for name, (values, _) in flags.items()}
-    columns |= {f"(fitted {k})": (np.zeros(table.n_rows), 0) for k in range(spare)}
-    slots = sum(levels + 1 for _, levels in columns.values())
-    limits.require_at_most(
-        slots, limits.TERMS, "columns and levels to impute from", "Group levels, or use fewer columns."
-    )
-    limits.require_memory(
-        8 * table.n_rows * (len(columns) + 4) * 3, f"Imputing {table.n_rows:,} rows", "Use fewer columns or rows."
-    )
-    matrix, places = lay_out(columns, table.n_rows)
-
+    fixed, flags = fixed_predictors(problem), _structural_flags(problem, order)
+    others = {name: values.astype(np.float64) for name, (values, _) in flags.items()}
+    others |= {f"(fitted {k})": np.zeros(table.n_rows) for k in range(spare)}
+    matrix, places = _lay_out(problem, fixed, order, others)
     gram = _sample_gram(problem, matrix, places, order)
-    silent = _aliased(gram, places, [name for name in order if name != problem.outcome])
-    events = [
-        Event("aliased", f"{name!r} is a linear function of other columns: it is imputed, but predicts none.", name)
-        for name in silent
-    ]
-    silent += [problem.outcome] if problem.study.event and problem.outcome else []  # the hazard stands for the time
+    aliased = _aliased(gram, places, [name for name in order if name != problem.outcome])
+    message = "{!r} is a linear function of other columns, so it predicts none until the later sweeps."
+    events = [Event("aliased", message.format(name), name) for name in aliased]
     nested = [bool(np.isnan(table[b][holes[a]]).all()) for a, b in pairwise(order)]
     one_pass = len(order) == 1 or (default == "regression" and all(nested))
 
-    targets, choices = [], {}
+    def slots(names: set[str]) -> np.ndarray:
+        return np.sort(np.concatenate([[0], *(places[name].predicting for name in names)])).astype(np.intp)
+
+    targets, late_targets, choices = [], [], {}
     for position, name in enumerate(order):
+        asked = options.columns.get(name, ColumnOptions())
+        names = _predicting(problem, name, asked, events) | {*fixed}
+        names |= {flag for flag, (_, users) in flags.items() if name in users}
         # A later column that is blank wherever this one is says nothing about these holes but what an earlier
         # sweep drew. Leaving it out draws the two as a block, where they would otherwise hold each other still.
-        later = order[position + 1 :]
-        if not one_pass:
-            later = later[: next((k for k, both in enumerate(nested[position:]) if not both), len(later))]
-        asked = options.columns.get(name)
-        names = [other for other in problem.modelled if other not in silent]
-        if asked and asked.predictors is not None:
-            names = list(asked.predictors)
-            events += _outcome_left_out(problem, name, names)
-        names = {*shared, *names, *(flag for flag, (_, users) in flags.items() if name in users)} - {name, *later}
-        names -= {other for other in problem.modelled if name in rule_inputs(table, other)}
-        predictors = np.concatenate([[0], *(places[other].predicting for other in columns if other in names)])
-        target = _describe(problem, name, places[name], holes[name], predictors.astype(np.intp), options.donors)
-        target, why = _choose(problem, target, (asked and asked.method) or None, default, gram)
+        block = len(list(takewhile(bool, nested[position:])))
+        names -= set(order[position : position + block + 1])
+        target = describe(problem, name, places[name], holes[name], slots(names - {*aliased}), options.donors)
+        target, why = choose(problem, target, asked.method, default, gram)
         if target.ridge:
-            message = (
-                f"{name!r} has few observed rows for its {len(predictors) - 1} predictors, so a ridge steadies them."
-            )
-            events.append(Event("ridge", message, name))
+            count = counted(len(target.predictors) - 1, "predictor")
+            events.append(Event("ridge", f"{name!r} has few observed rows for {count}, so it gets a ridge.", name))
         targets.append(target)
+        late_targets.append(replace(target, predictors=slots(names)) if aliased else target)
         choices[name] = DESCRIPTIONS[target.recipe] + (f" ({why})" if why else "")
-    return Plan(matrix, places, targets, choices, one_pass, gram, tuple(events))
+    return Plan(matrix, places, targets, late_targets, choices, one_pass, gram, tuple(events))
+
+
+def _lay_out(
+    problem: Problem, first: dict[str, np.ndarray], incomplete: list[str], last: dict[str, np.ndarray]
+) -> tuple[Matrix, dict[str, Place]]:
+    """The matrix, with complete columns before incomplete ones, so that of two twins it is the latter that goes."""
+    table = problem.table
+    modelled = (*(name for name in problem.modelled if name not in incomplete), *incomplete)
+    columns = {name: (values, 0) for name, values in first.items()}
+    columns |= {name: (table[name], len(table.columns[name].levels)) for name in modelled}
+    columns |= {name: (values, 0) for name, values in last.items()}
+    slots = sum(levels + 1 for _, levels in columns.values())
+    limits.require_at_most(slots, limits.TERMS, "columns and levels to impute from", "Group levels, or use fewer.")
+    size = 8 * table.n_rows * (len(columns) + 4)
+    limits.require_memory(3 * size, f"Imputing {table.n_rows:,} rows", "Use fewer columns or rows.")
+    return lay_out(columns, table.n_rows)
+
+
+def _predicting(problem: Problem, name: str, asked: ColumnOptions, events: list[Event]) -> set[str]:
+    """The table's columns that predict one of them. The outcome is always one, since slopes shrink without it."""
+    names, outcome = set(problem.modelled if asked.predictors is None else asked.predictors), problem.outcome
+    if problem.study.event:
+        names -= {outcome}  # the hazard stands for the time
+    elif outcome is not None and outcome not in (name, *names):
+        names.add(outcome)
+        events.append(Event("predictors", f"The outcome is added to the predictors of {name!r}.", name))
+    return {other for other in names if name not in rule_inputs(problem.table, other)}
 
 
 def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tuple[np.ndarray, set[str]]]:
@@ -128,24 +128,16 @@ def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tupl
     return flags
 
 
-def _outcome_left_out(problem: Problem, name: str, predictors: list[str]) -> list[Event]:
-    """Put the outcome among a column's own predictors, since slopes shrink towards zero without it."""
-    if problem.outcome in (None, name, *predictors) or problem.study.event:
-        return []
-    predictors.append(str(problem.outcome))
-    return [Event("predictors", f"The outcome is added to the predictors of {name!r}; slopes need it there.", name)]
-
-
 def _sample_gram(problem: Problem, matrix: Matrix, places: dict[str, Place], incomplete: list[str]) -> np.ndarray:
     """The Gram matrix of some complete rows or, if they are too few to tell anything, of some mean-filled ones."""
-    step = 1 + len(matrix) // (4 * _SAMPLE)
+    step = 1 + len(matrix) // _SAMPLE
     rows = np.arange(0, len(matrix), step)
     complete = rows[~np.logical_or.reduce([np.isnan(problem.table[name][::step]) for name in incomplete])]
     return matrix.take(complete if len(complete) > 2 * matrix.size + 10 else rows).gram()
 
 
 def _aliased(gram: np.ndarray, places: dict[str, Place], candidates: list[str]) -> list[str]:
-    """The incomplete columns that earlier ones determine. Each would freeze the draws of those that it copies."""
+    """The incomplete columns that earlier ones determine."""
     q = 1 + sum(not place.is_dummies for place in places.values())
     if gram[0, 0] < 2 * q:
         return []
@@ -153,99 +145,3 @@ def _aliased(gram: np.ndarray, places: dict[str, Place], candidates: list[str]) 
     varies = gram.diagonal() - np.square(gram[0]) / gram[0, 0] > ALIASED * gram[0, 0]
     numbers = {name: places[name].index for name in candidates if not places[name].is_dummies}
     return [name for name, slot in numbers.items() if slot not in kept and varies[slot]]
-
-
-def _describe(
-    problem: Problem, name: str, place: Place, holes: np.ndarray, predictors: np.ndarray, donors: int
-) -> Target:
-    column, values = problem.table.columns[name], problem.table[name]
-    observed = ~np.isnan(values)
-    seen = values.compress(observed)
-    if column.is_numeric:
-        ends = np.unique([seen.min(), seen.max()])
-        classes = ends if ((seen == ends[0]) | (seen == ends[-1])).all() else np.empty(0)
-    else:
-        classes = np.flatnonzero(np.bincount(seen.astype(np.intp))).astype(np.float64)
-    p = len(predictors)
-    return Target(
-        name,
-        "",
-        place,
-        values,
-        observed,
-        holes,
-        outside=holes if len(holes) + len(seen) == len(values) else np.flatnonzero(~observed),
-        sample=seen[:: 1 + len(seen) // _SAMPLE].copy(),
-        predictors=predictors,
-        classes=classes,
-        donors=donors,
-        ridge=float(p) if p > 1 and len(seen) < max(1.5 * p, p + 4) else 0.0,
-        low=-np.inf if column.minimum is None else column.minimum,
-        high=np.inf if column.maximum is None else column.maximum,
-    )
-
-
-def _choose(
-    problem: Problem, target: Target, asked: str | None, default: str | None, gram: np.ndarray
-) -> tuple[Target, str]:
-    """The target with its recipe, and the reason for it."""
-    column, k, why = problem.table.columns[target.name], len(target.classes), ""
-    if k == 1:
-        return replace(target, recipe="constant"), ""
-    if k == 2:
-        allowed = ["logistic", "pmm", "cart", *(_FOR_NUMBERS if column.is_numeric else ())]
-    elif column.is_numeric:
-        allowed = list(_FOR_NUMBERS)
-    else:
-        allowed = ["multinomial", "discriminant", "cart"]
-        if k > _MULTINOMIAL_LEVELS or (k - 1) * len(target.predictors) > _MULTINOMIAL_PARAMETERS:
-            allowed, why = ["discriminant", *allowed], f"{k} levels by {len(target.predictors) - 1} predictors"
-        if column.kind == "ordered":
-            allowed, why = ["ordinal", *allowed], ""
-    if asked and asked not in allowed:
-        raise StudyError(
-            f"{target.name!r} cannot be imputed by {asked}. Choose from {listing(dict.fromkeys(allowed))}."
-        )
-    recipe = asked or (default if default == "cart" or not k else allowed[0])
-    if k or recipe in ("regression", "cart"):
-        return replace(target, recipe=recipe), "as asked" if asked else why * (recipe == allowed[0])
-
-    target = _with_shape(target)
-    why = {"symmetric": "continuous", "spiked": "many equal values", "count": "counts"}.get(target.shape, target.shape)
-    if recipe:
-        why = "as asked" * bool(asked)
-    elif len(target.values) - len(target.outside) < 4 * len(target.predictors):
-        recipe, why = "pmm", "few observed rows"
-    elif target.shape == "symmetric":
-        recipe = "local_residuals"
-    elif target.shape in ("skewed", "spiked") and r_squared(gram, target, target.predictors) > _WELL_PREDICTED:
-        # Matching cannot reach past the donors, which costs most where the predictions are sharp.
-        recipe, why = "local_residuals", f"{why}, but well predicted"
-    return replace(target, recipe=recipe or "pmm"), why
-
-
-def _with_shape(target: Target) -> Target:
-    """A numeric target with what its observed values show about the possible ones."""
-    values, sample = target.values, target.sample
-    distinct, counts = np.unique(sample, return_counts=True)
-    whole, standard = all(not (np.abs(v - v.round()) > 0).any() for v in (sample, values)), target.place.stored(sample)
-    spike, shape = np.nan, "symmetric"
-    if len(distinct) <= min(_DISCRETE, len(sample) / 2):
-        open_ended = whole and distinct[0] == 0 and distinct[1] == 1 and counts[-1] < _THIN_TAIL * len(sample)
-        shape = "count" if open_ended else "discrete"
-    elif counts.max() > max(_SPIKE * len(sample), 4):
-        spike, shape = distinct[counts.argmax()], "spiked"
-    elif abs(np.mean(standard * standard * standard)) > _SKEWED:
-        shape = "skewed"
-    low = max(target.low, 0.0) if np.fmin.reduce(values) >= 0 else target.low
-    high = min(target.high, 0.0) if np.fmax.reduce(values) <= 0 else target.high
-    return replace(target, low=low, high=high, spike=spike, whole_numbers=whole, shape=shape)  # type: ignore[arg-type]
-
-
-def r_squared(gram: np.ndarray, target: Target, predictors: np.ndarray) -> float:
-    """Of a numeric column on some slots, adjusted for their number."""
-    fit, slot = regress(gram, replace(target, predictors=predictors), np.random.default_rng(0)), target.place.index
-    total = gram[slot, slot] - gram[0, slot] ** 2 / fit.n_rows
-    if total <= 0 or fit.n_rows <= fit.rank:
-        return 0.0
-    return 1 - fit.residual_squares / (fit.n_rows - fit.rank) / (total / (fit.n_rows - 1))
