@@ -45,9 +45,11 @@ class StudyResource(dg.ConfigurableResource):
         if context.instance is None or context.run is None:
             return
         for run_id, run in self._runs.items():
-            if _count(context.instance, run_id, _PLANNED) <= _count(context.instance, run_id, _MATERIALIZED):
+            planned, done = (_assets(context.instance, run_id, kind) for kind in (_PLANNED, _MATERIALIZED))
+            if not any(key.path[0] == run.study.name for key in planned - done):
                 run.finish()
 
 
-def _count(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> int:
-    return len(instance.get_records_for_run(run_id, of_type=kind).records)
+def _assets(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> set[dg.AssetKey]:
+    records = instance.get_records_for_run(run_id, of_type=kind).records
+    return {record.asset_key for record in records if record.asset_key}

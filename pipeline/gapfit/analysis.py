@@ -18,9 +18,9 @@ from gapfit.loading import check_study, load_study
 from gapfit.pooled import Pooled
 from gapfit.pooling.joint import JointTest
 from gapfit.problem import Problem, require_columns
-from gapfit.stages import Walk, used_columns
+from gapfit.stages import in_memory, used_columns, workers_for
 from gapfit.study import Study
-from gapfit.workers import workers_for
+from gapfit.walk import Walk
 
 if TYPE_CHECKING:
     from gapfit.comparison import Comparison
@@ -97,7 +97,7 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
     ['Intercept', 'income', 'age']
     """
     study = load_study({"formula": formula, **settings})
-    return Analysis(Walk(study, workers_for(study.scheduler), raw=_raw(data, study)))
+    return Analysis(in_memory(study, raw=_raw(data, study)))
 
 
 class Analysis:
@@ -179,7 +179,7 @@ class Analysis:
     def simulate(self, **settings: Any) -> "Simulation":
         """Each variant's bias and coverage on this data. Keywords are keys of the `simulation` block."""
         study = Study.parse({**dict(self.study), "simulation": settings or self.study.simulation or {}})
-        return Walk(study, self._walk.workers, raw=self._walk["raw"])["simulation"]
+        return in_memory(study, raw=self._walk["raw"])["simulation"]
 
     def scorer(self, variant: str = "informative") -> "Scorer":
         """A frozen model that scores new rows, holes and all."""

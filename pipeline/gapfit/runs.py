@@ -21,12 +21,13 @@ from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
 from gapfit.fitting.custom import analysis_source
 from gapfit.ingest import Raw, content_hash, fingerprint, ingest
 from gapfit.records import Check, Event
-from gapfit.stages import Stage, Walk, used_columns
+from gapfit.stages import stage_graph, used_columns, workers_for
 from gapfit.store import Manifest, Store, checkpoints, code_version, digest, leases
 from gapfit.study import Study
 from gapfit.summaries import Summary, summarize
 from gapfit.validation import require_passed
-from gapfit.workers import LOCAL, Workers, workers_for
+from gapfit.walk import Stage, Walk
+from gapfit.workers import LOCAL, Workers
 
 
 def open_store(study: Study) -> Store:
@@ -83,7 +84,7 @@ class Run(Walk):
     thorough = True
 
     def __init__(self, study: Study, name: str | None = None, *, force: bool = False) -> None:
-        super().__init__(study)
+        super().__init__(study, stage_graph(study))
         self.name, self.force = name or uuid.uuid4().hex, force
         self.store = open_store(study)
         self._versions: dict[str, str] = {}

@@ -6,96 +6,38 @@
 Each stage imports its libraries when it is computed, so that declaring the graph or reusing a result is quick.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from gapfit import variants
 from gapfit.design import build_design
 from gapfit.errors import StudyError
-from gapfit.fitting import Fitter
 from gapfit.formula import has_dot
 from gapfit.imputation import Variant, variants_of
 from gapfit.models import family_for
 from gapfit.pooled import pool_variants
-from gapfit.problem import Problem, require_observed
+from gapfit.problem import require_observed
 from gapfit.study import ModelSettings, Study
-from gapfit.validation import check_names, require_passed, required_columns, validate
+from gapfit.validation import check_names, required_columns, validate
+from gapfit.walk import Stage, Walk
 from gapfit.workers import LOCAL, Workers
 
 _TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
 _MODEL = (*_TABLE, *ModelSettings.model_fields, "analysis")
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A pure function of its inputs and its settings.
-
-    Attributes
-    ----------
-    result
-        Where the class of its result is found.
-    keys, options
-        The study's keys that the result depends on, and any other settings.
-    checks
-        The name of each check on the result, and whether it blocks.
-    """
-
-    name: str
-    description: str
-    result: str
-    compute: Callable[["Walk"], Any]
-    inputs: tuple[str, ...] = ()
-    keys: tuple[str, ...] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-    checks: dict[str, bool] = field(default_factory=dict)
+def in_memory(study: Study, **results: Any) -> Walk:
+    """A walk over a study's stages that stores nothing, starting from any `results` that are known."""
+    return Walk(study, stage_graph(study), workers_for(study.scheduler), **results)
 
 
-class Walk:
-    """A study's stages, each computed in memory when it is first asked for."""
+def workers_for(scheduler: str | None) -> Workers:
+    """The workers of the Dask scheduler at an address or, given none, this process's threads."""
+    if scheduler is None:
+        return LOCAL
+    from gapfit.cluster import Cluster
 
-    thorough = False
-    """Whether imputations are diagnosed, and validation runs Great Expectations, not just its rules in NumPy."""
-
-    def __init__(self, study: Study, workers: Workers = LOCAL, **results: Any) -> None:
-        self.study, self.workers = study, workers
-        self.stages = stage_graph(study)
-        self.results: dict[str, Any] = results
-        self._problems: dict[tuple[str, ...], Problem] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.results:
-            self.results[name] = self.obtain(self.stages[name])
-        return self.results[name]
-
-    def obtain(self, stage: Stage) -> Any:
-        """The result of a stage that this walk has not met yet."""
-        return stage.compute(self)
-
-    def versions(self) -> dict[str, str]:
-        """Each stage's version, where results are stored."""
-        return {}
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        """The data, if it passed validation."""
-        require_passed(self["validated"])
-        return self["raw"].frame
-
-    def problem(self, variant: Variant | None = None) -> Problem:
-        """The validated data under frozen levels, with any further columns that a variant asks for."""
-        extra = variant.options.extra_columns() if variant else ()
-        if extra not in self._problems:
-            self._problems[extra] = Problem.bind(self.frame, self.study, extra)
-        return self._problems[extra]
-
-    def fitter(self, variant: Variant) -> Fitter:
-        """A variant's completed tables, ready to be fitted."""
-        frame = self.frame if self.study.analysis else None
-        return Fitter(self.problem(variant), variant, self[f"imputed/{variant.name}"], frame)
+    return Cluster(scheduler)
 
 
 def stage_graph(study: Study) -> dict[str, Stage]:

@@ -32,7 +32,7 @@ from gapfit.report.blocks import (
 from gapfit.report.verdict import describe_changes
 
 if TYPE_CHECKING:
-    from gapfit.stages import Walk
+    from gapfit.walk import Walk
 
 _MOST_ROWS = 60
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@:]")

@@ -98,12 +98,3 @@ class Threads:
 
 SERIAL = Threads(1)
 LOCAL = Threads()
-
-
-def workers_for(scheduler: str | None) -> Workers:
-    """The workers of the Dask scheduler at an address or, given none, this process's threads."""
-    if scheduler is None:
-        return LOCAL
-    from gapfit.cluster import Cluster
-
-    return Cluster(scheduler)

@@ -13,7 +13,7 @@ import gapfit
 from cluster import tasks
 from gapfit import cluster
 from gapfit.errors import ClusterError
-from gapfit.workers import workers_for
+from gapfit.stages import workers_for
 from small_study import computed, skip_trimmings, walk, write_study
 from ui_driver import wait_for
 

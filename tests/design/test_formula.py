@@ -100,8 +100,8 @@ def test_awkward_column_names(frame, name):
 )
 def test_no_code_runs(frame, tmp_path, code):
     code = code.format(tmp_path / "ran")
-    for settings in ({"formula": f"y ~ {code}"}, {"formula": f"{code} ~ x"},
-                     *({"formula": "y ~ z", "columns": {"z": {key: code}}} for key in ("applies_when", "derived"))):  # fmt: skip
+    rules = [{"formula": "y ~ z", "columns": {"z": {key: code}}} for key in ("applies_when", "derived")]
+    for settings in ({"formula": f"y ~ {code}"}, {"formula": f"{code} ~ x"}, *rules):
         with pytest.raises(StudyError):
             gapfit.analyze(frame, **settings).tidy()
     assert not (tmp_path / "ran").exists()

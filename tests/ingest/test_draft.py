@@ -7,7 +7,7 @@ import pytest
 import gapfit
 from gapfit.errors import DataError
 from gapfit.ingest import draft_study
-from gapfit.stages import Walk
+from gapfit.stages import in_memory
 from outside import data_path
 
 
@@ -53,7 +53,7 @@ def test_a_draft_of_a_messy_table_runs(tmp_path):
     assert set(study.columns["income"].missing_codes) == {"-9999", "tbd", "inf"}
     assert study.formula == "Default ~ `it's ``odd``: #1\nx` + income + kids + null"
     assert (tmp_path / "studies" / "study.yaml").read_text(encoding="utf-8").count("CHECK") == 3
-    table = Walk(study)["pooled"].tidy()
+    table = in_memory(study)["pooled"].tidy()
     assert set(table["variant"]) == set(study.variants)
     assert "kids[4+]" in set(table["term"])
 

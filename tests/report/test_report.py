@@ -12,6 +12,7 @@ from gapfit.example import loan_book
 from gapfit.imputation import METHODS, variants_of
 from gapfit.report import blocks, build_report, profile_report
 from gapfit.report.provenance import settings_text
+from gapfit.stages import stage_graph
 from gapfit.study import Study
 from gapfit.summaries import summarize
 from outside import data, program
@@ -104,7 +105,7 @@ def test_versions_are_listed(loans):
 
 
 def test_the_settings_are_a_study_file_for_the_same_study(loans):
-    again = Study.parse(YAML(typ="safe").load(settings_text(loans.study)))
+    again = Study.parse(YAML(typ="safe").load(settings_text(loans.study, stage_graph(loans.study))))
     assert variants_of(again) == variants_of(loans.study)
     assert again.model_copy(update={"variants": loans.study.variants, "store": loans.study.store}) == loans.study
 
@@ -117,7 +118,8 @@ def test_the_settings_hold_no_place_or_credential():
         "suite": "https://ann:secret@example.invalid/suite.json?token=secret",
         "analysis": "/home/ann/model.py:fit",
     }
-    settings = settings_text(Study.parse({"formula": "y ~ x", **places}))
+    study = Study.parse({"formula": "y ~ x", **places})
+    settings = settings_text(study, stage_graph(study))
     assert not re.search(r"secret|\bann\b|/", settings)
     assert "suite: suite.json" in settings
     assert "analysis: model.py:fit" in settings

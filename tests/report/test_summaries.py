@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 import gapfit
 from gapfit.example import loan_book
 from gapfit.report import blocks
-from gapfit.stages import Walk
 from gapfit.store import Manifest, Store
 from gapfit.summaries import Summary, markdown_table, summarize
+from gapfit.walk import Walk
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -90,7 +90,7 @@ def test_a_stage_asks_only_for_its_ancestors(loans):
         return {name}.union(*map(lineage, loans._walk.stages[name].inputs))
 
     for name in loans._walk.stages:
-        walk = Watched(loans.study)
+        walk = Watched(loans.study, loans._walk.stages)
         summarize(name, walk)
         assert set(walk.results) <= lineage(name)
 

@@ -20,16 +20,15 @@ def profile(
     ),
 ) -> None:
     """Say what is missing, in which patterns, and what predicts it."""
-    from gapfit.report import profile_report
-
     from dagster_gapfit.cli import display
     from gapfit.loading import located
-    from gapfit.stages import Walk
+    from gapfit.report import profile_report
+    from gapfit.stages import in_memory
     from gapfit.store.files import write_atomically
     from gapfit.study import Study
 
     study = entry_for(data, None, formula, family).load() if formula or is_study_file(data) else None
-    walk = Walk(study or Study.parse({"source": located(data, Path.cwd())}))
+    walk = in_memory(study or Study.parse({"source": located(data, Path.cwd())}))
     display.console.print(display.plain(repr(walk["profile"])), soft_wrap=True)
     path = out if out.suffix.lower() in (".html", ".htm") else out / "profile.html"
     write_atomically(path, profile_report(walk["profile"], walk["raw"], title=walk["raw"].origin).encode())
@@ -62,14 +61,13 @@ def simulate(
     from dagster_gapfit.cli import display
     from gapfit.analysis import Analysis
     from gapfit.ingest import write_table
-    from gapfit.stages import Walk
-    from gapfit.workers import workers_for
+    from gapfit.stages import in_memory
 
     study = entry_for(target, None, formula, family, variant).load()
     given = {"mechanism": mechanism, "columns": column, "share": share, "repetitions": repetitions}
     settings = dict(study.simulation or {}) | {key: value for key, value in given.items() if value is not None}
     with display.console.status("simulating"):
-        simulation = Analysis(Walk(study, workers_for(study.scheduler))).simulate(**settings)
+        simulation = Analysis(in_memory(study)).simulate(**settings)
     display.console.print(display.plain(repr(simulation)), soft_wrap=True)
     if out:
         path = out if out.suffix else out / "simulation.csv"

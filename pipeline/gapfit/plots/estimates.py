@@ -1,6 +1,6 @@
 """Plots of coefficients: did the method change the answer, how much did the holes cost, and what would tip it?"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
@@ -28,13 +28,18 @@ from gapfit.pooled import Pooled
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gapfit.analysis import Analysis
-
 _MOST_TERMS = 20
 _MOST_TIPPED = 8
 
 
-def _pooled(result: "Pooled | Analysis") -> Pooled:
+class Analysis(Protocol):
+    """What `gapfit.analyze` returns, as far as a plot needs it."""
+
+    @property
+    def pooled(self) -> Pooled: ...
+
+
+def _pooled(result: Pooled | Analysis) -> Pooled:
     return expect(getattr(result, "pooled", result), Pooled, "gapfit.analyze(data, formula)")
 
 
@@ -43,7 +48,7 @@ def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
     return table.assign(row=rows).dropna(subset="row")
 
 
-def coefficients(result: "Pooled | Analysis") -> "Figure":
+def coefficients(result: Pooled | Analysis) -> "Figure":
     """Each term's estimate and 95% interval under every variant. Its numbers are `result.tidy()`.
 
     Terms have their own units, so each row has its own scale, and only zero is shared.
@@ -79,7 +84,7 @@ def coefficients(result: "Pooled | Analysis") -> "Figure":
     return sheet.figure
 
 
-def missing_information(result: "Pooled | Analysis") -> "Figure":
+def missing_information(result: Pooled | Analysis) -> "Figure":
     """Each term's fraction of missing information under multiple imputation: `fmi` in `result.tidy()`."""
     title, table = "Missing information per term", _pooled(result).coefficients
     table = table.dropna(subset="fmi")

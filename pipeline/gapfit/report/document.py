@@ -23,8 +23,8 @@ from gapfit.report.evaluation import describe_comparison, describe_simulation
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
 from gapfit.report.verdict import describe_changes, describe_trouble
-from gapfit.stages import Walk
 from gapfit.study import Study
+from gapfit.walk import Walk
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -93,7 +93,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         trouble=describe_trouble(pooled, comparison, checks),
         changes=describe_changes(advice.changes),
         compared=len(ran) > 1,
-        settings=settings_text(study),
+        settings=settings_text(study, results.stages),
         versions=describe_versions(versions),
     )
     return Report(page, (all_ran,))

@@ -10,14 +10,13 @@ from ruamel.yaml import YAML
 
 from gapfit.imputation import variants_of
 from gapfit.report.blocks import Block, Cell, names, table
-from gapfit.stages import stage_graph
 from gapfit.store.versions import library_versions
 from gapfit.study import Study
+from gapfit.walk import Stage
 
 
-def settings_text(study: Study) -> str:
+def settings_text(study: Study, stages: Mapping[str, Stage]) -> str:
     """The settings that any stage depends on, as a study file with no `source`, and with files by name alone."""
-    stages = stage_graph(study)
     keys = {key for stage in stages.values() for key in stage.keys} - {"source", "analysis", "suite", "columns"}
     settings = study.model_dump(mode="json", include=keys, exclude_none=True)
     settings = {key: settings.pop(key) for key in ("name", "formula") if key in settings} | settings

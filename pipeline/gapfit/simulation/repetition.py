@@ -61,7 +61,7 @@ class Repetition:
     blanked: dict[str, int]
     twinned: int
     figures: dict[str, np.ndarray] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def run_repetition(plan: Plan, number: int) -> Repetition:
             fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves).fit()
             result.figures[name] = _figures(fits, plan)
         except Exception as error:
-            result.failures[name] = Failure.of(error).message
+            result.failures[name] = Failure.of(error)
     return result
 
 

@@ -46,6 +46,7 @@ class Simulation:
     twin_share: float
     design: str
     events: tuple[Event, ...] = ()
+    transient: bool = False  # whether some failure may pass, so that the next run tries again
 
     def tidy(self) -> pd.DataFrame:
         """The figures for each variant and term."""

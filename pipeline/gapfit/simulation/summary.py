@@ -65,6 +65,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Si
     result = Simulation(
         terms=pd.concat([_against(truth, name, repetitions) for name in each], ignore_index=True),
         failures=_failures(list(each), repetitions),
+        transient=any(why.transient for repetition in repetitions for why in repetition.failures.values()),
         mechanism=mechanism,
         blanked={str(name): float(count / drawn) for name, count in blanked.items()},
         repetitions=len(repetitions),
@@ -114,7 +115,7 @@ def _against(truth: pd.Series, variant: str, repetitions: Sequence[Repetition]) 
 
 def _failures(names: Sequence[str], repetitions: Sequence[Repetition]) -> pd.DataFrame:
     causes = {name: [each.failures[name] for each in repetitions if name in each.failures] for name in names}
-    rows = [(name, len(why), why[0]) for name, why in causes.items() if why]
+    rows = [(name, len(why), why[0].message) for name, why in causes.items() if why]
     return pd.DataFrame(rows, columns=["variant", "failed", "reason"])
 
 

@@ -1,5 +1,6 @@
 """A result as JSON and Parquet, and back, guided by its dataclass's annotations. Nothing is pickled."""
 
+import io
 import json
 from collections.abc import Callable
 from functools import cache
@@ -39,9 +40,9 @@ def decode(kind: type[Result], read: Callable[[str], bytes]) -> Result:
 
 def _parquet(table: pa.Table) -> memoryview:
     repeated = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # grows in place, where Arrow's own buffer is copied each time it doubles
     pq.write_table(table, sink, use_dictionary=repeated, write_statistics=False)
-    return memoryview(sink.getvalue())
+    return sink.getbuffer()
 
 
 class _Writer:

@@ -45,7 +45,7 @@ class Study(ModelSettings):
     event: str | None = None
     cluster: str | None = None
     auxiliary: tuple[str, ...] = ()
-    columns: dict[str, ColumnSettings] = {}
+    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
     min_rows: int = Field(1, ge=1)
     suite: str | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
@@ -86,9 +86,7 @@ class Study(ModelSettings):
     @property
     def model(self) -> ModelSettings:
         """The family and its options alone."""
-        return ModelSettings.model_construct(
-            **{key: getattr(self, key) for key in ModelSettings.model_fields}
-        )
+        return ModelSettings.model_construct(**{key: getattr(self, key) for key in ModelSettings.model_fields})
 
     @property
     def roles(self) -> dict[str, str]:
