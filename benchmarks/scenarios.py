@@ -121,6 +121,26 @@ def curved(rng: Rng, term: str) -> pd.DataFrame:
     return _table(_mar(rng, y), y=y, x=x, z=np.exp(z) if term == "log" else z)
 
 
+def bent_neighbour(rng: Rng) -> pd.DataFrame:
+    """A transform of the complete predictor."""
+    x, z = _pair(rng)
+    y = 2 * x + z + 0.5 * rng.standard_normal(1000)
+    return _table(_mar(rng, y), y=y, x=np.exp(x), z=z)
+
+
+def uneven(rng: Rng, kind: str) -> pd.DataFrame:
+    """Outcomes that are more or less spread out than the family's likelihood says. 40% of z is MCAR."""
+    x, z = _pair(rng)
+    w, noise = rng.choice([1.0, 5, 20], 1000), rng.standard_normal(1000)
+    y = {
+        "overdispersed": rng.poisson(np.exp(1 + 0.3 * x + 0.3 * z) * rng.gamma(1, 1, 1000)),
+        "variance weights": x + z + 3 * noise / np.sqrt(w),
+        "sampling weights": 1.0 * (rng.random(1000) < expit(0.5 * x + 0.5 * z + 0.5 * x * z)),
+        "heteroskedastic": x + z + 0.5 * x * z + np.exp(0.7 * x) * noise,
+    }[kind]
+    return _table(rng.random(1000) < 0.4, y=y, x=x, z=z, **({"w": w} if "weights" in kind else {}))
+
+
 def auxiliary(rng: Rng) -> pd.DataFrame:
     """An interaction, with holes in the outcome and in z that depend on a proxy of the outcome."""
     x, z = _pair(rng)
@@ -191,6 +211,36 @@ SCENARIOS = {
         {"x:z": 0.7, "x": 0.5, "z": 1},
         {"family": "binomial"},
         "glm(y ~ x * z, binomial, d)",
+    ),
+    "transform of a complete column": Scenario(
+        bent_neighbour, "y ~ log(x) + z", {"z": 1, "log(x)": 2}, r_model="lm(y ~ log(x) + z, d)"
+    ),
+    "overdispersed Poisson": Scenario(
+        partial(uneven, kind="overdispersed"),
+        truth={"z": 0.3, "x": 0.3},
+        settings={"family": "poisson", "errors": "robust"},
+        r_model="glm(y ~ x + z, quasipoisson, d)",
+    ),
+    "variance weights": Scenario(
+        partial(uneven, kind="variance weights"),
+        "y ~ x + z",
+        {"z": 1, "x": 1},
+        {"weights": "w"},
+        "lm(y ~ x + z, d, weights = w)",
+    ),
+    "sampling weights, interaction": Scenario(
+        partial(uneven, kind="sampling weights"),
+        "y ~ x * z",
+        {"x:z": 0.5, "x": 0.5, "z": 0.5},
+        {"family": "binomial", "weights": "w", "errors": "robust"},
+        "glm(y ~ x * z, quasibinomial, d, weights = w)",
+    ),
+    "unequal variances, interaction": Scenario(
+        partial(uneven, kind="heteroskedastic"),
+        "y ~ x * z",
+        {"x:z": 0.5, "x": 1, "z": 1},
+        {"errors": "robust"},
+        "lm(y ~ x * z, d)",
     ),
     "auxiliary, outcome holes": Scenario(
         auxiliary, "y ~ x * z", {"x:z": 0.5, "x": 1, "z": 1}, {"auxiliary": ["proxy"]}, "lm(y ~ x * z, d)"

@@ -90,6 +90,7 @@ def test_terms_that_change_are_lined_up_by_their_base_term(loans):
             "estimate": [1, 1, 1, 1, 1, -1, 2, -1, 1, -1, 1],
             "p_value": [0.01, 0.01, 0.5, 0.01, 0.01, 0.5, 0.02, 0.5, 0.06, 0.5, 0.5],
             "fmi": np.nan,
+            "lambda": np.nan,
         }
     )
     found = recommend(profile, replace(pooled, coefficients=coefficients), Comparison(reason="Too few rows."))

@@ -19,6 +19,7 @@ from gapfit.pooled import Pooled
 from gapfit.pooling.joint import JointTest
 from gapfit.problem import Problem, require_columns
 from gapfit.stages import in_memory, used_columns, workers_for
+from gapfit.store.files import write_atomically
 from gapfit.study import Study
 from gapfit.walk import Walk
 
@@ -70,8 +71,8 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     """
     options = {key: settings.pop(key) for key in list(settings) if key not in Study.model_fields}
     # `columns` may hold both what a study declares about a column and how this method should impute it.
-    for name, given in settings.get("columns", {}).items():
-        if own := {key: given[key] for key in ("method", "predictors") if key in given}:
+    for name, given in settings["columns"].items() if isinstance(settings.get("columns"), dict) else ():
+        if isinstance(given, dict) and (own := {key: given[key] for key in ("method", "predictors") if key in given}):
             options.setdefault("columns", {})[name] = own
             settings["columns"] = settings["columns"] | {name: {key: given[key] for key in given if key not in own}}
     study = Study.parse({**settings, "variants": {method: options}})
@@ -96,6 +97,10 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
     >>> analysis.tidy()["term"].tolist()
     ['Intercept', 'income', 'age']
     """
+    for option in {"m", "iterations"}.intersection(settings):
+        raise StudyError(
+            f"{option} is an option of a variant: variants={{'chained': {{{option!r}: {settings[option]!r}}}}}."
+        )
     study = load_study({"formula": formula, **settings})
     return Analysis(in_memory(study, raw=_raw(data, study)))
 
@@ -133,6 +138,8 @@ class Analysis:
     def test(self, *terms: str, variant: str = "chained", method: str = "D1") -> JointTest:
         """Test that some formula terms together have no effect, by `D1`, `D2` or `D3`."""
         fits, chosen = self.fits(variant), self._variant(variant)
+        if method.upper() not in ("D1", "D2", "D3"):
+            raise StudyError(f"There is no test {method!r}. Choose D1, D2 or D3.")
         if chosen.method.multiple:
             asked = {variant: {**self.study.variants[variant], "joint_test": method.upper()}}
             check_study(self.study.model_copy(update={"variants": asked}))
@@ -197,7 +204,7 @@ class Analysis:
                 )
         report = walk["report"]
         if path is not None:
-            Path(path).write_text(report.html, encoding="utf-8")
+            write_atomically(Path(path), report.html.encode())
         return report
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 from gapfit.errors import StudyError, suggestion
 from gapfit.formats import counted
 from gapfit.study.columns import label
-from gapfit.table import Table
+from gapfit.table import Column, Table
 
 FUNCTIONS: dict[str, Any] = {
     "log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt,
@@ -30,6 +30,12 @@ _COMPARISONS: dict[type, Any] = {
     ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }  # fmt: skip
+_IN_R = {
+    "factor": "Write C(column), as a term of its own.",
+    "offset": "Name the column under `exposure`, and its log becomes the offset.",
+    "Surv": "Make the time the outcome, and name the event's column under `event`.",
+    "cbind": "Give a row for each trial, or one for each outcome with its count under `weights`.",
+}
 _QUOTED = re.compile(r"""`((?:[^`]|``)+)`|"[^"]*"|'[^']*'""")
 _LONGEST = 1_000
 
@@ -147,7 +153,7 @@ def _variables(node: ast.expr) -> list[str]:
             parts = [left, *rest]
         case ast.Call(ast.Name(name), parts, []):
             if name not in FUNCTIONS:
-                raise StudyError(f"There is no function {name!r}. {suggestion(name, FUNCTIONS)}")
+                raise StudyError(f"There is no function {name!r}. {_IN_R.get(name) or suggestion(name, FUNCTIONS)}")
             if len(parts) != FUNCTIONS[name].nin:
                 raise StudyError(f"{name}() takes {counted(FUNCTIONS[name].nin, 'argument')}, not {len(parts)}.")
         case _:
@@ -173,13 +179,7 @@ def _spelled(node: Any, inline: Callable[[str], str]) -> Any:
 def _evaluate(node: ast.expr, table: Table) -> Any:
     match node:
         case ast.Name(name):
-            column = table.columns[name]
-            if not column.is_numeric and not {"False", "True"}.issuperset(column.levels):
-                raise StudyError(
-                    f"Column {name!r} holds levels, so it cannot be used as a number. "
-                    f"Compare it with one, as in {quote(name)} == {column.levels[0]!r}."
-                )
-            return table[name] + (column.levels == ("True",))
+            return table.numbers(name)
         case ast.Constant(int() | float() as number):
             return np.float64(number)
         case ast.BinOp(left, op, right):
@@ -202,17 +202,24 @@ def _evaluate(node: ast.expr, table: Table) -> Any:
     raise AssertionError(f"unchecked node {node!r}")
 
 
+def level_code(column: Column, op: ast.cmpop, value: Any) -> int | None:
+    """The code to compare a column with for a constant, or None if the two are to be compared as numbers."""
+    equality, level = isinstance(op, ast.Eq | ast.NotEq), label(value)
+    if level in column.levels and (equality or column.kind == "ordered" or isinstance(value, str)):
+        return column.levels.index(level)
+    if level in column.absent and equality:
+        return -1
+    if column.level_numbers is not None and not isinstance(value, str):
+        return None
+    if column.is_numeric:
+        raise StudyError(f"Column {column.name!r} is numeric, so it cannot be compared with the text {value!r}.")
+    raise StudyError(f"Column {column.name!r} has no level {value!r}. {suggestion(value, column.levels)}")
+
+
 def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> Any:
-    if isinstance(left, ast.Name) and isinstance(right, ast.Constant):
-        column = table.columns[left.id]
-        if not column.is_numeric:
-            if label(right.value) not in column.levels:
-                hint = suggestion(right.value, column.levels)
-                raise StudyError(f"Column {left.id!r} has no level {right.value!r}. {hint}")
-            code = column.levels.index(label(right.value))
-            return _unless_open(_COMPARISONS[type(op)](table[left.id], code), table[left.id])
-        if isinstance(right.value, str):
-            raise StudyError(f"Column {left.id!r} is numeric, so it cannot be compared with the text {right.value!r}.")
+    match left, right:
+        case ast.Name(name), ast.Constant(value) if (code := level_code(table.columns[name], op, value)) is not None:
+            return _unless_open(_COMPARISONS[type(op)](table[name], code), table[name])
     a, b = _evaluate(left, table), _evaluate(right, table)
     return _unless_open(_COMPARISONS[type(op)](a, b), a, b)
 

@@ -3,8 +3,9 @@
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from keyword import kwlist
 from typing import Any
 
 from gapfit import limits
@@ -15,6 +16,7 @@ CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "kn
 """Transforms that learn from the training rows, with their arguments."""
 
 _DOT = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])\.(?![\w.])""")
+_NAME = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.])[^\W\d][\w.]*(?![\w.]|\s*(\(|=[^=]))""")  # or text in quotes
 _SUM_OF_NAMES = re.compile(r"\s*[A-Za-z_][\w.]*(\s*\+\s*[A-Za-z_][\w.]*)*\s*")
 
 
@@ -36,11 +38,12 @@ class Factor:
 
 @dataclass(frozen=True)
 class Formula:
-    """`outcome ~ terms`, each term a product of factors."""
+    """`outcome ~ terms`, each term a product of factors. `removed` has the columns that only follow a minus."""
 
     outcome: Factor | None
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool = True
+    removed: tuple[str, ...] = ()
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -109,9 +112,7 @@ def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[
     if "~" in left:
         raise StudyError(f"The formula {text!r} has more than one '~'.")
     # A column must have one spelling, or "- x" would not remove it from ".".
-    right = re.sub(
-        r""""[^"]*"|'[^']*'|[^\W\d][\w.]*(?![\w.]|\s*(\(|=[^=]))""", lambda m: stand_in.get(m[0], m[0]), right
-    )
+    right = _NAME.sub(lambda match: stand_in.get(match[0], match[0]), right)
     every = " + ".join(stand_in[name] for name in others)
     if _DOT.fullmatch(right.strip()):
         right = every or "1"
@@ -125,7 +126,14 @@ def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[
     outcome = factor(left.strip()) if left.strip() else None
     if outcome and (outcome.curve or not outcome.expression.variables):
         raise StudyError(f"The outcome {outcome.label!r} must be a column, or arithmetic on columns.")
-    return Formula(outcome, terms, ("1",) in codes)
+    formula = Formula(outcome, terms, ("1",) in codes)
+    if not terms and not formula.intercept:
+        raise StudyError(f"The formula {text!r} has no term. Write 'y ~ 1' for the intercept alone.")
+    if "-" not in right:
+        return formula
+    spelled = (match[0] for match in _NAME.finditer(right) if match[0][0] not in "\"'")
+    named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist}
+    return replace(formula, removed=tuple(sorted(named.difference(formula.variables, others))))
 
 
 def _expand(right: str, text: str) -> list[tuple[str, ...]]:
@@ -205,6 +213,6 @@ def _arguments(call: ast.Call, names: tuple[str, ...], code: str) -> dict[str, A
         if not all(isinstance(value, int) and 0 <= value <= 50 for key, value in values.items() if key != "knots"):
             raise ValueError
     except (ValueError, TypeError):
-        takes = f"a column, then {', '.join(names)} (whole numbers up to 50)" if names else "one column"
+        takes = f"a column, then {', '.join(names)} (whole numbers up to 50, or True)" if names else "one column"
         raise StudyError(f"In {code}: this transform takes {takes}.") from None
     return values

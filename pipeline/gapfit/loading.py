@@ -117,7 +117,15 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                 _check_pooling(study, options)
             if needs_model:
                 options.check(study)
-            if derived := definitions.keys() & set(options.extra_columns()):
+            outcome = study_formula(study).outcome
+            named = set(options.extra_columns()) - {outcome and outcome.label}
+            if outcome and isinstance(options, MultipleOptions) and outcome.expression.column is None:
+                own = set(outcome.expression.variables).difference(study_formula(study).predictors)
+                if wrong := own.intersection(options.shifted):
+                    raise StudyError(
+                        f"the outcome is imputed as {outcome.label!r}, so shift that, not {listing(wrong)}."
+                    )
+            if derived := definitions.keys() & named:
                 raise StudyError(f"{listing(derived)} is derived, so it follows its inputs. Name those instead.")
         except StudyError as error:
             raise StudyError(f"In variants.{name}: {error}") from None
@@ -162,4 +170,7 @@ def _check_model(study: Study) -> None:
         if study.column(column).derived:
             raise StudyError(f"The {role} {column!r} must be a column of the source, not a derived one.")
     if family.outcome == "time" and not study.event:
-        raise StudyError(f"The {study.family} family needs `event`: the column that is 1 for an event, 0 if censored.")
+        raise StudyError(
+            f"The {study.family} family needs `event`: the column that is 1 for an event, 0 if censored. "
+            "On the command line, set it in a study file."
+        )

@@ -22,7 +22,7 @@ class Pooled:
     coefficients
         `variant, term`, the figures of Rubin's rules, a `note` for a term with no estimate, and `ratio`,
         `ratio_low`, `ratio_high` where exp(estimate) is what `ratio` names. `base_term` lines a term up across
-        variants: it is `x` for `x Or Mean if Missing`.
+        variants: it is `x` for `x Or Mean if Missing`, and `g[c] against b` where the usual reference level is lost.
     fits
         `variant, n_rows, r_squared` and more: one row for each variant that has a result.
     failures
@@ -70,6 +70,10 @@ def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
         for name, figure in (("ratio", "estimate"), ("ratio_low", "conf_low"), ("ratio_high", "conf_high")):
             table[name] = np.where(has_ratio, np.exp(table[figure]), np.nan)
     table["base_term"] = np.array([term.replace(FILLED, "") for term in table["term"]], object)
+    if (coding := fits.coding) and coding.rebased:
+        for k, column in enumerate(fits.estimates[0].design_column):
+            variables = coding.variables(coding.terms[column]) if column >= 0 else ()
+            table["base_term"][k] += "".join(f" against {coding.rebased[v]}" for v in variables if v in coding.rebased)
     return table | {"variant": np.full(len(has_ratio), fits.variant, object)}
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gapfit import limits
 from gapfit.errors import DataError, StudyError, listing, suggestion
-from gapfit.expressions import expression, unknown
+from gapfit.expressions import expression, not_applicable, unknown
 from gapfit.formats import counted
-from gapfit.formula import Formula, has_dot, parse_formula
+from gapfit.formula import Formula, has_dot, parse_formula, spell_out
 from gapfit.models import family_for
 from gapfit.models.base import Family, Response
 from gapfit.records import Event
@@ -47,7 +47,8 @@ def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[E
 
 def needed_columns(study: Study, formula: Formula, extra: Iterable[str] = ()) -> tuple[str, ...]:
     """The source columns that a model reads: the formula's, the auxiliary ones, and those of their rules."""
-    names = dict.fromkeys((*formula.variables, *study.auxiliary, *extra))
+    outcome = formula.outcome and formula.outcome.label
+    names = dict.fromkeys((*formula.variables, *study.auxiliary, *(name for name in extra if name != outcome)))
     waiting = list(names)
     while waiting:
         declared = study.column(waiting.pop())
@@ -88,7 +89,7 @@ class Problem:
         formula, events = resolve_formula(study, frame)
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
-        require_columns(frame, (*modelled, *roles))
+        require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
         as_levels = {factor.label for factor in (*formula.factors, formula.outcome) if factor and factor.as_levels}
         if formula.outcome and family_for(study).outcome in ("binary", "ordered", "nominal") and not study.analysis:
             as_levels.add(formula.outcome.label)
@@ -101,9 +102,11 @@ class Problem:
         table = Table.encode(frame, columns)
         if formula.outcome and formula.outcome.expression.column is None:
             table = _with_outcome(table, formula, formula.outcome.label in as_levels)
-            inputs = needed_columns(study, replace(formula, outcome=None), extra)
-            modelled = (formula.outcome.label, *inputs)
-        return cls(study, formula, table, modelled, events)
+            label = formula.outcome.label
+            modelled = (label, *needed_columns(study, replace(formula, outcome=None), (n for n in extra if n != label)))
+            if np.isnan(table[label]).any():
+                events += (Event("outcome", f"The outcome is imputed as {label}; its inputs keep their holes."),)
+        return cls(study, formula, table, modelled, events + _unused_values(frame, study, table))
 
     @cached_property
     def family(self) -> Family:
@@ -140,9 +143,9 @@ class Problem:
         return Response(
             y=table[self.outcome] if self.outcome else np.zeros(table.n_rows),
             levels=table.columns[self.outcome].levels if self.outcome else (),
-            offset=np.log(table[study.exposure]) if study.exposure else None,
-            weights=table[study.weights] if study.weights else None,
-            event=table[study.event] + (table.columns[study.event].levels == ("True",)) if study.event else None,
+            offset=np.log(table.numbers(study.exposure)) if study.exposure else None,
+            weights=table.numbers(study.weights) if study.weights else None,
+            event=table.numbers(study.event) if study.event else None,
             cluster=pd.factorize(table[study.cluster])[0] if study.cluster else None,
         )
 
@@ -163,6 +166,22 @@ def _learn(series: pd.Series, name: str, study: Study, as_levels: bool) -> Colum
     column = Column.learn(name, series, declared)
     limits.require_at_most(len(column.levels), limits.LEVELS, f"levels in {name!r}", "Group them, or leave it out.")
     return column
+
+
+def _unused_values(frame: pd.DataFrame, study: Study, table: Table) -> tuple[Event, ...]:
+    """Name the cells of derived columns that are given although an input is blank, since the model reads inputs."""
+    definitions, events = derived_columns(study), []
+    for name in (name for name in definitions if name in frame):
+        source = expression(spell_out(expression(definitions[name]), definitions))
+        if table.columns.keys() >= set(source.variables) and (
+            count := (np.isnan(source.evaluate(table)) & frame[name].notna()).sum()
+        ):
+            message = (
+                f"{name!r} is given in {counted(int(count), 'row')} where one of its inputs is blank. "
+                "The model computes it from its inputs there too. To use the given values, drop `derived`."
+            )
+            events.append(Event("derived", message, name))
+    return tuple(events)
 
 
 def _with_outcome(table: Table, formula: Formula, as_levels: bool) -> Table:
@@ -203,3 +222,5 @@ def require_observed(problem: Problem) -> None:
     for factor in problem.formula.factors:
         if (source := factor.expression).column is None:
             require_defined(source.evaluate(table), factor.label, source.variables, table)
+    for name in problem.modelled:
+        not_applicable(table, name)  # a rule that the data contradicts fails once here, not in each variant

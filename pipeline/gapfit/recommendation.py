@@ -166,10 +166,13 @@ def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recom
 def _untestable(pooled: Pooled, best: str, telling: list[str], shifted: list[str], selection: list[str]) -> list[str]:
     """What a method that assumes missing at random rests on, and how to probe it."""
     sentences = ["No test on the data can show that the holes are missing at random (MAR)."]
-    terms = pooled.coefficients[pooled.coefficients["variant"] == best].dropna(subset="fmi")
+    terms = pooled.coefficients[pooled.coefficients["variant"] == best]
+    terms = terms[terms["lambda"] > 0.01]
     if len(terms):
-        worst = terms.loc[terms["fmi"].idxmax()]
-        sentences.append(f"{worst['term']!r} rests on it most: {worst['fmi']:.0%} of its information is missing.")
+        worst = terms.loc[terms["lambda"].idxmax()]
+        sentences.append(
+            f"{worst['term']!r} rests on it most: {worst['lambda']:.0%} of its variance is due to the holes."
+        )
     if shifted or selection:
         sentences.append(f"To see what follows if they are not, read {listing(shifted + selection)} beside it.")
     elif telling:

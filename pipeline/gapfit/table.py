@@ -19,7 +19,10 @@ _IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, howev
 
 @dataclass(frozen=True)
 class Column:
-    """A column's frozen type. The first of `levels` is the reference; dates are days since 1970."""
+    """A column's frozen type. The first of `levels` is the reference; dates are days since 1970.
+
+    `absent` has the levels that were declared and did not occur.
+    """
 
     name: str
     kind: Literal["numeric", "categorical", "ordered"] = "numeric"
@@ -29,11 +32,20 @@ class Column:
     applies_when: str | None = None
     reasons: tuple[str, ...] = ()
     time: Literal["date", "duration"] | None = None
+    absent: tuple[str, ...] = ()
 
     @property
     def is_numeric(self) -> bool:
         """Whether values are numbers, not codes into `levels`."""
         return self.kind == "numeric"
+
+    @property
+    def level_numbers(self) -> tuple[float, ...] | None:
+        """What each level is as a number, if they all are numbers or True and False."""
+        try:
+            return tuple(float({"False": 0, "True": 1}.get(level, level)) for level in self.levels)
+        except ValueError:
+            return None
 
     @classmethod
     def learn(cls, name: str, series: pd.Series, declared: ColumnSettings) -> "Column":
@@ -48,7 +60,7 @@ class Column:
             order = tuple(map(label, series.cat.categories))
         levels = (*(level for level in order if level in seen), *_sorted(seen.difference(order)))
         kind = declared.type or ("ordered" if typed and series.cat.ordered else "categorical")
-        return replace(column, kind=kind, levels=levels)
+        return replace(column, kind=kind, levels=levels, absent=tuple(level for level in order if level not in seen))
 
     def encode(self, series: pd.Series) -> np.ndarray:
         """Values or codes as float64, shape (n,). A level that is not among `levels` becomes a hole."""
@@ -81,7 +93,15 @@ class Column:
             series = spans if like.dtype.kind == "m" else _EPOCH + spans
             if like.dtype.kind == "M" and like.dt.tz:
                 series = series.dt.tz_localize("UTC")
-        return (series.round() if like.dtype.kind in "iu" else series).astype(like.dtype)
+        if like.dtype.kind in "iu":
+            limits = np.iinfo(getattr(like.dtype, "numpy_dtype", like.dtype))
+            if not series.round().between(limits.min, limits.max).all():
+                raise DataError(
+                    f"The fills of {self.name!r} do not fit its dtype {like.dtype}. Make it a float column, or "
+                    "declare its min and max."
+                )
+            series = series.round()
+        return series.astype(like.dtype)
 
 
 def is_number(series: pd.Series) -> bool:
@@ -120,6 +140,18 @@ class Table:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column's values as numbers, even if it is held as levels."""
+        column, values = self.columns[name], self.values[name]
+        if column.is_numeric:
+            return values
+        if (numbers := column.level_numbers) is None:
+            raise DataError(
+                f"Column {name!r} holds levels, so it cannot be used as a number. In a formula or a rule, compare "
+                f"it with one, as in == {column.levels[0]!r}."
+            )
+        return np.array([*numbers, np.nan])[np.nan_to_num(values, nan=-1).astype(np.intp)]
 
     def take(self, rows: np.ndarray) -> "Table":
         """Some rows, given by position or by mask."""

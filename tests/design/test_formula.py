@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from formulaic import model_matrix
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,7 +120,7 @@ def test_no_code_runs(frame, tmp_path, code):
         ("y ~ x + x**2", StudyError, r"write I\(x\*\*2\)"),
         ("y ~ my column", StudyError, "backquotes"),
         ("y ~ X", DataError, "no column 'X'. Did you mean 'x'"),
-        ("y ~ log(g)", StudyError, "'g' holds levels"),
+        ("y ~ log(g)", DataError, "'g' holds levels"),
         ("y ~ I(g == 'd')", StudyError, "'g' has no level 'd'"),
         ("y ~ log(k)", DataError, "log\\(k\\) is undefined in 67 rows, such as where 'k' is 0"),
         ("y ~ (x + z + g + h + k + Solar.R)**9", LimitError, "the limit is"),
@@ -145,3 +146,24 @@ def test_a_thousand_terms(frame):
     wide = pd.DataFrame(np.ones((3, 1200)), columns=[f"c{i}" for i in range(1200)]).assign(y=[1.0, 2, 4])
     assert design(wide, "y ~ .").shape == (3, 1201)
     assert design(wide, "y ~ . - c7 + c1:c2").shape == (3, 1201)
+
+
+def test_a_misspelt_name_after_a_minus_is_not_ignored(frame):
+    with pytest.raises(DataError, match="no column 'Z'. Did you mean 'z'"):
+        design(frame, "y ~ . - Z")
+    assert "z" not in design(frame, "y ~ . - z - log(x) + I(g == 'a') + bs(x, df=4)")
+
+
+def test_levels_that_are_numbers_keep_their_values(frame):
+    frame = frame.assign(k=10 * frame["k"] + 10, own=frame["x"] > 3)
+    ours = gapfit.analyze(frame, "y ~ x + C(k)", weights="k", variants=["listwise"]).tidy()
+    np.testing.assert_allclose(
+        ours["estimate"], smf.wls("y ~ x + C(k)", frame, weights=frame["k"]).fit().params.iloc[[0, 3, 1, 2]]
+    )
+    matrix = design(frame, "y ~ C(k) + I(k > 15) + I(own * z)", columns={"own": {"levels": [True, False]}})
+    np.testing.assert_array_equal(matrix.iloc[:, -2:], np.c_[frame["k"] > 15, frame["own"] * frame["z"]])
+
+
+def test_a_declared_level_may_be_absent(frame):
+    matrix = design(frame, "y ~ I(h in ['v', 'w'])", columns={"h": {"levels": ["u", "v", "w"]}})
+    np.testing.assert_array_equal(matrix.iloc[:, 1], frame["h"] == "v")

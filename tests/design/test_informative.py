@@ -111,3 +111,4 @@ def test_a_reference_level_that_listwise_loses_is_replaced_and_named():
     theirs = smf.ols("y ~ a + g", frame.dropna(subset=["a", "g"])).fit()
     assert found.tidy().set_index("term")["estimate"]["g[r]"] == pytest.approx(theirs.params["g[T.r]"])
     assert found.events()["message"].str.contains("its reference level is 'q'").any()
+    assert "g[r] against q" in found.pooled.side_by_side().index

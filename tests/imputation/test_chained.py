@@ -274,3 +274,40 @@ def test_an_identity_between_columns_recovers_the_cells_that_it_determines():
     analysis = gapfit.analyze(frame, "y ~ a + b", auxiliary=["total"], variants=["chained"])
     assert_near(analysis.tidy().set_index("term"), {"a": 1, "b": 3})
     assert (analysis.imputations().complete(0)["a"] - a)[frame["b"].notna()].std() < 0.02
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "transform of a complete column",
+        "overdispersed Poisson",
+        "variance weights",
+        "sampling weights, interaction",
+        "unequal variances, interaction",
+    ],
+)
+def test_slopes_survive_what_the_likelihood_does_not_say(name):
+    scenario = scenarios.SCENARIOS[name]
+    frame = pd.concat([scenario.draw(rng(seed)) for seed in range(10)], ignore_index=True)
+    assert_near(slopes(frame, scenario.formula, {"m": 5}, **scenario.settings), scenario.truth)
+
+
+def test_imputed_outcomes_that_stay_in_the_fit_follow_the_model():
+    generator = rng()
+    x, z, noise, exposure = *generator.standard_normal((3, 10_000)), generator.uniform(0.1, 3, 10_000)
+    frame, blank = pd.DataFrame({"x": x, "z": z, "noise": noise, "e": exposure}), generator.random(10_000) < 0.4
+
+    def fitted(y, formula, **settings):
+        return slopes(frame.assign(y=np.where(blank, np.nan, y)), formula, {"m": 5}, auxiliary=["noise"], **settings)
+
+    assert_near(fitted(x * z + generator.standard_normal(10_000), "y ~ x * z"), {"x:z": 1})
+    counts = generator.poisson(exposure * np.exp(0.8 * x))
+    assert_near(fitted(counts, "y ~ x", family="poisson", exposure="e"), {"x": 0.8})
+    frame["event"] = 1
+    assert_near(fitted(generator.exponential(np.exp(-0.7 * x)), "y ~ x", family="cox", event="event"), {"x": 0.7})
+
+
+@pytest.mark.parametrize("method", ["pmm", "mcmc"])
+def test_fills_that_flatten_the_model_are_labelled_biased(method):
+    analysis = gapfit.analyze(scenarios.curved(rng(), "interaction"), "y ~ x * z", variants={method: {"m": 2}})
+    assert analysis.glance()["inference"].item() == "biased"

@@ -104,3 +104,15 @@ def test_chains_that_have_settled_pass_and_slow_ones_do_not(frame):
 def test_fills_far_from_the_observed_values_are_pointed_out(frame):
     assert checks(frame)["fills_plausible"]
     assert not checks(frame, delta={"z": 2})["fills_plausible"]
+
+
+def test_a_transformed_outcome_is_shifted_on_its_own_scale(frame):
+    frame = frame.assign(p=np.exp(frame["y"] / 10).mask(np.arange(1000) % 2 == 0))
+
+    def intercept(**options):
+        variants = {"chained": {"m": 2, "keep_missing_outcomes": True, **options}}
+        return gapfit.analyze(frame, "log(p) ~ 1", variants=variants).tidy()["estimate"].item()
+
+    assert intercept(delta={"log(p)": 1}) - intercept() == pytest.approx(0.5)
+    with pytest.raises(StudyError, match=r"imputed as 'log\(p\)', so shift that"):
+        intercept(delta={"p": 1})

@@ -33,6 +33,7 @@ def summaries(analysis):
 
 @pytest.fixture(scope="module")
 def each(loans):
+    loans.report()  # diagnoses the imputations, as a stored run does
     return summaries(loans)
 
 

@@ -35,7 +35,9 @@ def build_design(problem: Problem) -> Design:
     require_observed(problem)
     rows = problem.has_outcome
     table = problem.table.take(rows)
-    coding = learn_coding(problem.formula, table, informative=True, intercept=problem.family.has_intercept)
+    coding = learn_coding(
+        problem.formula, table, informative=True, intercept=problem.family.has_intercept, curves_from=problem.table
+    )
     index = pd.RangeIndex(len(rows), name="row")[rows]
     matrix = pd.DataFrame(coding.matrix(table), index=index, columns=list(coding.names), copy=False)
     return Design(problem.table.columns, coding, matrix, problem.events + coding.events)

@@ -115,12 +115,16 @@ class Term:
 
 @dataclass(frozen=True)
 class Coding:
-    """What training rows taught about a formula. `unseen` lists the levels that none of those rows had."""
+    """What training rows taught about a formula.
+
+    `unseen` lists the levels that none of those rows had, and `rebased` what stands in for an unseen reference.
+    """
 
     parts: tuple[Part, ...]
     terms: tuple[Term, ...]
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    rebased: dict[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:

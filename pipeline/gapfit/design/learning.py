@@ -21,7 +21,14 @@ FILLED = " Or Mean if Missing"
 _SUFFIX = {"missing": "Is Missing", "reason": "Is Missing", "not_applicable": "Is Not Applicable"}
 
 
-def learn_coding(formula: Formula, table: Table, *, informative: bool = False, intercept: bool = True) -> Coding:
+def learn_coding(
+    formula: Formula,
+    table: Table,
+    *,
+    informative: bool = False,
+    intercept: bool = True,
+    curves_from: Table | None = None,
+) -> Coding:
     """Freeze the design of `formula` on the rows of `table`.
 
     Parameters
@@ -33,8 +40,11 @@ def learn_coding(formula: Formula, table: Table, *, informative: bool = False, i
     intercept
         False for a family whose thresholds or baseline stand in for it: the contrasts are then as with an
         intercept, but there is no such column.
+    curves_from
+        The rows from which centres, scales and knots are learned, if not `table`'s. Variants that fit different
+        rows share them, so that a term means the same in each.
     """
-    learner = _Learner(table, informative)
+    learner = _Learner(table, informative, curves_from or table)
     blocks = {factor: learner.block(factor) for factor in formula.factors}
     terms = [Term("Intercept", (), "Intercept")] if formula.intercept and intercept else []
     spanned: set[frozenset[Factor]] = {frozenset()} if formula.intercept or not intercept else set()
@@ -58,14 +68,15 @@ def learn_coding(formula: Formula, table: Table, *, informative: bool = False, i
     if len(set(names)) < len(names):
         twice = listing({name for name in names if names.count(name) > 1})
         raise DataError(f"Two terms would both be called {twice}. Rename the column that has this name.")
-    return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events())
+    return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events(), learner.rebased)
 
 
 class _Learner:
     """Collects the parts of each factor, sharing an indicator between factors that are blank together."""
 
-    def __init__(self, table: Table, informative: bool) -> None:
-        self.table, self.informative = table, informative
+    def __init__(self, table: Table, informative: bool, curves_from: Table) -> None:
+        self.table, self.informative, self.curves_from = table, informative, curves_from
+        self.rebased: dict[str, str] = {}
         self.parts: list[Part] = []
         self.unseen: dict[str, tuple[str, ...]] = {}
         self._notes: list[Event] = []
@@ -91,7 +102,8 @@ class _Learner:
             return [reference], others + [self._add_gap(factor, gap, mask, level=True) for gap, mask in gaps]
         suffix = FILLED if self.informative and gaps else ""
         if factor.curve:
-            curves = learn_curves(factor, observed)
+            inputs = source.evaluate(self.curves_from)
+            curves = learn_curves(factor, inputs[np.isfinite(inputs)])
             names = [f"{factor.label}[{k + 1}]" for k in range(len(curves))] if len(curves) > 1 else [factor.label]
             parts = [
                 Part(name + suffix, factor.source, curve=curve, fill=float(curve(observed).mean()))
@@ -122,6 +134,7 @@ class _Learner:
         if reference or len(levels) == 1:
             what = f"has the single level {levels[0]!r}, so it has no effect to estimate"
             if reference:
+                self.rebased[factor.label] = levels[reference]
                 what = f"is never {levels[0]!r} in these rows, so its reference level is {levels[reference]!r}"
             self._notes.append(Event("reference", f"{factor.label!r} {what}.", factor.label))
         parts = []

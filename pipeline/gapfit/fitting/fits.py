@@ -59,17 +59,13 @@ class Fitter:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Mask of the rows that enter the fit.
-
-        Imputed outcomes add only noise (von Hippel, 2007), unless something outside the model informs them.
-        """
+        """Mask of the rows that enter the fit."""
         problem, method, options = self.problem, self.variant.method, self.variant.options
         if method.rows == "complete":
             return problem.is_complete
         keep = method.rows == "all"
         if isinstance(options, MultipleOptions):
-            keep = keep or bool(problem.study.auxiliary) or problem.outcome in options.shifted
-            keep = keep if options.keep_missing_outcomes is None else options.keep_missing_outcomes
+            keep = options.keeps_outcomes(problem) or (keep and options.keep_missing_outcomes is None)
         if keep and problem.outcome in self.imputed.fills:
             return ~np.isnan(self.imputed.complete(problem.table, 0)[problem.outcome])
         return problem.has_outcome
@@ -85,6 +81,7 @@ class Fitter:
             problem.table.take(self.rows),
             informative=self.variant.method.informative,
             intercept=problem.family.has_intercept,
+            curves_from=problem.table,
         )
 
     def data(self, imputation: int) -> tuple[np.ndarray, Response]:
@@ -127,6 +124,8 @@ class Fitter:
         if method.estimate and not own:
             inference = "biased"
             summary = "Single imputation by conditional means: with this model its standard errors are too small."
+        for event in (event for event in self.imputed.events if event.kind == "incompatible"):
+            inference, summary = "biased", event.message
         events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
         events = tuple(dict.fromkeys(events))

@@ -1,5 +1,6 @@
 """Joint tests on a variant's fits: does a variable matter, and does its being missing?"""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -19,6 +20,7 @@ ALPHA = 0.05
 
 def design_columns(coding: Coding, names: Sequence[str]) -> list[int]:
     """The design columns of some formula terms, such as `JOB` or `x:z`, or of single columns."""
+    names = [re.sub(r"\bC\(([^()]+)\)", r"\1", name) for name in names]
     known = {name for term in coding.terms for name in (term.group, term.name)}
     for name in names:
         if name not in known:

@@ -65,6 +65,16 @@ class MultipleOptions(Options):
         """The columns that `delta` or `tipping` act on."""
         return tuple(dict.fromkeys((*self.delta, *([self.tipping.column] if self.tipping else []))))
 
+    def keeps_outcomes(self, problem: Problem) -> bool:
+        """Whether rows stay in the fit with an imputed outcome.
+
+        Those add only noise (von Hippel, 2007), unless something outside the model informs them. A survival
+        time has no sound imputation model, so auxiliary columns do not keep it.
+        """
+        if self.keep_missing_outcomes is not None:
+            return self.keep_missing_outcomes
+        return problem.outcome in self.shifted or bool(problem.study.auxiliary and not problem.study.event)
+
     def extra_columns(self) -> tuple[str, ...]:
         """See `Options.extra_columns`."""
         return self.shifted

@@ -74,8 +74,10 @@ class Imputations:
 
     def complete(self, imputation: int = 0) -> pd.DataFrame:
         """One completed table: the same index, columns, dtypes and observed cells."""
-        if not 0 <= imputation < self.m:
-            raise StudyError(f"There is no imputation {imputation}: choose from 0 to {self.m - 1}.")
+        if imputation not in range(self.m):
+            raise StudyError(
+                f"There is no imputation {imputation!r}: choose from 0 to {self.m - 1}, or call long() for all."
+            )
         return self._labelled(
             completed_frame(self.frame, self.problem, self.imputed.complete(self.problem.table, imputation))
         )

@@ -8,7 +8,7 @@ import numpy as np
 from gapfit import limits
 from gapfit.errors import listing
 from gapfit.expressions import expression, not_applicable, unknown
-from gapfit.imputation.predictors import fixed_predictors
+from gapfit.imputation.predictors import HAZARD, fixed_predictors
 from gapfit.imputation.shifts import is_two_level
 from gapfit.normal.estimation import Solution
 from gapfit.normal.patterns import Patterns
@@ -72,8 +72,8 @@ class NormalTable:
 def model_columns(problem: Problem) -> dict[str, np.ndarray]:
     """What an imputation model sees. For survival the hazard stands in for the time, unless that has holes."""
     columns = {name: problem.table[name] for name in problem.modelled} | fixed_predictors(problem)
-    if "(cumulative hazard)" in columns and problem.outcome:
-        columns["(cumulative hazard)"] = np.where(problem.has_outcome, columns["(cumulative hazard)"], np.nan)
+    if HAZARD in columns and problem.outcome:
+        columns[HAZARD] = np.where(problem.has_outcome, columns[HAZARD], np.nan)
         if problem.outcome not in problem.incomplete:
             del columns[problem.outcome]
     return columns

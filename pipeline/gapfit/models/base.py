@@ -122,6 +122,24 @@ class Family(ABC):
         """
         return self.link
 
+    @property
+    def nearly_linear(self) -> bool:
+        """Whether a predictor, given the outcome and the other predictors, is close to linear in them."""
+        return self.outcome in ("ordered", "nominal")
+
+    def for_imputing(self) -> "Family":
+        """The family whose likelihood to impute from: itself, unless its own describes no data."""
+        return self
+
+    def squared_residuals(
+        self, y: np.ndarray, predictions: np.ndarray, estimate: Estimate
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each row's unweighted squared Pearson residual, and how much it says about the dispersion.
+
+        None where the outcome's kind fixes its spread, so that a weight cannot be a precision.
+        """
+        return None
+
     def shift(self, estimate: Estimate) -> float:
         """The constant that a prediction adds to the linear predictor, besides any intercept."""
         return 0.0

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.check_loss import check_loss, minimize_check_loss
 from gapfit.models.columns import Columns, invert
+from gapfit.models.gaussian import Gaussian
 from gapfit.models.inference import Reported, conclude, require_spare_rows, require_variation, rows_with_weight
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Optimum, Point
@@ -34,6 +35,13 @@ class Quantile(Family):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
         self.tau = settings.tau or 0.5
+
+    @property
+    def nearly_linear(self) -> bool:
+        return True
+
+    def for_imputing(self) -> Family:
+        return Gaussian(ModelSettings())
 
     def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
         x, response, events = rows_with_weight(x, response)

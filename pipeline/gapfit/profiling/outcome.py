@@ -70,9 +70,9 @@ def outcome_measures(survey: Survey, outcome: Factor, most_levels: int, fewest_r
 
 def _numbers(survey: Survey, name: str) -> np.ndarray:
     column = survey.table.columns.get(name)
-    if column is None or not (column.is_numeric or {"False", "True"}.issuperset(column.levels)):
+    if column is None or column.level_numbers is None:
         raise DataError(f"Column {name!r} is not in the data, or is not numeric.")
-    return survey.table[name] + (column.levels == ("True",))
+    return survey.table.numbers(name)
 
 
 def _positive(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from math import inf, log
 import numpy as np
 import pandas as pd
 
-from gapfit.expressions import expression
+from gapfit.expressions import expression, level_code
 from gapfit.ingest.sentinels import numbers_among
 from gapfit.scoring.scorer import Scorer
 from gapfit.study.columns import label
@@ -117,8 +117,8 @@ class Values:
         match node:
             case ast.Name(name):
                 column = self.scorer.columns[name]
-                shift = int(column.levels == ("True",))
-                return self.column(name) if column.is_numeric else double(f"{self.column(name)} + {shift}")
+                values = dict(zip(column.levels, map(number, column.level_numbers or ()), strict=True))
+                return self.column(name) if column.is_numeric else lookup(self.cell(name), values)
             case ast.Constant(int() | float() as constant):
                 return number(constant)
             case ast.UnaryOp(ast.USub(), operand):
@@ -161,8 +161,9 @@ class Values:
     def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
         sign = _SIGNS[type(op)]
         match left, right:
-            case ast.Name(name), ast.Constant(level) if levels := self.scorer.columns[name].levels:
-                return f"({self.column(name)} {sign} {levels.index(label(level))})"
+            case ast.Name(name), ast.Constant(level):
+                if (code := level_code(self.scorer.columns[name], op, level)) is not None:
+                    return f"({self.column(name)} {sign} {code})"
         return f"({self.value(left)} {sign} {self.value(right)})"
 
 

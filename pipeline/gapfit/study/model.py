@@ -20,10 +20,10 @@ class ModelSettings(Settings):
 
     family: str = "gaussian"
     link: str | None = None
-    power: float | None = Field(None, ge=1, le=3, description="Tweedie variance power; 1.5 by default")
-    tau: float | None = Field(None, gt=0, lt=1, description="The quantile; 0.5 by default")
-    components: int | None = Field(None, ge=1, description="Principal components to keep")
-    standardize: bool | None = Field(None, description="PCA on correlations (the default) or on covariances")
+    power: float | None = Field(default=None, ge=1, le=3, description="Tweedie variance power; 1.5 by default")
+    tau: float | None = Field(default=None, gt=0, lt=1, description="The quantile; 0.5 by default")
+    components: int | None = Field(default=None, ge=1, description="Principal components to keep")
+    standardize: bool | None = Field(default=None, description="PCA on correlations (the default) or on covariances")
     errors: Literal["model", "robust"] = "model"
 
     @field_validator("family", "link")
@@ -46,15 +46,15 @@ class Study(ModelSettings):
     cluster: str | None = None
     auxiliary: tuple[str, ...] = ()
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
-    min_rows: int = Field(1, ge=1)
+    min_rows: int = Field(default=1, ge=1)
     suite: str | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     comparison: ComparisonSettings = ComparisonSettings()
     simulation: SimulationSettings | None = None
     schedule: Schedule | None = None
     sensor: bool = False
-    sensor_interval: int = Field(30, ge=1, description="Seconds between looks at the source")
+    sensor_interval: int = Field(default=30, ge=1, description="Seconds between looks at the source")
     publish: PublishSettings = PublishSettings()
     drift: DriftSettings = DriftSettings()
     score: Source | None = None

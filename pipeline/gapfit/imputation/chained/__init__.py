@@ -13,7 +13,13 @@ from gapfit.imputation.base import Draw, Imputed, Job, Method
 from gapfit.imputation.chained import categorical, linear, trees
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.compatible import Compatible, equations
-from gapfit.imputation.chained.congeniality import HIDDEN_TAIL, curved, has_likelihood, needing_the_model
+from gapfit.imputation.chained.congeniality import (
+    HIDDEN_TAIL,
+    curved,
+    has_likelihood,
+    needing_the_model,
+    outcome_needs_the_model,
+)
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.planning import Plan, make_plan
@@ -51,18 +57,18 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
     chain = Chain(plan.matrix, plan.targets, shared.job.stream(imputation))
     chain.memory.update(shared.memory)
     trace = np.empty((len(plan.targets), shared.sweeps + shared.compatible_sweeps, 2))
-    estimate = None
+    fit = None
     for sweep in range(trace.shape[1]):
         targets, chain.is_last_sweep = plan.targets, sweep == trace.shape[1] - 1
         if 2 * sweep >= trace.shape[1]:  # with one sample throughout, R-hat would see chains that never meet
             chain.resample_anew()
             targets = plan.late_targets
         if compatible and sweep >= shared.sweeps:
-            estimate, targets = compatible.fit(chain, estimate), compatible.targets
+            fit, targets = compatible.fit(chain, fit), compatible.targets
         for position, target in enumerate(targets):
             block = chain.matrix.take(target.holes)
-            if compatible and estimate and target.name in compatible.names:
-                fills = compatible.draw(chain, target, block, estimate)
+            if compatible and fit and target.name in compatible.names:
+                fills = compatible.draw(chain, target, block, fit)
             else:
                 fills = RECIPES[target.recipe](chain, target, block)
             chain.fill(target, block, fills)
@@ -87,8 +93,9 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     spare = equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
     plan = make_plan(problem, options, default, spare)
     reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
-    compatible = Compatible(problem, plan, set(reasons)) if reasons else None
-    rounds = _TAIL_ROUNDS if HIDDEN_TAIL in reasons.values() else int(bool(reasons))
+    needed = reasons or (may_use_model and outcome_needs_the_model(problem, options))
+    compatible = Compatible(problem, plan, set(reasons)) if needed else None
+    rounds = _TAIL_ROUNDS if HIDDEN_TAIL in reasons.values() else int(bool(needed))
     sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
     memory, sent = _warm_starts(job, plan), replace(job, workers=SERIAL)
     shared = _Shared(sent, plan, memory, sweeps, compatible, options.iterations * rounds)

@@ -8,6 +8,7 @@ fitted to the chain's bootstrap sample of the completed rows, which is the param
 
 from dataclasses import replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -22,6 +23,8 @@ from gapfit.imputation.chained.congeniality import analysed
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.planning import Plan
+from gapfit.imputation.chained.precision import log_variance, spread_features
+from gapfit.imputation.predictors import EVENT, HAZARD
 from gapfit.linalg import ordered_cholesky
 from gapfit.models.base import Estimate
 from gapfit.problem import Problem
@@ -36,11 +39,21 @@ def equations(problem: Problem) -> int:
     return len(problem.table.columns[problem.outcome].levels) - 1 if problem.family.outcome == "nominal" else 1
 
 
+class Fit(NamedTuple):
+    """The analysis model in one sweep. Each row's `precision`, if it has one, stands for weight over dispersion."""
+
+    estimate: Estimate
+    precision: np.ndarray | None = None
+
+
 class Compatible:
     """What the chains share: the analysis model's design, and the models of `names` without the outcome."""
 
     def __init__(self, problem: Problem, plan: Plan, names: set[str]) -> None:
         self.problem, self.places, self.names = problem, plan.places, names
+        study, self.family = problem.study, problem.family.for_imputing()
+        suspect = study.errors == "robust" or bool(study.cluster) or self.family is not problem.family
+        self.spread = spread_features(problem, suspect=suspect)
         self.coding = learn_coding(problem.formula, problem.table, intercept=problem.family.has_intercept)
         self.ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
         self.sources = [
@@ -53,9 +66,11 @@ class Compatible:
         auxiliary = [name for name in problem.modelled if name not in (*predictors, problem.outcome)]
         self.auxiliary = self._slots(auxiliary)
         # An imputed outcome says nothing about the predictors, unless auxiliary columns went into it.
-        self.informs = problem.has_outcome | (unknown(problem.table, str(problem.outcome)) & bool(auxiliary))
-        self.fitted = [place for name, place in plan.places.items() if name.startswith("(fitted ")]
-        about_outcome = [problem.outcome, "(event)", "(cumulative hazard)"]
+        self.informs = problem.has_outcome | (
+            unknown(problem.table, str(problem.outcome)) & bool(auxiliary and not study.event)
+        )
+        self.fitted = plan.spare
+        about_outcome = [problem.outcome, EVENT, HAZARD]
         barred = np.r_[self.auxiliary, self._slots(about_outcome)]
         self.explaining = np.r_[0, np.setdiff1d(self._slots(list(plan.places)), self.auxiliary)]
         self.targets = []
@@ -95,30 +110,41 @@ class Compatible:
             table = table.updated({name: np.where(blank, np.nan, table[name])})
         return coding.matrix(table, strict=False)
 
-    def fit(self, chain: Chain, last: Estimate | None) -> Estimate:
-        """Fit the analysis model, and give an incomplete outcome its linear predictors to be imputed from."""
-        table = self.completed(chain)
+    def fit(self, chain: Chain, last: Fit | None) -> Fit:
+        """Fit the analysis model, and give an incomplete outcome its fitted values to be imputed from."""
+        table, start = self.completed(chain), last and last.estimate
         try:
-            estimate = self._fit(table.take(chain.resample[self.informs[chain.resample]].astype(np.intp)), last)
+            fit = self._fit(table, chain.resample[self.informs[chain.resample]].astype(np.intp), start)
         except FitError:  # a small bootstrap sample can be separated when the table is not
-            estimate = self._fit(table.take(self.informs), last)
+            fit = self._fit(table, np.flatnonzero(self.informs), start)
         if self.fitted:
-            indices = _split(estimate, len(self.coding.terms))[0] @ self._design(self.coding, table).T
-            for place, index in zip(self.fitted, np.nan_to_num(indices), strict=False):
-                standard = (index - index.mean()) / (index.std() or 1.0)
+            x = np.nan_to_num(self._design(self.coding, table))
+            fitted = _split(fit.estimate, x.shape[1])[0] @ x.T
+            if self.family.outcome not in ("binary", "ordered", "nominal", "time"):
+                fitted = self.family.predict(x, fit.estimate, self.problem.response(table).offset)[None]
+            for place, values in zip(self.fitted, fitted, strict=False):
+                standard = (values - values.mean()) / (values.std() or 1.0)
                 chain.write(place, np.arange(table.n_rows), chain.matrix, standard)
             if last is None and self.problem.outcome in chain.memory:  # its classifier has new predictors
                 outcome = next(target for target in self.targets if target.name == self.problem.outcome)
                 chain.memory[outcome.name] = first_fit(chain, outcome)
-        return estimate
+        return fit
 
-    def _fit(self, table: Table, last: Estimate | None) -> Estimate:
-        x, response = self._design(self.coding, table), self.problem.response(table)
+    def _fit(self, table: Table, rows: np.ndarray, start: Estimate | None) -> Fit:
+        sample = table.take(rows)
+        x, response = self._design(self.coding, sample), self.problem.response(sample)
         if self.has_transforms and not (defined := ~np.isnan(x.sum(axis=1))).all():  # a plain sweep's fill can do that
-            x, response = x[defined], response.take(defined)
-        return self.problem.family.fit(x, self.coding.names, response, last)
+            x, response, rows = x[defined], response.take(defined), rows[defined]
+        estimate = self.family.fit(x, self.coding.names, replace(response, cluster=None), start)
+        if self.spread.shape[1] == 1 and "dispersion" in estimate.nuisance and response.weights is None:
+            return Fit(estimate)
+        predictions = self.family.predict(x, estimate, response.offset)
+        if (residuals := self.family.squared_residuals(response.y, predictions, estimate)) is None:
+            return Fit(estimate)
+        precision = np.exp(-self.spread @ log_variance(self.spread[rows], *residuals))
+        return Fit(replace(estimate, nuisance={**estimate.nuisance, "dispersion": np.array(1.0)}), precision)
 
-    def draw(self, chain: Chain, target: Target, block: Matrix, estimate: Estimate) -> np.ndarray:
+    def draw(self, chain: Chain, target: Target, block: Matrix, fit: Fit) -> np.ndarray:
         """New fills for one predictor."""
         table = self.completed(chain)
         if len(target.classes):
@@ -128,7 +154,7 @@ class Compatible:
         else:
             candidates, log_weights = proposals.numbers(chain, target, table[target.name])
             log_weights[(candidates < target.low) | (candidates > target.high)] = -np.inf
-        log_weights += self._outcome_loglik(table, target, candidates, estimate)
+        log_weights += self._outcome_loglik(table, target, candidates, fit)
         if len(self.auxiliary):
             log_weights += self._auxiliary_loglik(chain, target, block, candidates)
         log_weights = np.nan_to_num(log_weights, nan=-1e300, neginf=-1e300)
@@ -138,7 +164,7 @@ class Compatible:
         positions = replace(target, classes=np.arange(len(candidates)))
         return np.take_along_axis(candidates, pick(chain, positions, weights)[None], axis=0)[0]
 
-    def _outcome_loglik(self, table: Table, target: Target, candidates: np.ndarray, estimate: Estimate) -> np.ndarray:
+    def _outcome_loglik(self, table: Table, target: Target, candidates: np.ndarray, fit: Fit) -> np.ndarray:
         """Shape (candidates, holes); NaN for a value at which the formula is undefined.
 
         Only the terms that read the column are worked out for each candidate, and the family is then asked
@@ -147,7 +173,7 @@ class Compatible:
         coding, name, count = self.coding, target.name, len(candidates)
         own = self.reads[name]
         terms, others = (replace(coding, terms=tuple(compress(coding.terms, mask))) for mask in (own, ~own))
-        slopes, reduced = _split(estimate, len(own))
+        slopes, reduced = _split(fit.estimate, len(own))
         by_level = None
         if len(target.classes) and not self.ruled and all(len(source) == 1 for source in compress(self.sources, own)):
             levels = table.take(target.holes[:1].repeat(count)).updated({name: target.classes})
@@ -167,8 +193,10 @@ class Compatible:
             index = (part + rest[:, None]).reshape(len(slopes), -1).T
             undefined = np.isnan(index[:, 0])
             index[undefined] = 0.0
+            weights = None if fit.precision is None else fit.precision[target.holes[span]]
             with np.errstate(all="ignore"):
-                loglik = self.problem.family.row_loglik(index, self.problem.response(here).take(repeated), reduced)
+                response = replace(self.problem.response(here), weights=weights).take(repeated)
+                loglik = self.family.row_loglik(index, response, reduced)
             loglik = np.where(self.informs[target.holes[span]], loglik.reshape(count, -1), 0.0)
             result[:, span] = np.where(undefined.reshape(count, -1), np.nan, loglik)
         return result

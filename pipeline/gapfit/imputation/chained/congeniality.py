@@ -11,8 +11,6 @@ from gapfit.problem import Problem
 
 HIDDEN_TAIL = "donors do not reach where its holes are"
 
-_LINEAR_ENOUGH = {("gaussian", "identity"), ("binomial", "logit"), ("binomial", "probit")}
-_LINEAR_FAMILIES = ("ordinal", "multinomial", "quantile")
 _TELLING = {"skewed": 0.15, "count": 0.15, "spiked": 0.4}  # partial R² with the outcome
 _SELECTIVE = 0.3  # standard deviations between the outcome's means where a column is blank and where it is not
 
@@ -43,18 +41,28 @@ def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, fo
     """The predictors to draw from the analysis model, each with the reason.
 
     Under a linear or logistic model, a predictor given the outcome is close to linear in it. That fails with
-    interactions and curves; with a log link or a hazard, where it shrinks slopes by a tenth or more; and for a
+    interactions and curves; with a log link or a hazard, where it shrinks slopes by a tenth or more; with
+    variance weights; and for a
     skewed predictor whose tail the holes hide from every donor.
     """
     predictors = [t for t in plan.targets if t.name in analysed(problem) and t.recipe != "constant"]
-    family = problem.study.family
+    study, numeric = problem.study, problem.family.outcome == "numeric"
     if forced or curved(problem):
         return {target.name: "as asked" if forced else "the formula is not linear" for target in predictors}
     predictors = [t for t in predictors if not (t.name in options.columns and options.columns[t.name].method)]
-    if (family, problem.family.link) not in _LINEAR_ENOUGH and family not in _LINEAR_FAMILIES:
-        return {target.name: f"a {family} model" for target in predictors if target.recipe != "discriminant"}
-    hidden = [target for target in predictors if family == "gaussian" and _tail_is_hidden(problem, plan, target)]
+    weighted = numeric and study.weights and np.ptp(problem.table[study.weights]) > 0
+    if weighted or not problem.family.nearly_linear:
+        why = "the rows are weighted" if weighted else f"a {study.family} model"
+        return {target.name: why for target in predictors if target.recipe != "discriminant"}
+    hidden = [target for target in predictors if numeric and _tail_is_hidden(problem, plan, target)]
     return {target.name: HIDDEN_TAIL for target in hidden}
+
+
+def outcome_needs_the_model(problem: Problem, options: SweepOptions) -> bool:
+    """Whether imputed outcomes stay in the fit, and are not linear in the predictors."""
+    return (
+        problem.outcome in problem.incomplete and options.keeps_outcomes(problem) and problem.family.link != "identity"
+    )
 
 
 def _tail_is_hidden(problem: Problem, plan: Plan, target: Target) -> bool:

@@ -13,7 +13,7 @@ from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
-from gapfit.imputation.predictors import fixed_predictors
+from gapfit.imputation.predictors import HAZARD, fixed_predictors
 from gapfit.linalg import ordered_cholesky
 from gapfit.problem import Problem
 from gapfit.records import Event
@@ -31,6 +31,7 @@ class Plan:
 
     matrix: Matrix
     places: dict[str, Place]
+    spare: list[Place]
     targets: list[Target]
     late_targets: list[Target]
     choices: dict[str, str]
@@ -47,7 +48,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
     default
         The recipe for numeric columns, or None to choose one for each.
     spare
-        How many more numeric columns to lay out, named `(fitted 0)` and so on, for the caller to fill.
+        How many more numeric columns to lay out for the caller to fill.
     """
     table = problem.table
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
@@ -55,7 +56,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
     order = sorted(holes, key=lambda name: (len(holes[name]), holes[name].sum()))
     fixed, flags = fixed_predictors(problem), _structural_flags(problem, order)
     others = {name: values.astype(np.float64) for name, (values, _) in flags.items()}
-    others |= {f"(fitted {k})": np.zeros(table.n_rows) for k in range(spare)}
+    others |= dict.fromkeys(fitted := [f"(fitted {k})" for k in range(spare)], np.zeros(table.n_rows))
     matrix, places = _lay_out(problem, fixed, order, others)
     gram = _sample_gram(problem, matrix, places, order)
     aliased = _aliased(gram, places, [name for name in order if name != problem.outcome])
@@ -71,6 +72,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
     for position, name in enumerate(order):
         asked = options.columns.get(name, ColumnOptions())
         names = _predicting(problem, name, asked, events) | {*fixed}
+        names -= {HAZARD} if name == problem.outcome else set()  # it is made from the time itself
         names |= {flag for flag, (_, users) in flags.items() if name in users}
         # A later column that is blank wherever this one is says nothing about these holes but what an earlier
         # sweep drew. Leaving it out draws the two as a block, where they would otherwise hold each other still.
@@ -84,7 +86,9 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
         targets.append(target)
         late_targets.append(replace(target, predictors=slots(names)) if aliased else target)
         choices[name] = DESCRIPTIONS[target.recipe] + (f" ({why})" if why else "")
-    return Plan(matrix, places, targets, late_targets, choices, one_pass, gram, tuple(events))
+    return Plan(
+        matrix, places, [places[name] for name in fitted], targets, late_targets, choices, one_pass, gram, tuple(events)
+    )
 
 
 def _lay_out(

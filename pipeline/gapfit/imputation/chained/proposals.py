@@ -16,7 +16,9 @@ from gapfit.imputation.chained.linear import regress
 from gapfit.imputation.chained.matrix import Matrix
 
 CANDIDATES = 16
-_BLUR = 0.4  # as a share of the spread, which it leaves as it was
+# The blur, as a share of the spread, which it leaves as it was. Rounding blurs a count further; a spike leaves few
+# values to build a tail from.
+_BLUR = {"symmetric": 0.4, "skewed": 0.4, "count": 0.22, "spiked": 0.6}
 _SAMPLE = 2_000
 
 
@@ -61,7 +63,7 @@ def _from_residuals(
     gram[target.place.index] = matrix.sums(counts * response)
     scores = matrix.dot(regress(gram, target, rng).beta)
     residuals = np.resize(response[pool] - scores[pool], max(len(pool), _SAMPLE))
-    residuals = _blurred(residuals, 1.0 if target.recipe == "regression" else _BLUR, rng)
+    residuals = _blurred(residuals, 1.0 if target.recipe == "regression" else _BLUR[target.shape], rng)
     spread = residuals.std() or 1.0
     tilt = np.exp(_favour(residuals / spread))
     residuals = residuals.repeat(np.diff((tilt.cumsum() + rng.random()).astype(np.intp), prepend=0))
@@ -92,7 +94,7 @@ def _from_neighbours(
     offered = values[ranked]
     if target.shape == "count":
         scale = _Symmetric.of(target, offered)
-        offered = target.finished(scale.backward(_blurred(scale.forward(offered), _BLUR, chain.rng)))
+        offered = target.finished(scale.backward(_blurred(scale.forward(offered), _BLUR["count"], chain.rng)))
     ends = np.r_[0, (times := copies(offered)).cumsum()]
     at = ends[first] + (chain.rng.random((CANDIDATES, len(first))) * (ends[last] - ends[first])).astype(np.intp)
     candidates = np.vstack([values[target.holes], offered.repeat(times)[at]])
