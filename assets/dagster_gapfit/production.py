@@ -14,7 +14,7 @@ from dagster_gapfit.pinning import VERSION, study_run
 from gapfit.formats import counted
 from gapfit.publishing import accounts
 from gapfit.publishing.decisions import DecisionStep, decision_steps, scores_address
-from gapfit.publishing.model import DriftError, Model
+from gapfit.publishing.model import DriftError, Model, rows_to_score
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.store import leases
@@ -88,7 +88,7 @@ def _scores_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
             claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
             leases.take(run.store, claim, {})
             try:
-                scored = champion.score_to(inputs.get("source", run.study.score), out)
+                scored = champion.score_to(inputs.get("source", rows_to_score(run.study)), out)
             except DriftError as error:
                 context.log.error(str(error))
                 yield from check_results(error.checks)

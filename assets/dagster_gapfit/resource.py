@@ -1,8 +1,11 @@
 """The settings that the launchpad can override, and the run that a Dagster run's steps share."""
 
+from pathlib import Path
+
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from gapfit.errors import StudyError
 from gapfit.imputation import variants_of
 from gapfit.loading import load_study
 from gapfit.runs import Run
@@ -20,12 +23,17 @@ class StudyResource(dg.ConfigurableResource):
     seed: int | None = Field(default=None, description="The seed of all random draws.")
     force: bool = Field(default=False, description="Recompute the selected assets even if they are stored.")
     scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to run on.")
-    store: str | None = Field(default=None, description="The store's folder or URL.")
+    store: str | None = Field(default=None, description="The store's absolute path or URL.")
 
     _runs: dict[str, Run] = PrivateAttr(default_factory=dict)
 
     def apply(self, study: Study) -> Study:
         """The study with these overrides."""
+        if self.store and "://" not in self.store and not Path(self.store).expanduser().is_absolute():
+            raise StudyError(
+                f"The store {self.store!r} would depend on the folder that a run starts in. Give an absolute path "
+                "or a URL, or set `store` in the study."
+            )
         keys = {key: value for key in ("seed", "scheduler", "store") if (value := getattr(self, key)) is not None}
         options = {key: value for key in ("m", "iterations") if (value := getattr(self, key)) is not None}
         variants = {

@@ -62,8 +62,7 @@ def test_the_files_of_a_run_a_rerun_and_a_forced_run(gapfit, tmp_path):
 
 
 def test_failed_data_exits_with_1_and_leaves_no_old_results(gapfit, tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/coefficients.csv").write_text("from an earlier run")
+    assert gapfit("run", write_study(tmp_path), "--out", "out").status == 0
     ended = gapfit("run", write_study(tmp_path, columns={"z": {"max_missing": 0.01}}), "--out", "out")
     assert ended.status == 1 and "missing_shares" in ended.err and "'z'" in ended.err
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["run.json"]

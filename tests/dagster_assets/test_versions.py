@@ -133,3 +133,8 @@ def test_a_secret_from_the_launchpad_is_refused(study, instance):
     config = {"resources": {"gapfit_small": {"config": {"store": "s3://me:hunter2@bucket"}}}}
     result = executed(study, instance, "raw", run_config=config)
     assert "holds a password" in failure_of(result) and "hunter2" not in repr(result.all_events)
+
+
+def test_a_relative_store_from_the_launchpad_is_refused(study, instance):
+    config = {"resources": {"gapfit_small": {"config": {"store": "models"}}}}
+    assert "absolute path" in failure_of(executed(study, instance, "raw", run_config=config))

@@ -72,12 +72,12 @@ def test_rows_whose_outcome_has_come_in_are_new(desk, book):
 
 
 @pytest.mark.parametrize("key", ["loan_id", None])
-def test_scrambled_outcomes_are_held_on_cross_validated_loss(desk, book, key):
+def test_scrambled_outcomes_are_held(desk, book, key):
     rows = book[:2000]
     desk.train(rows, key=key)
     decision = desk.train(rows.assign(default=np.random.default_rng(0).permutation(rows["default"])), key=key)
     assert outcome(decision) == ("held", "v2", "v1")
-    assert "0 new rows" in decision.reason and "cross-validated" in decision.reason
+    assert "cross-validated" in decision.reason
 
 
 def test_honest_retraining_is_not_held(desk, book):
@@ -114,12 +114,13 @@ def test_data_that_the_champion_cannot_read_waits_for_a_person(desk, book):
     assert decision.action == "held" and "'credit_score'" in decision.reason
 
 
-def test_a_newly_failed_check_holds_the_challenger(desk, book):
+def test_a_rare_level_is_published_with_a_modest_effect_and_a_flag(desk, book):
     desk.train(book[:1500])
     rows = book[:2000].astype({"home": "str"})
-    rows.loc[rows.index[rows["default"] == 1][-3:], "home"] = "boat"  # all three default, so it has no estimate
-    decision = desk.train(rows)
-    assert decision.action == "held" and "every_term_estimated" in decision.reason
+    rows.loc[rows.index[rows["default"] == 0][-1], "home"] = "yacht"
+    assert desk.train(rows).action == "published"
+    scores = gapfit.load_model(desk.path).score(book[3000:3005].assign(home="yacht"))
+    assert (scores["prediction"] > 1e-3).all() and scores["flags"].str.contains("home: no estimate").all()
 
 
 def test_a_real_change_in_missingness_has_a_way_through(desk, book):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file
+from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file, require_no_input
 from gapfit.errors import StudyError
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A table: CSV, Parquet, Excel, SAS, Stata or SPSS.")]
@@ -28,9 +28,12 @@ def profile(
     from gapfit.study import Study
 
     study = entry_for(data, None, formula, family).load() if formula or is_study_file(data) else None
-    walk = in_memory(study or Study.parse({"source": located(data, Path.cwd())}))
-    display.console.print(display.plain(repr(walk["profile"])), soft_wrap=True)
+    study = study or Study.parse({"source": located(data, Path.cwd())})
     path = out if out.suffix.lower() in (".html", ".htm") else out / "profile.html"
+    for place in (out, path):
+        require_no_input(place, study)
+    walk = in_memory(study)
+    display.console.print(display.plain(repr(walk["profile"])), soft_wrap=True)
     write_atomically(path, profile_report(walk["profile"], walk["raw"], title=walk["raw"].origin).encode())
     display.console.print(f"\nReport: {display.plain(path)}", soft_wrap=True)
 
@@ -64,12 +67,14 @@ def simulate(
     from gapfit.stages import in_memory
 
     study = entry_for(target, None, formula, family, variant).load()
+    path = out / "simulation.csv" if out and not out.suffix else out
+    if path:
+        require_no_input(path, study)
     given = {"mechanism": mechanism, "columns": column, "share": share, "repetitions": repetitions}
     settings = dict(study.simulation or {}) | {key: value for key, value in given.items() if value is not None}
     with display.console.status("simulating"):
         simulation = Analysis(in_memory(study)).simulate(**settings)
     display.console.print(display.plain(repr(simulation)), soft_wrap=True)
-    if out:
-        path = out if out.suffix else out / "simulation.csv"
+    if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_table([simulation.tidy()], path)

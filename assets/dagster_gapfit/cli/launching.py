@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
@@ -32,11 +32,11 @@ class StageRecord:
 class Outcome:
     """What a run came to. `metadata` has each materialized asset's, and `warnings` the checks that only warn."""
 
-    run_id: str = ""
-    stages: dict[str, StageRecord] = field(default_factory=dict)
-    metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
-    warnings: list[tuple[str, str]] = field(default_factory=list)
-    error: BaseException | None = None
+    run_id: str
+    stages: dict[str, StageRecord]
+    metadata: dict[str, dict[str, Any]]
+    warnings: list[tuple[str, str]]
+    error: BaseException | None
 
 
 def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
@@ -48,9 +48,8 @@ def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
     run_id = str(uuid.uuid4())
     with local_instance(study, run_id) as instance, console.status(f"{study.name}: starting") as status:
         remember(study, entry)
-        progress = _Progress(study, status)
         logger = logging.Logger("gapfit")
-        logger.addHandler(progress)
+        logger.addHandler(_Progress(status))
         logged = dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)})
         job = dg.Definitions.merge(definitions, logged).resolve_job_def(job_name(study))
         result = job.execute_in_process(
@@ -60,11 +59,26 @@ def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
             run_id=run_id,
             tags={".dagster/repository": f"__repository__@{LOCATION}"},  # else the job's page does not list the run
         )
-    outcome = progress.outcome
-    outcome.run_id = result.run_id
-    if not result.success:
-        outcome.error = _error(result)
-    return outcome
+    return _outcome(study, result)
+
+
+def _outcome(study: Study, result: dg.ExecuteInProcessResult) -> Outcome:
+    made = (event.step_materialization_data.materialization for event in result.get_asset_materialization_events())
+    metadata = {_name(each.asset_key): {key: entry.value for key, entry in each.metadata.items()} for each in made}
+    graph = stage_graph(study)
+    stages = {
+        name: StageRecord(name, str(own[VERSION]), bool(own[REUSED])) for name, own in metadata.items() if name in graph
+    }
+    warnings = [
+        (_name(check.asset_key), str(check.metadata["message"].value))
+        for check in result.get_asset_check_evaluations()
+        if not check.passed and check.severity == dg.AssetCheckSeverity.WARN
+    ]
+    return Outcome(result.run_id, stages, metadata, warnings, None if result.success else _error(result))
+
+
+def _name(key: dg.AssetKey) -> str:
+    return "/".join(key.path[1:])
 
 
 def _error(result: dg.ExecuteInProcessResult) -> BaseException:
@@ -90,30 +104,21 @@ def _error(result: dg.ExecuteInProcessResult) -> BaseException:
 class _Progress(logging.Handler):
     """Turns Dagster's events into one line for each asset."""
 
-    def __init__(self, study: Study, status: Any) -> None:
+    def __init__(self, status: Any) -> None:
         super().__init__()
-        self.outcome, self.status, self.graph = Outcome(), status, stage_graph(study)
-        self.began = time.monotonic()
+        self.status, self.began = status, time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        event = getattr(record, "dagster_meta", {}).get("dagster_event")
+        meta = getattr(record, "dagster_meta", {})
+        event = meta.get("dagster_event")
         if event is None:
             if record.levelno == logging.WARNING:
-                console.print(f"  {plain(record.dagster_meta['orig_message'])}", style="yellow")  # type: ignore[attr-defined]
+                console.print(f"  {plain(meta.get('orig_message', record.getMessage()))}", style="yellow")
         elif event.is_step_start:
             self.began = time.monotonic()
             self.status.update(event.step_key.partition("__")[2].replace("__", "/"))
         elif event.is_step_materialization:
-            self._materialized(event.step_materialization_data.materialization)
-        elif event.event_type == dg.DagsterEventType.ASSET_CHECK_EVALUATION:
-            check = event.asset_check_evaluation_data
-            if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
-                self.outcome.warnings.append(("/".join(check.asset_key.path[1:]), check.metadata["message"].value))
-
-    def _materialized(self, materialization: dg.AssetMaterialization) -> None:
-        name = "/".join(materialization.asset_key.path[1:])
-        metadata = self.outcome.metadata[name] = {key: entry.value for key, entry in materialization.metadata.items()}
-        if name in self.graph:
-            self.outcome.stages[name] = StageRecord(name, str(metadata[VERSION]), bool(metadata[REUSED]))
-        took = "reused" if metadata.get(REUSED) else f"{time.monotonic() - self.began:.1f} s"
-        console.print(f"  {name:<28}{took:>8}", style="dim")
+            made = event.step_materialization_data.materialization
+            reused = REUSED in made.metadata and made.metadata[REUSED].value
+            took = "reused" if reused else f"{time.monotonic() - self.began:.1f} s"
+            console.print(f"  {_name(made.asset_key):<28}{took:>8}", style="dim")

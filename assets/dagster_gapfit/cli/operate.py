@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
+from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file, require_no_input
 from gapfit.errors import StudyError, listing
 from gapfit.formats import counted
 
@@ -67,26 +67,18 @@ def score(
     """Score new rows with the published model."""
     from dagster_gapfit.cli import display
     from gapfit.loading import located
-    from gapfit.publishing.model import Model
-    from gapfit.study import Source
+    from gapfit.publishing.model import Model, rows_to_score
 
     study, (data,) = _study(words, store, "NEW_DATA")
-    source = Source.parse(located(data, Path.cwd()), "NEW_DATA")
-    if study.score and study.score.path and Path(study.score.path).suffixes == Path(data).suffixes:
-        source = study.score.model_copy(update={"path": source.path})  # for its reader options
-    _require_other_file(out, study, source.path)
+    source = rows_to_score(study, located(data, Path.cwd()))
+    assert source is not None
+    require_no_input(out, study, source.path)
     model = Model.of(study, version)
     scored = model.score_to(source, out, variant, allow_drift=allow_drift)
     done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
     typer.echo(display.plain(done))
     flagged = [f"See the column flags for {counted(scored.n_flagged, 'unusual row')}."] * bool(scored.n_flagged)
     display.sentences([*flagged, *(check.message for check in scored.checks if not check.passed)], "yellow")
-
-
-def _require_other_file(out: str, study: "Study", *more: str | None) -> None:
-    for path in filter(None, (*more, *(source.path for source in (study.source, study.score) if source))):
-        if out == path or Path(out).resolve() == Path(path).resolve():
-            raise StudyError(f"--out would replace the data in {out}. Name another file.")
 
 
 def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOption = None) -> None:
@@ -99,7 +91,8 @@ def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOpt
     study, _ = _study(words, store)
     registry = read_registry(open_store(study))
     title = f"{study.name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
-    _show({title: accounts.history(registry)}, why_unscorable(study) or "Nothing has been published. Run the study.")
+    nothing = f"Nothing has been published in the store {study.store}. Run the study, or check --store."
+    _show({title: accounts.history(registry)}, why_unscorable(study) or nothing)
 
 
 def promote(words: Annotated[list[str], _words("VERSION")], store: StoreOption = None) -> None:
@@ -166,7 +159,7 @@ def export(
     if sql == bool(imputations):
         raise StudyError("Choose one of --sql and --imputations VARIANT.")
     if out:
-        _require_other_file(out, study)
+        require_no_input(out, study)
     if imputations:
         if not out or variant or version:
             raise StudyError("--imputations needs --out FILE, and exports the latest run: no --variant or --version.")
@@ -191,7 +184,7 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
     store: StoreOption = None,
 ) -> None:
-    """Remove stored results that no published version, running job or latest run needs."""
+    """Remove stored results that no champion, newest challenger, running job or latest run needs."""
     from gapfit.publishing.garbage import collect
     from gapfit.runs import open_store
 

@@ -1,12 +1,15 @@
 """What `gapfit run` prints, and the files that it leaves in `--out`."""
 
+import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 
 from dagster_gapfit.cli import display
+from dagster_gapfit.cli.arguments import is_same_file, require_no_input
 from dagster_gapfit.cli.launching import Outcome
 from dagster_gapfit.home import local_folder
 from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
@@ -17,8 +20,10 @@ from gapfit.recommendation import recommend
 from gapfit.runs import Run
 from gapfit.scoring.building import why_unscorable
 from gapfit.store.files import write_atomically
+from gapfit.study import Study
 
-_FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "run.json", "report.html")
+_FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
+_RECORD = "run.json"
 _ACROSS = 4  # variants in one table
 
 
@@ -78,21 +83,43 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index()
 
 
-def clear(out: Path) -> None:
-    """Remove an earlier run's files, so that a run that fails does not seem to have left them."""
+def prepare(out: Path, study: Study) -> None:
+    """Make the folder ready for a run's files, none of which may be an input of the study."""
+    for name in (*_FILES, _RECORD):
+        require_no_input(out / name, study)
     out.mkdir(parents=True, exist_ok=True)
-    for name in _FILES:
-        (out / name).unlink(missing_ok=True)
+    clear(out)
 
 
-def write_record(outcome: Outcome, out: Path) -> None:
+def clear(out: Path, but: str | None = None) -> None:
+    """Remove an earlier run's files, so that a run that fails does not seem to have left them.
+
+    They are known by the hashes in its `run.json`, so a file of the user's own stays, whatever its name.
+    """
+    try:
+        record = json.loads((out / _RECORD).read_bytes())
+        hashes, _ = dict(record["files"]), record["run_id"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    own = [name for name in _FILES if (out / name).is_file() and _hash(out / name) == hashes.get(name)]
+    for name in (*own, _RECORD):
+        if not (but and is_same_file(out / name, but)):
+            (out / name).unlink()
+
+
+def _hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def write_record(outcome: Outcome, out: Path, written: Sequence[str] = ()) -> None:
     """Write `run.json`."""
     record = {
         "stages": [asdict(stage) for stage in outcome.stages.values()],
         "run_id": outcome.run_id,
         "error": outcome.error and str(outcome.error),
+        "files": {name: _hash(out / name) for name in written},
     }
-    write_atomically(out / "run.json", json.dumps(record, indent=1).encode())
+    write_atomically(out / _RECORD, json.dumps(record, indent=1).encode())
 
 
 def write(run: Run, outcome: Outcome, out: Path | None) -> None:
@@ -104,5 +131,5 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> None:
         tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
         for name, table in (tables | {"comparison": run["comparison"].metrics}).items():
             write_table([table], out / f"{name}.csv")
-        write_record(outcome, out)
+        write_record(outcome, out, _FILES)
     display.console.print(f"\nReport: {display.plain(report)}", soft_wrap=True)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from dagster_gapfit.cli.arguments import Family, Formula, StoreOption, Target, Variants, entry_for
+from gapfit.errors import GapfitError
 
 
 def run(
@@ -26,10 +27,15 @@ def run(
         from dagster_gapfit.cli.launching import launch
         from gapfit.runs import Run
 
-    entry = entry_for(target, store, formula, family, variant)
-    study = entry.load()
+    try:
+        entry = entry_for(target, store, formula, family, variant)
+        study = entry.load()
+    except GapfitError:
+        if out:
+            results.clear(out, but=target)
+        raise
     if out:
-        results.clear(out)
+        results.prepare(out, study)
     outcome = launch(study, entry, force=force)
     stored = Run(study, outcome.run_id)
     if "report" in outcome.stages:

@@ -16,6 +16,7 @@ from gapfit.models import Estimate
 from gapfit.problem import Problem
 from gapfit.records import Failure
 from gapfit.scoring import build_scorer
+from gapfit.scoring.separation import steadied
 
 _GAIN_ROWS = 20_000  # over all folds; the gain costs one prediction of each for every incomplete column
 _NO_PARAMETERS = Estimate((), (), np.empty(0), np.empty((0, 0)), 0, 0.0)
@@ -61,7 +62,7 @@ def run_fold(plan: Plan, fold: int) -> Trial:
                 extra = variant.options.extra_columns()
                 problem, table = training[extra], held_out[extra]
                 fitter = Fitter(problem, variant, variants.impute(problem, variant))
-                fits = fitter.fit()
+                fits = steadied(fitter, fitter.fit())
                 scorer = build_scorer(fitter, fits)
                 predictions, estimate = scorer.predict(table), scorer.estimate
                 if name == plan.gain_variant:

@@ -18,7 +18,7 @@ from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
 from gapfit.ingest.sentinels import checked
 from gapfit.ingest.sources import opened, origin
 from gapfit.ingest.sources.cells import Cells, block_of, joined
-from gapfit.ingest.sources.layout import ends_in_total, without_blank_rows
+from gapfit.ingest.sources.layout import sums_the_rest, total_word, without_blank_rows
 from gapfit.study import Source
 from gapfit.study.columns import reason_column
 
@@ -26,17 +26,23 @@ _AS_WRITTEN = ColumnReading("text")
 
 
 def batches(
-    source: Source | pd.DataFrame, reading: Reading, wanted: Sequence[str], rows: int = 100_000
+    source: Source | pd.DataFrame,
+    reading: Reading,
+    wanted: Sequence[str],
+    rows: int = 100_000,
+    optional: Sequence[str] = (),
 ) -> Iterator[pd.DataFrame]:
     """Yield the `wanted` columns of new data, at most `rows` at a time and indexed by position in the source.
 
     A row's values do not depend on its batch. Numbers are float64; a level that training never saw passes through
     as a further category; a column whose codes have reasons brings its reason column. A source with no rows yields
-    one empty frame. The last batch comes only once the source is known not to have changed.
+    one empty frame. The last batch comes only once the source is known not to have changed. The `optional`
+    columns come too, if the source has them.
     """
     derived = {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
     names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
     with opened(source) as cells:
+        names += [name for name in optional if name not in names and name in respelled(cells.names, optional)]
         positions = _positions(cells.names, names, derived, origin(source))
         keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
         blocks = _records(cells, keyed)
@@ -76,8 +82,15 @@ def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
     blocks = (block for block in blocks if len(block))
     first = next(blocks, block_of([pa.array([], pa.string()) for _ in cells.names]))
     for block, following in pairwise(chain([first], blocks, [None])):
-        total = following is None and cells.laid_out and ends_in_total(block)
-        yield block.slice(0, len(block) - total)  # type: ignore[union-attr, arg-type]
+        assert block is not None
+        if following is None and cells.laid_out and (word := total_word(block)):
+            if block is not first:  # the rows that it would sum have gone by
+                raise DataError(
+                    f"The last row says {word!r}, and may hold totals. If it does, remove it; if it is a record, "
+                    "move it up."
+                )
+            block = block.slice(0, len(block) - sums_the_rest(block))
+        yield block
 
 
 def _regrouped(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -1,5 +1,6 @@
 """Reading a whole table, and learning its columns' types from it."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from os import PathLike
@@ -9,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapfit import limits
-from gapfit.errors import DataError, LimitError, StudyError
+from gapfit.errors import DataError, GapfitWarning, LimitError, StudyError
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.habits import Habits
 from gapfit.ingest.holes import Holes
@@ -24,12 +25,15 @@ from gapfit.study import ColumnSettings, Source
 from gapfit.study.columns import reason_column
 
 _UNDECLARED = ColumnSettings()
+_WARNED = ("empty_rows", "total_row", "total_kept", "merged_levels")
 
 
 def read(
     source: str | PathLike[str] | Mapping[str, Any], columns: Mapping[str, Any] | None = None, **options: Any
 ) -> pd.DataFrame:
     """Read a table, with its missing cells as NaN and its columns typed.
+
+    A `GapfitWarning` tells of rows that were skipped or are in doubt, and of levels that were merged.
 
     Parameters
     ----------
@@ -44,7 +48,11 @@ def read(
     if not isinstance(source, str | PathLike | Mapping) or not isinstance(columns, Mapping | None):
         raise StudyError("read takes a path, a URL or a mapping, and then a mapping from column names to settings.")
     declared = {str(name): ColumnSettings.parse(about, f"columns.{name}") for name, about in (columns or {}).items()}
-    return ingest(Source.parse(given, "source"), declared).frame
+    raw = ingest(Source.parse(given, "source"), declared)
+    for event in raw.events:
+        if event.kind in _WARNED:
+            warnings.warn(event.message, GapfitWarning, stacklevel=2)
+    return raw.frame
 
 
 def ingest(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapfit.comparison import row_losses
 from gapfit.comparison.metrics import Figure, HeldOut
 from gapfit.errors import FitError, StudyError
 from gapfit.fitting import Fits
@@ -19,7 +20,7 @@ from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.registry import Marks
 from gapfit.publishing.release import Loss, Release, TrainingRows
 from gapfit.runs import Run
-from gapfit.scoring import build_scorer
+from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import code_version, digest
 from gapfit.store.codec import RESULT, encode
 
@@ -27,7 +28,7 @@ _ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_in
 _GATES = ("source", "suite", "min_rows", "drift", "publish")
 """Settings that say where data comes from and whether a model gets through, but not what the model is."""
 
-_PREDICTION_CHECKS = ("every_term_estimated", "chains_settled")
+_PREDICTION_CHECKS = ("chains_settled",)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ class Challenger:
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
         ids = row_ids(self.run.frame, self.run.study.key, self.content_columns)
-        rows = {"id": ids, "labelled": self.run.problem().has_outcome, "influence": self.influence}
+        content = row_ids(self.run.frame, None, self.content_columns) if self.run.study.key else ids
+        rows = {"id": ids, "content": content, "labelled": self.run.problem().has_outcome, "influence": self.influence}
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
 
     @cached_property
@@ -156,7 +158,13 @@ class Challenger:
             failed_checks={c.name: c.message for c in checks if c.name in _PREDICTION_CHECKS and not c.passed},
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
+            outcome=Census.learn(run.problem().table, [study.event or scorer.outcome]),
+            optimism=self._optimism(scorer),
         )
+
+    def _optimism(self, scorer: Scorer) -> float:
+        gaps = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
+        return max(self.mean(gaps)[1].value, 0.0) if np.isfinite(gaps).any() else 0.0
 
 
 def _coefficients(fits: Fits) -> pd.DataFrame:

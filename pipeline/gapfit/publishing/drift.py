@@ -10,16 +10,17 @@ from scipy.special import chdtrc
 
 from gapfit.errors import listing
 from gapfit.formats import counted, percent
-from gapfit.publishing.census import Census, ColumnCensus
+from gapfit.publishing.census import Census
 from gapfit.records import Check
 from gapfit.study.operations import DriftSettings
 
 ALL_ROWS, NEW_ROWS = "rows", "new rows"
 
-_FEWEST_CELLS = 10
+FEWEST_CELLS = 10
 """A shift of fewer cells is a few odd rows, which scoring flags, however rare such holes were in training."""
 
 _FEWEST_EXPECTED = 5  # in a bin, for the chi-squared approximation to hold
+_FEWEST_BLANK_ROWS = 3
 _MOST_NAMED = 8
 _ROUNDING = 1e-12
 
@@ -34,19 +35,28 @@ def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
     return tuple(Check(name, True, why, blocking) for name, blocking in check_names(settings).items())
 
 
-def drift_checks(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> tuple[Check, ...]:
+def drift_checks(
+    training: Census, found: Mapping[str, Census], settings: DriftSettings, *, scoring: bool = False
+) -> tuple[Check, ...]:
     """Compare some kinds of rows, such as all and the new ones, with the training rows.
 
-    Each check shares `settings.significance` among its tests (Bonferroni).
+    Each check shares `settings.significance` among its tests (Bonferroni). In `scoring`, an unseen level is as
+    useless as a hole, so many of them block too; a challenger would learn the level.
     """
     found = {rows: census for rows, census in found.items() if census.n_rows}
     if not found:
         return unmeasured(settings, "There are no rows.")
-    return tuple(check(training, found, settings) for check in (_missing_shares, _patterns, _values))
+    shares = _missing_shares(training, found, settings, scoring)
+    return shares, _patterns(training, found, settings), _values(training, found, settings)
 
 
-def _missing_shares(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
+def _missing_shares(training: Census, found: Mapping[str, Census], settings: DriftSettings, scoring: bool) -> Check:
     level = settings.significance / max(len(training.columns) * len(found), 1)
+
+    def shifted(before: tuple[int, int], now: tuple[int, int]) -> bool:
+        shift = abs(now[0] / max(now[1], 1) - before[0] / max(before[1], 1)) + _ROUNDING
+        return shift >= max(settings.missing_shift, FEWEST_CELLS / max(now[1], 1)) and fisher(before, now) < level
+
     metrics, faults, largest = {}, {}, 0.0
     for rows, census in found.items():
         for name, now in census.columns.items():
@@ -54,12 +64,17 @@ def _missing_shares(training: Census, found: Mapping[str, Census], settings: Dri
             shift = abs(now.missing - before.missing) if now.rows else 0.0
             largest = max(largest, shift)
             metrics[f"missing % of {name} in {rows}"] = 100 * now.missing
-            large = shift + _ROUNDING >= max(settings.missing_shift, _FEWEST_CELLS / max(now.rows, 1))
-            if large and _fisher(before, now) < level:
+            if shifted((before.holes, before.rows), (now.holes, now.rows)):
                 faults[name] = (
                     f"{name} is missing in {percent(now.missing)} of the {now.rows:,} {rows}, "
                     f"against {percent(before.missing)} in training."
                 )
+            elif scoring and now.total is None:
+                # Levels that training met once tell how many new ones are due (Good and Turing).
+                due, unseen = before.counts[:-1].count(1), now.counts[-1]
+                if unseen * before.rows > due * now.rows and shifted((due, before.rows), (unseen, now.rows)):
+                    share = percent(unseen / now.rows)
+                    faults[name] = f"{name} has a level that training never saw in {share} of the {now.rows:,} {rows}."
     message = _joined(list(faults.values())) or "No missing share has shifted both far and significantly."
     return Check(
         "missing_share_drift",
@@ -85,7 +100,20 @@ def _patterns(training: Census, found: Mapping[str, Census], settings: DriftSett
                 f"The patterns of blanks have shifted: {percent(now[grown])} of the {census.n_rows:,} {rows} have "
                 f"{[*kinds, 'a rare or new pattern'][grown]}, against {percent(before[grown])} in training."
             )
+        message = message or _all_blank(training, census, rows, settings.significance / len(found))
     return Check("pattern_drift", not message, message or "The patterns of blanks are steady.", False, metrics)
+
+
+def _all_blank(training: Census, census: Census, rows: str, level: float) -> str:
+    """Name the columns with no value at all, which says something even in too few rows for the other tests."""
+    judged = {name: now for name, now in census.columns.items() if now.rows >= _FEWEST_BLANK_ROWS}
+    chances = {name: training.columns[name].missing ** now.rows for name, now in judged.items()}
+    blank = [
+        name
+        for name, now in judged.items()
+        if now.holes == now.rows and sum(chance for chance in chances.values() if chance <= chances[name]) < level
+    ]
+    return f"All {census.n_rows:,} {rows} are blank in {listing(blank)}." if blank else ""
 
 
 def _values(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
@@ -112,12 +140,12 @@ def stability_index(before: Sequence[int], now: Sequence[int]) -> float:
     return float((q - p) @ np.log(q / p))
 
 
-def _fisher(before: ColumnCensus, now: ColumnCensus) -> float:
-    """The p-value of Fisher's exact test of equal missing shares: twice the smaller tail."""
+def fisher(before: tuple[int, int], now: tuple[int, int]) -> float:
+    """The p-value of Fisher's exact test that two shares, each as (some, all), are equal: twice the smaller tail."""
     from scipy.stats import hypergeom
 
-    holes = hypergeom(before.rows + now.rows, before.holes + now.holes, now.rows)
-    return 2 * float(min(holes.cdf(now.holes), holes.sf(now.holes - 1)))
+    some = hypergeom(before[1] + now[1], before[0] + now[0], now[1])
+    return 2 * float(min(some.cdf(now[0]), some.sf(now[0] - 1)))
 
 
 def _homogeneity(before: Sequence[int], now: Sequence[int]) -> float:

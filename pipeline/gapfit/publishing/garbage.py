@@ -31,12 +31,13 @@ def latest_versions(store: Store) -> dict[str, str]:
 
 
 def collect(store: Store, *, dry_run: bool = False) -> Sweep:
-    """Keep every published version with all that it came from, the latest run's results, and running jobs'."""
+    """Keep every version, and the results of champions, the newest challenger, the latest run and running jobs."""
     if not store.files.find(store.home):
         return Sweep({}, 0)
     with leases.guard(store), changing(store) as registry:
         live = leases.live(store)
-        manifests = [manifest_of(store, version) for version in registry.versions]
+        wanted = {*(record.champion for record in registry.history), *list(registry.versions)[-1:]}
+        manifests = [manifest_of(store, version) for version in wanted]
         manifests += filter(None, (store.manifest(MODELS, v) for v in stored_versions(store) - {*registry.versions}))
         claims = (*live.values(), latest_versions(store), *(manifest.inputs for manifest in manifests))
         needed = {version for claim in claims for version in claim.values()}

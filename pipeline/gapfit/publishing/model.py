@@ -10,12 +10,14 @@ import pandas as pd
 
 from gapfit.errors import CheckError, DataError, GapfitWarning, StoreError, StudyError, listing, suggestion
 from gapfit.ingest import batches, write_table
+from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.loading import StudyLike, load_study, located
 from gapfit.publishing.census import Census
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
 from gapfit.publishing.registry import MODELS, manifest_of, read_registry
 from gapfit.publishing.release import Release
 from gapfit.records import Check
+from gapfit.runs import open_store
 from gapfit.scoring import Scorer
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Manifest, Store
@@ -27,7 +29,7 @@ _BATCH_CELLS = 2_000_000
 
 
 class DriftError(CheckError):
-    """The rows' missing shares are too far from training's to be scored. `checks` has all the drift checks."""
+    """The rows' holes or unseen levels are too far from training's to be scored. `checks` has all the drift checks."""
 
     def __init__(self, message: str, checks: tuple[Check, ...] = ()) -> None:
         super().__init__(message)
@@ -61,7 +63,7 @@ class Model:
     @classmethod
     def of(cls, study: Study, version: str | int | None = None) -> "Model":
         """A version of a study from `load_study`, with the study's present drift settings."""
-        store = Store(str(study.store), study.name)
+        store = open_store(study)
         if (why := why_unscorable(study)) and not read_registry(store).champion:
             raise StudyError(f"{why} So it publishes no model.")
         return replace(cls.open(store, version), drift=study.drift)
@@ -113,15 +115,19 @@ class Model:
     ) -> Scored:
         """Stream a source's scores to a CSV or Parquet file, which appears only if the whole source passes."""
         scorer, scored = self.scorer(variant), Scored()
-        rows = self._read(source, [*scorer.inputs, *filter(None, [self.release.key])])
+        rows = self._read(source, list(scorer.inputs), self.release.key)
         write_table(self._scores(rows, scorer, scored, allow_drift), out)
         return scored
 
     def __repr__(self) -> str:
         return f"Model({self.version}, {self.scorer()!r})"
 
-    def _read(self, source: Source | pd.DataFrame, names: list[str]) -> Iterator[pd.DataFrame]:
-        return batches(source, self.release.reading, names, min(max(_BATCH_CELLS // (len(names) + 1), 1_000), 100_000))
+    def _read(self, source: Source | pd.DataFrame, names: list[str], key: str | None = None) -> Iterator[pd.DataFrame]:
+        size = min(max(_BATCH_CELLS // (len(names) + 1), 1_000), 100_000)
+        try:
+            yield from batches(source, self.release.reading, names, size, optional=[key] if key else ())
+        except DataError as error:  # the reader's advice is written for the training data
+            raise DataError(str(error).replace("to the source", "to the study's `score`")) from None
 
     def _scores(
         self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool
@@ -142,7 +148,7 @@ class Model:
                 scores.insert(0, key, frame[key], allow_duplicates=True)
             yield scores
         assert census is not None
-        scored.checks = drift_checks(training, {ALL_ROWS: census}, self.drift)
+        scored.checks = drift_checks(training, {ALL_ROWS: census}, self.drift, scoring=True)
         for check in scored.checks:
             if check.blocking and not check.passed and not allow_drift:
                 raise DriftError(
@@ -150,6 +156,35 @@ class Model:
                     "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python).",
                     scored.checks,
                 )
+
+
+def rows_to_score(study: Study, path: str | None = None) -> Source | None:
+    """The study's `score`, or the file `path` with the reader options of a `score` of its kind.
+
+    A file of the same kind as `source` falls back on its format and, unless it is in Unicode, its encoding. The
+    decimal mark and the order of dates fall back on training's as each column is read.
+    """
+
+    def alike(source: Source | None) -> bool:
+        return bool(path and source and source.path and Path(source.path).suffixes == Path(path).suffixes)
+
+    rows = study.score
+    if path:
+        rows = rows.model_copy(update={"path": path}) if rows and alike(rows) else Source.parse(path, "NEW_DATA")
+    path = rows.path if rows else None
+    if not (rows and path and study.source and alike(study.source)):
+        return rows
+    inherited = {"format": rows.format or study.source.format}
+    if study.source.encoding and not rows.encoding and not _is_unicode(Path(path)):
+        return rows.model_copy(update=inherited | {"encoding": study.source.encoding})
+    return rows.model_copy(update=inherited)
+
+
+def _is_unicode(path: Path) -> bool:
+    try:
+        return text_encoding(path).startswith("utf")
+    except (DataError, OSError):  # some other code page, or no local file
+        return False
 
 
 def load_model(study: StudyLike, version: str | int | None = None, *, name: str | None = None) -> Model:

@@ -93,12 +93,23 @@ def _store(registry: Registry, challenger: Challenger) -> str:
     return version
 
 
+def _previous(registry: Registry, version: str) -> str | None:
+    """The newest version between the champion and this one. A blocked one's rows may since have been repaired."""
+    names = list(registry.versions)
+    between = names[names.index(str(registry.champion)) + 1 : names.index(version)]
+    return next(
+        (name for name in reversed(between) if (last := registry.last(name)) and last.action != "blocked"), None
+    )
+
+
 def _rule(registry: Registry, challenger: Challenger, version: str) -> Ruling:
     run = challenger.run
     if registry.champion is None:
         why = "It is the first version, so there is nothing to compare it with."
         return Ruling("published", why, unmeasured(run.study.drift, why))
-    ruling = contest(challenger, run.store.load(MODELS, version, Release), registry.champion)
+    ruling = contest(
+        challenger, run.store.load(MODELS, version, Release), registry.champion, _previous(registry, version)
+    )
     if ruling.action == "blocked" or version == registry.champion:
         return ruling
     # An upgrade of gapfit may turn the same data and settings into a further version, which was turned down too.

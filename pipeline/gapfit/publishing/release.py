@@ -36,6 +36,10 @@ class Release:
         Name to message, for the default variant's checks that bear on its predictions.
     origin, data
         Where the training rows were read from, and a hash of them.
+    outcome
+        The counts of the outcome or, for survival, of the event flag.
+    optimism
+        How much lower the default variant's loss is on its own training rows than under cross-validation.
     """
 
     scorers: dict[str, Scorer]
@@ -51,6 +55,8 @@ class Release:
     failed_checks: dict[str, str]
     origin: str
     data: str
+    outcome: Census | None = None
+    optimism: float = 0.0
 
     @property
     def scorer(self) -> Scorer:
@@ -62,8 +68,9 @@ class Release:
 class TrainingRows:
     """Kept beside a release, since scoring has no use for it.
 
-    `rows` has `id`, a hash of each training row's key or content; `labelled`, whether it had an outcome; and
-    `influence`, its part in the error of the default variant's cross-validated loss.
+    `rows` has `id`, a hash of each training row's key or content; `content`, that of its content alone;
+    `labelled`, whether it had an outcome; and `influence`, its part in the error of the default variant's
+    cross-validated loss.
     """
 
     rows: Frame

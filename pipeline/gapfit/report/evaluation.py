@@ -53,7 +53,7 @@ def _metrics(comparison: Comparison, kind: str) -> list[Block]:
     for metric, figures in own.groupby("metric", sort=False):
         figures = figures.set_index("variant").reindex(variants)
         columns[formats.in_words(metric)] = map(_measured, figures["value"], figures["std_error"])
-        if metric == comparison.loss_name:
+        if metric == comparison.loss_name and comparison.best:
             others = (
                 figures[["difference", "difference_std_error"]].drop(comparison.best, errors="ignore").reindex(variants)
             )

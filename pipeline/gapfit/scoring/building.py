@@ -16,6 +16,7 @@ from gapfit.problem import Problem, needed_columns
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import Scorer
+from gapfit.scoring.separation import Diverged, separated_columns, steadied
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
 from gapfit.workers import one_blas_thread
@@ -39,7 +40,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         raise FitError(f"The variant {variant.name!r} failed: {fits.failure.message}")
     assert fits.coding is not None and problem.outcome is not None
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
-    estimate = average(fits.estimates)
+    fitted, estimate = average(fits.estimates), average(steadied(fitter, fits).estimates)
     kept = _outcome_equation(estimate, problem)
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
     return Scorer(
@@ -60,7 +61,29 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
+        diverged=None if problem.family.outcome == "numeric" else _diverged(coding, fitted),
+        fences=_fences(problem, inputs),
     )
+
+
+def _diverged(coding: Coding, fitted: Estimate) -> Diverged | None:
+    columns = {", ".join(names): tuple(own) for names, own in separated_columns(coding, fitted).items()}
+    return Diverged(fitted.params, _summarised(fitted.nuisance), columns) if columns else None
+
+
+def _fences(problem: Problem, inputs: tuple[str, ...]) -> dict[str, tuple[float, float]]:
+    """Each number's training range, widened on both sides by its width, and rounded so as to show no row's value."""
+    fences = {}
+    for name in inputs:
+        if problem.table.columns[name].is_numeric:
+            low, high = np.fmin.reduce(problem.table[name]), np.fmax.reduce(problem.table[name])
+            if 0 < (width := high - low) < np.inf:
+                step = 10 ** np.floor(np.log10(width))
+                fences[name] = (
+                    float(np.floor((low - width) / step) * step),
+                    float(np.ceil((high + width) / step) * step),
+                )
+    return fences
 
 
 def _inputs(problem: Problem) -> tuple[str, ...]:

@@ -4,8 +4,11 @@ In an encoded table NaN is a blank, and infinity is a value that is there but of
 The two must stay apart: a blank is evidence, and a new level is not.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 
 import numpy as np
@@ -16,7 +19,7 @@ from gapfit.errors import DataError, listing
 from gapfit.expressions import expression, unknown
 from gapfit.ingest import apply_rules
 from gapfit.study import ColumnSettings, Study
-from gapfit.study.columns import reason_column
+from gapfit.study.columns import label, reason_column
 from gapfit.table import Column, Table
 
 MissingCodes = dict[str, tuple[str, ...] | dict[str, str]]
@@ -58,8 +61,23 @@ def _encoded(series: pd.Series, column: Column) -> np.ndarray:
             raise DataError(f"Column {column.name!r} must hold dates, or text such as 2024-01-31.") from None
     values = column.encode(series)
     if not column.is_numeric and len(new := np.flatnonzero(np.isnan(values) & series.notna().to_numpy())):
-        values[new[series.iloc[new].to_numpy(object) != ""]] = np.inf  # empty text is a blank, as it is in a file
+        codes, distinct = pd.factorize(series.iloc[new])
+        by_value = _by_value(column.levels)
+        # Empty text is a blank, as it is in a file.
+        found = [by_value.get(_number(text), np.inf) if text else np.nan for text in map(label, distinct)]
+        values[new] = np.array(found)[codes]
     return values
+
+
+def _by_value(levels: tuple[str, ...]) -> dict[Decimal | None, float]:
+    """The code of each level that is the only one with its value as a number: a spreadsheet saves 01 as 1."""
+    numbers = list(map(_number, levels))
+    counts = Counter(numbers)
+    return {number: code for code, number in enumerate(numbers) if number is not None and counts[number] == 1}
+
+
+def _number(text: str) -> Decimal | None:
+    return Decimal(text) if re.fullmatch(r"-?\d+(\.\d+)?", text, re.ASCII) else None
 
 
 def _usable(table: Table) -> Table:

@@ -16,6 +16,7 @@ from gapfit.problem import require_columns
 from gapfit.records import Array
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import MissingCodes, Rows, encode, holes_in
+from gapfit.scoring.separation import Diverged
 from gapfit.study import ModelSettings
 from gapfit.study.columns import reason_column
 from gapfit.table import Column, Table
@@ -49,6 +50,10 @@ class Scorer:
         The predictors in which `fill` or `conditional` met holes in training.
     fills, moments
         Each predictor's value or level code under the rule `fill`; the design's moments under `conditional`.
+    diverged
+        Under separation, the fit without the prior that keeps `params` finite.
+    fences
+        For each numeric predictor, the values beyond which a row is flagged as far from all training rows.
     """
 
     variant: str
@@ -68,6 +73,8 @@ class Scorer:
     incomplete: tuple[str, ...] = ()
     fills: dict[str, float] = field(default_factory=dict)
     moments: Moments | None = None
+    diverged: Diverged | None = None
+    fences: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -145,11 +152,14 @@ class Scorer:
         fills = {name: np.array([value]) for name, value in self.fills.items()}
         return Rows(self.coding, Imputed(fills=fills).complete(table, 0))
 
-    def _predict(self, table: Table, rows: Rows) -> np.ndarray:
+    def _design(self, rows: Rows) -> np.ndarray:
         design = rows.matrix(leave_open=self.moments is not None)
         if self.moments:
             self.moments.fill(design)
-        offset = None
+        return design
+
+    def _predict(self, table: Table, rows: Rows) -> np.ndarray:
+        design, offset = self._design(rows), None
         if self.exposure:
             exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
             offset = np.log(np.maximum(exposure, LEAST_EXPOSURE))
@@ -176,6 +186,16 @@ class Scorer:
                 yield f"{name}: undefined", unresolved.strange
             else:
                 yield f"{name}: {'infinite' if table.columns[name].is_numeric else 'unseen level'}", unresolved.strange
+        for name in self.predictors:
+            if name in self.fences:
+                (low, high), values = self.fences[name], table[name]
+                yield (
+                    f"{name}: far outside the training range",
+                    np.isfinite(values) & ((values < low) | (values > high)),
+                )
+        if self.diverged:
+            for name, mask in self.diverged.rows(self.family, self._design(rows), self.estimate).items():
+                yield f"{name}: no estimate, so its effect is shrunk", mask
         for part in self.coding.parts:
             if len(part.gaps) > 1:
                 yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0

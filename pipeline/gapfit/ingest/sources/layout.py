@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.errors import DataError, listing
-from gapfit.ingest.text import is_text
+from gapfit.ingest.numbers import Numerals
+from gapfit.ingest.text import is_text, squeeze
 from gapfit.records import Event
 
 HEAD_ROWS = 1_000
 
+_ROUNDED = 1e-3  # how far, as a share, a total may be from the sum of the cells as they are shown
 _NUMBER = re.compile(r"[-+]?[\d.,/-]*\d([eE][-+]?\d+)?")
 _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([-/].*)?")
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*", re.IGNORECASE)
@@ -75,17 +77,29 @@ def _still_blank(rows: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
     return rows[is_blank(column.take(rows))] if rows.size else rows
 
 
-def ends_in_total(block: pa.Table) -> bool:
-    """Whether the last row opens with a word such as "Total", which no row above has there, and sums them."""
+def total_word(block: pa.Table) -> str | None:
+    """The last row's only word, if it is one such as "Total" and no row above has it there."""
     if len(block) < 3:
-        return False
+        return None
     last = [(column, column[-1].as_py()) for column in block.columns]
     filled = [(column, cell) for column, cell in last if str(cell or "").strip()]
     words = [(column, cell) for column, cell in filled if re.search(r"[^\W\d]{2}", str(cell))]
     if len(words) != 1 or not _TOTAL.fullmatch(str(words[0][1])):
-        return False
+        return None
     column, word = words[0]
-    return len(filled) > 1 and pc.sum(pc.equal(column, word)).as_py() == 1
+    return str(word) if len(filled) > 1 and pc.sum(pc.equal(column, word)).as_py() == 1 else None
+
+
+def sums_the_rest(table: pa.Table) -> bool:
+    """Whether in some column, with either decimal mark, the last cell is the sum of several numbers above it."""
+    for column in table.columns:
+        text = squeeze(column.cast(pa.string()).fill_null("").combine_chunks())
+        for mark, fits in Numerals.split(text).fits.items():
+            if fits[-1]:
+                values = Numerals.split(text.filter(fits)).values(mark)
+                if np.count_nonzero(values[:-1]) > 1 and np.isclose(values[:-1].sum(), values[-1], _ROUNDED, 0):
+                    return True
+    return False
 
 
 def tidied(table: pa.Table) -> tuple[pa.Table, list[Event]]:
@@ -99,7 +113,9 @@ def tidied(table: pa.Table) -> tuple[pa.Table, list[Event]]:
             events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}."))
         else:
             events.append(Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}."))
-    if ends_in_total(table):
+    if (word := total_word(table)) and not sums_the_rest(table):
+        events.append(Event("total_kept", f"The last row says {word!r} but sums no column, so it is kept as a record."))
+    elif word:
         table = table.slice(0, len(table) - 1)
         events.append(Event("total_row", "The last row holds totals, and was skipped."))
     return table, events

@@ -1,0 +1,108 @@
+"""Finite effects for the terms that separation leaves with no estimate.
+
+Such a term's coefficient is as far toward infinity as the fit went, so one training row can make a score certain.
+The model is fitted again under a weak prior in the form of data (Clogg et al., 1991): each group of rows that those
+terms set apart gains a few rows' weight of ordinary rows. It needs only weights, so it serves every family.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapfit.design import Coding
+from gapfit.fitting import Fits, Fitter
+from gapfit.models import Estimate, Family, Response
+from gapfit.records import Array
+from gapfit.workers import one_blas_thread
+
+_PRIOR_ROWS = 4.0  # for each group: one real row then counts for a fifth, and 100 for 96%
+_DONORS, _ALL_DONORS = 50, 10_000  # of each kind of outcome: for one group, and for all
+_FAR = 3.0  # in the logarithm of a prediction
+
+
+@dataclass(frozen=True)
+class Diverged:
+    """The fit as separation left it, which tells the rows whose score rests on the prior. A stored format.
+
+    `columns` has the design columns with no estimate, under the names of their source columns.
+    """
+
+    params: Array
+    nuisance: dict[str, Array]
+    columns: dict[str, tuple[int, ...]]
+
+    def rows(self, family: Family, design: np.ndarray, steady: Estimate) -> dict[str, np.ndarray]:
+        """By source column, a mask of the rows that the prior has moved far."""
+        both = (steady, replace(steady, params=self.params, nuisance=self.nuisance))
+        predictions = np.array([family.predict(design, estimate) for estimate in both])
+        if predictions.ndim == 2:
+            predictions = np.stack([predictions, 1 - predictions] if family.outcome == "binary" else [predictions], 2)
+        logs = np.log(np.maximum(predictions, 1e-300))
+        moved = (np.abs(logs[0] - logs[1]) > _FAR).any(axis=1)
+        own = {name: design[:, list(columns)].any(axis=1) for name, columns in self.columns.items()}
+        reference = ~np.any(list(own.values()), axis=0)  # a reference level has no column of its own
+        return {name: moved & (mask | reference) for name, mask in own.items()}
+
+
+def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...], list[int]]:
+    """The design columns whose coefficients diverged, by the source columns that they are made from."""
+    reasons = {event.message for event in estimate.events if event.kind == "separation"}
+    pairs = zip(estimate.terms, estimate.design_column, strict=True)
+    found: dict[tuple[str, ...], list[int]] = {}
+    for column in sorted({at for term, at in pairs if at >= 0 and estimate.undetermined.get(term) in reasons}):
+        if variables := coding.variables(coding.terms[column]):
+            found.setdefault(variables, []).append(column)
+    return found
+
+
+def steadied(fitter: Fitter, fits: Fits) -> Fits:
+    """The fits, with each separated one fitted again under the prior. They are for predicting, not for inference."""
+    coding, family = fits.coding, fitter.problem.family
+    if coding is None or family.outcome == "numeric":
+        return fits
+    estimates, start = list(fits.estimates), None
+    for i, estimate in enumerate(fits.estimates):
+        if start is not None and not fitter.imputed.fills:
+            estimates[i] = start
+        elif separated := separated_columns(coding, estimate):
+            with one_blas_thread():
+                x, response = _with_prior(*fitter.data(i), coding, separated, family)
+                estimates[i] = start = family.fit(x, coding.names, response, start)
+    return replace(fits, estimates=tuple(estimates))
+
+
+def _with_prior(
+    x: np.ndarray, response: Response, coding: Coding, separated: dict[tuple[str, ...], list[int]], family: Family
+) -> tuple[np.ndarray, Response]:
+    """The data, and below it copies of ordinary rows that are put into each group but keep their own outcomes."""
+    order = np.lexsort((response.y, x.sum(axis=1)))  # so that the order of the rows changes nothing
+    groups = []
+    for variables, columns in separated.items():
+        own = [at for at, term in enumerate(coding.terms) if set(coding.variables(term)) & set(variables)]
+        patterns = np.packbits(x[:, columns][order] != 0, axis=1)
+        groups += [(own, rows) for rows in _split(order, np.unique(patterns, axis=0, return_inverse=True)[1].ravel())]
+
+    classes = family.outcome in ("binary", "ordered", "nominal")
+    kinds = _split(
+        order, (response.y if classes else response.y > 0 if response.event is None else response.event)[order]
+    )
+    each = int(np.clip(_ALL_DONORS // len(groups), 2, _DONORS))
+    donors = np.concatenate([_spread(rows, each) for rows in kinds])
+    weights = np.ones(len(x)) if response.weights is None else response.weights
+    prior = np.repeat([_PRIOR_ROWS * weights[rows].sum() / len(x) / each for rows in kinds], each)
+
+    rows = np.concatenate([np.arange(len(x)), np.tile(donors, len(groups))])
+    augmented = x[rows]
+    for copies, (own, members) in zip(np.split(augmented[len(x) :], len(groups)), groups, strict=True):
+        copies[:, own] = x[np.tile(_spread(members, each), len(kinds))][:, own]
+    weights = np.concatenate([weights, np.tile(prior, len(groups))])
+    return augmented, replace(response.take(rows), weights=weights, cluster=None)
+
+
+def _split(rows: np.ndarray, codes: np.ndarray) -> list[np.ndarray]:
+    return [rows[codes == code] for code in np.unique(codes)]
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the rows, evenly spaced."""
+    return rows[((np.arange(count) + 0.5) * len(rows) / count).astype(np.intp)]
