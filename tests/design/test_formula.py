@@ -149,7 +149,7 @@ def test_a_thousand_terms(frame):
 
 
 def test_a_misspelt_name_after_a_minus_is_not_ignored(frame):
-    with pytest.raises(DataError, match="no column 'Z'. Did you mean 'z'"):
+    with pytest.raises(DataError, match=r"no column 'Z'\. Did you mean 'z'"):
         design(frame, "y ~ . - Z")
     assert "z" not in design(frame, "y ~ . - z - log(x) + I(g == 'a') + bs(x, df=4)")
 

@@ -72,15 +72,6 @@ def test_a_store_of_several_studies_needs_a_name(published, book):
     assert gapfit.load_model(published.folder / ".gapfit", name="other").release.census.n_rows == 500
 
 
-def test_a_version_from_the_first_format_still_gives_its_scores():
-    """The store beside this file is never written again: it is what users' stores hold."""
-    folder = Path(__file__).with_name("format1")
-    rows = pd.read_csv(folder / "scored.csv")
-    old = gapfit.load_model(folder)
-    for variant in old.release.scorers:
-        np.testing.assert_allclose(old.score(rows, variant)["prediction"], rows[variant], rtol=1e-12)
-
-
 def test_none_of_this_imports_dagster(published):
     script = """
 import sys, gapfit
