@@ -23,10 +23,10 @@ from gapfit.imputation.chained.congeniality import analysed
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.planning import Plan
-from gapfit.imputation.chained.precision import log_variance, spread_features
+from gapfit.imputation.chained.precision import log_variance, spread_features, widened
 from gapfit.imputation.predictors import EVENT, HAZARD
 from gapfit.linalg import ordered_cholesky
-from gapfit.models.base import Estimate
+from gapfit.models.base import Estimate, Family
 from gapfit.problem import Problem
 from gapfit.table import Table
 
@@ -42,6 +42,7 @@ def equations(problem: Problem) -> int:
 class Fit(NamedTuple):
     """The analysis model in one sweep. Each row's `precision`, if it has one, stands for weight over dispersion."""
 
+    family: Family
     estimate: Estimate
     precision: np.ndarray | None = None
 
@@ -137,12 +138,13 @@ class Compatible:
             x, response, rows = x[defined], response.take(defined), rows[defined]
         estimate = self.family.fit(x, self.coding.names, replace(response, cluster=None), start)
         if self.spread.shape[1] == 1 and "dispersion" in estimate.nuisance and response.weights is None:
-            return Fit(estimate)
+            return Fit(self.family, estimate)
         predictions = self.family.predict(x, estimate, response.offset)
-        if (residuals := self.family.squared_residuals(response.y, predictions, estimate)) is None:
-            return Fit(estimate)
+        family, estimate = widened(self.family, estimate, response.y, predictions)
+        if (residuals := family.squared_residuals(response.y, predictions, estimate)) is None:
+            return Fit(self.family, estimate)
         precision = np.exp(-self.spread @ log_variance(self.spread[rows], *residuals))
-        return Fit(replace(estimate, nuisance={**estimate.nuisance, "dispersion": np.array(1.0)}), precision)
+        return Fit(family, replace(estimate, nuisance={**estimate.nuisance, "dispersion": np.array(1.0)}), precision)
 
     def draw(self, chain: Chain, target: Target, block: Matrix, fit: Fit) -> np.ndarray:
         """New fills for one predictor."""
@@ -196,7 +198,7 @@ class Compatible:
             weights = None if fit.precision is None else fit.precision[target.holes[span]]
             with np.errstate(all="ignore"):
                 response = replace(self.problem.response(here), weights=weights).take(repeated)
-                loglik = self.family.row_loglik(index, response, reduced)
+                loglik = fit.family.row_loglik(index, response, reduced)
             loglik = np.where(self.informs[target.holes[span]], loglik.reshape(count, -1), 0.0)
             result[:, span] = np.where(undefined.reshape(count, -1), np.nan, loglik)
         return result

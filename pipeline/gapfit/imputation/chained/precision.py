@@ -5,12 +5,27 @@ word, would pin the fills too tightly to the outcome and inflate the slopes. So 
 the squared residuals instead, by a log-linear model (Carroll and Ruppert, 1988, chapter 3).
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from gapfit.models import Estimate, Family, family_for
 from gapfit.problem import Problem
+from gapfit.study import ModelSettings
 
 _MOST_PREDICTORS = 20
 _STEPS = 8
+
+
+def widened(family: Family, estimate: Estimate, y: np.ndarray, means: np.ndarray) -> tuple[Family, Estimate]:
+    """A Poisson fit to overdispersed counts as a negative binomial one, theta by moments; any other as it is."""
+    if family.outcome != "count" or "theta" in estimate.nuisance:
+        return family, estimate
+    excess = (np.square(y - means) - y).sum() / np.square(means).sum()
+    if not excess > 1e-6:
+        return family, estimate
+    wider = family_for(ModelSettings(family="negative_binomial", link=family.link))
+    return wider, replace(estimate, nuisance={"theta": np.array(1 / excess)})
 
 
 def spread_features(problem: Problem, *, suspect: bool) -> np.ndarray:
