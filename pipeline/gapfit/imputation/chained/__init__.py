@@ -72,6 +72,7 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
             else:
                 fills = RECIPES[target.recipe](chain, target, block)
             chain.fill(target, block, fills)
+            del block  # else it would live until the next one is made
             mean = fills.sum() / len(fills)
             deviations = fills - mean
             trace[position, sweep] = mean, np.sqrt(deviations @ deviations / len(fills))

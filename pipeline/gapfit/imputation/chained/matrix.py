@@ -2,6 +2,8 @@
 
 A categorical column is kept as the position of its one non-zero dummy, so that a row costs the same whether
 the column has 3 levels or 300. Positions in the full, notional matrix are called slots.
+
+Products over the rows use `np.dot`, because `@` keeps the interpreter's lock when its result is small.
 """
 
 from dataclasses import dataclass
@@ -41,7 +43,7 @@ class Matrix:
     def sums(self, weights: np.ndarray) -> np.ndarray:
         """`weights @ X`: shape (n,) gives (size,), and (r, n) gives (r, size)."""
         result = np.zeros((*weights.shape[:-1], self.size))
-        result[..., : self.numbers.shape[1]] = weights @ self.numbers
+        result[..., : self.numbers.shape[1]] = np.dot(weights, self.numbers)
         if self.dummies.size:
             _sum_dummies(np.atleast_2d(result), np.atleast_2d(weights), self.dummies)
         return result
@@ -51,12 +53,12 @@ class Matrix:
         numbers, q = self.numbers, self.numbers.shape[1]
         gram = np.zeros((self.size, self.size))
         if weights is None:
-            gram[:q, :q] = numbers.T @ numbers
+            gram[:q, :q] = np.dot(numbers.T, numbers)
         else:
             step = max(_BLOCK // q, 512)
             for start in range(0, len(numbers), step):
                 block = _scaled_rows(numbers[start : start + step], weights[start : start + step])
-                gram[:q, :q] += block.T @ block
+                gram[:q, :q] += np.dot(block.T, block)
         if self.dummies.size:
             _dummy_gram(gram, numbers, self.dummies, np.ones(len(self)) if weights is None else weights)
         return gram
