@@ -87,7 +87,7 @@ def _features(loans: pd.DataFrame, folder: str) -> dict[str, Callable[[], Any]]:
     scorers = {name: example(variants=[name]).scorer(name) for name in ("informative", "mcmc")}
     for ending, write in (("csv", loans.to_csv), ("csv.gz", loans.to_csv), ("parquet", loans.to_parquet)):
         write(f"{folder}/loans.{ending}", index=False)
-    loans.to_stata(f"{folder}/loans.dta", write_index=False)
+    loans.rename(columns={"default": "bad"}).to_stata(f"{folder}/loans.dta", write_index=False)
     Path(folder, "study.yaml").write_text(
         f"source: loans.parquet\nformula: {FORMULA}\nfamily: binomial\nkey: loan_id\n"
     )

@@ -50,10 +50,8 @@ def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
     With a formula, also whether each column's missingness predicts the outcome. Other keywords are keys of the
     study file, such as `columns`.
     """
-    from gapfit.profiling import build_profile
-
     study = Study.parse({"formula": formula, **settings})
-    return build_profile(_raw(data, study), study)
+    return in_memory(study, raw=_raw(data, study))["profile"]
 
 
 def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Imputations:

@@ -20,7 +20,7 @@ from gapfit.problem import require_observed
 from gapfit.study import ModelSettings, Study
 from gapfit.validation import check_names, required_columns, validate
 from gapfit.walk import Stage, Walk
-from gapfit.workers import LOCAL, Workers
+from gapfit.workers import LOCAL, Workers, one_blas_thread
 
 _TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
 _MODEL = (*_TABLE, *ModelSettings.model_fields, "analysis")
@@ -171,7 +171,8 @@ def _raw(walk: Walk) -> Any:
 def _profile(walk: Walk) -> Any:
     from gapfit.profiling import build_profile
 
-    return build_profile(walk["raw"], walk.study)
+    with one_blas_thread():  # its products are small, and BLAS threads stall on them when the cores are busy
+        return build_profile(walk["raw"], walk.study)
 
 
 def _validated(walk: Walk) -> Any:
