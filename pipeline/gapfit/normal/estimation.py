@@ -81,7 +81,9 @@ class Solution:
             return np.nan
         likelihood, data = self.likelihood, self.likelihood.patterns
         kept, log_scale = likelihood.kept[1:], np.log(data.scale[np.argsort(data.place)].clip(1e-300))
-        log_density = np.log(likelihood.basis[1:, kept].diagonal() / np.sqrt(2 * np.pi * np.e)) - log_scale[kept - 1]
+        log_density = (
+            np.log(likelihood.basis[1:, kept].diagonal() / np.sqrt(2 * np.pi * np.exp(1))) - log_scale[kept - 1]
+        )
         units = (data.n - data.holes) @ log_scale[data.fixed - 1 :]
         return float(likelihood.step(self.parameters)[1] - units + data.n * log_density.sum())
 

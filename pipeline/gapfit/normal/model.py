@@ -139,7 +139,7 @@ class Likelihood:
         squares = ((covariance + moved.T @ moved) @ parameters.axes * parameters.axes).sum(axis=0)
         complete = (np.log(2 * np.pi * parameters.variances) + squares / parameters.variances).sum()
         # The observed-data log-likelihood is the expected complete one plus the entropy of the holes.
-        entropy = self._holes * np.log(2 * np.pi * np.e) - log_det
+        entropy = self._holes * np.log(2 * np.pi * np.exp(1)) - log_det
         return Parameters.of(slopes, covariance), float(entropy - self.total * complete) / 2
 
     def moments(self, parameters: Parameters) -> np.ndarray:
