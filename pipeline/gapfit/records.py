@@ -5,7 +5,7 @@ or `Frame`. The store writes any of them from these annotations alone.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from gapfit.errors import DataError, FitError, GapfitError, StudyError
 
-
-class SideFiles(Protocol):
-    """Where the store keeps a result's arrays and tables: the context of pydantic's dump and validation."""
-
-    def put(self, value: np.ndarray | pd.DataFrame, name: str | None) -> Any:
-        """Keep the value of the field `name`, and return the JSON that stands for it."""
-
-    def get(self, reference: Any) -> np.ndarray | pd.DataFrame:
-        """The value for JSON that `put` returned."""
-
-
+# The context of pydantic's dump and validation is the store's codec, which keeps arrays and tables in side files.
 _WRITE = PlainSerializer(lambda value, info: info.context.put(value, getattr(info, "field_name", None)))
 _READ = PlainValidator(lambda reference, info: info.context.get(reference))
 

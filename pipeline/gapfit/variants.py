@@ -14,7 +14,6 @@ from gapfit.fitting.tipping import search
 from gapfit.imputation import Imputed, Job, MultipleOptions, Variant, diagnostics
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shifted
-from gapfit.models.base import Estimate
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
 from gapfit.problem import Problem, require_observed
@@ -54,7 +53,8 @@ def impute(
     if not (problem.study.formula or problem.study.analysis):
         raise StudyError("m: auto needs a formula, since the m that is needed depends on the model. Give m a number.")
     pilot = _draw(problem, variant, range(DEFAULT_M), workers)
-    needed = min(m_needed(Fitter(problem, variant, pilot, frame).estimates(workers)), limits.IMPUTATIONS)
+    table = coefficients(Fitter(problem, variant, pilot, frame).estimates(workers))
+    needed = min(imputations_needed(_worst_share(table), pilot.m), limits.IMPUTATIONS)
     result = _joined(pilot, _draw(problem, variant, range(DEFAULT_M, needed), workers)) if needed > pilot.m else pilot
     chosen = Event("m", f"m: auto made {result.m} imputations; a pilot of {pilot.m} asked for {needed}.")
     return replace(result, events=(*result.events, chosen))
@@ -84,10 +84,9 @@ def _joined(first: Imputed, second: Imputed) -> Imputed:
     )
 
 
-def m_needed(estimates: tuple[Estimate, ...]) -> int:
-    """The m at which the worst term's standard error would vary by 5% from seed to seed."""
-    share = coefficients(estimates)["lambda"]
-    return int(np.max(imputations_needed(np.nanmax(share, initial=0.0), len(estimates))))
+def _worst_share(table: dict[str, np.ndarray]) -> float:
+    """The largest share of any pooled term's variance that is due to the holes."""
+    return float(np.nanmax(table["lambda"], initial=0.0))
 
 
 def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
@@ -136,8 +135,8 @@ def _judge(fits: Fits) -> tuple[Check, ...]:
     ]
     if m > 1:
         # The coefficient of variation of a standard error is lambda / sqrt(2 (m - 1)) (von Hippel, 2020).
-        wobble = float(np.nanmax(table["lambda"], initial=0.0) / np.sqrt(2 * (m - 1)))
-        needed = m_needed(fits.estimates)
+        share = _worst_share(table)
+        wobble, needed = float(share / np.sqrt(2 * (m - 1))), imputations_needed(share, m)
         message = (
             f"With m = {m}, the least certain standard error would move by about {wobble:.0%} under another seed. "
             "The intervals allow for that."

@@ -42,8 +42,7 @@ def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, fo
 
     Under a linear or logistic model, a predictor given the outcome is close to linear in it. That fails with
     interactions and curves; with a log link or a hazard, where it shrinks slopes by a tenth or more; with
-    variance weights; and for a
-    skewed predictor whose tail the holes hide from every donor.
+    variance weights; and for a skewed predictor whose tail the holes hide from every donor.
     """
     predictors = [t for t in plan.targets if t.name in analysed(problem) and t.recipe != "constant"]
     study, numeric = problem.study, problem.family.outcome == "numeric"
