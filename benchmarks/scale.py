@@ -22,7 +22,7 @@ import numpy as np
 
 import gapfit
 from benchmarks.tables import numeric
-from gapfit.runs import Run
+from gapfit.graph.runs import Run
 
 _VARIANTS = {"informative": {}, "mean": {}, "em": {}, "chained": {"m": 2, "iterations": 5}, "mcmc": {"m": 2}}
 

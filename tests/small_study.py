@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gapfit.loading import load_study
-from gapfit.runs import Run
-from gapfit.summaries import Summary
+from gapfit.graph.loading import load_study
+from gapfit.graph.runs import Run
+from gapfit.report.summaries import Summary
 
 
 def table(seed=0, rows=200):
@@ -60,8 +60,8 @@ def assert_same_numbers(left, right):
 
 def skip_trimmings(patch):
     """Leave out the plots and Great Expectations, which are nine tenths of a small run. The rules still apply."""
-    patch.setattr("gapfit.runs.summarize", lambda *_: Summary())
-    patch.setattr("gapfit.stages.validate", _validate_in_numpy)
+    patch.setattr("gapfit.graph.runs.summarize", lambda *_: Summary())
+    patch.setattr("gapfit.graph.stages.validate", _validate_in_numpy)
 
 
 def _validate_in_numpy(frame, study, great_expectations):

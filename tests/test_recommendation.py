@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gapfit
-from gapfit.comparison import Comparison
+from gapfit.evaluation.comparison import Comparison
 from gapfit.example import FORMULA, loan_book
 from gapfit.recommendation import recommend
 from outside import data

@@ -9,11 +9,11 @@ from dagster_gapfit.lineage import stage_lineage
 from dagster_gapfit.metadata import check_results, check_specs, summary_metadata
 from dagster_gapfit.names import asset_key, identifier, resource_key
 from dagster_gapfit.pinning import RECIPE, REUSED, VERSION, study_run
+from gapfit.graph.runs import Run, Step, recipe_version
+from gapfit.graph.stages import stage_graph
+from gapfit.graph.walk import Stage
 from gapfit.publishing.garbage import note_latest
-from gapfit.runs import Run, Step, recipe_version
-from gapfit.stages import stage_graph
 from gapfit.study import Source, Study
-from gapfit.walk import Stage
 
 # The graph shows only a key's last part, so nothing else tells `imputed/mean` from `fits/mean` there.
 _KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed"], "fits": ["fits"]}

@@ -10,7 +10,7 @@ from dagster_gapfit.names import identifier, resource_key
 from dagster_gapfit.production import decision_assets
 from dagster_gapfit.resource import StudyResource
 from gapfit.errors import StudyError
-from gapfit.loading import StudyLike, load_study
+from gapfit.graph.loading import StudyLike, load_study
 from gapfit.study import Study
 
 

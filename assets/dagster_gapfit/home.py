@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gapfit.errors import DamagedError, StoreError
-from gapfit.loading import STORE_FOLDER, load_study
+from gapfit.graph.loading import STORE_FOLDER, load_study
 from gapfit.store.files import write_atomically
 from gapfit.study import Study
 

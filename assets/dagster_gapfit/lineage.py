@@ -7,10 +7,10 @@ import dagster as dg
 import pandas as pd
 
 from dagster_gapfit.names import asset_key
+from gapfit.graph.runs import Run
 from gapfit.publishing.lineage import design_lineage, readable, term_lineage
-from gapfit.runs import Run
+from gapfit.report.summaries import markdown_table
 from gapfit.study import Study
-from gapfit.summaries import markdown_table
 
 Origins = Mapping[str, Iterable[tuple[str, str]]]
 """For each column of an asset, the stages and columns that it is made from."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import dagster as dg
 
-from gapfit.records import Check
-from gapfit.summaries import Summary
+from gapfit.core.records import Check
+from gapfit.report.summaries import Summary
 
 _QUESTIONS = {
     "columns": "Is every column that the study names there?",

@@ -11,7 +11,7 @@ import dagster as dg
 
 from dagster_gapfit.names import asset_key, resource_key
 from gapfit.errors import GapfitError, StoreError
-from gapfit.runs import Run, recipe_version
+from gapfit.graph.runs import Run, recipe_version
 from gapfit.study import Study
 
 VERSION, RECIPE, REUSED, ERROR = "gapfit/version", "gapfit/recipe", "gapfit/reused", "gapfit/error"

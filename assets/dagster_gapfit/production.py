@@ -11,15 +11,15 @@ from dagster_gapfit.lineage import model_lineage
 from dagster_gapfit.metadata import check_results, check_specs
 from dagster_gapfit.names import asset_key, identifier, resource_key
 from dagster_gapfit.pinning import VERSION, study_run
-from gapfit.formats import counted
-from gapfit.publishing import accounts
+from gapfit.core.formats import counted
+from gapfit.publishing import audit
 from gapfit.publishing.decisions import DecisionStep, decision_steps, scores_address
 from gapfit.publishing.model import DriftError, Model, rows_to_score
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
+from gapfit.report.summaries import markdown_table
 from gapfit.store import leases
 from gapfit.study import Study
-from gapfit.summaries import markdown_table
 
 DECISION, REASON, ADVICE, SCORED = "Decision", "Why", "What to do", "Scored"
 """Titles of the metadata that `gapfit run` prints too."""
@@ -50,7 +50,7 @@ def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
     def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         with study_run(context, study) as run:
             decision, store = publish(run), run.store
-            champion, history = Model.open(store, decision.champion), accounts.history(read_registry(store))
+            champion, history = Model.open(store, decision.champion), audit.history(read_registry(store))
         if decision.action == "blocked":  # Dagster's own error names the check, but not the column
             context.log.error(f"{decision.headline} {decision.reason}")
         release, terms = champion.release, champion.terms()

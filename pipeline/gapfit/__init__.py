@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gapfit.analysis import Analysis, analyze, impute, profile
     from gapfit.errors import GapfitError, GapfitWarning
+    from gapfit.graph.loading import load_study
     from gapfit.imputation.completed import Imputations
     from gapfit.ingest import read
-    from gapfit.loading import load_study
     from gapfit.pooling.rubin import pool
     from gapfit.publishing.model import load_model
     from gapfit.study import Study
@@ -27,7 +27,7 @@ _HOMES = {
     "analyze": "analysis",
     "impute": "analysis",
     "load_model": "publishing.model",
-    "load_study": "loading",
+    "load_study": "graph.loading",
     "pool": "pooling.rubin",
     "profile": "analysis",
     "read": "ingest",

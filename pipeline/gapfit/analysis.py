@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapfit import variants
+from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits
-from gapfit.fitting.joint import design_columns, joint_test
+from gapfit.graph.loading import check_study, load_study
+from gapfit.graph.stages import in_memory, used_columns, workers_for
+from gapfit.graph.walk import Walk
 from gapfit.imputation import Variant, variants_of
 from gapfit.imputation.completed import Imputations
 from gapfit.ingest import Raw, apply_rules
-from gapfit.loading import check_study, load_study
-from gapfit.pooled import Pooled
 from gapfit.pooling.joint import JointTest
-from gapfit.problem import Problem, require_columns
-from gapfit.stages import in_memory, used_columns, workers_for
+from gapfit.pooling.pooled import Pooled
+from gapfit.pooling.variable_tests import design_columns, joint_test
 from gapfit.store.files import write_atomically
 from gapfit.study import Study
-from gapfit.walk import Walk
 
 if TYPE_CHECKING:
-    from gapfit.comparison import Comparison
     from gapfit.design import Design
+    from gapfit.evaluation.comparison import Comparison
+    from gapfit.evaluation.simulation import Simulation
     from gapfit.profiling import Profile
     from gapfit.report import Report
     from gapfit.scoring import Scorer
-    from gapfit.simulation import Simulation
 
 
 def _raw(data: pd.DataFrame, study: Study) -> Raw:

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from gapfit.core.formats import counted
 from gapfit.errors import StudyError, suggestion
-from gapfit.formats import counted
 from gapfit.study.columns import label
 from gapfit.table import Column, Table
 

@@ -5,11 +5,11 @@ from html import escape
 
 import pandas as pd
 
-from gapfit.comparison import Comparison
+from gapfit.core.records import Frame
 from gapfit.errors import listing
-from gapfit.pooled import Pooled
+from gapfit.evaluation.comparison import Comparison
+from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
-from gapfit.records import Frame
 
 CHANGES = ("term", "change", "positive", "negative", "significant", "not_significant")
 

@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gapfit.design import learn_coding
+from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, listing
 from gapfit.ingest import apply_rules
-from gapfit.problem import Problem, require_columns
 from gapfit.scoring.rows import Rows, encode, missing_codes
 from gapfit.study import Study
 

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Check, Event, Failure
+from gapfit.core.workers import SERIAL, Workers, one_blas_thread
+from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
 from gapfit.fitting import Fits, Fitter
-from gapfit.fitting.joint import variable_tests
-from gapfit.fitting.tipping import search
 from gapfit.imputation import Imputed, Job, MultipleOptions, Variant, diagnostics
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shifted
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
-from gapfit.problem import Problem, require_observed
-from gapfit.records import Check, Event, Failure
-from gapfit.workers import SERIAL, Workers, one_blas_thread
+from gapfit.pooling.tipping import search
+from gapfit.pooling.variable_tests import variable_tests
 
 
 def imputation_checks(variant: Variant) -> tuple[str, ...]:

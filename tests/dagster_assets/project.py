@@ -5,7 +5,7 @@ import os
 import dagster as dg
 
 from dagster_gapfit import build_definitions
-from gapfit.loading import load_study
+from gapfit.graph.loading import load_study
 
 UP_TO_POOLED = ("raw", "profile", "validated", "design", "imputed/chained", "fits/chained", "pooled")
 

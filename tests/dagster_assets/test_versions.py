@@ -7,7 +7,7 @@ from dagster_assets import project
 from dagster_assets.project import executed, failure_of, job_of, key, metadata, reused, versions
 from dagster_gapfit import StudyResource, build_definitions
 from gapfit.errors import FitError
-from gapfit.runs import Run
+from gapfit.graph.runs import Run
 from small_study import walk, write_data, write_study
 
 
@@ -97,7 +97,7 @@ def test_reexecution_from_failure_stays_with_its_own_data(study, tmp_path, monke
     job, expected = dg.reconstructable(project.in_one_process), walk(study, "raw")[0].versions()
     with dg.instance_for_test() as instance:
         with monkeypatch.context() as patch:
-            patch.setattr("gapfit.stages.pool_variants", broken)
+            patch.setattr("gapfit.graph.stages.pool_variants", broken)
             failed = dg.execute_job(job, instance)
         assert failure_of(failed) == "Broken for now."
         write_data(tmp_path, seed=1)

@@ -6,8 +6,8 @@ import pytest
 
 import gapfit
 from gapfit.errors import DataError
+from gapfit.graph.stages import in_memory
 from gapfit.ingest import draft_study
-from gapfit.stages import in_memory
 from outside import data_path
 
 

@@ -14,10 +14,10 @@ from PIL import Image
 
 import gapfit
 from gapfit import plots
-from gapfit.comparison import Comparison
 from gapfit.errors import StudyError
+from gapfit.evaluation.comparison import Comparison
 from gapfit.example import loan_book
-from gapfit.plots.sheet import MISSING, OBSERVED
+from gapfit.plots.layout import MISSING, OBSERVED
 
 OF_PROFILE = ["missing_share", "gap_map", "patterns", "co_missingness", "outcome_by_missingness"]
 TAKES = {
@@ -145,7 +145,7 @@ def test_threads_draw_the_same_picture_for_a_notebook(loans):
 
 def test_matplotlib_is_loaded_only_to_draw_and_pyplot_never():
     script = """
-import sys, gapfit, gapfit.summaries, gapfit.report
+import sys, gapfit, gapfit.report.summaries, gapfit.report
 assert "matplotlib" not in sys.modules
 gapfit.plots.gap_map(gapfit.profile(gapfit.example.loan_book(50)[["income"]]))._repr_png_()
 print("matplotlib" in sys.modules, "matplotlib.pyplot" in sys.modules)

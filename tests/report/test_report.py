@@ -9,12 +9,12 @@ from ruamel.yaml import YAML
 
 import gapfit
 from gapfit.example import loan_book
+from gapfit.graph.stages import stage_graph
 from gapfit.imputation import METHODS, variants_of
 from gapfit.report import blocks, build_report, profile_report
 from gapfit.report.provenance import settings_text
-from gapfit.stages import stage_graph
+from gapfit.report.summaries import summarize
 from gapfit.study import Study
-from gapfit.summaries import summarize
 from outside import data, program
 
 

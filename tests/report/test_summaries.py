@@ -9,10 +9,10 @@ from markdown_it import MarkdownIt
 
 import gapfit
 from gapfit.example import loan_book
+from gapfit.graph.walk import Walk
 from gapfit.report import blocks
+from gapfit.report.summaries import Summary, markdown_table, summarize
 from gapfit.store import Manifest, Store
-from gapfit.summaries import Summary, markdown_table, summarize
-from gapfit.walk import Walk
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from gapfit.core.workers import SERIAL
 from gapfit.store import checkpoints
-from gapfit.workers import SERIAL
 from small_study import assert_same_numbers, walk, write_study
 from ui_driver import wait_for
 
@@ -29,7 +29,7 @@ def saved(folder):
 
 def impute_on(workers, patch, study, stage, **options):
     with patch.context() as inner:
-        inner.setattr("gapfit.runs.workers_for", lambda _: workers)
+        inner.setattr("gapfit.graph.runs.workers_for", lambda _: workers)
         walk(study, stage, **options)
     return workers.made
 

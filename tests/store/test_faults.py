@@ -14,11 +14,11 @@ import pytest
 
 from gapfit import variants
 from gapfit.errors import DamagedError, DataError, LimitError, StoreError
+from gapfit.graph.loading import load_study
+from gapfit.graph.runs import Run, open_store
 from gapfit.ingest import training
-from gapfit.loading import load_study
 from gapfit.publishing.model import Model
 from gapfit.publishing.registry import read_registry
-from gapfit.runs import Run, open_store
 from small_study import assert_same_numbers, computed, skip_trimmings, table, walk, write_data, write_study
 from store import faults
 from store.faults import retrain
@@ -205,7 +205,7 @@ def test_a_source_that_changes_between_its_hash_and_its_parsing(site, monkeypatc
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr("gapfit.runs.fingerprint", then_overwritten)
+        patch.setattr("gapfit.graph.runs.fingerprint", then_overwritten)
         walk(site.study, "raw")
     write_data(site.study.parent, seed=1)
     site.assert_recovers()
@@ -272,7 +272,7 @@ def test_a_job_that_cannot_fit_under_a_memory_cap_is_refused(tmp_path):
 def test_once_a_stage_is_refused_no_other_keeps_the_user_waiting(site, monkeypatch):
     run, _ = walk(site.study, "validated")
     with monkeypatch.context() as patch, pytest.raises(LimitError, match="no memory left for design"):
-        patch.setattr("gapfit.limits.free_memory", lambda: 0)
+        patch.setattr("gapfit.core.limits.free_memory", lambda: 0)
         run.materialize("design")
     with pytest.raises(LimitError, match="no memory left for design"):
         run.materialize("comparison")

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from gapfit.core.records import Array, Frame
 from gapfit.errors import DamagedError, StoreError
-from gapfit.records import Array, Frame
 from gapfit.store import Manifest, Store, leases
 from gapfit.store.codec import decode, encode
 

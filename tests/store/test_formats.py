@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import gapfit
+from gapfit.graph.runs import Run
+from gapfit.graph.stages import stage_graph
 from gapfit.publishing.promotion import publish
-from gapfit.runs import Run
-from gapfit.stages import stage_graph
 from gapfit.store import Store
 
 FROZEN = Path(__file__).with_name("format1")

@@ -7,7 +7,7 @@ import pytest
 
 from gapfit.errors import CheckError, DataError
 from gapfit.example import loan_book, write_example
-from gapfit.loading import load_study
+from gapfit.graph.loading import load_study
 from gapfit.store.codec import decode, encode
 from gapfit.study import Study
 from gapfit.validation import Verdict, check_names, require_passed, validate

@@ -5,8 +5,8 @@ import sys
 import typer
 
 from dagster_gapfit.cli import explore, operate, run, ui
+from gapfit.core.limits import spare_address_space
 from gapfit.errors import CheckError, FitError, GapfitError
-from gapfit.limits import spare_address_space
 
 app = typer.Typer(
     help="Fit models to data with missing values. Start with `gapfit run` for the built-in example.",

@@ -52,7 +52,7 @@ def entry_for(
 ) -> "Entry":
     """The study that a command's arguments describe."""
     from dagster_gapfit.home import Entry, example_entry
-    from gapfit.loading import STORE_FOLDER, default_name, located
+    from gapfit.graph.loading import STORE_FOLDER, default_name, located
 
     store = store and located(store, Path.cwd())
     given: dict[str, Any] = {"formula": formula, "family": family, "variants": variants}

@@ -21,9 +21,9 @@ def profile(
 ) -> None:
     """Say what is missing, in which patterns, and what predicts it."""
     from dagster_gapfit.cli import display
-    from gapfit.loading import located
+    from gapfit.graph.loading import located
+    from gapfit.graph.stages import in_memory
     from gapfit.report import profile_report
-    from gapfit.stages import in_memory
     from gapfit.store.files import write_atomically
     from gapfit.study import Study
 
@@ -63,8 +63,8 @@ def simulate(
     """Make holes in a table's complete rows, and report each method's bias and coverage."""
     from dagster_gapfit.cli import display
     from gapfit.analysis import Analysis
+    from gapfit.graph.stages import in_memory
     from gapfit.ingest import write_table
-    from gapfit.stages import in_memory
 
     study = entry_for(target, None, formula, family, variant).load()
     path = out / "simulation.csv" if out and not out.suffix else out

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 
 from dagster_gapfit.home import dagster_home
 from gapfit.errors import StoreError
-from gapfit.runs import open_store
+from gapfit.graph.runs import open_store
 from gapfit.store import Store, leases
 from gapfit.study import Study
 

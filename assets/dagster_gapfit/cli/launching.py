@@ -15,7 +15,7 @@ from dagster_gapfit.home import LOCATION, Entry, remember
 from dagster_gapfit.pinning import ERROR, REUSED, VERSION
 from dagster_gapfit.resource import StudyResource
 from gapfit import errors
-from gapfit.stages import stage_graph
+from gapfit.graph.stages import stage_graph
 from gapfit.study import Study
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file, require_no_input
+from gapfit.core.formats import counted
 from gapfit.errors import StudyError, listing
-from gapfit.formats import counted
 
 if TYPE_CHECKING:
-    from gapfit.publishing.accounts import Account
+    from gapfit.publishing.audit import Account
     from gapfit.study import Study
 
 Version = Annotated[str | None, typer.Option(help="A version such as v3; by default, the champion.")]
@@ -66,7 +66,7 @@ def score(
 ) -> None:
     """Score new rows with the published model."""
     from dagster_gapfit.cli import display
-    from gapfit.loading import located
+    from gapfit.graph.loading import located
     from gapfit.publishing.model import Model, rows_to_score
 
     study, (data,) = _study(words, store, "NEW_DATA")
@@ -83,22 +83,22 @@ def score(
 
 def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOption = None) -> None:
     """List every version, and why it was published, held or blocked."""
-    from gapfit.publishing import accounts
+    from gapfit.graph.runs import open_store
+    from gapfit.publishing import audit
     from gapfit.publishing.registry import read_registry
-    from gapfit.runs import open_store
     from gapfit.scoring.building import why_unscorable
 
     study, _ = _study(words, store)
     registry = read_registry(open_store(study))
     title = f"{study.name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
     nothing = f"Nothing has been published in the store {study.store}. Run the study, or check --store."
-    _show({title: accounts.history(registry)}, why_unscorable(study) or nothing)
+    _show({title: audit.history(registry)}, why_unscorable(study) or nothing)
 
 
 def promote(words: Annotated[list[str], _words("VERSION")], store: StoreOption = None) -> None:
     """Make a version the champion: roll back, or accept one that was held or blocked."""
+    from gapfit.graph.runs import open_store
     from gapfit.publishing import registry
-    from gapfit.runs import open_store
 
     study, (version,) = _study(words, store, "VERSION")
     record = registry.promote(open_store(study), version)
@@ -112,32 +112,32 @@ def explain(
     store: StoreOption = None,
 ) -> None:
     """Trace a model, a term or a column to its source version, settings, code and run."""
-    from gapfit.publishing import accounts
+    from gapfit.graph.runs import open_store
+    from gapfit.publishing import audit
     from gapfit.publishing.model import Model
     from gapfit.publishing.registry import read_registry
-    from gapfit.runs import open_store
 
     study, asked = _study(words, store, "[TERM|VERSION]")
     term = asked[0] if asked else None
     is_version = not version and term in read_registry(open_store(study)).versions
     if is_version and term not in Model.of(study).release.columns:  # a column may well be called v1
         version, term = term, None
-    _show(accounts.explain(Model.of(study, version), term, variant), "None.")
+    _show(audit.explain(Model.of(study, version), term, variant), "None.")
 
 
 def diff(words: Annotated[list[str] | None, _words("[A] [B]")] = None, store: StoreOption = None) -> None:
     """Say what changed from version A to B. By default B is the newest, and A the champion that B met."""
-    from gapfit.publishing import accounts
+    from gapfit.graph.runs import open_store
+    from gapfit.publishing import audit
     from gapfit.publishing.model import Model
     from gapfit.publishing.registry import read_registry
-    from gapfit.runs import open_store
 
     study, named = _study(words, store, "[A] [B]")
     registry = read_registry(open_store(study))
     after = Model.of(study, named[-1] if named else next(reversed(registry.versions), None))
-    before = Model.of(study, named[0] if len(named) == 2 else accounts.previous(registry, after.version))
+    before = Model.of(study, named[0] if len(named) == 2 else audit.previous(registry, after.version))
     typer.echo(f"From {before.version} to {after.version}")
-    _show(accounts.diff(before, after), "No change.")
+    _show(audit.diff(before, after), "No change.")
 
 
 def export(
@@ -185,8 +185,8 @@ def gc(
     store: StoreOption = None,
 ) -> None:
     """Remove stored results that no champion, newest challenger, running job or latest run needs."""
+    from gapfit.graph.runs import open_store
     from gapfit.publishing.garbage import collect
-    from gapfit.runs import open_store
 
     sweep = collect(open_store(_study(words, store)[0]), dry_run=dry_run)
     for path in sweep.garbage if dry_run else ():

@@ -14,10 +14,10 @@ from dagster_gapfit.cli.launching import Outcome
 from dagster_gapfit.home import local_folder
 from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
 from gapfit.design.learning import FILLED
+from gapfit.graph.runs import Run
 from gapfit.ingest import write_table
-from gapfit.pooled import Pooled
+from gapfit.pooling.pooled import Pooled
 from gapfit.recommendation import recommend
-from gapfit.runs import Run
 from gapfit.scoring.building import why_unscorable
 from gapfit.store.files import write_atomically
 from gapfit.study import Study

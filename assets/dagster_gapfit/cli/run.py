@@ -25,7 +25,7 @@ def run(
     with _long_lived():
         from dagster_gapfit.cli import results
         from dagster_gapfit.cli.launching import launch
-        from gapfit.runs import Run
+        from gapfit.graph.runs import Run
 
     try:
         entry = entry_for(target, store, formula, family, variant)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from gapfit.core.records import Event, Frame
 from gapfit.design.coding import Coding, Gap, Part, Term
 from gapfit.design.learning import learn_coding
-from gapfit.problem import Problem, require_observed
-from gapfit.records import Event, Frame
+from gapfit.design.model_frame import Problem, require_observed
 from gapfit.table import Column
 
 __all__ = ["Coding", "Design", "Gap", "Part", "Term", "build_design", "learn_coding"]

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Event
 from gapfit.design.curves import Curve
+from gapfit.design.model_frame import require_defined
 from gapfit.expressions import expression, not_applicable
-from gapfit.problem import require_defined
-from gapfit.records import Event
 from gapfit.study.columns import reason_column
 from gapfit.table import Table
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapfit.design.formula import Factor
 from gapfit.errors import DataError
-from gapfit.formula import Factor
 
 
 @dataclass(frozen=True)

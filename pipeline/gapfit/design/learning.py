@@ -6,13 +6,13 @@ from math import prod
 
 import numpy as np
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Event
 from gapfit.design.coding import Coding, Gap, Part, Term
 from gapfit.design.curves import learn_curves
+from gapfit.design.formula import Factor, Formula
+from gapfit.design.model_frame import require_defined
 from gapfit.errors import DataError, listing
-from gapfit.formula import Factor, Formula
-from gapfit.problem import require_defined
-from gapfit.records import Event
 from gapfit.table import Table
 
 FILLED = " Or Mean if Missing"

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from gapfit.design import Coding
+from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, StudyError
 from gapfit.imputation.completed import completed_frame
 from gapfit.models.base import Estimate
-from gapfit.problem import Problem
 from gapfit.table import Table
 
 Analysis = str | Callable[..., Any]

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Check, Event, Failure, Frame
+from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, learn_coding
+from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
 from gapfit.fitting.custom import run_analysis
 from gapfit.imputation import Imputed, MultipleOptions, Variant
 from gapfit.imputation.base import Inference
 from gapfit.models.base import Estimate, Response
-from gapfit.problem import Problem
-from gapfit.records import Check, Event, Failure, Frame
-from gapfit.workers import SERIAL, Workers, one_blas_thread
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, ValidationError, field_validator
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Array, Check, Event, Failure, Frame
+from gapfit.core.workers import SERIAL, Resumable, Workers
 from gapfit.design import Coding
+from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, unknown
 from gapfit.models.base import Estimate
-from gapfit.problem import Problem
-from gapfit.records import Array, Check, Event, Failure, Frame
 from gapfit.study import Settings, Study
 from gapfit.table import Table
-from gapfit.workers import SERIAL, Resumable, Workers
 
 DEFAULT_M = 20
 

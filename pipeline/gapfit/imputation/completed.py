@@ -7,13 +7,13 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
+from gapfit.core.records import Event
+from gapfit.design.formula import spell_out
+from gapfit.design.model_frame import Problem, derived_columns
 from gapfit.errors import DataError, StudyError
 from gapfit.expressions import expression
-from gapfit.formats import counted
-from gapfit.formula import spell_out
 from gapfit.imputation.base import Imputed
-from gapfit.problem import Problem, derived_columns
-from gapfit.records import Event
 from gapfit.table import Column, Table
 
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Check
+from gapfit.design.model_frame import Problem
 from gapfit.errors import listing
 from gapfit.imputation.base import Imputed
-from gapfit.problem import Problem
-from gapfit.records import Check
 from gapfit.table import Column
 
 CHECKS = ("chains_settled", "fills_plausible")

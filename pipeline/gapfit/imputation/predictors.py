@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from gapfit.design import learn_coding
-from gapfit.formula import Formula
-from gapfit.problem import Problem
+from gapfit.design.formula import Formula
+from gapfit.design.model_frame import Problem
 
 EVENT, HAZARD = "(event)", "(cumulative hazard)"
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Array, Event
+from gapfit.core.workers import SERIAL, Resumable
+from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, unknown
 from gapfit.imputation.base import Imputed, Job, Method, MultipleOptions
-from gapfit.imputation.normal_tables import empty_fills, has_levels, indicators, model_columns
+from gapfit.imputation.joint_normal.normal_tables import empty_fills, has_levels, indicators, model_columns
 from gapfit.models.columns import row_blocks
 from gapfit.models.newton import Point, maximize
-from gapfit.problem import Problem
-from gapfit.records import Array, Event
-from gapfit.workers import SERIAL, Resumable
 
 GROUPS = 5
 _LEAST_DONORS = 2  # one donor would give every imputation the same fill

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapfit.core.records import Event
+from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
 from gapfit.imputation.base import Imputed
-from gapfit.problem import Problem
-from gapfit.records import Event
 
 
 def is_two_level(problem: Problem, name: str) -> bool:

@@ -13,15 +13,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Event
 from gapfit.ingest.dates import Dates
-from gapfit.ingest.habits import Habits
 from gapfit.ingest.holes import Holes, na_is_a_place
 from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, strays
+from gapfit.ingest.locale import Habits
 from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, narrowest, plain_numbers
 from gapfit.ingest.reading import ColumnReading, Unsettled
 from gapfit.ingest.text import among, flags, fold, is_text, matches, one_spelling, squeeze, strings, whole
-from gapfit.records import Event
 from gapfit.study.columns import label
 from gapfit.table import looks_like_identifier
 

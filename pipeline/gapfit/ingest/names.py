@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.core.records import Event
 from gapfit.errors import DataError
 from gapfit.ingest.sources.layout import is_blank
 from gapfit.ingest.text import fold, strings
-from gapfit.records import Event
 
 
 def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:

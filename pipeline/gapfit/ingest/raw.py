@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.holes import Holes
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.records import Event, Frame
 
 _FAULTS_SHOWN = 5
 

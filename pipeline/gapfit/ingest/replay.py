@@ -11,7 +11,7 @@ import pyarrow as pa
 from gapfit.errors import DataError, listing
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.dates import Dates
-from gapfit.ingest.habits import Habits
+from gapfit.ingest.locale import Habits
 from gapfit.ingest.names import require_once, respelled
 from gapfit.ingest.numbers import Numerals, are_whole_keys
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled

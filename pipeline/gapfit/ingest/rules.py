@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Event
 from gapfit.ingest.holes import Holes
 from gapfit.ingest.kinds import guess_kind, strays
 from gapfit.ingest.numbers import Numerals
@@ -16,7 +17,6 @@ from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
 from gapfit.ingest.sentinels import checked
 from gapfit.ingest.sources.cells import require_few_columns
 from gapfit.ingest.text import squeeze, strings
-from gapfit.records import Event
 from gapfit.study import ColumnSettings
 from gapfit.study.columns import label, reason_column
 from gapfit.table import is_number, looks_like_identifier

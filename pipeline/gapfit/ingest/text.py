@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.core.records import Event
 from gapfit.errors import listing
-from gapfit.records import Event
 
 # Unicode classes such as \pL take milliseconds to compile, which Arrow does on every call.
 LETTER = r"[A-Za-z\x{aa}-\x{1fff}]"

@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from gapfit import limits
+from gapfit.core import limits
 from gapfit.errors import DataError, GapfitWarning, LimitError, StudyError
 from gapfit.ingest.column import ColumnReader
-from gapfit.ingest.habits import Habits
 from gapfit.ingest.holes import Holes
+from gapfit.ingest.locale import Habits
 from gapfit.ingest.names import named_columns
 from gapfit.ingest.raw import Findings, Raw
 from gapfit.ingest.reading import ColumnReading, Reading, Unsettled

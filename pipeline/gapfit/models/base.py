@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from gapfit.core.records import Array, Event
 from gapfit.errors import StudyError, suggestion
-from gapfit.records import Array, Event
 from gapfit.study import ModelSettings
 
 Outcome = Literal["numeric", "binary", "count", "positive", "non_negative", "ordered", "nominal", "time", "none"]

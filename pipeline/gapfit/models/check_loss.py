@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import FitError
-from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.models.columns import Columns, cholesky_solve
 
 _ITERATIONS = 300

@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 from scipy.linalg import lapack
 
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import FitError, listing
-from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
 
 _BLOCK_CELLS = 1 << 16
 _SPARSE_SHARE = 0.15

@@ -6,11 +6,11 @@ from itertools import compress
 
 import numpy as np
 
+from gapfit.core.records import Event
 from gapfit.errors import FitError, listing
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns, add_rows, row_blocks
 from gapfit.models.newton import Optimum
-from gapfit.records import Event
 
 
 def rows_with_weight(x: np.ndarray, response: Response) -> tuple[np.ndarray, Response, tuple[Event, ...]]:

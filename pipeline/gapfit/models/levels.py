@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
+from gapfit.core.records import Event
 from gapfit.errors import listing
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.inference import require_variation
 from gapfit.models.links import LEAST_PROBABILITY
-from gapfit.records import Event
 
 
 class LevelsPresent:

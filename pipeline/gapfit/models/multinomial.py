@@ -6,14 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from gapfit.limits import TERMS, require_at_most
+from gapfit.core.limits import TERMS, require_at_most
+from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
 from gapfit.models.levels import LevelFamily, LevelsPresent
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
-from gapfit.records import Event
 
 
 class Multinomial(LevelFamily):

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betaln, digamma
 
+from gapfit.core.records import Event
 from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.poisson import poisson_deviance, y_log_ratio
-from gapfit.records import Event
 
 _LEAST_THETA = 1e-8
 _MOST_THETA = 1e6  # times the mean count, if that is above 1

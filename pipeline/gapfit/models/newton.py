@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapfit.core.linalg import ordered_cholesky
 from gapfit.errors import FitError
-from gapfit.linalg import ordered_cholesky
 from gapfit.models.columns import cholesky_solve
 
 # Newton decrements (twice the gain that a step promises), for each row.

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from gapfit.core.limits import TERMS, require_at_most
+from gapfit.core.records import Event
 from gapfit.errors import FitError, listing
-from gapfit.limits import TERMS, require_at_most
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import row_blocks
 from gapfit.models.inference import symmetric
 from gapfit.models.links import linear_predictor
-from gapfit.records import Event
 
 _DEFAULT_COMPONENTS = 10
 _ROUNDING = 1e-10

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.check_loss import check_loss, minimize_check_loss
 from gapfit.models.columns import Columns, invert
@@ -12,7 +13,6 @@ from gapfit.models.gaussian import Gaussian
 from gapfit.models.inference import Reported, conclude, require_spare_rows, require_variation, rows_with_weight
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Optimum, Point
-from gapfit.records import Event
 from gapfit.study import ModelSettings
 
 _NOT_UNIQUE = Event(

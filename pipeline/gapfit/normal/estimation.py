@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_solve
 
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.workers import one_blas_thread
 from gapfit.errors import DataError
-from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.normal.kernels import fill_means
 from gapfit.normal.model import SINGULAR, Likelihood, Parameters, Prior
 from gapfit.normal.patterns import Patterns
-from gapfit.workers import one_blas_thread
 
 MAX_ITERATIONS = 1_000
 TOLERANCE = 1e-9

@@ -9,7 +9,7 @@ mean m and covariance C. Given a row's observed part, C is zero except between i
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
-from gapfit import limits
+from gapfit.core import limits
 from gapfit.errors import FitError
 from gapfit.normal.estimation import Solution
 from gapfit.normal.kernels import add_symmetric, conditional_covariances

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
+from gapfit.core.workers import one_blas_thread
 from gapfit.models.columns import row_blocks
 from gapfit.normal.estimation import Solution, maximise_without_twins
 from gapfit.normal.patterns import Patterns
-from gapfit.workers import one_blas_thread
 
 _TOLERANCE = 1e-7
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.normal.kernels import expect
 from gapfit.normal.patterns import Patterns
 

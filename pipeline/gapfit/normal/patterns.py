@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gapfit import limits
+from gapfit.core import limits
 from gapfit.models.columns import row_blocks
 
 

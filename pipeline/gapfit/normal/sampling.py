@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from gapfit.core.records import Array
 from gapfit.normal.estimation import Solution
 from gapfit.normal.kernels import draw
 from gapfit.normal.model import FLOOR, Parameters
 from gapfit.normal.patterns import Patterns
-from gapfit.records import Array
 
 _POWER_STEPS = 12
 _NUDGE = 0.05

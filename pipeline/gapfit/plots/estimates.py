@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pandas as pd
 
-from gapfit import formats
+from gapfit.core import formats
 from gapfit.fitting import Fits
-from gapfit.plots.lettering import INK, MUTED, shorten, shorten_each
-from gapfit.plots.sheet import (
+from gapfit.plots.labels import INK, MUTED, shorten, shorten_each
+from gapfit.plots.layout import (
     MISSING,
     WIDTH,
     Sheet,
@@ -23,7 +23,7 @@ from gapfit.plots.sheet import (
     panels_height,
     remark_rows,
 )
-from gapfit.pooled import Pooled
+from gapfit.pooling.pooled import Pooled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

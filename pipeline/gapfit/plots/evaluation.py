@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gapfit import formats
-from gapfit.comparison.result import Comparison
-from gapfit.plots.lettering import MUTED
-from gapfit.plots.sheet import (
+from gapfit.core import formats
+from gapfit.evaluation.comparison.result import Comparison
+from gapfit.evaluation.simulation.result import CONTROL, Simulation
+from gapfit.plots.labels import MUTED
+from gapfit.plots.layout import (
     AXIS,
     ROW,
     WIDTH,
@@ -24,7 +25,6 @@ from gapfit.plots.sheet import (
     name_rows,
     write,
 )
-from gapfit.simulation.result import CONTROL, Simulation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ import pandas as pd
 
 from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
-from gapfit.plots.lettering import MUTED, SIZE, shorten_each
-from gapfit.plots.sheet import MISSING, OBSERVED, Mark, Sheet, as_percent, expect, left_out, panels_height, write
+from gapfit.plots.labels import MUTED, SIZE, shorten_each
+from gapfit.plots.layout import MISSING, OBSERVED, Mark, Sheet, as_percent, expect, left_out, panels_height, write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gapfit import formats
-from gapfit.plots.lettering import INK, MUTED, SIZE, shorten, shorten_each
-from gapfit.plots.sheet import (
+from gapfit.core import formats
+from gapfit.plots.labels import INK, MUTED, SIZE, shorten, shorten_each
+from gapfit.plots.layout import (
     AXIS,
     MISSING,
     OBSERVED,

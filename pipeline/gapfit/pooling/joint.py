@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import DataError, FitError
-from gapfit.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.models.base import Estimate
 from gapfit.pooling.rubin import complete_df, finite_numbers, moments, pool, require_several, stack_fits
 

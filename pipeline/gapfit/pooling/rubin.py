@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri, stdtr, stdtrit
 
+from gapfit.core.records import Array
 from gapfit.errors import DataError, listing
-from gapfit.records import Array
 
 _Z = float(ndtri(0.975))
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from gapfit.design.model_frame import resolve_formula
 from gapfit.errors import GapfitError
 from gapfit.ingest import Raw
 from gapfit.normal import little_test
-from gapfit.problem import resolve_formula
 from gapfit.profiling import patterns
 from gapfit.profiling.evidence import Evidence, gather_evidence
+from gapfit.profiling.mask import Survey
 from gapfit.profiling.result import McarTest, Profile
-from gapfit.profiling.survey import Survey
 from gapfit.profiling.verdicts import column_verdict, table_verdict
 from gapfit.study import Study
 from gapfit.study.columns import reason_column

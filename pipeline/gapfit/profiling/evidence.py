@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Event
+from gapfit.design.formula import Factor
 from gapfit.errors import GapfitError, listing
-from gapfit.formula import Factor
+from gapfit.profiling.mask import Survey
 from gapfit.profiling.moments import Feature, Moments, step_up, tail_probability
 from gapfit.profiling.outcome import Measure, level_features, outcome_measures
 from gapfit.profiling.result import FEWEST_ROWS
-from gapfit.profiling.survey import Survey
-from gapfit.records import Event
 
 _LEVELS_EACH = 20
 _LEVELS_IN_ALL = 1_000

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cho_solve
 from scipy.special import gammainc
 
-from gapfit.linalg import ordered_cholesky
+from gapfit.core.linalg import ordered_cholesky
 from gapfit.profiling.result import FEWEST_ROWS
 
 _ROWS_AT_ONCE = 4_096

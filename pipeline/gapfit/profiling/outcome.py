@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gapfit.design.formula import Factor
 from gapfit.errors import DataError
-from gapfit.formula import Factor
 from gapfit.models import family_for
+from gapfit.profiling.mask import Survey, evaluate
 from gapfit.profiling.moments import Feature
-from gapfit.profiling.survey import Survey, evaluate
 from gapfit.study import ColumnSettings
 from gapfit.table import Column
 

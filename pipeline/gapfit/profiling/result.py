@@ -5,7 +5,7 @@ from html import escape
 
 import pandas as pd
 
-from gapfit.records import Array, Event, Frame
+from gapfit.core.records import Array, Event, Frame
 
 LEVEL = 0.05
 """The chance that any verdict in a table raises a false alarm."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from gapfit.core.formats import counted
 from gapfit.errors import listing
-from gapfit.formats import counted
 from gapfit.profiling.result import FEWEST_ROWS, LEVEL
 
 _PREDICTORS_NAMED = 3

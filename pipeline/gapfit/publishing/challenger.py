@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapfit.comparison import row_losses
-from gapfit.comparison.metrics import Figure, HeldOut
 from gapfit.errors import FitError, StudyError
+from gapfit.evaluation.comparison import row_losses
+from gapfit.evaluation.comparison.metrics import Figure, HeldOut
 from gapfit.fitting import Fits
+from gapfit.graph.runs import Run
 from gapfit.imputation import variants_of
-from gapfit.pooled import pool_variants
-from gapfit.publishing.census import Census
+from gapfit.pooling.pooled import pool_variants
+from gapfit.publishing.baseline import Census
 from gapfit.publishing.identity import data_digest, row_ids
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.registry import Marks
 from gapfit.publishing.release import Loss, Release, TrainingRows
-from gapfit.runs import Run
 from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import code_version, digest
 from gapfit.store.codec import RESULT, encode

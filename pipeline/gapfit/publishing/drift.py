@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import chdtrc
 
+from gapfit.core.formats import counted, percent
+from gapfit.core.records import Check
 from gapfit.errors import listing
-from gapfit.formats import counted, percent
-from gapfit.publishing.census import Census
-from gapfit.records import Check
+from gapfit.publishing.baseline import Census
 from gapfit.study.operations import DriftSettings
 
 ALL_ROWS, NEW_ROWS = "rows", "new rows"

@@ -2,10 +2,10 @@
 
 from gapfit.analysis import Analysis
 from gapfit.errors import StoreError
+from gapfit.graph.runs import Run
 from gapfit.imputation.completed import Imputations
 from gapfit.publishing.garbage import latest_versions
 from gapfit.publishing.model import Model
-from gapfit.runs import Run
 from gapfit.scoring import to_sql
 from gapfit.study import Study
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gapfit.design import Coding
 from gapfit.fitting import Fits
-from gapfit.runs import Run
+from gapfit.graph.runs import Run
 
 COLUMNS = ["term", "design_column", "source_columns"]
 

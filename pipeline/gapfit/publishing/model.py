@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from gapfit.core.records import Check
 from gapfit.errors import CheckError, DataError, GapfitWarning, StoreError, StudyError, listing, suggestion
+from gapfit.graph.loading import StudyLike, load_study, located
+from gapfit.graph.runs import open_store
 from gapfit.ingest import batches, write_table
 from gapfit.ingest.sources.delimited import text_encoding
-from gapfit.loading import StudyLike, load_study, located
-from gapfit.publishing.census import Census
+from gapfit.publishing.baseline import Census
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
 from gapfit.publishing.registry import MODELS, manifest_of, read_registry
 from gapfit.publishing.release import Release
-from gapfit.records import Check
-from gapfit.runs import open_store
 from gapfit.scoring import Scorer
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Manifest, Store

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gapfit.formats import number, percent
-from gapfit.publishing.census import Census, ColumnCensus
+from gapfit.core.formats import number, percent
+from gapfit.publishing.baseline import Census, ColumnCensus
 from gapfit.publishing.drift import FEWEST_CELLS, fisher
 from gapfit.table import Column
 

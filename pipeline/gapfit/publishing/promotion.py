@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from gapfit.core.records import Check
+from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
-from gapfit.publishing.contest import Ruling, contest
 from gapfit.publishing.drift import unmeasured
 from gapfit.publishing.registry import MODELS, Registry, changing, next_version, read_registry
 from gapfit.publishing.release import Release
-from gapfit.records import Check
-from gapfit.runs import Run
+from gapfit.publishing.rules import Ruling, contest
 from gapfit.store import Manifest, code_version
 
 ACCEPTED = "challenger_accepted"

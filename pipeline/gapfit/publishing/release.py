@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from gapfit.core.records import Frame
 from gapfit.ingest import Reading
-from gapfit.publishing.census import Census
-from gapfit.records import Frame
+from gapfit.publishing.baseline import Census
 from gapfit.scoring import Scorer
 
 

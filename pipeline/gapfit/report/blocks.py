@@ -1,13 +1,13 @@
-"""What a result is described with. The report sets these blocks in HTML, and `gapfit.summaries` in markdown."""
+"""What a result is described with. The report sets these blocks in HTML, and `gapfit.report.summaries` in markdown."""
 
 import base64
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from gapfit import formats
-from gapfit.plots.sheet import png
-from gapfit.records import Check, Event
+from gapfit.core import formats
+from gapfit.core.records import Check, Event
+from gapfit.plots.layout import png
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 import gapfit
-from gapfit import formats
+from gapfit.core import formats
+from gapfit.core.records import Check
+from gapfit.graph.walk import Walk
 from gapfit.imputation import MultipleOptions, Variant, variants_of
 from gapfit.ingest import Raw
-from gapfit.pooled import Pooled
+from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
 from gapfit.recommendation import recommend
-from gapfit.records import Check
 from gapfit.report import estimates
 from gapfit.report.blocks import Block, Heading, Text, checks_table, events_table
 from gapfit.report.evaluation import describe_comparison, describe_simulation
@@ -24,7 +25,6 @@ from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
 from gapfit.report.verdict import describe_changes, describe_trouble
 from gapfit.study import Study
-from gapfit.walk import Walk
 
 if TYPE_CHECKING:
     from jinja2 import Environment

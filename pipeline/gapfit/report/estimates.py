@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from gapfit import formats, plots
+from gapfit import plots
+from gapfit.core import formats
 from gapfit.fitting import Fits
-from gapfit.fitting.joint import ALPHA
 from gapfit.imputation import Imputed
-from gapfit.pooled import Pooled
+from gapfit.pooling.pooled import Pooled
+from gapfit.pooling.variable_tests import ALPHA
 from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
 
 _VARIANTS_ACROSS = 6

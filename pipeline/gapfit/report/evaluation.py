@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from gapfit import formats, plots
-from gapfit.comparison.result import Comparison
+from gapfit import plots
+from gapfit.core import formats
+from gapfit.evaluation.comparison.result import Comparison
+from gapfit.evaluation.simulation.result import Simulation
 from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
-from gapfit.simulation.result import Simulation
 
 
 def describe_comparison(comparison: Comparison) -> list[Block]:

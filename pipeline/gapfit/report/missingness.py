@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from gapfit import formats, plots
+from gapfit import plots
+from gapfit.core import formats
 from gapfit.profiling import Profile
 from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from gapfit.graph.walk import Stage
 from gapfit.imputation import variants_of
 from gapfit.report.blocks import Block, Cell, names, table
 from gapfit.store.versions import library_versions
 from gapfit.study import Study
-from gapfit.walk import Stage
 
 
 def settings_text(study: Study, stages: Mapping[str, Stage]) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from gapfit.comparison.result import Comparison
-from gapfit.pooled import Pooled
-from gapfit.records import Check
+from gapfit.core.records import Check
+from gapfit.evaluation.comparison.result import Comparison
+from gapfit.pooling.pooled import Pooled
 from gapfit.report.blocks import Block, Cell, names, table
 
 

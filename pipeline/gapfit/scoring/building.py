@@ -6,20 +6,20 @@ from math import ceil
 import numpy as np
 
 from gapfit import variants
+from gapfit.core.workers import one_blas_thread
 from gapfit.design import Coding
+from gapfit.design.model_frame import Problem, needed_columns
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
 from gapfit.models import Estimate, family_for
 from gapfit.pooling.joint import average
-from gapfit.problem import Problem, needed_columns
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import Scorer
 from gapfit.scoring.separation import Diverged, separated_columns, steadied
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
-from gapfit.workers import one_blas_thread
 
 _MOMENT_ROWS = 200_000  # completed rows; past this, a further imputation adds nothing to the moments
 
@@ -117,7 +117,7 @@ def _moments(fitter: Fitter, coding: Coding) -> Moments:
     problem, imputed, rows = fitter.problem, fitter.imputed, fitter.rows
     if fitter.variant.method.impute is None and set(problem.incomplete).intersection(problem.formula.predictors):
         # The method completes no table, and the coding's means in the holes would weaken every correlation.
-        from gapfit.imputation.em import EM
+        from gapfit.imputation.joint_normal.em import EM
 
         imputed = variants.impute(problem, replace(fitter.variant, method=EM, options=Options()))
     count = min(imputed.m if imputed.fills else 1, ceil(_MOMENT_ROWS / rows.sum()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from gapfit.records import Array
+from gapfit.core.records import Array
 
 _RIDGE = 1e-7  # on the correlations, so that aliased columns leave them invertible
 

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Array
 from gapfit.design import Coding
+from gapfit.design.model_frame import require_columns
 from gapfit.errors import DataError, listing
 from gapfit.expressions import expression
 from gapfit.imputation import Imputed
 from gapfit.models import Estimate, Family, family_for
-from gapfit.problem import require_columns
-from gapfit.records import Array
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import MissingCodes, Rows, encode, holes_in
 from gapfit.scoring.separation import Diverged

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gapfit.core.records import Array
+from gapfit.core.workers import one_blas_thread
 from gapfit.design import Coding
 from gapfit.fitting import Fits, Fitter
 from gapfit.models import Estimate, Family, Response
-from gapfit.records import Array
-from gapfit.workers import one_blas_thread
 
 _PRIOR_ROWS = 4.0  # for each group: one real row then counts for a fifth, and 100 for 96%
 _DONORS, _ALL_DONORS = 50, 10_000  # of each kind of outcome: for one group, and for all

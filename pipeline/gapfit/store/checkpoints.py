@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
+from gapfit.core.workers import Result, Resumable, Shared, Workers
 from gapfit.errors import StoreError
 from gapfit.store.artifacts import Manifest, Store
-from gapfit.workers import Result, Resumable, Shared, Workers
 
 STAGE = "checkpoints"
 PATIENCE = 1.0

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gapfit import limits
+from gapfit.core import limits
 from gapfit.study.base import Settings
 
 Item = TypeVar("Item")

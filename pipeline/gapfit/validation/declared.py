@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
+from gapfit.design.model_frame import derived_columns, needed_columns, study_formula
 from gapfit.errors import GapfitError
-from gapfit.formats import counted
 from gapfit.imputation import variants_of
 from gapfit.models import family_for
-from gapfit.problem import derived_columns, needed_columns, study_formula
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
 from gapfit.validation.rules import Among, Bounded, EnoughRows, Exists, Faultless, Filled, Rule, Unique

@@ -20,9 +20,9 @@ from great_expectations.exceptions import DataContextRequiredError, SuiteParamet
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.formats import counted
 from gapfit.errors import StudyError, suggestion
-from gapfit.formats import counted
 
 Suite = dict[str, Any]
 

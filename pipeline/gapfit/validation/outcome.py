@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gapfit import limits
-from gapfit.formats import counted
-from gapfit.formula import Factor
+from gapfit.core import limits
+from gapfit.core.formats import counted
+from gapfit.core.records import Event
+from gapfit.design.formula import Factor
 from gapfit.models.base import Outcome
-from gapfit.records import Event
 from gapfit.study import ColumnSettings, Study
 from gapfit.table import Column
 from gapfit.validation.rules import Bounded, Faultless, Filled, LevelCount, Rule, examples

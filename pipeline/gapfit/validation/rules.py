@@ -12,8 +12,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
 from gapfit.errors import listing, suggestion
-from gapfit.formats import counted
 from gapfit.study.columns import label
 
 _VALUES_SHOWN = 5

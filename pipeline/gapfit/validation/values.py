@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
+from gapfit.design.formula import spell_out
+from gapfit.design.model_frame import derived_columns, require_columns
 from gapfit.errors import DataError
 from gapfit.expressions import expression
-from gapfit.formats import counted
-from gapfit.formula import spell_out
-from gapfit.problem import derived_columns, require_columns
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label
 from gapfit.table import Column, Table, is_number

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gapfit.core.formats import counted
+from gapfit.core.records import Check, Event
+from gapfit.design.model_frame import study_formula
 from gapfit.errors import CheckError, DataError
-from gapfit.formats import counted
 from gapfit.models import family_for
-from gapfit.problem import study_formula
-from gapfit.records import Check, Event
 from gapfit.study import Study
 from gapfit.validation.declared import USER_CHECKS, declared_checks
 from gapfit.validation.outcome import event_level, outcome_values

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapfit.core.records import Event
+from gapfit.core.workers import SERIAL
 from gapfit.errors import listing
 from gapfit.imputation.base import Draw, Imputed, Job, Method
 from gapfit.imputation.chained import categorical, linear, trees
@@ -23,8 +25,6 @@ from gapfit.imputation.chained.congeniality import (
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.planning import Plan, make_plan
-from gapfit.records import Event
-from gapfit.workers import SERIAL
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "constant": lambda chain, target, block: chain.fills[target.name],

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from gapfit.core.linalg import ordered_cholesky
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.classifiers import Classifier, Mode, Multinomial, ProportionalOdds
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
-from gapfit.linalg import ordered_cholesky
 
 _CELLS = 1 << 16  # probabilities held at once, for a column of many levels
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.linear import regress
 from gapfit.imputation.chained.matrix import Place
-from gapfit.problem import Problem
 
 DESCRIPTIONS = {
     "constant": "its one observed value",

@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from gapfit.core.linalg import ordered_cholesky
 from gapfit.design import Coding, learn_coding
+from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError
 from gapfit.expressions import not_applicable, rule_inputs, unknown
 from gapfit.imputation.chained import proposals
@@ -25,9 +27,7 @@ from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.precision import log_variance, spread_features, widened
 from gapfit.imputation.predictors import EVENT, HAZARD
-from gapfit.linalg import ordered_cholesky
 from gapfit.models.base import Estimate, Family
-from gapfit.problem import Problem
 from gapfit.table import Table
 
 _CELLS = 1 << 17  # of a design matrix of candidates

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from gapfit.design.model_frame import Problem
 from gapfit.expressions import rule_inputs
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.choosing import r_squared
 from gapfit.imputation.chained.options import SweepOptions
 from gapfit.imputation.chained.planning import Plan
-from gapfit.problem import Problem
 
 HIDDEN_TAIL = "donors do not reach where its holes are"
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from gapfit.core.linalg import ordered_cholesky
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.matching import match
 from gapfit.imputation.chained.matrix import Matrix
-from gapfit.linalg import ordered_cholesky
 from gapfit.normal.kernels import truncated_normal
 
 ALIASED = 1e-9  # looser than a fit's tolerance, since this Gram matrix is a running difference

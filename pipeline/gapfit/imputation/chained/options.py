@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from gapfit import limits
+from gapfit.core import limits
 from gapfit.errors import StudyError
 from gapfit.imputation.base import MultipleOptions
 from gapfit.models import family_for

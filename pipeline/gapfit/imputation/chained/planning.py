@@ -5,18 +5,18 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.formats import counted
+from gapfit.core.linalg import ordered_cholesky
+from gapfit.core.records import Event
+from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, rule_inputs, unknown
-from gapfit.formats import counted
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
 from gapfit.imputation.predictors import HAZARD, fixed_predictors
-from gapfit.linalg import ordered_cholesky
-from gapfit.problem import Problem
-from gapfit.records import Event
 
 _SAMPLE = 40_000  # rows that are enough to tell how columns relate
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapfit.design.model_frame import Problem
 from gapfit.models import Estimate, Family, family_for
-from gapfit.problem import Problem
 from gapfit.study import ModelSettings
 
 _MOST_PREDICTORS = 20

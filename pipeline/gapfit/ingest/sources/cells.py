@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from gapfit import limits
+from gapfit.core import limits
+from gapfit.core.records import Event
 from gapfit.ingest.text import squeeze
-from gapfit.records import Event
 from gapfit.study.columns import label
 
 BLOCK_ROWS = 65_536

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gapfit.core.records import Event
 from gapfit.errors import DataError
 from gapfit.ingest.sources.cells import Cells, header, require_few_columns
 from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
-from gapfit.records import Event
 from gapfit.study import Source
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.core.records import Event
 from gapfit.errors import DataError, listing
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.text import is_text, squeeze
-from gapfit.records import Event
 
 HEAD_ROWS = 1_000
 

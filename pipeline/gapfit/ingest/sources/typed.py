@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gapfit.core.records import Event
 from gapfit.errors import DataError, listing, suggestion
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.ingest.sources.files import parts_of
 from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
-from gapfit.records import Event
 from gapfit.study import Source
 from gapfit.study.columns import label
 

@@ -1,0 +1,1 @@
+"""Plumbing that every stage shares: result records, limits, number formats, linear algebra and threads."""

@@ -1,0 +1,100 @@
+"""Where independent pieces of work run. The numbers never depend on the choice."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Shared = TypeVar("Shared")
+Result = TypeVar("Result")
+
+_WORTH_THREADS = 100_000  # cells; below it the interpreter's lock costs more than a second core gives
+
+
+class Resumable:
+    """Marks a task's result as one imputation, which a stored run keeps so that a restart can skip it.
+
+    It is a dataclass as in `gapfit.core.records`, and within a stage it depends on nothing but the task's item.
+    """
+
+
+class Workers(Protocol):
+    """Runs imputations, fits, folds or repetitions."""
+
+    def map(
+        self, task: Callable[[Shared, int], Result], shared: Shared, items: Sequence[int], cells: int
+    ) -> Iterator[Result]:
+        """Yield `task(shared, item)` for each item, in order.
+
+        `task` is a module-level function that leaves `shared` unchanged, and passes `SERIAL` to anything that
+        it calls. `cells` is the size of the table that it works on.
+        """
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be found)
+
+    return ThreadpoolController()
+
+
+class _BlasHold:
+    """BLAS has one setting for the whole process, so the first thread in sets it and the last one out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.RLock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_BLAS = _BlasHold()
+
+
+def one_blas_thread() -> _BlasHold:
+    """Hold BLAS to one thread: with more, sums change order and results change in their last bits."""
+    return _BLAS
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Threads of this process: `count`, else `GAPFIT_THREADS`, else one for each core that it may use."""
+
+    count: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of threads."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        asked = os.environ.get("GAPFIT_THREADS", "")
+        return self.count or (int(asked) if asked.isdigit() else 0) or cores
+
+    def map(
+        self, task: Callable[[Shared, int], Result], shared: Shared, items: Sequence[int], cells: int
+    ) -> Iterator[Result]:
+        """See `Workers.map`."""
+        with one_blas_thread():
+            if self.size == 1 or cells < _WORTH_THREADS:
+                yield from map(partial(task, shared), items)
+            else:
+                with ThreadPoolExecutor(self.size) as pool:
+                    yield from pool.map(partial(task, shared), items)
+
+
+SERIAL = Threads(1)
+LOCAL = Threads()

@@ -1,0 +1,218 @@
+"""A model formula as terms made of checked factors. formulaic does the algebra, and evaluates nothing."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from keyword import kwlist
+from typing import Any
+
+from gapfit.core import limits
+from gapfit.errors import StudyError
+from gapfit.expressions import Expression, backquote, expression, hide_names, parse_tree, quote
+
+CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "knots", "degree")}
+"""Transforms that learn from the training rows, with their arguments."""
+
+_DOT = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])\.(?![\w.])""")
+_NAME = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.])[^\W\d][\w.]*(?![\w.]|\s*(\(|=[^=]))""")  # or text in quotes
+_SUM_OF_NAMES = re.compile(r"\s*[A-Za-z_][\w.]*(\s*\+\s*[A-Za-z_][\w.]*)*\s*")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One variable or transform. `source` is an expression's text, in which derived columns are spelled out."""
+
+    label: str
+    source: str
+    curve: str | None = None
+    arguments: tuple[tuple[str, Any], ...] = ()
+    as_levels: bool = False
+
+    @property
+    def expression(self) -> Expression:
+        """The parsed `source`."""
+        return expression(self.source)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`outcome ~ terms`, each term a product of factors. `removed` has the columns that only follow a minus."""
+
+    outcome: Factor | None
+    terms: tuple[tuple[Factor, ...], ...]
+    intercept: bool = True
+    removed: tuple[str, ...] = ()
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """The distinct factors on the right."""
+        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The columns that the right-hand side reads."""
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.expression.variables))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that either side reads."""
+        left = self.outcome.expression.variables if self.outcome else ()
+        return tuple(dict.fromkeys((*left, *self.predictors)))
+
+    @property
+    def nonlinear(self) -> frozenset[str]:
+        """The columns that enter an interaction or a non-linear transform."""
+        return frozenset(
+            name
+            for term in self.terms
+            for factor in term
+            if len(term) > 1 or factor.expression.column is None or factor.curve in ("poly", "bs")
+            for name in factor.expression.variables
+        )
+
+
+def has_dot(text: str) -> bool:
+    """Whether a formula uses "." for all the other columns."""
+    return any(match[1] is None for match in _DOT.finditer(hide_names(text)[0]))
+
+
+def spell_out(source: Expression, derived: Mapping[str, str], within: tuple[str, ...] = ()) -> str:
+    """An expression's text with each derived column replaced by its definition."""
+
+    def inline(name: str) -> str:
+        if name in within:
+            raise StudyError(f"The derived column {name!r} is defined in terms of itself.")
+        if name not in derived:
+            return backquote(name)
+        return f"({spell_out(expression(derived[name]), derived, (*within, name))})"
+
+    text = source.text(inline)
+    expression(text)  # refuses a chain of definitions that has grown too long
+    return text
+
+
+@lru_cache(maxsize=256)
+def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[str, str], ...] = ()) -> Formula:
+    """Parse a formula, or raise `StudyError`.
+
+    Parameters
+    ----------
+    others
+        The columns that "." stands for.
+    derived
+        Pairs of a derived column and its definition.
+    """
+    hidden, names = hide_names(text)
+    stand_in = {name: key for key, name in names.items()}
+    for name in others:
+        names[stand_in.setdefault(name, f"_other{len(names)}_")] = name
+    left, _, right = hidden.rpartition("~")
+    if "~" in left:
+        raise StudyError(f"The formula {text!r} has more than one '~'.")
+    # A column must have one spelling, or "- x" would not remove it from ".".
+    right = _NAME.sub(lambda match: stand_in.get(match[0], match[0]), right)
+    every = " + ".join(stand_in[name] for name in others)
+    if _DOT.fullmatch(right.strip()):
+        right = every or "1"
+    right = _DOT.sub(lambda match: match[1] or f"({every or '_nothing_ - _nothing_'})", right)
+
+    def factor(code: str) -> Factor:
+        return _factor(re.sub(r"_(quoted|other)\d+_", lambda m: quote(names.get(m[0], m[0])), code), dict(derived))
+
+    codes = _expand(" ".join(right.split()), text)
+    terms = tuple(dict.fromkeys(tuple(map(factor, term)) for term in codes if term != ("1",)))
+    outcome = factor(left.strip()) if left.strip() else None
+    if outcome and (outcome.curve or not outcome.expression.variables):
+        raise StudyError(f"The outcome {outcome.label!r} must be a column, or arithmetic on columns.")
+    formula = Formula(outcome, terms, ("1",) in codes)
+    if not terms and not formula.intercept:
+        raise StudyError(f"The formula {text!r} has no term. Write 'y ~ 1' for the intercept alone.")
+    if "-" not in right:
+        return formula
+    spelled = (match[0] for match in _NAME.finditer(right) if match[0][0] not in "\"'")
+    named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist}
+    return replace(formula, removed=tuple(sorted(named.difference(formula.variables, others))))
+
+
+def _expand(right: str, text: str) -> list[tuple[str, ...]]:
+    """Each term's factors as code, with ("1",) for the intercept."""
+    way_out = "Name the terms that you need, rather than every interaction."
+    if _SUM_OF_NAMES.fullmatch(right):  # formulaic takes long to import, and recurses once for each "+"
+        names = dict.fromkeys(name.strip() for name in right.split("+"))
+        limits.require_at_most(len(names), limits.TERMS, "terms in the formula", way_out)
+        return [("1",), *((name,) for name in names)]
+
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+    try:
+        if not right:
+            raise SyntaxError("there is nothing after '~'")
+        limits.require_at_most(_size(parser.get_ast(right)), 20 * limits.TERMS, "products in the formula", way_out)
+        terms = [tuple(factor.expr for factor in term.factors) for term in parser.get_terms(right).root]
+    except (FormulaicError, SyntaxError, RecursionError, ValueError, TypeError, StopIteration) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise StudyError(
+            f"Cannot read the formula {text[:200]!r}: {reason}. Write it like 'y ~ x + log(z) + x:z', "
+            "with `backquotes` around a name that has spaces or signs."
+        ) from None
+    limits.require_at_most(len(terms), limits.TERMS, "terms in the formula", way_out)
+    return sorted(terms, key=len)
+
+
+def _size(node: Any) -> int:
+    """An upper bound on the products that formulaic would form, found without forming them."""
+    total = 0
+    while (symbol := getattr(getattr(node, "operator", None), "symbol", None)) in ("+", "-"):
+        total += sum(map(_size, node.args[1:]))
+        node = node.args[0]
+    if symbol is None:
+        return total + 1
+    left, right = map(_size, node.args)
+    if symbol in ("**", "^"):
+        power = str(node.args[1])
+        if not power.isdigit() or not 0 < int(power) <= 10:
+            raise SyntaxError(
+                f"the power of a sum of terms is a whole number up to 10; write I(x**{power}) for a value"
+            )
+        if left == 1:
+            raise SyntaxError(f"a single term to the power {power} is just that term; write I(x**{power}) for a power")
+        return total + left ** int(power)
+    return total + left * right + (0 if symbol == ":" else left + right)
+
+
+def _factor(code: str, derived: Mapping[str, str]) -> Factor:
+    tree = ast.Name(code) if re.fullmatch(r"[^\W\d][\w.]*", code) else parse_tree(code)
+    curve, arguments = None, {}
+    if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.args:
+        name, inner = tree.func.id, tree.args[0]
+        if name == "C":
+            if not isinstance(inner, ast.Name) or inner.id in derived or len(tree.args) > 1 or tree.keywords:
+                raise StudyError(f"In {code}: C() takes one column. To choose the reference, declare its levels.")
+            return Factor(inner.id, backquote(inner.id), as_levels=True)
+        if name in CURVES:
+            curve, arguments, tree = name, _arguments(tree, CURVES[name], code), inner
+    source = Expression.of(tree)
+    if not source.variables:
+        raise StudyError(f"The term {code!r} reads no column. Put a name that starts with a digit in `backquotes`.")
+    label = source.column if source.column is not None and not curve else code
+    return Factor(label, spell_out(source, derived), curve, tuple(arguments.items()))
+
+
+def _arguments(call: ast.Call, names: tuple[str, ...], code: str) -> dict[str, Any]:
+    given = {**dict(zip(names, call.args[1:], strict=False)), **{str(k.arg): k.value for k in call.keywords}}
+    try:
+        if len(call.args) - 1 > len(names) or not set(names).issuperset(given):
+            raise ValueError
+        values = {key: ast.literal_eval(node) for key, node in given.items()}
+        if "knots" in values:
+            values["knots"] = tuple(map(float, values["knots"]))
+        if not all(isinstance(value, int) and 0 <= value <= 50 for key, value in values.items() if key != "knots"):
+            raise ValueError
+    except (ValueError, TypeError):
+        takes = f"a column, then {', '.join(names)} (whole numbers up to 50, or True)" if names else "one column"
+        raise StudyError(f"In {code}: this transform takes {takes}.") from None
+    return values

@@ -1,0 +1,226 @@
+"""A study bound to its data: which columns play which part, encoded once for every later stage."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gapfit.core import limits
+from gapfit.core.formats import counted
+from gapfit.core.records import Event
+from gapfit.design.formula import Formula, has_dot, parse_formula, spell_out
+from gapfit.errors import DataError, StudyError, listing, suggestion
+from gapfit.expressions import expression, not_applicable, unknown
+from gapfit.models import family_for
+from gapfit.models.base import Family, Response
+from gapfit.study import ColumnSettings, Study
+from gapfit.study.columns import reason_column
+from gapfit.table import Column, Table, looks_like_identifier
+
+
+def study_formula(study: Study, others: Iterable[str] = ()) -> Formula:
+    """The study's formula, with "." standing for `others`. A study with no formula has "~ ."."""
+    return parse_formula(study.formula or "~ .", tuple(others), tuple(derived_columns(study).items()))
+
+
+def derived_columns(study: Study) -> dict[str, str]:
+    """Each derived column's definition."""
+    return {name: column.derived for name, column in study.columns.items() if column.derived}
+
+
+def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[Event, ...]]:
+    """The study's formula with "." expanded over a table, less the identifier-like columns, which are named."""
+    stated = study_formula(study)
+    if not has_dot(study.formula or "."):
+        return stated, ()
+    taken = study.reserved
+    if stated.outcome:
+        taken |= {stated.outcome.label, *stated.outcome.expression.variables}
+    free = [name for name in frame.columns if name not in taken]
+    names = [name for name in free if not study.column(name).type and looks_like_identifier(frame[name])]
+    message = "{!r} looks like an identifier, so it is left out. To use it, declare its type as categorical."
+    events = tuple(Event("identifier", message.format(name), name) for name in names)
+    return study_formula(study, (name for name in free if name not in names)), events
+
+
+def needed_columns(study: Study, formula: Formula, extra: Iterable[str] = ()) -> tuple[str, ...]:
+    """The source columns that a model reads: the formula's, the auxiliary ones, and those of their rules."""
+    outcome = formula.outcome and formula.outcome.label
+    names = dict.fromkeys((*formula.variables, *study.auxiliary, *(name for name in extra if name != outcome)))
+    waiting = list(names)
+    while waiting:
+        declared = study.column(waiting.pop())
+        for rule in filter(None, (declared.applies_when, declared.derived)):
+            waiting += [name for name in expression(rule).variables if name not in names]
+            names.update(dict.fromkeys(waiting))
+    return tuple(name for name in names if not study.column(name).derived)
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    """Raise `DataError` for the first name that is not a column."""
+    for name in names:
+        if name not in frame.columns:
+            raise DataError(f"The data has no column {name!r}. {suggestion(name, map(str, frame.columns))}")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What imputers and fits work on.
+
+    Attributes
+    ----------
+    table
+        Every column that the model reads. An outcome that is an expression is a column here, under its label.
+    modelled
+        The columns that are imputed and that predict one another: outcome, predictors and auxiliary ones.
+    """
+
+    study: Study
+    formula: Formula
+    table: Table
+    modelled: tuple[str, ...]
+    events: tuple[Event, ...] = ()
+
+    @classmethod
+    def bind(cls, frame: pd.DataFrame, study: Study, extra: Iterable[str] = ()) -> "Problem":
+        """Freeze the levels and encode the table. `extra` names more columns, which a method asks for."""
+        formula, events = resolve_formula(study, frame)
+        modelled = needed_columns(study, formula, extra)
+        roles = [name for role, name in study.roles.items() if role != "key"]
+        require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
+        as_levels = {factor.label for factor in (*formula.factors, formula.outcome) if factor and factor.as_levels}
+        if formula.outcome and family_for(study).outcome in ("binary", "ordered", "nominal") and not study.analysis:
+            as_levels.add(formula.outcome.label)
+        columns = {name: _learn(frame[name], name, study, name in as_levels) for name in modelled}
+        for name in modelled:
+            if (reasons := study.column(name).reasons) and reason_column(name) in frame:
+                columns[reason_column(name)] = Column(reason_column(name), "categorical", reasons)
+        for name in roles:
+            columns.setdefault(name, Column.learn(name, frame[name], study.column(name)))
+        table = Table.encode(frame, columns)
+        if formula.outcome and formula.outcome.expression.column is None:
+            table = _with_outcome(table, formula, formula.outcome.label in as_levels)
+            label = formula.outcome.label
+            modelled = (label, *needed_columns(study, replace(formula, outcome=None), (n for n in extra if n != label)))
+            if np.isnan(table[label]).any():
+                events += (Event("outcome", f"The outcome is imputed as {label}; its inputs keep their holes."),)
+        return cls(study, formula, table, modelled, events + _unused_values(frame, study, table))
+
+    @cached_property
+    def family(self) -> Family:
+        """The model family."""
+        return family_for(self.study)
+
+    @property
+    def outcome(self) -> str | None:
+        """The outcome's column in `table`."""
+        factor = self.formula.outcome
+        return (factor.expression.column or factor.label) if factor else None
+
+    @cached_property
+    def incomplete(self) -> tuple[str, ...]:
+        """The modelled columns that have cells to impute."""
+        return tuple(name for name in self.modelled if unknown(self.table, name).any())
+
+    @property
+    def has_outcome(self) -> np.ndarray:
+        """Mask of the rows whose outcome is observed."""
+        return ~np.isnan(self.table[self.outcome]) if self.outcome else np.ones(self.table.n_rows, bool)
+
+    @property
+    def is_complete(self) -> np.ndarray:
+        """Mask of the rows that listwise deletion keeps. A structural blank is not a hole."""
+        complete = self.has_outcome
+        for name in self.formula.predictors:
+            complete &= ~unknown(self.table, name)
+        return complete
+
+    def response(self, table: Table | None = None) -> Response:
+        """The outcome with its offset, weights, event flag and clusters, from `table` or the problem's own."""
+        table, study = table or self.table, self.study
+        return Response(
+            y=table[self.outcome] if self.outcome else np.zeros(table.n_rows),
+            levels=table.columns[self.outcome].levels if self.outcome else (),
+            offset=np.log(table.numbers(study.exposure)) if study.exposure else None,
+            weights=table.numbers(study.weights) if study.weights else None,
+            event=table.numbers(study.event) if study.event else None,
+            cluster=pd.factorize(table[study.cluster])[0] if study.cluster else None,
+        )
+
+    def with_table(self, table: Table) -> "Problem":
+        """The same study on other rows or values, with the same frozen levels."""
+        return replace(self, table=table)
+
+
+def _learn(series: pd.Series, name: str, study: Study, as_levels: bool) -> Column:
+    declared = study.column(name)
+    if not declared.type and not declared.levels and looks_like_identifier(series):
+        raise DataError(
+            f"Column {name!r} looks like an identifier: it has {series.nunique():,} different values in "
+            f"{len(series):,} rows. Remove it from the model, make it the key, or declare its type as categorical."
+        )
+    if as_levels and declared.type in (None, "numeric") and not isinstance(series.dtype, pd.CategoricalDtype):
+        declared = declared.model_copy(update={"type": "categorical"})
+    column = Column.learn(name, series, declared)
+    limits.require_at_most(len(column.levels), limits.LEVELS, f"levels in {name!r}", "Group them, or leave it out.")
+    return column
+
+
+def _unused_values(frame: pd.DataFrame, study: Study, table: Table) -> tuple[Event, ...]:
+    """Name the cells of derived columns that are given although an input is blank, since the model reads inputs."""
+    definitions, events = derived_columns(study), []
+    for name in (name for name in definitions if name in frame):
+        source = expression(spell_out(expression(definitions[name]), definitions))
+        if table.columns.keys() >= set(source.variables) and (
+            count := (np.isnan(source.evaluate(table)) & frame[name].notna()).sum()
+        ):
+            message = (
+                f"{name!r} is given in {counted(int(count), 'row')} where one of its inputs is blank. "
+                "The model computes it from its inputs there too. To use the given values, drop `derived`."
+            )
+            events.append(Event("derived", message, name))
+    return tuple(events)
+
+
+def _with_outcome(table: Table, formula: Formula, as_levels: bool) -> Table:
+    assert formula.outcome is not None
+    name, source = formula.outcome.label, formula.outcome.expression
+    values = source.evaluate(table)
+    require_defined(values, name, source.variables, table)
+    series = pd.Series(values)
+    column = Column.learn(name, series, ColumnSettings(type="categorical" if as_levels else "numeric"))
+    return Table({**table.columns, name: column}, {**table.values, name: column.encode(series)}, table.n_rows)
+
+
+def require_defined(values: np.ndarray, label: str, variables: Iterable[str], table: Table) -> None:
+    """Refuse a transform that is undefined in a row whose inputs are all there, such as log(0)."""
+    wrong = ~np.isfinite(values)
+    for name in variables:
+        wrong &= ~np.isnan(table[name])
+    if wrong.any():
+        inputs = ", ".join(f"{name!r} is {table[name][wrong.argmax()]:g}" for name in variables)
+        raise DataError(
+            f"{label} is undefined in {counted(wrong.sum(), 'row')}, such as where {inputs}. Change the transform "
+            "(log1p allows zero), declare such values in missing_codes, or bound the fills with the column's min."
+        )
+
+
+def require_observed(problem: Problem) -> None:
+    """Refuse a column that has no value to learn from, and a transform that its values do not allow."""
+    table = problem.table
+    if table.n_rows == 0:
+        raise DataError("The table has no rows.")
+    if empty := [name for name in problem.modelled if np.isnan(table[name]).all()]:
+        if problem.outcome in empty:
+            raise StudyError(f"The outcome {problem.outcome!r} is empty in all {table.n_rows:,} rows.")
+        raise DataError(
+            f"Column {listing(empty)} is empty in all {table.n_rows:,} training rows, so it cannot be imputed. "
+            "Remove it from the predictors."
+        )
+    for factor in problem.formula.factors:
+        if (source := factor.expression).column is None:
+            require_defined(source.evaluate(table), factor.label, source.variables, table)
+    for name in problem.modelled:
+        not_applicable(table, name)  # a rule that the data contradicts fails once here, not in each variant

@@ -1,0 +1,41 @@
+"""A frozen scorer's loss on rows whose outcome is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gapfit.design.model_frame import Problem, study_formula
+from gapfit.models import Estimate, Family, Response
+from gapfit.scoring import Scorer
+from gapfit.study import Study
+
+
+def losses_of(family: Family, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+    """The family's loss before any weight, shape (n,): NaN for a row with no outcome or no prediction."""
+    known = is_scored(predictions) & ~np.isnan(response.y)
+    losses = np.full(len(known), np.nan)
+    if known.any():
+        losses[known] = family.loss(response.take(known), predictions[known], estimate)
+    return losses
+
+
+def is_scored(predictions: np.ndarray) -> np.ndarray:
+    """Mask of the rows that have a prediction."""
+    return np.isfinite(predictions if predictions.ndim == 1 else predictions[:, 0])
+
+
+def row_losses(scorer: Scorer, frame: pd.DataFrame, study: Study) -> np.ndarray:
+    """The loss that `Comparison.losses` holds, for any scorer on a study's validated rows. Shape (n,).
+
+    It is NaN where a row has no outcome, has an outcome level that the scorer does not know, or is refused.
+    """
+    outcome = study_formula(study).outcome
+    assert outcome is not None
+    alone = study.model_copy(update={"formula": f"{outcome.source} ~ 1", "auxiliary": ()})
+    response = Problem.bind(frame, alone).response()
+    if scorer.levels:  # these rows may lack a level, which would shift the codes of the later ones
+        codes = [scorer.levels.index(level) if level in scorer.levels else np.nan for level in response.levels]
+        y = np.array([*codes, np.nan])[np.nan_to_num(response.y, nan=-1).astype(np.intp)]
+        response = replace(response, y=y, levels=scorer.levels)
+    return losses_of(scorer.family, response, scorer.predict(scorer.encode(frame)), scorer.estimate)

@@ -1,0 +1,170 @@
+"""Run the folds, and turn their predictions into tables and a choice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from gapfit.core.records import Event
+from gapfit.core.workers import SERIAL, Workers, one_blas_thread
+from gapfit.design.model_frame import Problem, require_observed
+from gapfit.errors import FitError, StudyError, listing
+from gapfit.evaluation.comparison.folds import make_folds
+from gapfit.evaluation.comparison.labelled import is_scored
+from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure, predicts_mean
+from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, Comparison
+from gapfit.evaluation.comparison.trial import Plan, Trial, run_fold
+from gapfit.imputation import MultipleOptions, Variant, variants_of
+from gapfit.models import Family
+from gapfit.scoring.building import why_unscorable
+from gapfit.study import Study
+from gapfit.study.evaluation import ComparisonSettings
+
+_SIMPLEST_FIRST = ("fill", "coding", "conditional", "refuse")
+"""A refusing scorer comes last: however well it does here, it has no answer for the first hole to come."""
+
+_ROUNDING = 1e-7  # relative; fits of one model to the same numbers agree to about this
+_SELECTED = (
+    "{!r} predicts for all rows, but can be judged only on those whose outcome was observed, which counts against it."
+)
+
+
+def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Comparison:
+    """Cross-validate the study's variants and yardsticks on the same rows, learning everything inside each fold."""
+    if reason := why_unscorable(study):
+        return Comparison(reason=reason)
+    settings = study.comparison
+    if twice := set(settings.yardsticks).intersection(study.variants):
+        raise StudyError(f"{listing(twice)} is the name of a yardstick. Give the variant another name.")
+    each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
+    # Robust errors change no prediction, and the gain needs the model's own covariance.
+    plain = study.model_copy(update={"errors": "model", "cluster": None})
+    extras = dict.fromkeys([(), *(variant.options.extra_columns() for variant in each.values())])
+    bound = {extra: Problem.bind(frame, study, extra) for extra in extras}
+    require_observed(bound[()])
+    try:
+        folds = make_folds(frame, bound[()])
+    except FitError as error:
+        return Comparison(reason=str(error))
+    problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
+    plan = Plan(problems, each, tuple(dict.fromkeys(settings.yardsticks)), folds)
+    cells = len(folds.train[-1]) * len(problems[()].modelled)
+    trials = list(workers.map(run_fold, plan, range(len(folds.test)), cells))
+    with one_blas_thread():
+        return _summarise(plan, trials)
+
+
+def _for_folds(variant: Variant, settings: ComparisonSettings) -> Variant:
+    """A prediction needs only the mean of a few fits, where an interval needs their spread."""
+    options = variant.options
+    if not isinstance(options, MultipleOptions):
+        return variant
+    changes = {"m": settings.m, "tipping": None}
+    if sweeps := getattr(options, "iterations", None):
+        changes["iterations"] = min(sweeps, settings.iterations)
+    return replace(variant, options=options.model_copy(update=changes))
+
+
+def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
+    problem, folds = plan.problems[()], plan.folds
+    family, names = problem.family, (*plan.variants, *plan.yardsticks)
+    causes = {name: [trial.failures[name] for trial in trials if name in trial.failures] for name in names}
+    failures = {name: why[0].message for name, why in causes.items() if why}
+    selecting = [name for name, variant in plan.variants.items() if variant.method.inference == "selection"]
+    events = (*folds.events, *(Event("selection", _SELECTED.format(name)) for name in selecting))
+    result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=events)
+    result = replace(result, transient=any(failure.transient for why in causes.values() for failure in why))
+    if not (scored := [name for name in names if name not in failures]):
+        return replace(result, reason="No variant could be fitted in every fold.")
+
+    rows = np.concatenate(folds.test)
+    fold = np.repeat(range(len(trials)), list(map(len, folds.test)))
+    held = HeldOut(problem.response().take(rows), fold, None if folds.groups is None else folds.groups[rows])
+    predictions = {name: np.concatenate([trial.predictions[name] for trial in trials]) for name in scored}
+    losses = {name: np.concatenate([trial.losses[name] for trial in trials]) for name in scored}
+    whole = [name for name in scored if np.isfinite(losses[name]).all()]
+    ranked = _ranked({name: plan.variants[name] for name in whole if name in plan.variants}, held, losses)
+    best = ranked[0] if ranked else None
+
+    complete = problem.is_complete[rows]
+    metrics = [
+        (name, kind, *figures)
+        for kind, mask in {"all": complete | True, "complete": complete, "incomplete": ~complete}.items()
+        if mask.any()
+        for name, *figures in _metric_rows(
+            family, held.take(mask), {name: (predictions[name][mask], losses[name][mask]) for name in scored}, best
+        )
+    ]
+    result = replace(
+        result,
+        metrics=pd.DataFrame(metrics, columns=list(METRICS)),
+        losses=pd.DataFrame(losses, index=pd.Index(rows, name="row")).sort_index(),
+        best=best,
+        tied=tuple(ranked[1:]),
+        yardsticks=tuple(name for name in plan.yardsticks if name in scored),
+    )
+    if whole and predicts_mean(family):
+        tenths = pd.concat([pd.DataFrame({"variant": name, **deciles(held, predictions[name])}) for name in whole])
+        result = replace(result, calibration=tenths[list(CALIBRATION)].reset_index(drop=True))
+        if held.response.y.min() >= 0:
+            result = replace(result, lift=tenths[list(LIFT)].reset_index(drop=True))
+    if plan.gain_variant in scored:
+        gains = pd.concat([trial.gains for trial in trials]).fillna(0.0)
+        gain = _gain_table(gains, held.take(pd.Index(rows).get_indexer(gains.index)))
+        result = replace(result, gain=gain, gain_variant=plan.gain_variant)
+    return result
+
+
+def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str, np.ndarray]) -> list[str]:
+    """The variants whose loss is within chance of the lowest, simplest first.
+
+    The paired difference must not be significant at 5%. It must also be within one standard error of the lowest
+    loss itself (Breiman's rule), since a single wild prediction makes any difference insignificant.
+
+    A shifted variant asks "what if", so it is in the running only if all are.
+    """
+    names = [name for name, variant in variants.items() if not getattr(variant.options, "delta", None)] or variants
+    figures = {name: held.mean(losses[name]) for name in names}
+    if not figures:
+        return []
+    lowest = min(figures.values(), key=lambda figure: figure.value)
+    independent = len(held.fold) if held.groups is None else len(np.unique(held.groups))
+
+    def within_chance(figure: Figure) -> bool:
+        excess = figure - lowest
+        paired = stdtrit(independent - 1, 0.975) * excess.std_error(held.groups)
+        margin = np.nan_to_num(min(paired, lowest.std_error(held.groups)))
+        return bool(excess.value <= margin + _ROUNDING * abs(lowest.value))
+
+    close = [name for name, figure in figures.items() if within_chance(figure)]
+    return sorted(close, key=lambda name: _SIMPLEST_FIRST.index(variants[name].method.scoring))
+
+
+def _metric_rows(
+    family: Family, held: HeldOut, results: Mapping[str, tuple[np.ndarray, np.ndarray]], best: str | None
+) -> Iterator[tuple[object, ...]]:
+    """The rows of `Comparison.metrics` for some held-out rows, without the column `rows`."""
+    n = len(held.fold)
+    undefined = Figure(np.nan, np.full(n, np.nan))
+    reference = measure(family, held, *results[best]) if best else {}
+    for name, (predictions, losses) in results.items():
+        refused = int((~is_scored(predictions)).sum())
+        if refused:
+            note = f"It cannot score {refused:,} of these {n:,} rows."
+            figures = dict.fromkeys(reference or measure(family, held, predictions, losses), undefined)
+        else:
+            note = "These rows' outcomes or predictions vary too little for this figure."
+            figures = reference if name == best else measure(family, held, predictions, losses)
+        for metric, figure in figures.items():
+            difference = figure - reference.get(metric, undefined)
+            numbers = (figure.value, figure.std_error(held.groups), difference.value, difference.std_error(held.groups))
+            yield name, metric, *numbers, n, note if np.isnan(figure.value) else ""
+
+
+def _gain_table(gains: pd.DataFrame, held: HeldOut) -> pd.DataFrame:
+    figures = {name: held.mean(gains[name].to_numpy()) for name in gains}
+    total = sum(max(figure.value, 0) for figure in figures.values()) or 1
+    rows = [(name, f.value, f.std_error(held.groups), max(f.value, 0) / total) for name, f in figures.items()]
+    return pd.DataFrame(sorted(rows, key=lambda row: -row[1]), columns=list(GAIN))

@@ -1,0 +1,79 @@
+"""One fold: learn everything on its training rows, then predict the rows that it holds out."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from gapfit import variants
+from gapfit.core.records import Failure
+from gapfit.design.model_frame import Problem
+from gapfit.evaluation.comparison.folds import Folds
+from gapfit.evaluation.comparison.gain import indicator_gains
+from gapfit.evaluation.comparison.labelled import losses_of
+from gapfit.evaluation.comparison.yardsticks import yardstick_predictions
+from gapfit.fitting import Fitter
+from gapfit.imputation import Variant
+from gapfit.models import Estimate
+from gapfit.scoring import build_scorer
+from gapfit.scoring.separation import steadied
+
+_GAIN_ROWS = 20_000  # over all folds; the gain costs one prediction of each for every incomplete column
+_NO_PARAMETERS = Estimate((), (), np.empty(0), np.empty((0, 0)), 0, 0.0)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the folds share. `problems` has each variant's problem, under its extra columns."""
+
+    problems: dict[tuple[str, ...], Problem]
+    variants: dict[str, Variant]
+    yardsticks: tuple[str, ...]
+    folds: Folds
+
+    @property
+    def gain_variant(self) -> str | None:
+        """The first variant that reads blanks as evidence."""
+        return next((name for name, variant in self.variants.items() if variant.method.informative), None)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """By name, the held-out rows' predictions and losses, or why there are none.
+
+    `gains` is indexed by position in the frame, with a column for each indicator.
+    """
+
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    losses: dict[str, np.ndarray] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    gains: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+def run_fold(plan: Plan, fold: int) -> Trial:
+    """Try every variant and yardstick on one fold."""
+    train, test = plan.folds.train[fold], plan.folds.test[fold]
+    training = {extra: problem.with_table(problem.table.take(train)) for extra, problem in plan.problems.items()}
+    held_out = {extra: problem.table.take(test) for extra, problem in plan.problems.items()}
+    family, response, trial = training[()].family, training[()].response(held_out[()]), Trial()
+    for name in (*plan.variants, *plan.yardsticks):
+        try:
+            if variant := plan.variants.get(name):
+                extra = variant.options.extra_columns()
+                problem, table = training[extra], held_out[extra]
+                fitter = Fitter(problem, variant, variants.impute(problem, variant))
+                fits = steadied(fitter, fitter.fit())
+                scorer = build_scorer(fitter, fits)
+                predictions, estimate = scorer.predict(table), scorer.estimate
+                if name == plan.gain_variant:
+                    some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
+                    gains = indicator_gains(scorer, fits.estimates[0], table.take(some), response.take(some))
+                    trial = replace(trial, gains=pd.DataFrame(gains, index=test[some]))
+            else:
+                predictions, estimate = yardstick_predictions(name, training[()], held_out[()]), _NO_PARAMETERS
+            trial.predictions[name] = predictions
+            trial.losses[name] = losses_of(family, response, predictions, estimate)
+        except Exception as error:
+            failure = Failure.of(error)
+            trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
+    return trial

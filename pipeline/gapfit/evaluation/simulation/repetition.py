@@ -1,0 +1,148 @@
+"""One repetition: resample the complete rows, blank some cells, and fit every variant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gapfit import variants
+from gapfit.core.records import Failure
+from gapfit.design import Coding
+from gapfit.design.curves import Curve
+from gapfit.design.learning import FILLED
+from gapfit.design.model_frame import Problem
+from gapfit.errors import FitError
+from gapfit.evaluation.simulation.holes import ByChance, ByPattern
+from gapfit.evaluation.simulation.result import CONTROL
+from gapfit.expressions import expression
+from gapfit.fitting import Fits, Fitter
+from gapfit.imputation import Variant
+from gapfit.pooling.terms import coefficients
+from gapfit.table import Table
+
+_STREAM = 0x51B
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the repetitions share.
+
+    Attributes
+    ----------
+    problems
+        Each variant's problem over the complete rows, under its extra columns.
+    frame
+        The same rows, if the study has an analysis of its own.
+    truth, coding
+        The complete rows' estimates by term, and their design.
+    units
+        For a study with clusters, the rows of each. Clusters are then what is resampled.
+    draws
+        How many rows or clusters a resample has.
+    """
+
+    problems: dict[tuple[str, ...], Problem]
+    frame: pd.DataFrame | None
+    variants: dict[str, Variant]
+    holes: ByChance | ByPattern
+    truth: pd.Series
+    coding: Coding
+    units: Sequence[np.ndarray] | None
+    draws: int
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """By variant, shape (3, terms): estimates, and their intervals' two ends. Or why there are none."""
+
+    n_rows: int
+    blanked: dict[str, int]
+    twinned: int
+    figures: dict[str, np.ndarray] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _FitterWithCurves(Fitter):
+    """Keeps the truth's curves. With a centre or knots of its own, a resample would estimate something else."""
+
+    curves: dict[str, Curve] = field(default_factory=dict)
+
+    @cached_property
+    def coding(self) -> Coding:
+        coding = super().coding
+        parts = list(coding.parts)
+        for index, part in enumerate(parts):
+            if part.source and (curve := self.curves.get(part.label.removesuffix(FILLED))):
+                values = curve(expression(part.source).evaluate(self.problem.table)[self.rows])
+                parts[index] = replace(part, curve=curve, fill=float(np.nanmean(values)))
+        return replace(coding, parts=tuple(parts))
+
+
+def run_repetition(plan: Plan, number: int) -> Repetition:
+    """The repetition with this number, which has a random stream of its own."""
+    study = plan.problems[()].study
+    rng = np.random.default_rng([_STREAM, study.seed, number])
+    rows, roles = _resample(plan, rng)
+    whole = plan.problems[()].table.take(rows)
+    blanks = {name: mask & ~np.isnan(whole[name]) for name, mask in plan.holes.draw(rows, rng).items()}
+    study = study.model_copy(update={"seed": int(rng.integers(2**62))})
+    twinned = sum(int(np.isin(rows[mask], rows[~mask]).sum()) for mask in blanks.values())
+    result = Repetition(len(rows), {name: int(mask.sum()) for name, mask in blanks.items()}, twinned)
+    curves = {part.label: part.curve for part in plan.coding.parts if part.curve}
+    for name, variant in plan.variants.items():
+        holes = {} if name == CONTROL else blanks
+        problem = plan.problems[variant.options.extra_columns()]
+        table = _blanked(problem.table.take(rows).updated(roles), holes)
+        problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes)
+        try:
+            fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves).fit()
+            result.figures[name] = _figures(fits, plan)
+        except Exception as error:
+            result.failures[name] = Failure.of(error)
+    return result
+
+
+def _resample(plan: Plan, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Positions drawn with replacement, and new codes for the clusters: one that is drawn twice is two."""
+    problem = plan.problems[()]
+    if plan.units is None:
+        return rng.integers(problem.table.n_rows, size=plan.draws), {}
+    drawn = [plan.units[unit] for unit in rng.integers(len(plan.units), size=plan.draws)]
+    codes, cluster = np.repeat(np.arange(float(plan.draws)), list(map(len, drawn))), str(problem.study.cluster)
+    return np.concatenate(drawn), {} if cluster in problem.modelled else {cluster: codes}
+
+
+def _blanked(table: Table, holes: dict[str, np.ndarray]) -> Table:
+    return table.updated({name: np.where(mask, np.nan, table[name]) for name, mask in holes.items()})
+
+
+def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.ndarray]) -> pd.DataFrame | None:
+    if frame is None:
+        return None
+    frame = frame.iloc[rows].reset_index(drop=True)
+    for name in holes.keys() & set(frame.columns):
+        frame[name] = frame[name].mask(holes[name])
+    return frame
+
+
+def _figures(fits: Fits, plan: Plan) -> np.ndarray:
+    assert fits.coding is not None
+    if moved := [
+        event for event in fits.coding.events if event.kind == "reference" and event not in plan.coding.events
+    ]:
+        raise FitError(moved[0].message)
+    table = coefficients(fits.estimates)
+    position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
+    figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
+    figures = figures[:, [position.get(term, -1) for term in plan.truth.index]]
+    return _facing(figures, plan.truth) if plan.problems[()].study.family == "pca" else figures
+
+
+def _facing(figures: np.ndarray, truth: pd.Series) -> np.ndarray:
+    """A component's sign is arbitrary, so each is turned to face the truth's."""
+    component = pd.factorize(truth.index.str.partition(": ").get_level_values(0))[0]
+    away = np.bincount(component, np.nan_to_num(figures[0] * truth.to_numpy()))[component] < 0
+    return np.where(away, -figures[[0, 2, 1]], figures)

@@ -1,0 +1,176 @@
+"""Read a study, and refuse what makes no sense before any data is touched."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from gapfit.core import limits
+from gapfit.design.formula import spell_out
+from gapfit.design.model_frame import derived_columns, study_formula
+from gapfit.errors import StudyError, listing
+from gapfit.expressions import expression
+from gapfit.imputation import MultipleOptions, variants_of
+from gapfit.ingest.sources.delimited import text_encoding
+from gapfit.models import family_for
+from gapfit.study import Source, Study
+from gapfit.study.source import holds_secret
+
+StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
+
+STORE_FOLDER = ".gapfit"
+
+
+def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> Study:
+    """A checked study, from a YAML file or a mapping of its keys.
+
+    Paths in it become absolute: relative to the file, else to `folder`, else to the working folder.
+    """
+    if isinstance(study, str | PathLike):
+        path = Path(folder or "", study).absolute()
+        study, folder = {"name": default_name(str(path)), **_read_yaml(path)}, path.parent
+    if not isinstance(study, Study):
+        study = Study.parse({key: fspath(v) if isinstance(v, PathLike) else v for key, v in study.items()})
+    study = _anchored(study, Path(folder or "").absolute())
+    check_study(study)
+    return study
+
+
+def default_name(place: str) -> str:
+    """A study's name, made from that of its file or its data's."""
+    stem = Path(place.partition("?")[0]).name.partition(".")[0]
+    return "".join(c if c.isascii() and c.isalnum() else "_" for c in stem)[:64] or "study"
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        limits.require_at_most(
+            path.stat().st_size, limits.STUDY_BYTES, f"bytes in {path.name}", "Is it the data, not the study file?"
+        )
+        given = YAML(typ="safe", pure=True).load(path.read_text(text_encoding(path)))
+        values = sum(1 for _ in zip(_leaves(given), range(limits.STUDY_BYTES + 1), strict=False))
+    except OSError as error:
+        raise StudyError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    except MarkedYAMLError as error:  # its own text quotes the line, which may hold a password
+        line = f", at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise StudyError(f"{path.name} is not valid YAML{line}: {error.problem}.") from None
+    except RecursionError:
+        raise StudyError(f"{path.name} is nested too deeply, or has an alias that refers to itself.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise StudyError(f"{path.name} is not valid YAML: {error}") from None
+    limits.require_at_most(values, limits.STUDY_BYTES, "values or more in the study", "Use fewer YAML aliases.")
+    if not isinstance(given, dict):
+        raise StudyError(f"{path.name} must hold keys and values, such as 'source: data.csv' and 'formula: y ~ x'.")
+    return given
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+
+
+def located(place: str, folder: Path) -> str:
+    """A path made absolute against `folder`; a URL as it is."""
+    return place if "://" in place else str(folder / Path(place).expanduser())
+
+
+def _anchored(study: Study, folder: Path) -> Study:
+    changes: dict[str, Any] = {"store": located(study.store or STORE_FOLDER, folder)}
+    for key in ("source", "score"):
+        source: Source | None = getattr(study, key)
+        if source and source.path:
+            changes[key] = source.model_copy(update={"path": located(source.path, folder)})
+    if study.suite:
+        changes["suite"] = located(study.suite, folder)
+    if isinstance(study.analysis, str) and study.analysis.rpartition(":")[0].endswith(".py"):
+        changes["analysis"] = located(study.analysis, folder)
+    return study.model_copy(update=changes)
+
+
+def check_study(study: Study, *, needs_model: bool = True) -> None:
+    """Raise `StudyError` for settings that contradict one another."""
+    _check_names(study)
+    definitions = derived_columns(study)
+    for name, column in study.columns.items():
+        if column.derived:
+            spell_out(expression(column.derived), definitions, (name,))
+        if column.applies_when:
+            inputs = expression(column.applies_when).variables
+            if barred := [other for other in inputs if other == name or other in definitions]:
+                raise StudyError(
+                    f"The applies_when rule of {name!r} cannot read {barred[0]!r}: use other source columns."
+                )
+    folded = [name.lower().replace("-", "_") for name in study.variants]
+    if alike := [name for name, key in zip(study.variants, folded, strict=True) if folded.count(key) > 1]:
+        raise StudyError(f"The variants {listing(alike)} differ only in case or hyphens. Rename one.")
+    if needs_model:
+        _check_model(study)
+    for name, variant in variants_of(study).items():
+        options = variant.options
+        try:
+            if needs_model and isinstance(options, MultipleOptions):
+                _check_pooling(study, options)
+            if needs_model:
+                options.check(study)
+            outcome = study_formula(study).outcome
+            named = set(options.extra_columns()) - {outcome and outcome.label}
+            if outcome and isinstance(options, MultipleOptions) and outcome.expression.column is None:
+                own = set(outcome.expression.variables).difference(study_formula(study).predictors)
+                if wrong := own.intersection(options.shifted):
+                    raise StudyError(
+                        f"the outcome is imputed as {outcome.label!r}, so shift that, not {listing(wrong)}."
+                    )
+            if derived := definitions.keys() & named:
+                raise StudyError(f"{listing(derived)} is derived, so it follows its inputs. Name those instead.")
+        except StudyError as error:
+            raise StudyError(f"In variants.{name}: {error}") from None
+
+
+def _check_names(study: Study) -> None:
+    for key, place in (("store", study.store), ("suite", study.suite), ("scheduler", study.scheduler)):
+        if place and (holds_secret(place) or (key == "scheduler" and "@" in place)):
+            raise StudyError(
+                f"The {key}'s address holds a password or token, which would be saved with the results. Leave it "
+                "out: file systems and Dask read their own variables, such as AWS_SECRET_ACCESS_KEY."
+            )
+    for name in study.variants:
+        if alike := [other for other in study.variants if other.replace("-", "_") == name.replace("-", "_")][1:]:
+            raise StudyError(f"Dagster cannot tell the variants {name!r} and {alike[0]!r} apart. Rename one.")
+
+
+def _check_pooling(study: Study, options: MultipleOptions) -> None:
+    if options.m == 1:
+        raise StudyError("one imputation cannot be pooled, and its errors would be too small. Use m: 2 or more.")
+    if options.joint_test == "D3" and (study.analysis or not family_for(study).has_likelihood):
+        raise StudyError("D3 compares likelihoods, and this model has none. Use joint_test: D1.")
+    if options.joint_test == "D3" and (study.cluster or study.errors == "robust"):
+        raise StudyError("D3 compares likelihoods, so it would ignore robust or clustered errors. Use joint_test: D1.")
+
+
+def _check_model(study: Study) -> None:
+    family, formula = family_for(study), study_formula(study)
+    if study.analysis:
+        return
+    if study.formula is None:
+        raise StudyError("The study needs a formula, such as 'y ~ x + z', or 'y ~ .' for all the other columns.")
+    if family.outcome == "none" and formula.outcome:
+        raise StudyError(f"The {study.family} family has no outcome. Write the formula as '~ x + z'.")
+    if family.outcome != "none" and not formula.outcome:
+        raise StudyError(f"The formula {study.formula!r} has no outcome. Write it as 'y ~ x + z'.")
+    if formula.outcome and formula.outcome.expression.column in (*formula.predictors, *study.auxiliary):
+        raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be a predictor or an auxiliary column.")
+    for role, column in study.roles.items():
+        if role != "key" and role not in family.roles:
+            raise StudyError(f"The {study.family} family has no use for `{role}: {column}`. Remove it.")
+        if study.column(column).derived:
+            raise StudyError(f"The {role} {column!r} must be a column of the source, not a derived one.")
+    if family.outcome == "time" and not study.event:
+        raise StudyError(
+            f"The {study.family} family needs `event`: the column that is 1 for an event, 0 if censored. "
+            "On the command line, set it in a study file."
+        )

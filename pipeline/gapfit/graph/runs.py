@@ -1,0 +1,227 @@
+"""Walk the stages over a store: reuse a result whose version is there, and compute one that is not.
+
+A stage's version is a hash of its code, its settings and its inputs' versions, and `raw`'s is a hash of the
+data. So once a run has fixed the version of `raw`, every other version follows, and no other run can come
+between two of its steps.
+"""
+
+import hashlib
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+import fsspec
+import pandas as pd
+
+from gapfit.core import limits
+from gapfit.core.records import Check, Event
+from gapfit.core.workers import LOCAL, Workers
+from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
+from gapfit.fitting.custom import analysis_source
+from gapfit.graph.stages import stage_graph, used_columns, workers_for
+from gapfit.graph.walk import Stage, Walk
+from gapfit.ingest import Raw, content_hash, fingerprint, ingest
+from gapfit.report.summaries import Summary, summarize
+from gapfit.store import Manifest, Store, checkpoints, code_version, digest, leases
+from gapfit.study import Study
+from gapfit.validation import require_passed
+
+
+def open_store(study: Study) -> Store:
+    """The store of a study from `load_study`."""
+    assert study.store is not None
+    return Store(study.store, study.name)
+
+
+def stage_settings(study: Study, stage: Stage) -> dict[str, Any]:
+    """All that a stage's result depends on besides gapfit's code and its inputs, as JSON values."""
+    settings = study.model_dump(mode="json", include=set(stage.keys) - {"analysis", "suite"})
+    if "reserved" in stage.keys:
+        settings["reserved"] = sorted(study.reserved)
+    if "analysis" in stage.keys and study.analysis:
+        settings["analysis"] = digest(analysis_source(study.analysis))
+    if "suite" in stage.keys and study.suite:
+        try:
+            with fsspec.open(study.suite) as file:
+                settings["suite"] = hashlib.sha256(file.read()).hexdigest()
+        except OSError as error:
+            raise StudyError(f"Cannot read the suite {study.suite}: {error.strerror or error}.") from None
+    return settings | stage.options
+
+
+def recipe_version(study: Study, stage: Stage) -> str:
+    """A hash of a stage's code and settings, which Dagster calls its code version."""
+    settings = stage_settings(study, stage)
+    settings.pop("source", None)  # where the data is kept is no part of what is done to it
+    return digest(code_version(), stage.name, settings)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an asset says about a result. It is stored too, so that reuse neither loads nor draws anything."""
+
+    summary: Summary
+    checks: tuple[Check, ...]
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage's outcome in a run. `repaired` says what was wrong with a stored result that was made again."""
+
+    manifest: Manifest
+    description: Description
+    reused: bool
+    repaired: str | None = None
+
+
+class Run(Walk):
+    """One run of a study. It starts with `read_source`, or with `pin` to continue from data that was read before."""
+
+    thorough = True
+
+    def __init__(self, study: Study, name: str | None = None, *, force: bool = False) -> None:
+        super().__init__(study, stage_graph(study))
+        self.name, self.force = name or uuid.uuid4().hex, force
+        self.store = open_store(study)
+        self._versions: dict[str, str] = {}
+        self._manifests: dict[str, Manifest] = {}  # as this run met them: another may write a version again
+        self._workers: Workers | None = None  # a run that computes nothing needs no scheduler
+        self._refusal: str | None = None
+
+    def versions(self) -> dict[str, str]:
+        """Each stage's version; empty until the data is pinned."""
+        return dict(self._versions)
+
+    def pin(self, raw_version: str) -> None:
+        """Fix the version of the data, and so of every stage, and keep them all from `gapfit gc`."""
+        self._versions, self._manifests = {"raw": raw_version}, {}
+        for stage in list(self.stages.values())[1:]:
+            inputs = [self._versions[name] for name in stage.inputs]
+            self._versions[stage.name] = digest(recipe_version(self.study, stage), inputs)
+        leases.take(self.store, self.name, self._versions)
+
+    def finish(self) -> None:
+        """Give up the run's claim on its versions, and on the workers that hold its table."""
+        self.workers, self._workers = LOCAL, None
+        leases.release(self.store, self.name)
+
+    def read_source(self, frame: pd.DataFrame | None = None) -> Step:
+        """Materialize `raw` from the study's source, or from the table of an upstream asset.
+
+        A file whose bytes were read before, with these settings, is not parsed again.
+        """
+        study, stage = self.study, self.stages["raw"]
+        if frame is not None:
+            return self._keep_raw(
+                ingest(frame, study.columns, key=study.key, only=used_columns(study), options=study.source)
+            )
+        if not study.source or (before := fingerprint(study.source)) is None:
+            return self._keep_raw(stage.compute(self))
+        path = f"{self.store.home}/sources/{digest(before, code_version(), stage_settings(study, stage))}.json"
+        with suppress(DamagedError):
+            if (known := self.store.files.read_json(path)) and not self.force:
+                self.pin(str(known.get("raw")))
+                if manifest := self._reusable(stage):
+                    return Step(manifest, self._describe(stage, fresh=False), reused=True)
+        step = self._keep_raw(stage.compute(self))
+        if fingerprint(study.source) == before:
+            self.store.files.write_json(path, {"raw": step.manifest.version})
+        return step
+
+    def _keep_raw(self, raw: Raw) -> Step:
+        notes = [asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)
+        self.pin(digest(code_version(), content_hash(raw.frame), notes))
+        self.results["raw"] = raw
+        return self._materialize(self.stages["raw"], lambda: raw)
+
+    def materialize(self, name: str) -> Step:
+        """Make sure that the store has this run's version of a stage after `raw`."""
+        stage = self.stages[name]
+        if list(self.stages).index(name) > list(self.stages).index("validated"):
+            require_passed(self["validated"])
+        return self._materialize(stage, lambda: self._compute(stage))
+
+    def events(self, name: str) -> tuple[Event, ...]:
+        """What a stage that was materialized dropped, merged or decided."""
+        return self._describe(self.stages[name], fresh=False).events
+
+    def _compute(self, stage: Stage) -> Any:
+        self._workers = self._workers or workers_for(self.study.scheduler)
+        self.workers = checkpoints.Checkpointed(self._workers, self.store, self._versions[stage.name], not self.force)
+        try:
+            return stage.compute(self)
+        finally:
+            self.workers = self._workers
+
+    def _materialize(self, stage: Stage, compute: Callable[[], Any]) -> Step:
+        repaired = None
+        try:
+            if not self.force and (manifest := self._reusable(stage)):
+                return Step(manifest, self._describe(stage, fresh=False), reused=True)
+        except DamagedError as error:
+            repaired = str(error)
+        inputs = [self._input(name, stage.name) for name in stage.inputs]
+        result = self.results[stage.name] = self._within_limits(stage, compute)
+        transient = getattr(getattr(result, "failure", result), "transient", False)
+        manifest = Manifest(
+            stage.name,
+            self._versions[stage.name],
+            {given.stage: given.version for given in inputs},
+            stage_settings(self.study, stage),
+            self.name,
+            transient or any(given.provisional for given in inputs),
+        )
+        manifest = self._manifests[stage.name] = self.store.save(result, manifest)
+        if not manifest.provisional:
+            checkpoints.clear(self.store, manifest.version)
+        return Step(manifest, self._describe(stage, fresh=True), reused=False, repaired=repaired)
+
+    def _within_limits(self, stage: Stage, compute: Callable[[], Any]) -> Any:
+        """Once a stage is refused the run cannot end well, so no other branch keeps the user waiting."""
+        if self._refusal:
+            raise LimitError(self._refusal)
+        try:
+            limits.require_room(stage.name)
+            return compute()
+        except (LimitError, MemoryError) as error:
+            ran_out = f"{stage.name} ran out of memory. Use fewer rows, columns or levels."
+            self._refusal = str(error) if isinstance(error, LimitError) else ran_out
+            raise LimitError(self._refusal) from None
+
+    def _reusable(self, stage: Stage) -> Manifest | None:
+        manifest = self.store.manifest(stage.name, self._versions[stage.name])
+        if manifest is None or manifest.provisional:
+            return None
+        self.store.verify(manifest)
+        self._manifests[stage.name] = manifest
+        return manifest
+
+    def _describe(self, stage: Stage, *, fresh: bool) -> Description:
+        place = f"descriptions/{stage.name}", self._versions[stage.name]
+        lasting = not self._input(stage.name).provisional  # a failure's description must not outlive it
+        if lasting and not fresh:
+            with suppress(StoreError):
+                return self.store.load(*place, Description)
+        result = self[stage.name]
+        description = Description(
+            summarize(stage.name, self), *(getattr(result, key, ()) for key in ("checks", "events"))
+        )
+        if lasting:
+            self.store.save(description, Manifest(*place, run=self.name))
+        return description
+
+    def _input(self, name: str, needed_by: str = "this step") -> Manifest:
+        if (manifest := self._manifests.get(name) or self.store.manifest(name, self._versions[name])) is None:
+            raise StoreError(
+                f"{needed_by} needs {name} as it is for this data, code and settings, and that has not been "
+                f"built: any stored {name} is from others. Materialize {name} too."
+            )
+        return self._manifests.setdefault(name, manifest)
+
+    def obtain(self, stage: Stage) -> Any:
+        """An upstream result, from the store."""
+        return self.store.result(self._input(stage.name), resolve_name(stage.result))

@@ -1,0 +1,213 @@
+"""The stage graph, declared once. `Analysis` walks it in memory, and `dagster_gapfit` makes assets of it.
+
+    raw -> profile -> validated -> design -> imputed/<variant> -> fits/<variant> -> pooled
+    validated -> comparison, simulation          profile, pooled, comparison -> report
+
+Each stage imports its libraries when it is computed, so that declaring the graph or reusing a result is quick.
+"""
+
+from functools import partial
+from typing import Any
+
+from gapfit import variants
+from gapfit.core.workers import LOCAL, Workers, one_blas_thread
+from gapfit.design import build_design
+from gapfit.design.formula import has_dot
+from gapfit.design.model_frame import require_observed
+from gapfit.errors import StudyError
+from gapfit.graph.walk import Stage, Walk
+from gapfit.imputation import Variant, variants_of
+from gapfit.models import family_for
+from gapfit.pooling.pooled import pool_variants
+from gapfit.study import ModelSettings, Study
+from gapfit.validation import check_names, required_columns, validate
+
+_TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
+_MODEL = (*_TABLE, *ModelSettings.model_fields, "analysis")
+
+
+def in_memory(study: Study, **results: Any) -> Walk:
+    """A walk over a study's stages that stores nothing, starting from any `results` that are known."""
+    return Walk(study, stage_graph(study), workers_for(study.scheduler), **results)
+
+
+def workers_for(scheduler: str | None) -> Workers:
+    """The workers of the Dask scheduler at an address or, given none, this process's threads."""
+    if scheduler is None:
+        return LOCAL
+    from gapfit.graph.cluster import Cluster
+
+    return Cluster(scheduler)
+
+
+def stage_graph(study: Study) -> dict[str, Stage]:
+    """The study's stages by name, each after its inputs."""
+    each = variants_of(study)
+    settings = {name: {"method": v.method_name, **v.options.model_dump(mode="json")} for name, v in each.items()}
+    extra = sorted({name for variant in each.values() for name in variant.options.extra_columns()})
+    stages = [
+        Stage(
+            "raw",
+            "The source as a typed table, versioned by its content.",
+            "gapfit.ingest:Raw",
+            _raw,
+            keys=("source", "columns", "key"),
+            options={"only": used_columns(study)},
+        ),
+        Stage(
+            "profile",
+            "What is missing, in which patterns, and what predicts it.",
+            "gapfit.profiling:Profile",
+            _profile,
+            ("raw",),
+            _TABLE,
+            {"extra": extra},
+        ),
+        Stage(
+            "validated",
+            "The Great Expectations verdict. No later stage takes data that failed.",
+            "gapfit.validation:Verdict",
+            _validated,
+            ("raw", "profile"),
+            (*_MODEL, "min_rows", "suite"),
+            {"extra": extra},
+            checks=check_names(study),
+        ),
+        Stage(
+            "design",
+            "The frozen levels, and the informative-missing matrix with its coding.",
+            "gapfit.design:Design",
+            lambda walk: build_design(walk.problem()),
+            ("validated",),
+            _TABLE,
+        ),
+    ]
+    for name, variant in each.items():
+        stages += [
+            Stage(
+                f"imputed/{name}",
+                variant.method.summary,
+                "gapfit.imputation:Imputed",
+                partial(_imputed, variant),
+                ("design",),
+                (*_MODEL, "seed") if variant.method.multiple else _MODEL,
+                settings[name],
+                dict.fromkeys(variants.imputation_checks(variant), False),
+            ),
+            Stage(
+                f"fits/{name}",
+                f"Estimates and their covariance for each table that `{name}` completes.",
+                "gapfit.fitting:Fits",
+                partial(_fits, variant),
+                (f"imputed/{name}",),
+                _MODEL,
+                checks=dict.fromkeys(variants.fit_checks(variant), False),
+            ),
+        ]
+    # Folds and repetitions have an m of their own, and nothing in them is tested or tipped.
+    unpooled = {
+        name: {key: value for key, value in given.items() if key not in ("m", "tipping", "joint_test")}
+        for name, given in settings.items()
+    }
+    resampled = {"variants": list(unpooled.items()), "extra": extra}
+    stages += [
+        Stage(
+            "pooled",
+            "Every variant's coefficients side by side, pooled by Rubin's rules where there are several fits.",
+            "gapfit.pooling.pooled:Pooled",
+            _pooled,
+            tuple(f"fits/{name}" for name in each),
+        ),
+        Stage(
+            "comparison",
+            "Each variant's predictions for the same held-out rows, with everything learned inside the fold.",
+            "gapfit.evaluation.comparison:Comparison",
+            _comparison,
+            ("validated",),
+            (*_MODEL, "comparison", "seed"),
+            resampled,
+        ),
+    ]
+    if study.simulation:
+        stages.append(
+            Stage(
+                "simulation",
+                "Each variant's bias and coverage when holes are made in this table's complete rows.",
+                "gapfit.evaluation.simulation:Simulation",
+                _simulation,
+                ("validated",),
+                (*_MODEL, "simulation", "seed"),
+                resampled,
+            )
+        )
+    stages.append(
+        Stage(
+            "report",
+            "One HTML file: which answer to trust, and the evidence.",
+            "gapfit.report:Report",
+            _report,
+            ("profile", "pooled", "comparison", *(["simulation"] if study.simulation else [])),
+            ("name", "seed"),
+            checks={"every_variant_ran": True},
+        )
+    )
+    return {stage.name: stage for stage in stages}
+
+
+def used_columns(study: Study) -> list[str] | None:
+    """The source columns that the study reads, or None if it reads them all."""
+    return None if has_dot(study.formula or ".") else sorted({*required_columns(study), *study.reserved})
+
+
+def _raw(walk: Walk) -> Any:
+    from gapfit.ingest import ingest
+
+    study = walk.study
+    if study.source is None:
+        raise StudyError("The study needs a source, such as 'source: policies.csv'.")
+    return ingest(study.source, study.columns, key=study.key, only=used_columns(study))
+
+
+def _profile(walk: Walk) -> Any:
+    from gapfit.profiling import build_profile
+
+    with one_blas_thread():  # its products are small, and BLAS threads stall on them when the cores are busy
+        return build_profile(walk["raw"], walk.study)
+
+
+def _validated(walk: Walk) -> Any:
+    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough)
+
+
+def _imputed(variant: Variant, walk: Walk) -> Any:
+    problem = walk.problem(variant)
+    require_observed(problem)
+    imputed = variants.imputed_stage(problem, variant, walk.frame, walk.workers)
+    return variants.diagnosed(problem, variant, imputed) if walk.thorough else imputed
+
+
+def _fits(variant: Variant, walk: Walk) -> Any:
+    return variants.fits_stage(walk.fitter(variant), walk.workers)
+
+
+def _pooled(walk: Walk) -> Any:
+    ratio = None if walk.study.analysis else family_for(walk.study).ratio
+    return pool_variants([walk[name] for name in walk.stages["pooled"].inputs], ratio)
+
+
+def _comparison(walk: Walk) -> Any:
+    from gapfit.evaluation.comparison import compare
+
+    return compare(walk.frame, walk.study, walk.workers)
+
+
+def _simulation(walk: Walk) -> Any:
+    from gapfit.evaluation.simulation import simulate
+
+    return simulate(walk.frame, walk.study, walk.workers)
+
+
+def _report(walk: Walk) -> Any:
+    from gapfit.report import build_report
+
+    return build_report(walk.study, walk, walk.versions())

@@ -1,0 +1,82 @@
+"""What a stage is, and a walk over a graph of them that computes each result when it is first asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from gapfit.core.workers import LOCAL, Workers
+from gapfit.design.model_frame import Problem
+from gapfit.fitting import Fitter
+from gapfit.imputation import Variant
+from gapfit.study import Study
+from gapfit.validation import require_passed
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A pure function of its inputs and its settings.
+
+    Attributes
+    ----------
+    result
+        Where the class of its result is found.
+    keys, options
+        The study's keys that the result depends on, and any other settings.
+    checks
+        The name of each check on the result, and whether it blocks.
+    """
+
+    name: str
+    description: str
+    result: str
+    compute: Callable[["Walk"], Any]
+    inputs: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    checks: dict[str, bool] = field(default_factory=dict)
+
+
+class Walk:
+    """A study's stages, each computed in memory when it is first asked for."""
+
+    thorough = False
+    """Whether imputations are diagnosed, and validation runs Great Expectations, not just its rules in NumPy."""
+
+    def __init__(self, study: Study, stages: dict[str, Stage], workers: Workers = LOCAL, **results: Any) -> None:
+        self.study, self.stages, self.workers = study, stages, workers
+        self.results: dict[str, Any] = results
+        self._problems: dict[tuple[str, ...], Problem] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.results:
+            self.results[name] = self.obtain(self.stages[name])
+        return self.results[name]
+
+    def obtain(self, stage: Stage) -> Any:
+        """The result of a stage that this walk has not met yet."""
+        return stage.compute(self)
+
+    def versions(self) -> dict[str, str]:
+        """Each stage's version, where results are stored."""
+        return {}
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The data, if it passed validation."""
+        require_passed(self["validated"])
+        return self["raw"].frame
+
+    def problem(self, variant: Variant | None = None) -> Problem:
+        """The validated data under frozen levels, with any further columns that a variant asks for."""
+        extra = variant.options.extra_columns() if variant else ()
+        if extra not in self._problems:
+            self._problems[extra] = Problem.bind(self.frame, self.study, extra)
+        return self._problems[extra]
+
+    def fitter(self, variant: Variant) -> Fitter:
+        """A variant's completed tables, ready to be fitted."""
+        frame = self.frame if self.study.analysis else None
+        return Fitter(self.problem(variant), variant, self[f"imputed/{variant.name}"], frame)

@@ -1,0 +1,214 @@
+"""The page that every plot is drawn on. Its layout is in inches and fixed, since solving for one is slow."""
+
+import io
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from gapfit.core.formats import counted
+from gapfit.errors import StudyError
+from gapfit.plots.labels import INK, MUTED, SIZE, lettered, shorten_each, width
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Result = TypeVar("Result")
+
+OBSERVED, MISSING = "#2f6fb3", "#cc3b3b"
+RULE, BAND = "#c9d1d9", "#f0f3f6"
+WIDTH = 9.0
+ROW = 0.22
+AXIS = 0.5
+"""The inches of a row of text, and of an axis with its label."""
+
+PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.6, 4
+
+_DPI = 120  # Dagster shows a picture at its own size, and a wider one would not fit its dialog
+
+
+class Mark(NamedTuple):
+    """How a series is drawn. Shapes differ too, for print in grey."""
+
+    color: str
+    marker: str = "o"
+
+
+_USUAL = {
+    "listwise": Mark("#78838f", "s"),
+    "informative": Mark("#e08a00", "D"),
+    "mean": Mark("#9a5fb5", "^"),
+    "chained": Mark("#13866b", "o"),
+}
+_COLORS = ("#1c2733", "#8c5a2b", "#d667a6", "#2aa9c2", "#8a9a1b", "#4b3f9e", "#c2a878")
+
+
+def marks(variants: Iterable[str]) -> dict[str, Mark]:
+    """A mark for each variant, in colours other than those of observed and missing values."""
+    names = list(dict.fromkeys(variants))
+    others = [name for name in names if name not in _USUAL]
+    known = _USUAL | {name: Mark(_COLORS[i % len(_COLORS)], "vPX<>p"[i % 6]) for i, name in enumerate(others)}
+    return {name: known[name] for name in names}
+
+
+def expect(result: object, kind: type[Result], example: str) -> Result:
+    """The result, if it is of the kind that a plot takes."""
+    if not isinstance(result, kind):
+        raise StudyError(f"This plot takes a result such as {example}, not a {type(result).__name__}.")
+    return result
+
+
+def left_out(shown: int, total: int, noun: str, rule: str) -> str:
+    """A sentence that says which items a plot keeps, if not all."""
+    return f" Shown: the {counted(shown, noun)} {rule}; {total - shown:,} more left out." if total > shown else ""
+
+
+def label_margin(names: Iterable[str]) -> float:
+    """The inches to leave on the left of an Axes for its rows' names."""
+    return max(map(width, shorten_each(names))) * 1.05 + 0.25
+
+
+def write(ax: "Axes", x: float, y: float, text: str, **style: Any) -> None:
+    """Put text on an Axes, centred on `y` unless `style` says otherwise."""
+    properties = lettered(text, **{"va": "center", **style})
+    ax.text(x, y, properties.pop("text"), **properties)
+
+
+def name_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None:
+    """Give an Axes a row for each name, from the top down. Plain text is much quicker to draw than ticks."""
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+    for row, name in enumerate(shorten_each(names)):
+        if name:
+            write(ax, 0, row, f"{name}  ", ha="right", transform=ax.get_yaxis_transform())
+    if banded:
+        edges = np.arange(len(names) + 1) - 0.5
+        shaded = np.arange(len(edges)) % 2 == 0
+        ax.fill_betweenx(edges, 0, shaded, step="post", color=BAND, lw=0, zorder=0, transform=ax.get_yaxis_transform())
+
+
+def remark_rows(ax: "Axes", heading: str, remarks: Iterable[str]) -> None:
+    """Write a column of text on the right of an Axes that has rows."""
+    write(ax, 1, 1, f"  {heading}", va="bottom", color=MUTED, fontsize=SIZE - 1, transform=ax.transAxes)
+    for row, remark in enumerate(remarks):
+        write(ax, 1, row, f"  {remark}", color=MUTED, transform=ax.get_yaxis_transform())
+
+
+def dots(ax: "Axes", table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
+    """Draw the columns `row, variant, value`, and `low, high` if they are there, with a row's variants stacked."""
+    for place, (name, mark) in enumerate(series.items()):
+        own = table[table["variant"] == name]
+        y = own["row"].to_numpy(float) + 0.8 * ((place + 0.5) / len(series) - 0.5)
+        if "low" in own:
+            gaps = np.full(len(y), np.nan)  # they break one line into many, which is quicker than many lines
+            ax.plot(np.c_[own["low"], own["high"], gaps].ravel(), np.repeat(y, 3), color=mark.color, lw=1.2)
+        ax.plot(own["value"].to_numpy(float), y, ls="", ms=4.8, mew=0, **mark._asdict())
+
+
+def dots_height(rows: int, series: int) -> float:
+    """The inches that `dots` needs."""
+    return rows * max(ROW, 0.075 * series + 0.06)
+
+
+def _tick(value: float, _: object) -> str:
+    unit, suffix = (1e6, "M") if 1e6 <= abs(value) < 1e12 else (1e3, "k") if 1e4 <= abs(value) < 1e6 else (1, "")
+    return f"{value / unit:z,.6g}{suffix}".replace("-", "−")
+
+
+def as_percent(value: float, _: object) -> str:
+    """A formatter for an axis of shares."""
+    return f"{100 * value:z.4g}%"
+
+
+def png(figure: "Figure") -> bytes:
+    """A figure as a PNG of 256 colours, which is under half the size."""
+    from PIL import Image
+
+    pixels = io.BytesIO()
+    figure.savefig(pixels, format="rgba", dpi=_DPI, bbox_inches=figure.bbox_inches, facecolor="white")
+    across = round(figure.get_figwidth() * _DPI)
+    image = Image.frombytes("RGBA", (across, pixels.tell() // (4 * across)), pixels.getvalue()).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+def _flowed(key: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
+    """Each entry of a key: its inches from the left, its line, its label and its mark."""
+    entries, left, line = [], 0.0, 0
+    for label, mark in zip(shorten_each(key), key.values(), strict=True):
+        across = width(label) * 1.05 + 0.4
+        left, line = (left, line) if left + across < WIDTH else (0.0, line + 1)
+        entries.append((left + 0.11, line, label, mark))
+        left += across
+    return entries
+
+
+class Sheet:
+    """A figure with a title, a note on how to read it, a key, and `height` inches below them for Axes."""
+
+    def __init__(self, title: str, note: str, height: float = 0.0, key: Mapping[str, Mark] | None = None) -> None:
+        from matplotlib.figure import Figure
+
+        lines, entries = textwrap.wrap(note, 142), _flowed(key or {})
+        key_top = 0.36 + 0.165 * len(lines)
+        self._top = key_top + 0.08 + ROW * (entries[-1][1] + 1 if entries else 0)
+        self._height = round((self._top + height) * 20) / 20  # a whole number of pixels
+        self.figure = Figure((WIDTH, self._height), facecolor="white")
+        self.figure.set_layout_engine("none")
+        self.figure.set_label(title)
+        vars(self.figure)["_repr_png_"] = partial(png, self.figure)  # a notebook shows it without pyplot
+        self._write(0.05, 0.06, title, fontsize=SIZE + 2, fontweight="bold", va="top")
+        self._write(0.05, 0.31, "\n".join(lines), color=MUTED, va="top", linespacing=1.35)
+        for left, line, label, mark in entries:
+            self._mark(left, key_top + ROW * (line + 0.5), mark)
+            self._write(left + 0.11, key_top + ROW * (line + 0.5), label, va="center")
+
+    def axes(self, left: float, top: float, across: float, down: float, xlabel: str = "", ylabel: str = "") -> "Axes":
+        """An Axes, placed in inches from the top left corner of the space below the key."""
+        x, y = self._place(left, self._top + top + down)
+        ax = self.figure.add_axes((x, y, across / WIDTH, down / self._height), facecolor="none")
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[["left", "bottom"]].set_color(RULE)
+        ax.tick_params(length=2.5, pad=2, color=RULE, labelcolor=MUTED, labelsize=SIZE - 1)
+        ax.locator_params(nbins=max(3, round(across * 1.2)), axis="x")
+        ax.locator_params(nbins=max(3, round(down * 2)), axis="y")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter(_tick)
+        # Labels and titles with a place of their own spare matplotlib from measuring every tick to find one.
+        ax.set_title("", y=1)
+        ax.xaxis.set_label_coords(0.5, -0.24 / down)
+        ax.yaxis.set_label_coords(-0.55 / across, 0.5)
+        ax.xaxis.label.set(**lettered(xlabel, color=MUTED))
+        ax.yaxis.label.set(**lettered(ylabel, color=MUTED))
+        return ax
+
+    def panel(self, place: int, title: str) -> "Axes":
+        """One of a grid of small Axes, for which `panels_height` makes room."""
+        row, column = divmod(place, PANELS_ACROSS)
+        left, top = column * PANEL_WIDTH + 0.6, row * PANEL_HEIGHT + 0.27
+        ax = self.axes(left, top, PANEL_WIDTH - 0.75, PANEL_HEIGHT - 0.55)
+        write(ax, 0.5, 1.04, title, ha="center", va="bottom", color=INK, transform=ax.transAxes)
+        return ax
+
+    def _place(self, left: float, top: float) -> tuple[float, float]:
+        return left / WIDTH, 1 - top / self._height
+
+    def _write(self, left: float, top: float, text: str, **style: Any) -> None:
+        properties = lettered(text, **style)
+        self.figure.text(*self._place(left, top), properties.pop("text"), **properties)
+
+    def _mark(self, left: float, top: float, mark: Mark) -> None:
+        from matplotlib.lines import Line2D
+
+        x, y = self._place(left, top)
+        self.figure.add_artist(Line2D([x], [y], ls="", ms=6.5, mew=0, color=mark.color, marker=mark.marker))
+
+
+def panels_height(count: int) -> float:
+    """The inches that some of `Sheet.panel`'s Axes need."""
+    return PANEL_HEIGHT * -(-count // PANELS_ACROSS)

@@ -1,0 +1,91 @@
+"""The profiled columns, encoded as far as they can be. The data has not been validated, so nothing here fails."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gapfit.core.records import Event
+from gapfit.design.formula import has_dot
+from gapfit.design.model_frame import require_columns
+from gapfit.errors import DataError, GapfitError, listing
+from gapfit.expressions import expression
+from gapfit.study import Study
+from gapfit.study.columns import reason_column
+from gapfit.table import Column, Table, looks_like_identifier
+from gapfit.validation import required_columns
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A table and its holes.
+
+    Attributes
+    ----------
+    table
+        Every column but the identifiers, whose values are never looked at.
+    blank, holes
+        Masks of shape (columns, rows): the empty cells, and those of them that are not structural.
+    applies
+        For each `applies_when` rule, a mask of the rows where it is not false.
+    """
+
+    study: Study
+    names: tuple[str, ...]
+    table: Table
+    blank: np.ndarray
+    holes: np.ndarray
+    applies: dict[str, np.ndarray]
+    events: tuple[Event, ...]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, study: Study) -> "Survey":
+        """Survey the columns that the study uses."""
+        events: list[Event] = []
+        names = _names(frame, study, events)
+        columns = {}
+        blank = np.empty((len(names), len(frame)), bool)
+        for position, name in enumerate(names):
+            series = frame[name]
+            blank[position] = series.isna()
+            declared = study.column(name)
+            if name != study.key and (declared.type or declared.levels or not looks_like_identifier(series)):
+                columns[name] = Column.learn(name, series, declared)
+        table = Table.encode(frame, columns)
+
+        applies: dict[str, np.ndarray] = {}
+        rules = {position: rule for position, name in enumerate(names) if (rule := study.column(name).applies_when)}
+        holes = blank.copy() if rules else blank
+        for position, rule in rules.items():
+            try:
+                applies[rule] = evaluate(rule, table) != 0
+                holes[position] &= applies[rule]
+            except GapfitError as error:
+                message = (
+                    f"All the blanks of {names[position]!r} count as holes, as its applies_when rule fails. {error}"
+                )
+                events.append(Event("not_computed", message, names[position]))
+        return cls(study, names, table, blank, holes, applies, tuple(events))
+
+    def kind(self, name: str) -> str:
+        """A column's type, or "identifier"."""
+        return self.table.columns[name].kind if name in self.table.columns else "identifier"
+
+
+def evaluate(source: str, table: Table) -> np.ndarray:
+    """An expression's values, or a `GapfitError` if the table cannot give them."""
+    if lacking := [name for name in expression(source).variables if name not in table.columns]:
+        raise DataError(f"Column {listing(lacking)} is not in the data, or is an identifier.")
+    return expression(source).evaluate(table)
+
+
+def _names(frame: pd.DataFrame, study: Study, events: list[Event]) -> tuple[str, ...]:
+    required = required_columns(study)
+    for name in required:
+        try:
+            require_columns(frame, [name])
+        except DataError as error:
+            events.append(Event("not_computed", str(error), name))
+    used = set(frame.columns if has_dot(study.formula or ".") else required)
+    used -= set(map(reason_column, study.columns))
+    return tuple(name for name in frame.columns if name in used)

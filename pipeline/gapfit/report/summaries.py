@@ -1,0 +1,226 @@
+"""What each stage's result comes to, as plain values that Dagster shows as an asset's metadata.
+
+The tables and plots are the report's own, set in markdown. None of them holds a row of the data.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gapfit.core import formats
+from gapfit.models import family_for
+from gapfit.pooling.pooled import pool_variants
+from gapfit.recommendation import recommend
+from gapfit.report import estimates, evaluation, missingness
+from gapfit.report.blocks import (
+    Block,
+    Cell,
+    Picture,
+    Table,
+    Text,
+    checks_table,
+    counts,
+    events_table,
+    names,
+    numbers,
+    table,
+)
+from gapfit.report.verdict import describe_changes
+
+if TYPE_CHECKING:
+    from gapfit.graph.walk import Walk
+
+_MOST_ROWS = 60
+_MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@:]")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Metadata by title. `markdown` holds tables and plots, and `schema` the column types of a table."""
+
+    numbers: dict[str, float | int] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    markdown: dict[str, str] = field(default_factory=dict)
+    row_count: int | None = None
+    schema: dict[str, str] = field(default_factory=dict)
+
+
+def markdown_table(frame: pd.DataFrame) -> str:
+    """A table's first rows as markdown, in which every cell shows as text."""
+    headings = [
+        Cell(str(name), "number" if pd.api.types.is_numeric_dtype(kind) else "text")
+        for name, kind in frame.dtypes.items()
+    ]
+    rows = [
+        [
+            Cell(formats.NONE if pd.isna(value) else formats.number(value) if isinstance(value, float) else str(value))
+            for value in row
+        ]
+        for row in frame.head(_MOST_ROWS).itertuples(index=False)
+    ]
+    return _grid(headings, rows, len(frame))
+
+
+def summarize(stage: str, results: "Walk") -> Summary:
+    """The summary of one stage, from its result and those of its ancestors."""
+    result = results[stage]
+    if failure := getattr(result, "failure", None):
+        return Summary(texts={"Failed": failure.message})
+    return _STAGES[stage.partition("/")[0]](result, results)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _grid(headings: Sequence[Cell], rows: Sequence[Sequence[Cell]], total: int) -> str:
+    def line(cells: Iterable[Cell]) -> str:
+        shown = []
+        for cell in cells:
+            text = f"**{_escaped(cell.text)}**" if cell.style == "strong" else _escaped(cell.text)
+            detail = cell.detail if not cell.detail or cell.detail.startswith("(") else f"({cell.detail})"
+            shown.append(f"{text} {_escaped(detail)}".strip())
+        return f"| {' | '.join(shown)} |"
+
+    rule = "".join("| ---: " if heading.style == "number" else "| --- " for heading in headings) + "|"
+    rest = ["", f"And {formats.counted(total - _MOST_ROWS, 'more row')}."] if total > _MOST_ROWS else []
+    return "\n".join([line(headings), rule, *map(line, rows[:_MOST_ROWS]), *rest])
+
+
+def _summary(
+    result: Any, figures: Mapping[str, Any], blocks: Iterable[Block], frame: pd.DataFrame | None = None
+) -> Summary:
+    """The blocks, then the result's events. `frame` is the table that the stage stands for, if any."""
+    texts, markdown = {}, {}
+    for block in (*blocks, *events_table({"": getattr(result, "events", ())})):
+        if isinstance(block, Text):
+            texts[block.title] = block.text
+        elif isinstance(block, Picture):
+            markdown[f"Plot: {block.title}"] = f"![{block.title}]({block.uri})"
+        elif isinstance(block, Table):
+            markdown[block.title] = (
+                f"{_escaped(block.note)}\n\n{_grid(block.headings, block.rows, len(block.rows))}".strip()
+            )
+    known = {title: value for title, value in figures.items() if value is not None and math.isfinite(value)}
+    return Summary(
+        {title: float(value) if isinstance(value, float) else int(value) for title, value in known.items()},
+        texts,
+        markdown,
+        None if frame is None else len(frame),
+        {} if frame is None else {str(name): str(kind) for name, kind in frame.dtypes.items()},
+    )
+
+
+def _raw(raw: Any, _: "Walk") -> Summary:
+    blank = [int(values.isna().sum()) for _name, values in raw.frame.items()]
+    columns = {"Column": names(raw.frame), "Type": names(map(str, raw.frame.dtypes)), "Blank cells": counts(blank)}
+    blocks = [
+        Text("First read from", raw.origin),
+        *table("Blank cells by column", columns),
+        *missingness.describe_tokens(raw.tokens),
+    ]
+    return _summary(raw, {"Columns": len(blank), "Blank cells": sum(blank)}, blocks, raw.frame)
+
+
+def _profile(profile: Any, _: "Walk") -> Summary:
+    figures = {
+        "Rows": profile.n_rows,
+        "Complete rows": profile.n_complete,
+        "Columns with holes": len(profile.incomplete),
+        "Holes": profile.columns["missing"].sum(),
+        "Distinct patterns": profile.n_patterns,
+        "Little’s test, p": profile.little.p_value,
+    }
+    return _summary(profile, figures, missingness.describe_profile(profile))
+
+
+def _validated(verdict: Any, results: "Walk") -> Summary:
+    figures = {"Expectations": len(verdict.results), "Failed expectations": sum(not r.passed for r in verdict.results)}
+    each = verdict.tidy().sort_values("passed", kind="stable")
+    columns = {
+        "Result": ["passed" if passed else "failed" for passed in each["passed"]],
+        "Expectation": each["expectation"],
+        "Column": each["column"],
+        "Finding": each["message"],
+    }
+    blocks = [*checks_table({"": verdict.checks}), *table("Every expectation", columns)]
+    return _summary(verdict, figures, blocks, results["raw"].frame)
+
+
+def _design(design: Any, _: "Walk") -> Summary:
+    terms = design.tidy()
+    lineage = {
+        "Term": terms["term"],
+        "Made from": terms["source_columns"],
+        "A blank becomes": numbers(terms["fill"].astype(float)),
+    }
+    return _summary(design, {"Terms": len(terms)}, table("Terms and their source columns", lineage), design.matrix)
+
+
+def _imputed(imputed: Any, _: "Walk") -> Summary:
+    holes = sum(fills.shape[1] for fills in imputed.fills.values())
+    figures = {"Imputations": imputed.m if holes else 0, "Columns filled": len(imputed.fills), "Holes filled": holes}
+    nothing = [Text("Fills", "This variant fills no cell.")]
+    return _summary(imputed, figures, estimates.describe_imputed(imputed) or nothing)
+
+
+def _fits(fits: Any, results: "Walk") -> Summary:
+    pooled = pool_variants([fits], None if results.study.analysis else family_for(results.study).ratio)
+    fit, terms = pooled.fits.iloc[0], pooled.coefficients
+    figures = {"Rows fitted": fit["n_rows"], "Fits": fit["m"], "Terms": len(terms), "Largest fmi": terms["fmi"].max()}
+    figures |= {formats.in_words(name): fit[name] for name in fits.estimates[0].statistics}
+    blocks = [
+        Text("Method", fits.summary),
+        *estimates.describe_coefficients(pooled, fits.variant),
+        *estimates.describe_lost_terms(terms),
+        *estimates.describe_tests(fits.tests),
+        *estimates.describe_tipping(fits),
+    ]
+    return _summary(fits, figures, blocks)
+
+
+def _pooled(pooled: Any, _: "Walk") -> Summary:
+    figures = {"Variants": len(pooled.fits), "Failed variants": len(pooled.failures)}
+    failures = table("Failures", {"Variant": pooled.failures.keys(), "Why": pooled.failures.values()})
+    return _summary(pooled, figures, [*failures, *estimates.describe_pooled(pooled)], pooled.coefficients)
+
+
+def _comparison(comparison: Any, _: "Walk") -> Summary:
+    overall = comparison.metrics[comparison.metrics["rows"] == "all"]
+    figures = {"Variants compared": overall["variant"].nunique()}
+    figures |= {f"{formats.in_words(row.metric)} of {row.variant}": row.value for row in overall.itertuples()}
+    best = [Text("Best for prediction", comparison.best)] if comparison.best else []
+    return _summary(comparison, figures, [*best, *evaluation.describe_comparison(comparison)], comparison.metrics)
+
+
+def _simulation(simulation: Any, _: "Walk") -> Summary:
+    figures = {"Repetitions": simulation.repetitions}
+    figures |= {f"Mean coverage of {row.variant}": row.mean_coverage for row in simulation.glance().itertuples()}
+    return _summary(simulation, figures, evaluation.describe_simulation(simulation), simulation.terms)
+
+
+def _report(report: Any, results: "Walk") -> Summary:
+    advice = recommend(results["profile"], results["pooled"], results["comparison"])
+    blocks: list[Block] = []
+    for use, answer in (("prediction", advice.prediction), ("inference", advice.inference)):
+        blocks += [Text(f"For {use}", answer.variant or "none"), Text(f"Why, for {use}", " ".join(answer.evidence))]
+    figures = {"Terms that depend on the variant": len(advice.changes), "Size in kB": len(report.html.encode()) // 1000}
+    return _summary(report, figures, [*blocks, *describe_changes(advice.changes)])
+
+
+_STAGES: dict[str, Callable[[Any, "Walk"], Summary]] = {
+    "raw": _raw,
+    "profile": _profile,
+    "validated": _validated,
+    "design": _design,
+    "imputed": _imputed,
+    "fits": _fits,
+    "pooled": _pooled,
+    "comparison": _comparison,
+    "simulation": _simulation,
+    "report": _report,
+}
