@@ -44,7 +44,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _BlasHold:
+class _BlasLimit:
     """BLAS has one setting for the whole process, so the first thread in sets it and the last one out restores it."""
 
     def __init__(self) -> None:
@@ -63,10 +63,10 @@ class _BlasHold:
                 self._limit.close()
 
 
-_BLAS = _BlasHold()
+_BLAS = _BlasLimit()
 
 
-def one_blas_thread() -> _BlasHold:
+def one_blas_thread() -> _BlasLimit:
     """Hold BLAS to one thread: with more, sums change order and results change in their last bits."""
     return _BLAS
 

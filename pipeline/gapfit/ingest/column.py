@@ -15,40 +15,57 @@ import pyarrow.compute as pc
 
 from gapfit.core import limits
 from gapfit.core.records import Event
+from gapfit.ingest.blanks import Blanks, na_is_a_place
 from gapfit.ingest.dates import Dates
-from gapfit.ingest.holes import Holes, na_is_a_place
-from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, strays
-from gapfit.ingest.locale import Habits
-from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, narrowest, plain_numbers
-from gapfit.ingest.reading import ColumnReading, Unsettled
-from gapfit.ingest.text import among, flags, fold, is_text, matches, one_spelling, squeeze, strings, whole
+from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, stray_values_error
+from gapfit.ingest.locale import Locale
+from gapfit.ingest.numbers import (
+    EXACT_DIGITS,
+    Numerals,
+    any_padded_or_long,
+    are_whole_keys,
+    int_if_whole,
+    plain_numbers,
+)
+from gapfit.ingest.reading import ColumnReading, UnreadableColumn
+from gapfit.ingest.text import (
+    as_mask,
+    fold,
+    is_in,
+    is_text,
+    matches,
+    merge_spellings,
+    strings,
+    trim,
+    without_point_zero,
+)
 from gapfit.study.columns import label
 from gapfit.table import looks_like_identifier
 
 
 @dataclass
 class ColumnReader:
-    """Reads one column's cells; afterwards `how`, `holes` and `events` say what it found."""
+    """Reads one column's cells; afterwards `how`, `blanks` and `events` say what it found."""
 
     name: str
     how: ColumnReading
-    habits: Habits
+    locale: Locale
     training: bool = True
     labels: Mapping[str, str] = field(default_factory=dict)
     first_row: int = 0
-    holes: Holes = field(default_factory=Holes)
+    blanks: Blanks = field(default_factory=Blanks)
     events: list[Event] = field(default_factory=list)
 
     def read(self, cells: pa.ChunkedArray) -> Any:
         """The typed values, as an array that a DataFrame takes."""
         cells = self._simplified(cells)
         if self.how.kind in (None, "number") and not self.labels:
-            numbers = self._plain_numbers(cells) if is_text(cells) else _own_numbers(cells, self.how.kind)
+            numbers = self._plain_numbers(cells) if is_text(cells) else _native_numbers(cells, self.how.kind)
             if numbers is not None:
                 return self._finish_numbers(numbers)
         if self.how.kind in (None, "date") and pa.types.is_timestamp(cells.type):
             self.how = replace(self.how, kind="date")
-            return self.holes.blank_days(cells.to_numpy(), self.how.missing)
+            return self.blanks.mask_dates(cells.to_numpy(), self.how.missing)
         if (
             self.how.kind == "key"
             and pa.types.is_signed_integer(cells.type)
@@ -86,14 +103,14 @@ class ColumnReader:
 
     def _tokens(self) -> list[str]:
         real = {*self.how.real, *self.how.levels}
-        return [token for token in self.habits.tokens if token.upper() not in real and token not in real]
+        return [token for token in self.locale.tokens if token.upper() not in real and token not in real]
 
     def _plain_numbers(self, cells: pa.ChunkedArray) -> np.ndarray | None:
         """Parse a column that a program wrote without looking at its distinct values, or return None."""
-        sample = self.habits.sample(cells.slice(0, 100))
+        sample = self.locale.sample(cells.slice(0, 100))
         if not matches(sample, r"[-+.,\deE]+").all():
             return None
-        decimal = self.habits.decimal or (self.how.decimal if not self.training else Numerals.split(sample).decimal)
+        decimal = self.locale.decimal or (self.how.decimal if not self.training else Numerals.split(sample).decimal)
         tokens = self._tokens()
         is_token = pc.is_in(cells, strings(tokens))
         text = pc.if_else(is_token, None, cells) if pc.any(is_token).as_py() else cells
@@ -105,32 +122,32 @@ class ColumnReader:
         if self.how.kind is None and matches(sample, r"\d+").all() and any_padded_or_long(text):
             return None
         if text is not cells:
-            rows = np.flatnonzero(flags(is_token))
+            rows = np.flatnonzero(as_mask(is_token))
             said = cells.take(rows).combine_chunks().dictionary_encode()
             for code, token in enumerate(said.dictionary.to_pylist()):
-                self.holes.add(token, rows[said.indices.to_numpy() == code])
+                self.blanks.add(token, rows[said.indices.to_numpy() == code])
         self.how = replace(self.how, decimal=decimal)
         return numbers
 
     def _finish_numbers(self, numbers: np.ndarray) -> np.ndarray:
-        numbers = self.holes.blank_codes(numbers, self.how.missing).astype(np.float64, copy=False)
+        numbers = self.blanks.mask_numbers(numbers, self.how.missing).astype(np.float64, copy=False)
         self.how = replace(self.how, kind="number")
-        return narrowest(numbers) if self.training else numbers
+        return int_if_whole(numbers) if self.training else numbers
 
     def _by_distinct_value(self, cells: pa.ChunkedArray) -> Any:
         """Work on each distinct value once, then spread the results over the rows."""
         text, codes = _distinct(cells)
         if not is_text(cells):  # the spelling is Python's, whatever the source's text columns do
-            self.habits = replace(self.habits, decimal=".")
-        if self.training and "NA" in self.habits.tokens and "NA" not in self.how.missing and na_is_a_place(text):
+            self.locale = replace(self.locale, decimal=".")
+        if self.training and "NA" in self.locale.tokens and "NA" not in self.how.missing and na_is_a_place(text):
             self.how = replace(self.how, real=(*self.how.real, "NA"))
-            if among(text, ["NA"]).any():
+            if is_in(text, ["NA"]).any():
                 self._note(
                     "na_is_real",
                     f"In {self.name!r}, NA is read as a place, like the codes around it. "
                     "If it means missing, add it to missing_codes.",
                 )
-        text, codes = self.holes.blank_text(text, codes, self._tokens(), self.how.missing)
+        text, codes = self.blanks.mask_text(text, codes, self._tokens(), self.how.missing)
         text = self._labelled(text)
         counts = np.bincount(codes + 1, minlength=len(text) + 1)[1:]
         if self.how.kind is None:
@@ -146,8 +163,8 @@ class ColumnReader:
             case "number":
                 return self._finish_numbers(np.append(self._numbers(text, codes), np.nan)[codes])
             case "date":
-                moments = np.append(self._dates(text, codes), np.datetime64("NaT", "us"))[codes]
-                return self.holes.blank_days(moments, self.how.missing)
+                timestamps = np.append(self._dates(text, codes), np.datetime64("NaT", "us"))[codes]
+                return self.blanks.mask_dates(timestamps, self.how.missing)
             case "boolean":
                 return self._booleans(text, codes)
             case "level":
@@ -158,7 +175,7 @@ class ColumnReader:
         """Value labels in place of codes, if every code has one and the study does not ask for the codes."""
         if not self.labels or self.how.kind not in (None, "level") or self.labels.keys() & set(self.how.levels):
             return text
-        if self.training and not among(text, self.labels).all():
+        if self.training and not is_in(text, self.labels).all():
             return text
         self._note(
             "value_labels", f"{self.name!r} is read by its value labels. For its codes, declare 'type: numeric'."
@@ -168,27 +185,27 @@ class ColumnReader:
 
     def _numbers(self, text: pa.Array, codes: np.ndarray) -> np.ndarray:
         lower = pc.utf8_lower(text)
-        if len(text) and among(lower, ["true", "false"]).all():
-            return among(lower, ["true"]).astype(np.float64)
+        if len(text) and is_in(lower, ["true", "false"]).all():
+            return is_in(lower, ["true"]).astype(np.float64)
         numerals = Numerals.split(text)
         if not numerals.is_number.all():
             worded = Numerals.split(text, any_unit=True)
             units = set(worded.units.to_pylist())
             if (len(units) == 1 and self.training) or units <= {"", self.how.unit}:
                 numerals = worded
-        decimal = self.habits.decimal or (
-            (numerals.decimal or self.habits.usual_decimal) if self.training else self.how.decimal
+        decimal = self.locale.decimal or (
+            (numerals.decimal or self.locale.usual_decimal) if self.training else self.how.decimal
         )
         if not (fits := numerals.fits[decimal or "."]).all():
-            raise strays(
+            raise stray_values_error(
                 self.name, self.how, "numbers", text, ~fits, codes, self.first_row, other_mark=numerals.is_number
             )
         if decimal is None:
-            numerals.require_plain(self.name, point_is_usual=self.habits.point_is_usual)
-        elif not (self.habits.decimal or numerals.decimal) and numerals.doubtful.any():
+            numerals.require_unambiguous(self.name, point_is_usual=self.locale.point_is_usual)
+        elif not (self.locale.decimal or numerals.decimal) and numerals.ambiguous.any():
             message = f"The decimal mark in {self.name!r} is taken to be {decimal!r}, as in the other columns."
             self._note("decimal", message)
-        values = numerals.values(decimal or ".", hundredths=self.habits.percent == "fraction")
+        values = numerals.values(decimal or ".", hundredths=self.locale.percent == "fraction")
         self._check_unit(numerals, values)
         self.how = replace(self.how, decimal=decimal)
         return values
@@ -198,33 +215,35 @@ class ColumnReader:
         if unit is None:
             return
         if not self.training and self.how.unit not in (None, unit):
-            raise Unsettled(f"Column {self.name!r} is in {unit}, but was in {self.how.unit} in training. Convert it.")
-        if unit == "%" and self.habits.percent is None:
-            bare = values[among(numerals.units, [""])]
+            raise UnreadableColumn(
+                f"Column {self.name!r} is in {unit}, but was in {self.how.unit} in training. Convert it."
+            )
+        if unit == "%" and self.locale.percent is None:
+            bare = values[is_in(numerals.units, [""])]
             fractions = (
                 self.how.span[1] <= 1 and not self.how.unit if self.how.span else ((bare > 0) & (bare < 1)).any()
             )
             if fractions:
-                raise Unsettled(
+                raise UnreadableColumn(
                     f"Column {self.name!r} has percent signs, but its values without one look like fractions. Add to "
                     "the source 'percent: fraction' to read 5% as 0.05, or 'percent: points' to read it as 5.",
                     source={"percent": "fraction"},
                 )
         if self.training:
             self.how = replace(self.how, unit=unit)
-            five = "0.05" if unit == "%" and self.habits.percent == "fraction" else "5"
+            five = "0.05" if unit == "%" and self.locale.percent == "fraction" else "5"
             self._note("unit", f"The numbers in {self.name!r} carry {unit}: 5 {unit} is read as {five}.")
 
     def _dates(self, text: pa.Array, codes: np.ndarray) -> np.ndarray:
         dates = Dates.split(text)
-        order = self.habits.date_order or (dates.order if self.training else self.how.date_order)
+        order = self.locale.date_order or (dates.order if self.training else self.how.date_order)
         if order is None and dates.swappable.any():
-            order = self.habits.usual_date_order
+            order = self.locale.usual_date_order
         if order is None:
-            dates.require_plain(self.name)
+            dates.require_unambiguous(self.name)
         values = dates.values(order)
         if (wrong := np.isnat(values)).any():
-            raise strays(self.name, self.how, "dates", text, wrong, codes, self.first_row)
+            raise stray_values_error(self.name, self.how, "dates", text, wrong, codes, self.first_row)
         if order and dates.swappable.any():
             self._note("date_order", f"The dates in {self.name!r} are read with the {order.replace('_', ' ')}.")
         self.how = replace(self.how, date_order=order)
@@ -232,9 +251,9 @@ class ColumnReader:
 
     def _booleans(self, text: pa.Array, codes: np.ndarray) -> Any:
         folded = fold(text)
-        true = among(folded, TRUE)
-        if (wrong := ~(true | among(folded, FALSE))).any():
-            raise strays(self.name, self.how, "true and false", text, wrong, codes, self.first_row)
+        true = is_in(folded, TRUE)
+        if (wrong := ~(true | is_in(folded, FALSE))).any():
+            raise stray_values_error(self.name, self.how, "true and false", text, wrong, codes, self.first_row)
         values = np.append(true, False)[codes]
         return values if self.training and (codes >= 0).all() else pd.arrays.BooleanArray(values, codes < 0)
 
@@ -243,10 +262,12 @@ class ColumnReader:
         if from_numbers:  # a spreadsheet drops the zero of 01
             padded = {label(int(level)): level for level in known if level.isdecimal()}
             text = strings(v if v in known else padded.get(v, v) for v in text.to_pylist()) if padded else text
-        levels = whole(text) if not known else pc.if_else(among(text, known), text, whole(text))
+        levels = (
+            without_point_zero(text) if not known else pc.if_else(is_in(text, known), text, without_point_zero(text))
+        )
         events: list[Event] = []
         if len(text) <= 4 * limits.LEVELS or not self.training:  # beyond that they are names, in which case counts
-            levels, events = one_spelling(self.name, levels, counts, known, learn=self.training)
+            levels, events = merge_spellings(self.name, levels, counts, known, learn=self.training)
         categories = pc.unique(pa.concat_arrays([levels, strings(() if self.training else known)])).sort()
         positions = np.append(pc.index_in(levels, categories).to_numpy(), -1)
         values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype="str"), validate=False)
@@ -264,12 +285,12 @@ class ColumnReader:
         """Text as it is written; a key of plain whole numbers as int64."""
         if self.how.kind == "key":
             if are_whole_keys(text) and (codes >= 0).all():
-                return whole(text).cast(pa.int64()).to_numpy()[codes]
+                return without_point_zero(text).cast(pa.int64()).to_numpy()[codes]
             self.how = replace(self.how, kind="text")
         return pd.array(text.cast(pa.large_string()).take(pa.array(codes, mask=codes < 0)), dtype="str")
 
 
-def _own_numbers(cells: pa.ChunkedArray, kind: str | None) -> np.ndarray | None:
+def _native_numbers(cells: pa.ChunkedArray, kind: str | None) -> np.ndarray | None:
     """The numbers of a numeric column, unless they are too long for float64 to tell apart."""
     if pa.types.is_floating(cells.type):
         return cells.to_numpy()
@@ -289,4 +310,4 @@ def _distinct(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         values = strings(map(label, values.to_pylist()))
     elif pa.types.is_timestamp(values.type):
         values = pc.replace_substring_regex(values.cast(pa.string()), r"( 00:00:00)?\.0+$", "")
-    return squeeze(values.cast(pa.string())), encoded.indices.fill_null(-1).to_numpy()
+    return trim(values.cast(pa.string())), encoded.indices.fill_null(-1).to_numpy()

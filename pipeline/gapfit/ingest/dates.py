@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapfit.ingest.reading import Unsettled
+from gapfit.ingest.reading import UnreadableColumn
 from gapfit.ingest.text import matches, rewrite
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -67,11 +67,11 @@ class Dates:
         day_first, month_first = ((part[self.swappable] > 12).sum() for part in (self.day, self.month))
         return None if day_first == month_first == 0 else "day_first" if day_first >= month_first else "month_first"
 
-    def require_plain(self, name: str) -> None:
+    def require_unambiguous(self, name: str) -> None:
         """With no order settled, refuse 03/04/2024."""
-        if (doubtful := self.swappable & (self.day != self.month)).any():
-            raise Unsettled(
-                f"In column {name!r}, {self.text.filter(doubtful)[0].as_py()!r} could have the day or the month "
+        if (ambiguous := self.swappable & (self.day != self.month)).any():
+            raise UnreadableColumn(
+                f"In column {name!r}, {self.text.filter(ambiguous)[0].as_py()!r} could have the day or the month "
                 "first, and no other date shows which. Add 'date_order: day_first' or 'date_order: month_first' "
                 "to the source.",
                 source={"date_order": "day_first"},
@@ -90,7 +90,7 @@ class Dates:
 def _times(time: pa.Array) -> np.ndarray:
     """The time since midnight UTC for each time of day."""
     encoded = time.dictionary_encode()
-    moments = "1970-01-01 " + pd.Series(encoded.dictionary, dtype="str")
-    parsed = pd.to_datetime(moments.str.strip(), format="mixed", utc=True, errors="coerce")
+    timestamps = "1970-01-01 " + pd.Series(encoded.dictionary, dtype="str")
+    parsed = pd.to_datetime(timestamps.str.strip(), format="mixed", utc=True, errors="coerce")
     since = parsed.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")
     return since[encoded.indices.to_numpy()]

@@ -10,9 +10,9 @@ import pandas as pd
 
 from gapfit.errors import DataError
 from gapfit.expressions import quote
-from gapfit.ingest.reading import Unsettled, yaml_text
+from gapfit.ingest.reading import UnreadableColumn, yaml_text
 from gapfit.ingest.sources import origin
-from gapfit.ingest.training import survey
+from gapfit.ingest.training import read_columns
 from gapfit.study import ColumnSettings, Source
 
 _OUTCOME = re.compile(
@@ -34,7 +34,7 @@ class _Survey:
     frame: pd.DataFrame
     source: dict[str, str]
     columns: dict[str, dict[str, Any]]
-    doubts: dict[str, list[Unsettled]]
+    doubts: dict[str, list[UnreadableColumn]]
     unreadable: set[str]
 
 
@@ -93,10 +93,10 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
 def _settled(place: str) -> _Survey:
     source: dict[str, str] = {}
     columns: dict[str, dict[str, Any]] = {}
-    doubts: dict[str, list[Unsettled]] = {}
+    doubts: dict[str, list[UnreadableColumn]] = {}
     for rounds_left in reversed(range(_ROUNDS)):
         declared = {name: ColumnSettings.parse(settings) for name, settings in columns.items()}
-        frame, found, _ = survey(Source.parse({"path": place, **source}, "source"), declared, None, None)
+        frame, found, _ = read_columns(Source.parse({"path": place, **source}, "source"), declared, None, None)
         for name, fault in found.faults.items():
             if str(fault) not in map(str, doubts.setdefault(name, [])):
                 doubts[name].append(fault)

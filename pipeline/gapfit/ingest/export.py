@@ -31,17 +31,17 @@ def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) ->
     if not path.lower().endswith((".csv", *_PARQUET)):
         raise StudyError(f"Cannot tell which format to write to {path!r}. End the name in .csv or .parquet.")
     write = _write_parquet if path.lower().endswith(_PARQUET) else _write_csv
-    tables = map(_plain, frames)
+    tables = map(_to_arrow, frames)
     first = next(tables, pa.table({}))
     try:
-        with _whole(path) as file:
+        with _atomic_file(path) as file:
             write(file, first.schema, chain([first], tables))
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager
-def _whole(path: str) -> Iterator[IO[bytes]]:
+def _atomic_file(path: str) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only if the block ends well."""
     if "://" in path:
         import fsspec
@@ -66,7 +66,7 @@ def _whole(path: str) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _plain(frame: pd.DataFrame) -> pa.Table:
+def _to_arrow(frame: pd.DataFrame) -> pa.Table:
     """The frame in Arrow, with categories as their values, since each frame may have its own."""
     columns = block_of([values for _, values in frame.items()]).columns
     return pa.table(list(map(_decoded, columns)), names=[str(name) for name in frame.columns])
@@ -97,16 +97,16 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
 
 
 def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    file.write((",".join(_cells(pa.array(schema.names, pa.string())).to_pylist()) + "\n").encode())
+    file.write((",".join(_csv_fields(pa.array(schema.names, pa.string())).to_pylist()) + "\n").encode())
     for table in tables:
         if table.num_rows:
-            lines = pc.binary_join_element_wise(*map(_cells, table.columns), ",")
+            lines = pc.binary_join_element_wise(*map(_csv_fields, table.columns), ",")
             if table.num_columns == 1:  # readers skip a blank line
                 lines = pc.if_else(pc.equal(lines, ""), '""', lines)
             file.write(("\n".join(lines.to_pylist()) + "\n").encode())
 
 
-def _cells(values: pa.Array) -> pa.Array:
+def _csv_fields(values: pa.Array) -> pa.Array:
     """Each value as a CSV field, quoted only where it must be (Arrow's writer quotes all text)."""
     text = values.cast(pa.string()).fill_null("")
     if not is_text(values):

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from gapfit.errors import listing
 from gapfit.ingest.dates import looks_like_date
 from gapfit.ingest.numbers import Numerals, are_identifiers
-from gapfit.ingest.reading import ColumnReading, Kind, Unsettled, also_missing, study_line
-from gapfit.ingest.text import among, matches
+from gapfit.ingest.reading import ColumnReading, Kind, UnreadableColumn, missing_codes_setting, study_line
+from gapfit.ingest.text import is_in, matches
 
 TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
@@ -24,7 +24,7 @@ def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kin
     """
     if not len(text):
         return "number"
-    if among(pc.utf8_lower(text), ["true", "false"]).all():
+    if is_in(pc.utf8_lower(text), ["true", "false"]).all():
         return "boolean"
     if not pc.any(pc.match_substring_regex(text, r"[\d\x{ff10}-\x{ff19}]")).as_py():
         return "level"
@@ -51,7 +51,7 @@ def _mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
     return 2 * counts[fits].sum() > counts.sum() or (many > _FEW and many > 2 * few)
 
 
-def strays(
+def stray_values_error(
     name: str,
     how: ColumnReading,
     holds: str,
@@ -60,7 +60,7 @@ def strays(
     codes: np.ndarray,
     first_row: int = 0,
     other_mark: np.ndarray | None = None,
-) -> Unsettled:
+) -> UnreadableColumn:
     """The error for the `wrong` ones among a column's distinct values; `codes` places them in the rows."""
     words = text.filter(wrong).to_pylist()
     rows = np.flatnonzero(np.append(wrong, False)[codes])
@@ -70,12 +70,12 @@ def strays(
     if first_row == rows[-1] == 0 and len(codes) > 1:
         found += " If that row holds units or more headings, remove it."
     if other_mark is not None and other_mark[wrong].all():
-        return Unsettled(
+        return UnreadableColumn(
             f"{found} Those have another decimal mark. Write them all one way, or set the source's decimal."
         )
-    missing, levels = also_missing(how, words[:_FEW]), {"type": "categorical"}
+    missing, levels = missing_codes_setting(how, words[:_FEW]), {"type": "categorical"}
     likeliest = levels if len(text) <= _FEW and holds == "numbers" else missing if len(words) <= _FEW else {}
-    return Unsettled(
+    return UnreadableColumn(
         f"{found} Correct the data or, if such cells are missing, add to the study:{study_line(name, missing)}"
         f"If the values are categories, add:{study_line(name, levels)}".rstrip(),
         likeliest,

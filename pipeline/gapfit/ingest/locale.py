@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from gapfit.ingest.dates import Dates, looks_like_date
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.reading import Reading
-from gapfit.ingest.text import is_text, squeeze
+from gapfit.ingest.text import is_text, trim
 from gapfit.study import Source
 
 _SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
-class Habits:
+class Locale:
     """The reader's options, and the source's first rows as evidence for the options not given."""
 
     head: pa.Table
@@ -27,7 +27,7 @@ class Habits:
     date_order: str | None = None
 
     @classmethod
-    def of(cls, source: Source | None, rows: pa.Table, separator: str | None, before: Reading) -> "Habits":
+    def of(cls, source: Source | None, rows: pa.Table, separator: str | None, before: Reading) -> "Locale":
         """The habits of a source that begins with `rows`. Its options override those read `before`."""
         head = rows.slice(0, _SAMPLE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
         if source is None:
@@ -44,7 +44,7 @@ class Habits:
         """The distinct text among the first cells of a column."""
         if not is_text(column):
             return pa.array([], pa.string())
-        text = squeeze(pc.unique(column.slice(0, _SAMPLE_ROWS)).drop_null().cast(pa.string()))
+        text = trim(pc.unique(column.slice(0, _SAMPLE_ROWS)).drop_null().cast(pa.string()))
         return text.filter(pc.invert(pc.is_in(text, pa.array(["", *self.tokens]))))
 
     @cached_property

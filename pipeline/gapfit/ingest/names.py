@@ -45,7 +45,7 @@ def named_columns(
     for position, (written, name) in enumerate(zip(header, names, strict=True)):
         if not name and is_blank(table.column(position)).all():
             continue
-        if not name and position == 0 and _numbers_rows(table.column(0)):
+        if not name and position == 0 and _holds_row_numbers(table.column(0)):
             events.append(Event("row_numbers", "The first column has no name and numbers the rows. It was skipped."))
             continue
         seen[name] += 1
@@ -60,7 +60,7 @@ def named_columns(
     return positions, events
 
 
-def _numbers_rows(column: pa.ChunkedArray) -> bool:
+def _holds_row_numbers(column: pa.ChunkedArray) -> bool:
     """Whether a column holds distinct whole numbers, as the row names that R and pandas write do."""
     text = column.cast(pa.string())
     return bool(np.all(pc.utf8_is_digit(text).fill_null(False))) and len(pc.unique(text)) == len(text)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.errors import listing
-from gapfit.ingest.reading import Unsettled
-from gapfit.ingest.text import LETTER, flags, matches, normalized, rewrite, whole
+from gapfit.ingest.reading import UnreadableColumn
+from gapfit.ingest.text import LETTER, as_mask, matches, normalized, rewrite, without_point_zero
 
 EXACT_DIGITS = 15  # float64 tells apart all whole numbers of this length
 
@@ -63,7 +63,7 @@ class Numerals:
         return None if point == comma == 0 else "." if point >= comma else ","
 
     @property
-    def doubtful(self) -> np.ndarray:
+    def ambiguous(self) -> np.ndarray:
         """Which values are a different number under each decimal mark."""
         return matches(self.digits, _EITHER)
 
@@ -71,18 +71,20 @@ class Numerals:
         """The one unit in use. Amounts in two units cannot be compared."""
         units = sorted(set(pc.unique(self.units.filter(self.is_number)).to_pylist()) - {""})
         if len(units) > 1:
-            raise Unsettled(f"Column {name!r} mixes the units {listing(units)}. Convert its values to one of them.")
+            raise UnreadableColumn(
+                f"Column {name!r} mixes the units {listing(units)}. Convert its values to one of them."
+            )
         return units[0] if units else None
 
-    def require_plain(self, name: str, *, point_is_usual: bool) -> None:
+    def require_unambiguous(self, name: str, *, point_is_usual: bool) -> None:
         """With no decimal mark settled, refuse 1,234; and 1.234 too, where decimal commas are to be expected."""
-        doubtful = self.doubtful & ~matches(self.units, "[$£¥]")
+        ambiguous = self.ambiguous & ~matches(self.units, "[$£¥]")
         if point_is_usual:
-            doubtful &= flags(pc.match_substring(self.digits, ","))
-        if doubtful.any():
-            value = self.digits.filter(doubtful)[0].as_py()
+            ambiguous &= as_mask(pc.match_substring(self.digits, ","))
+        if ambiguous.any():
+            value = self.digits.filter(ambiguous)[0].as_py()
             mark, other = (",", ".") if "," in value else (".", ",")
-            raise Unsettled(
+            raise UnreadableColumn(
                 f"In column {name!r}, {value!r} could be {value.replace(mark, '')} or {value.replace(',', '.')}, and "
                 f"no other number shows which. Add to the source 'decimal: \"{other}\"' for the first, or "
                 f"'decimal: \"{mark}\"' for the second.",
@@ -94,7 +96,7 @@ class Numerals:
         text = pc.if_else(self.fits[decimal], self.digits, None)
         text = rewrite(text, ("[, ']" if decimal == "." else "[. ']", ""), (",", "."))
         if hundredths:  # by the exponent, since dividing by 100 would not round as 0.05 does
-            percent = flags(pc.equal(self.units, "%")) & matches(text, r"[-+\d.]+")
+            percent = as_mask(pc.equal(self.units, "%")) & matches(text, r"[-+\d.]+")
             text = pc.if_else(percent, pc.binary_join_element_wise(text, "e-2", ""), text)
         return np.array(text.cast(pa.float64()))
 
@@ -130,16 +132,16 @@ def are_identifiers(text: pa.Array) -> bool:
     """Whether distinct values are digits that numbers would change: not just one slip among amounts."""
     if not pc.all(pc.utf8_is_digit(text)).as_py():
         return False
-    changed = flags(_would_change(text))
+    changed = as_mask(_would_change(text))
     return bool(changed.mean() >= 0.02 or (changed.any() and len(pc.unique(pc.binary_length(text))) == 1))
 
 
 def are_whole_keys(text: pa.Array) -> bool:
     """Whether keys can be int64 and still be written the same."""
-    return bool(matches(whole(text), r"0|-?[1-9]\d{0,17}").all())
+    return bool(matches(without_point_zero(text), r"0|-?[1-9]\d{0,17}").all())
 
 
-def narrowest(values: np.ndarray) -> np.ndarray:
+def int_if_whole(values: np.ndarray) -> np.ndarray:
     """float64 values as int64 if all of them are whole, so that 3 and 3.0 give one type."""
     for part in (values[:100], values):
         if not (part == np.rint(part)).all():

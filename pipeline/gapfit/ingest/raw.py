@@ -8,8 +8,8 @@ import pandas as pd
 
 from gapfit.core.records import Event, Frame
 from gapfit.errors import DataError
-from gapfit.ingest.holes import Holes
-from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
+from gapfit.ingest.blanks import Blanks
+from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
 
 _FAULTS_SHOWN = 5
 
@@ -36,19 +36,19 @@ class Raw:
 
 
 @dataclass
-class Findings:
+class RawBuilder:
     """What has been learned of a table's columns so far. Faults wait, so that the user sees them together."""
 
     only: Collection[str] | None
     events: list[Event] = field(default_factory=list)
     columns: dict[str, ColumnReading] = field(default_factory=dict)
-    faults: dict[str, Unsettled] = field(default_factory=dict)
+    faults: dict[str, UnreadableColumn] = field(default_factory=dict)
     counts: list[tuple[str, str, int]] = field(default_factory=list)
 
-    def add(self, name: str, how: ColumnReading, holes: Holes, missing: int) -> None:
+    def add(self, name: str, how: ColumnReading, blanks: Blanks, missing: int) -> None:
         """Record a column that has `missing` holes."""
         self.columns[name] = how
-        self.counts += [(name, token, count) for token, count in holes.counts(missing).items()]
+        self.counts += [(name, token, count) for token, count in blanks.counts(missing).items()]
 
     def result(self, frame: pd.DataFrame, origin: str, reading: Reading) -> Raw:
         """The finished table, unless a column that the study uses has a fault."""

@@ -76,7 +76,7 @@ class Reading:
         return replace(self, columns={name: how for name, how in self.columns.items() if name in names})
 
 
-class Unsettled(DataError):
+class UnreadableColumn(DataError):
     """A column that cannot be read until the user says what it means.
 
     `column` and `source` hold the likeliest settings that would settle it, for a drafted study.
@@ -105,7 +105,7 @@ def study_line(name: str, settings: Mapping[str, object]) -> str:
     return f"\n    columns: {yaml_text({name: settings})}\n"
 
 
-def also_missing(how: ColumnReading, codes: Iterable[str]) -> dict[str, object]:
+def missing_codes_setting(how: ColumnReading, codes: Iterable[str]) -> dict[str, object]:
     """The setting that adds `codes` to a column's missing codes."""
     every = {**how.missing, **dict.fromkeys(codes)}
     reasons = {code: reason or "unknown" for code, reason in every.items()}

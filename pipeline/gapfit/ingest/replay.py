@@ -11,14 +11,14 @@ import pyarrow as pa
 from gapfit.errors import DataError, listing
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.dates import Dates
-from gapfit.ingest.locale import Habits
+from gapfit.ingest.locale import Locale
 from gapfit.ingest.names import require_once, respelled
 from gapfit.ingest.numbers import Numerals, are_whole_keys
-from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import checked
+from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
+from gapfit.ingest.sentinels import check_sentinels
 from gapfit.ingest.sources import opened, origin
-from gapfit.ingest.sources.cells import Cells, block_of, joined
-from gapfit.ingest.sources.layout import sums_the_rest, total_word, without_blank_rows
+from gapfit.ingest.sources.cells import Cells, block_of, concat_blocks
+from gapfit.ingest.sources.layout import ends_in_totals, total_word, without_blank_rows
 from gapfit.study import Source
 from gapfit.study.columns import reason_column
 
@@ -47,19 +47,19 @@ def batches(
         keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
         blocks = _records(cells, keyed)
         head = next(blocks)
-        habits = Habits.of(source if isinstance(source, Source) else None, head, cells.separator, reading)
+        locale = Locale.of(source if isinstance(source, Source) else None, head, cells.separator, reading)
         settled = {
             name: _for_source(
-                reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), habits, reading
+                reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), locale, reading
             )
             for name, at in positions.items()
             if name in names
         }
         frame, start = None, 0
-        for batch in _regrouped(chain([head], blocks), rows):
+        for batch in _rebatched(chain([head], blocks), rows):
             if frame is not None:
                 yield frame
-            values = _typed(batch, positions, settled, cells, habits, start)
+            values = _typed(batch, positions, settled, cells, locale, start)
             frame = pd.DataFrame(values, index=pd.RangeIndex(start, start := start + len(batch)), copy=False)
     yield frame
 
@@ -89,34 +89,34 @@ def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
                     f"The last row says {word!r}, and may hold totals. If it does, remove it; if it is a record, "
                     "move it up."
                 )
-            block = block.slice(0, len(block) - sums_the_rest(block))
+            block = block.slice(0, len(block) - ends_in_totals(block))
         yield block
 
 
-def _regrouped(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+def _rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     for block in blocks:
         held.append(block)
         while sum(map(len, held)) > rows:
-            table = joined(held)
+            table = concat_blocks(held)
             yield table.slice(0, rows)
             held = [table.slice(rows)]
-    yield joined(held)
+    yield concat_blocks(held)
 
 
 def _for_source(
-    how: ColumnReading, head: pa.ChunkedArray, missing: Sequence[str], habits: Habits, training: Reading
+    how: ColumnReading, head: pa.ChunkedArray, missing: Sequence[str], locale: Locale, training: Reading
 ) -> ColumnReading:
     """Settle, once for all batches, how this source writes a column: by its first rows, else as in training."""
     how = replace(how, missing=dict.fromkeys(missing) | how.missing)
     if how.kind == "number":
-        alike = habits.point_is_usual == (training.separator != ";")
-        own = Numerals.split(habits.sample(head)).decimal
-        return replace(how, decimal=own or habits.usual_decimal or (how.decimal if alike else None))
+        alike = locale.point_is_usual == (training.separator != ";")
+        own = Numerals.split(locale.sample(head)).decimal
+        return replace(how, decimal=own or locale.usual_decimal or (how.decimal if alike else None))
     if how.kind == "date":
-        own = Dates.split(habits.sample(head)).order
-        return replace(how, date_order=own or habits.usual_date_order or how.date_order)
-    if how.kind == "key" and not are_whole_keys(habits.sample(head)):
+        own = Dates.split(locale.sample(head)).order
+        return replace(how, date_order=own or locale.usual_date_order or how.date_order)
+    if how.kind == "key" and not are_whole_keys(locale.sample(head)):
         return replace(how, kind="text")
     return how
 
@@ -126,22 +126,22 @@ def _typed(
     positions: dict[str, int],
     settled: dict[str, ColumnReading],
     cells: Cells,
-    habits: Habits,
+    locale: Locale,
     start: int,
 ) -> dict[str, Any]:
     values = {}
     for name, how in settled.items():
         reader = ColumnReader(
-            name, how, habits, training=False, labels=cells.labels.get(positions[name], {}), first_row=start
+            name, how, locale, training=False, labels=cells.labels.get(positions[name], {}), first_row=start
         )
         try:
             values[name] = reader.read(batch.column(positions[name]))
-            checked(name, values[name], how)
-        except Unsettled as fault:
+            check_sentinels(name, values[name], how)
+        except UnreadableColumn as fault:
             advice = "\nA change to the study's columns takes effect once the study has run again."
             raise DataError(f"{fault}{advice if fault.column else ''}") from None
         if how.reasons:
             why = reason_column(name)
             given = batch.column(positions[why]).cast(pa.string()).to_pandas() if why in positions else None
-            values[why] = reader.holes.why(how, len(batch), given)
+            values[why] = reader.blanks.reasons(how, len(batch), given)
     return values

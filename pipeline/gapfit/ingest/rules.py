@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from gapfit.core import limits
 from gapfit.core.records import Event
-from gapfit.ingest.holes import Holes
-from gapfit.ingest.kinds import guess_kind, strays
+from gapfit.ingest.blanks import Blanks
+from gapfit.ingest.kinds import guess_kind, stray_values_error
 from gapfit.ingest.numbers import Numerals
-from gapfit.ingest.raw import Findings, Raw
-from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import checked
+from gapfit.ingest.raw import Raw, RawBuilder
+from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
+from gapfit.ingest.sentinels import check_sentinels
 from gapfit.ingest.sources.cells import require_few_columns
-from gapfit.ingest.text import squeeze, strings
+from gapfit.ingest.text import strings, trim
 from gapfit.study import ColumnSettings
 from gapfit.study.columns import label, reason_column
 from gapfit.table import is_number, looks_like_identifier
@@ -38,31 +38,31 @@ def apply_rules(
     Reason columns come last. A fault in a column that is not among `only` becomes an event.
     """
     require_few_columns(frame.shape[1])
-    found, result = Findings(only), frame.copy(deep=False)
+    builder, result = RawBuilder(only), frame.copy(deep=False)
     for name, series in frame.items():
         how = ColumnReading.declared(columns[name]) if name in columns else _UNDECLARED
-        holes, values = Holes(), series
+        blanks, values = Blanks(), series
         try:
             if name == key:
                 how = replace(how, kind="key" if is_number(series) else "text")
             elif series.dtype.kind == "M":
-                values = _without_codes(series, how, holes)
-                how = checked(name, _moments(values), replace(how, kind="date"))
+                values = _without_codes(series, how, blanks)
+                how = check_sentinels(name, _timestamps(values), replace(how, kind="date"))
             elif series.dtype.kind == "b":
                 how = replace(how, kind=how.kind or "boolean")
             else:
-                values = _without_codes(series, how, holes)
+                values = _without_codes(series, how, blanks)
                 if how.kind != "level" and not is_number(values):
-                    values = _numbers_in_text(name, values, how, found, bool(holes.rows))
-                how = _described(name, values, how)
-        except Unsettled as fault:
-            found.faults[name], how = fault, replace(how, kind="number" if is_number(values) else "text")
+                    values = _numbers_in_text(name, values, how, builder, bool(blanks.rows))
+                how = _column_reading(name, values, how)
+        except UnreadableColumn as fault:
+            builder.faults[name], how = fault, replace(how, kind="number" if is_number(values) else "text")
         if values is not series:
             result[name] = values
         if how.reasons:
-            result[reason_column(name)] = holes.why(how, len(frame), frame.get(reason_column(name)))
-        found.add(name, how, holes, int(np.count_nonzero(pd.isna(values.array))))
-    return found.result(result, "DataFrame", Reading(found.columns))
+            result[reason_column(name)] = blanks.reasons(how, len(frame), frame.get(reason_column(name)))
+        builder.add(name, how, blanks, int(np.count_nonzero(pd.isna(values.array))))
+    return builder.result(result, "DataFrame", Reading(builder.columns))
 
 
 def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
@@ -81,28 +81,30 @@ def _floats(series: pd.Series) -> np.ndarray:
     )
 
 
-def _moments(series: pd.Series) -> np.ndarray:
+def _timestamps(series: pd.Series) -> np.ndarray:
     return series.dt.tz_localize(None).to_numpy("M8[us]")
 
 
-def _without_codes(series: pd.Series, how: ColumnReading, holes: Holes) -> pd.Series:
+def _without_codes(series: pd.Series, how: ColumnReading, blanks: Blanks) -> pd.Series:
     if not how.missing:
         return series
     if series.dtype.kind in "iuf":
-        holes.blank_codes(_floats(series), how.missing)
+        blanks.mask_numbers(_floats(series), how.missing)
     elif series.dtype.kind == "M":
-        holes.blank_days(_moments(series), how.missing)
+        blanks.mask_dates(_timestamps(series), how.missing)
     else:
         text, codes = _distinct(series)
-        holes.blank_text(squeeze(text), codes, (), how.missing)
-    if not holes.rows:
+        blanks.mask_text(trim(text), codes, (), how.missing)
+    if not blanks.rows:
         return series
     hit = np.zeros(len(series), bool)
-    hit[np.concatenate(list(holes.rows.values()))] = True
+    hit[np.concatenate(list(blanks.rows.values()))] = True
     return series.mask(hit)
 
 
-def _numbers_in_text(name: str, series: pd.Series, how: ColumnReading, found: Findings, had_codes: bool) -> pd.Series:
+def _numbers_in_text(
+    name: str, series: pd.Series, how: ColumnReading, builder: RawBuilder, had_codes: bool
+) -> pd.Series:
     """Refuse stray words among numbers. Text that was only kept from being numbers by its codes becomes them."""
     if how.kind is None and isinstance(series.dtype, pd.CategoricalDtype):
         return series
@@ -112,25 +114,25 @@ def _numbers_in_text(name: str, series: pd.Series, how: ColumnReading, found: Fi
         and guess_kind(text, np.bincount(codes + 1, minlength=len(text) + 1)[1:], units=False) != "number"
     ):
         return series
-    numerals = Numerals.split(squeeze(text))
+    numerals = Numerals.split(trim(text))
     if not numerals.is_number.all():
-        raise strays(name, how, "numbers", text, ~numerals.is_number, codes)
+        raise stray_values_error(name, how, "numbers", text, ~numerals.is_number, codes)
     if how.kind is None and not had_codes:
         return series
     if not numerals.fits["."].all():
-        raise strays(name, how, "numbers", text, ~numerals.fits["."], codes)
+        raise stray_values_error(name, how, "numbers", text, ~numerals.fits["."], codes)
     if numerals.decimal is None:
-        numerals.require_plain(name, point_is_usual=True)
+        numerals.require_unambiguous(name, point_is_usual=True)
     numerals.unit(name)
-    found.events.append(Event("numbers", f"The text in {name!r} is read as numbers.", name))
+    builder.events.append(Event("numbers", f"The text in {name!r} is read as numbers.", name))
     return pd.Series(np.append(numerals.values("."), np.nan)[codes], series.index)
 
 
-def _described(name: str, series: pd.Series, how: ColumnReading) -> ColumnReading:
+def _column_reading(name: str, series: pd.Series, how: ColumnReading) -> ColumnReading:
     """How to read the same column from a file, after checking its numbers."""
     if how.kind != "level" and is_number(series):
         how = replace(how, kind="number")
-        return how if series.dtype.kind == "m" else checked(name, _floats(series), how)
+        return how if series.dtype.kind == "m" else check_sentinels(name, _floats(series), how)
     text, codes = _distinct(series)
     coded = pd.Series(pd.Categorical.from_codes(codes, pd.RangeIndex(len(text)), validate=False))
     if len(text) > limits.LEVELS or (how.kind is None and looks_like_identifier(coded)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gapfit.ingest.reading import ColumnReading, Unsettled, also_missing, study_line
+from gapfit.ingest.reading import ColumnReading, UnreadableColumn, missing_codes_setting, study_line
 from gapfit.study.columns import label
 
 _CODE = re.compile(
@@ -20,7 +20,7 @@ _TAIL = 20  # values from which the weight of a tail is judged
 _UNLIKELY = 4.0  # minus the logarithm of the chance that real values reach as far
 
 
-def checked(name: str, values: Any, how: ColumnReading) -> ColumnReading:
+def check_sentinels(name: str, values: Any, how: ColumnReading) -> ColumnReading:
     """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers."""
     if how.kind == "date":
         _check_dates(name, values, how)
@@ -39,8 +39,8 @@ def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[f
         return None
     if math.isinf(low) or math.isinf(high):
         rows = np.flatnonzero(np.isinf(values))
-        setting = also_missing(how, map(label, np.unique(values[rows]).tolist()))
-        raise Unsettled(
+        setting = missing_codes_setting(how, map(label, np.unique(values[rows]).tolist()))
+        raise UnreadableColumn(
             f"Column {name!r} is infinite ({values[rows[0]]}) in {_rows(len(rows))}, which no model can use. "
             f"Correct the data, or call such cells missing in the study:{study_line(name, setting)}".rstrip(),
             setting,
@@ -49,15 +49,15 @@ def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[f
     real = numbers_among(how.real)
     for sign, extreme in ((-1, low), (1, high)):
         if how.span is not None:
-            found += _beyond(values, sign, how.span[sign > 0], real)
+            found += _scoring_sentinels(values, sign, how.span[sign > 0], real)
         elif _is_code(extreme) and sign * extreme > 0:
-            found += _apart(values, sign, real)
+            found += _training_sentinels(values, sign, real)
     if found:
         hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
         low, high = how.span or _extremes(values[~hit])
         others = f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
-        raise _refusal(name, f"{', '.join(codes)} in {_rows(int(hit.sum()))}, far from its {others}", codes, how)
-    return _outwards(low, -1), _outwards(high, 1)
+        raise _sentinel_error(name, f"{', '.join(codes)} in {_rows(int(hit.sum()))}, far from its {others}", codes, how)
+    return _round_outwards(low, -1), _round_outwards(high, 1)
 
 
 def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
@@ -66,7 +66,7 @@ def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
     odd = days[(days < _FIRST_DAY) | (days > _LAST_DAY)]
     if codes := [day for day in np.unique(odd).astype(str).tolist() if day not in how.real]:
         found = f"{', '.join(codes[:5])} in {_rows(len(odd))}, far from the present"
-        raise _refusal(name, found, codes[:5], how)
+        raise _sentinel_error(name, found, codes[:5], how)
 
 
 def numbers_among(codes: Iterable[str]) -> dict[float, str]:
@@ -99,12 +99,12 @@ def _is_spike(size: float, edge: float, below: np.ndarray, count: int) -> bool:
     return size >= max(9999, 1.1 * edge) and continuous and count * math.log(size / edge) > 2.5 * _UNLIKELY
 
 
-def _could_be_meant(size: float, count: int, others: int) -> bool:
+def _beyond_chance(size: float, count: int, others: int) -> bool:
     """Whether `count` values of a code are more than chance, beside so many `others`. Short codes need more."""
     return size >= 999 or (others >= 2 and count >= (1 if size == 99 else 3))
 
 
-def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
+def _training_sentinels(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
     """The codes at one end of a column that lie far from its other values.
 
     If the other values' tail is Pareto with log-excess s (Hill's estimate), k values all land r times beyond
@@ -118,7 +118,7 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
         first -= 1
     for at in range(first, len(distinct)):
         size, edge, count = float(distinct[at]), float(distinct[at - 1]), int(counts[at:].sum())
-        if round(sign * size, 4) in real or not _could_be_meant(size, count, others=at):
+        if round(sign * size, 4) in real or not _beyond_chance(size, count, others=at):
             continue
         if edge > 0 and not _is_spike(size, edge, counts[:at], count):
             if not _far(size, edge, coarse=at < _TAIL or size < 10):
@@ -133,7 +133,7 @@ def _apart(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]
     return []
 
 
-def _beyond(values: np.ndarray, sign: int, bound: float, real: dict[float, str]) -> list[float]:
+def _scoring_sentinels(values: np.ndarray, sign: int, bound: float, real: dict[float, str]) -> list[float]:
     """The codes that lie far past one end of the training values."""
     edge = sign * bound
     outside = np.unique(values[sign * values > max(edge, 0)]).tolist()
@@ -141,7 +141,7 @@ def _beyond(values: np.ndarray, sign: int, bound: float, real: dict[float, str])
     return [code for code in codes if _far(abs(code), edge, coarse=abs(code) < 1000)]
 
 
-def _outwards(value: float, direction: int) -> float:
+def _round_outwards(value: float, direction: int) -> float:
     """The next number with two significant digits, in the given direction."""
     if not 1e-300 < abs(value) < 1e300:
         return value
@@ -153,9 +153,9 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _refusal(name: str, found: str, codes: list[str], how: ColumnReading) -> Unsettled:
-    missing, real = also_missing(how, codes), {"real_codes": [*how.real, *codes]}
-    return Unsettled(
+def _sentinel_error(name: str, found: str, codes: list[str], how: ColumnReading) -> UnreadableColumn:
+    missing, real = missing_codes_setting(how, codes), {"real_codes": [*how.real, *codes]}
+    return UnreadableColumn(
         f"Column {name!r} holds {found}. If that means missing, add to the study:{study_line(name, missing)}"
         f"If it is a real value, add:{study_line(name, real)}".rstrip(),
         missing,

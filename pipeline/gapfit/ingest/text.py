@@ -24,19 +24,19 @@ def strings(values: Iterable[str | None]) -> pa.Array:
     return pa.array(list(values), pa.string())
 
 
-def flags(found: pa.Array) -> np.ndarray:
+def as_mask(found: pa.Array) -> np.ndarray:
     """Arrow's booleans as NumPy's, with False for null."""
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """Which values match the whole of a regular expression."""
-    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+    return as_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def among(text: pa.Array, values: Iterable[str] | pa.Array) -> np.ndarray:
+def is_in(text: pa.Array, values: Iterable[str] | pa.Array) -> np.ndarray:
     """Which values are one of those given."""
-    return flags(pc.is_in(text, values if isinstance(values, pa.Array) else strings(values)))
+    return as_mask(pc.is_in(text, values if isinstance(values, pa.Array) else strings(values)))
 
 
 def rewrite(text: pa.Array, *rules: tuple[str, str]) -> pa.Array:
@@ -52,13 +52,13 @@ def normalized(text: pa.Array, form: str) -> pa.Array:
     return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, form)
 
 
-def squeeze(text: pa.Array) -> pa.Array:
+def trim(text: pa.Array) -> pa.Array:
     """The text without padding, and with each accented letter as one character."""
     # In `a, "b"` the space hides the quotes from the CSV parser.
     return normalized(rewrite(text, (r'^ +"(.*)" *$', r"\1"), (f"^{_SPACE}+|{_SPACE}+$", "")), "NFC")
 
 
-def whole(text: pa.Array) -> pa.Array:
+def without_point_zero(text: pa.Array) -> pa.Array:
     """The text with 2.0 as 2, since many programs write a column with holes that way."""
     return rewrite(text, (r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$", r"\1"))
 
@@ -66,7 +66,7 @@ def whole(text: pa.Array) -> pa.Array:
 def fold(text: pa.Array) -> pa.Array:
     """What is left of a value when case, spacing and a closing full stop do not count."""
     return rewrite(
-        whole(pc.utf8_lower(normalized(text, "NFKC"))),
+        without_point_zero(pc.utf8_lower(normalized(text, "NFKC"))),
         (rf"(\d){_SPACE}+(\d)", r"\1_\2"),
         (f"{_SPACE}+", ""),
         (rf"({LETTER}{LETTER})\.$", r"\1"),
@@ -74,7 +74,7 @@ def fold(text: pa.Array) -> pa.Array:
     )
 
 
-def one_spelling(
+def merge_spellings(
     name: str, text: pa.Array, counts: np.ndarray, known: Sequence[str], *, learn: bool
 ) -> tuple[pa.Array, list[Event]]:
     """Respell distinct values that differ only by `fold`.
@@ -91,7 +91,7 @@ def one_spelling(
         totals: dict[tuple[str, str], int] = {}
         for pair, count in zip(values, counts.tolist(), strict=True):
             totals[pair] = totals.get(pair, 0) + count
-        for value, folded in sorted(totals, key=lambda pair: (-totals[pair], *_oddness(pair[0]))):
+        for value, folded in sorted(totals, key=lambda pair: (-totals[pair], *_plainest_first(pair[0]))):
             spellings.setdefault(folded, value)
     levels = [value if value in exact else spellings.get(folded) or value for value, folded in values]
     changed = {f"{value} → {level}" for (value, _), level in zip(values, levels, strict=True) if value != level}
@@ -102,6 +102,6 @@ def one_spelling(
     return strings(levels), [Event("merged_levels", message, name)] if changed else []
 
 
-def _oddness(value: str) -> tuple[bool, bool, int, str]:
+def _plainest_first(value: str) -> tuple[bool, bool, int, str]:
     """Among spellings that are as common as each other, the plainest sorts first."""
     return not value.isascii(), value.isupper() or value.islower(), len(value), value

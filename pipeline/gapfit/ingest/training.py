@@ -11,16 +11,16 @@ import pyarrow as pa
 
 from gapfit.core import limits
 from gapfit.errors import DataError, GapfitWarning, LimitError, StudyError
+from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.column import ColumnReader
-from gapfit.ingest.holes import Holes
-from gapfit.ingest.locale import Habits
+from gapfit.ingest.locale import Locale
 from gapfit.ingest.names import named_columns
-from gapfit.ingest.raw import Findings, Raw
-from gapfit.ingest.reading import ColumnReading, Reading, Unsettled
-from gapfit.ingest.sentinels import checked
+from gapfit.ingest.raw import Raw, RawBuilder
+from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
+from gapfit.ingest.sentinels import check_sentinels
 from gapfit.ingest.sources import opened, origin
-from gapfit.ingest.sources.cells import joined
-from gapfit.ingest.sources.layout import tidied
+from gapfit.ingest.sources.cells import concat_blocks
+from gapfit.ingest.sources.layout import records_only
 from gapfit.study import ColumnSettings, Source
 from gapfit.study.columns import reason_column
 
@@ -71,31 +71,31 @@ def ingest(
     options, such as `decimal`, from `options`.
     """
     try:
-        frame, found, reading = survey(source, columns, key, only, options)
+        frame, builder, reading = read_columns(source, columns, key, only, options)
     except MemoryError:
         raise LimitError(f"{origin(source)} does not fit in memory. Export fewer columns or rows.") from None
-    return found.result(frame, origin(source), reading)
+    return builder.result(frame, origin(source), reading)
 
 
-def survey(
+def read_columns(
     source: Source | pd.DataFrame,
     columns: Mapping[str, ColumnSettings],
     key: str | None,
     only: Collection[str] | None,
     options: Source | None = None,
-) -> tuple[pd.DataFrame, Findings, Reading]:
+) -> tuple[pd.DataFrame, RawBuilder, Reading]:
     """Read every column as far as it can be read, collecting faults instead of raising them."""
     with opened(source) as cells:
         limits.require_memory(cells.size, f"Reading {origin(source)}", "Export fewer columns or rows.")
         blocks = [block for block in cells.blocks if len(block)]
-    table = joined(blocks) if blocks else pa.table({})
+    table = concat_blocks(blocks) if blocks else pa.table({})
     del blocks
-    table, events = tidied(table) if cells.laid_out else (table, [])
+    table, events = records_only(table) if cells.laid_out else (table, [])
     if not len(table):
         raise DataError(f"{origin(source)} has no rows of data. Check the export or the query behind it.")
     positions, renamed = named_columns(cells.names, table, {*columns, *(only or ()), *filter(None, [key])}, only)
-    found = Findings(only, [*cells.events, *events, *renamed])
-    habits = Habits.of(source if isinstance(source, Source) else options, table, cells.separator, Reading({}))
+    builder = RawBuilder(only, [*cells.events, *events, *renamed])
+    locale = Locale.of(source if isinstance(source, Source) else options, table, cells.separator, Reading({}))
     unread, size = dict(enumerate(table.columns)), len(table)
     del table  # each column's cells are let go once they are typed
     values: dict[str, Any] = {}
@@ -105,30 +105,30 @@ def survey(
         how = replace(how, missing=dict.fromkeys(cells.missing.get(position, ())) | how.missing)
         if name == key:
             how = replace(how, kind="text" if how.kind == "level" else "key")
-        reader = ColumnReader(name, how, habits, labels=cells.labels.get(position, {}))
-        values[name] = _learn(reader, unread.pop(position), found)
+        reader = ColumnReader(name, how, locale, labels=cells.labels.get(position, {}))
+        values[name] = _learn(reader, unread.pop(position), builder)
         if how.reasons:
             explained[reason_column(name)] = reader
             values.setdefault(reason_column(name), None)
     for name, reader in explained.items():
-        values[name] = reader.holes.why(reader.how, size, values[name])
-    reading = Reading(found.columns, habits.tokens, habits.separator, habits.percent)
-    return pd.DataFrame(values, index=pd.RangeIndex(size), copy=False), found, reading
+        values[name] = reader.blanks.reasons(reader.how, size, values[name])
+    reading = Reading(builder.columns, locale.tokens, locale.separator, locale.percent)
+    return pd.DataFrame(values, index=pd.RangeIndex(size), copy=False), builder, reading
 
 
-def _learn(reader: ColumnReader, cells: pa.ChunkedArray, found: Findings) -> Any:
+def _learn(reader: ColumnReader, cells: pa.ChunkedArray, builder: RawBuilder) -> Any:
     """One column's values. What cannot be typed stays text, and its fault is recorded."""
     name, declared = reader.name, reader.how
     try:
         values = reader.read(cells)
-    except Unsettled as fault:
-        found.faults[name] = fault
-        reader.how, reader.holes = replace(declared, kind="text"), Holes()
+    except UnreadableColumn as fault:
+        builder.faults[name] = fault
+        reader.how, reader.blanks = replace(declared, kind="text"), Blanks()
         values = reader.read(cells)
     try:
-        reader.how = checked(name, values, reader.how)
-    except Unsettled as fault:
-        found.faults[name] = fault
-    found.events += reader.events
-    found.add(name, reader.how, reader.holes, int(pd.isna(values).sum()))
+        reader.how = check_sentinels(name, values, reader.how)
+    except UnreadableColumn as fault:
+        builder.faults[name] = fault
+    builder.events += reader.events
+    builder.add(name, reader.how, reader.blanks, int(pd.isna(values).sum()))
     return values

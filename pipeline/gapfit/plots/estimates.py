@@ -11,17 +11,17 @@ from gapfit.plots.labels import INK, MUTED, shorten, shorten_each
 from gapfit.plots.layout import (
     MISSING,
     WIDTH,
-    Sheet,
+    Layout,
+    annotate_rows,
     as_percent,
     dots,
     dots_height,
-    expect,
     label_margin,
+    label_rows,
     left_out,
-    marks,
-    name_rows,
     panels_height,
-    remark_rows,
+    require_result,
+    variant_marks,
 )
 from gapfit.pooling.pooled import Pooled
 
@@ -32,15 +32,15 @@ _MOST_TERMS = 20
 _MOST_TIPPED = 8
 
 
-class Analysis(Protocol):
+class HasPooled(Protocol):
     """What `gapfit.analyze` returns, as far as a plot needs it."""
 
     @property
     def pooled(self) -> Pooled: ...
 
 
-def _pooled(result: Pooled | Analysis) -> Pooled:
-    return expect(getattr(result, "pooled", result), Pooled, "gapfit.analyze(data, formula)")
+def _pooled(result: Pooled | HasPooled) -> Pooled:
+    return require_result(getattr(result, "pooled", result), Pooled, "gapfit.analyze(data, formula)")
 
 
 def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
@@ -48,14 +48,14 @@ def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
     return table.assign(row=rows).dropna(subset="row")
 
 
-def coefficients(result: Pooled | Analysis) -> "Figure":
+def coefficients(result: Pooled | HasPooled) -> "Figure":
     """Each term's estimate and 95% interval under every variant. Its numbers are `result.tidy()`.
 
     Terms have their own units, so each row has its own scale, and only zero is shared.
     """
     title, table = "Coefficients by variant", _pooled(result).coefficients.dropna(subset="estimate")
     if table.empty:
-        return Sheet(title, "No term has an estimate.").figure
+        return Layout(title, "No term has an estimate.").figure
     by_term = table.groupby("base_term", sort=False)
     spread = (by_term["estimate"].max() - by_term["estimate"].min()) / by_term["std_error"].median()
     strength = (by_term["estimate"].median() / by_term["std_error"].median()).abs()
@@ -65,61 +65,61 @@ def coefficients(result: Pooled | Analysis) -> "Figure":
     note = "Estimates with 95% intervals. Each row has its own scale, and the line marks zero."
     note += left_out(len(terms), len(ranked), "term", "on which the variants differ most")
 
-    table, series = _in_rows(table, terms), marks(table["variant"])
+    table, series = _in_rows(table, terms), variant_marks(table["variant"])
     reach = table[["estimate", "conf_low", "conf_high"]].abs().max(axis=1).groupby(table["row"]).max()
     scale = table["row"].map(reach.where(reach > 0, 1))
     table = table.assign(
         value=table["estimate"] / scale, low=table["conf_low"] / scale, high=table["conf_high"] / scale
     )
     height, left = dots_height(len(terms), len(series)), label_margin(terms)
-    sheet = Sheet(title, note, height + 0.4, series)
-    ax = sheet.axes(left, 0.1, WIDTH - left - 1, height)
+    layout = Layout(title, note, height + 0.4, series)
+    ax = layout.axes(left, 0.1, WIDTH - left - 1, height)
     ax.axvline(0, color=MUTED, lw=0.8)
     dots(ax, table, series)
     ax.set_xlim(-1.03, 1.03)
     ax.set_xticks([-0.5, 0, 0.5], ["negative", "0", "positive"])
     ax.tick_params(length=0)
-    name_rows(ax, terms, banded=True)
-    remark_rows(ax, "row spans", (f"±{formats.number(end, 2)}" for end in reach))
-    return sheet.figure
+    label_rows(ax, terms, banded=True)
+    annotate_rows(ax, "row spans", (f"±{formats.number(end, 2)}" for end in reach))
+    return layout.figure
 
 
-def missing_information(result: Pooled | Analysis) -> "Figure":
+def missing_information(result: Pooled | HasPooled) -> "Figure":
     """Each term's fraction of missing information under multiple imputation: `fmi` in `result.tidy()`."""
     title, table = "Missing information per term", _pooled(result).coefficients
     table = table.dropna(subset="fmi")
     if not (table["lambda"] > 0).any():
-        return Sheet(title, "No estimate varies between imputations.").figure
+        return Layout(title, "No estimate varies between imputations.").figure
     worst = table.groupby("base_term", sort=False)["fmi"].max().sort_values(ascending=False, kind="stable")
-    terms, series = list(worst.index[:_MOST_TERMS]), marks(table["variant"])
+    terms, series = list(worst.index[:_MOST_TERMS]), variant_marks(table["variant"])
     note = "The share of an estimate's variance that is due to the holes (fmi). "
     note += "The higher it is, the more the estimate rests on the imputation model."
     note += left_out(len(terms), len(worst), "term", "that lose most")
     height, left = dots_height(len(terms), len(series)), label_margin(terms)
-    sheet = Sheet(title, note, height + 0.3, series)
-    ax = sheet.axes(left, 0, WIDTH - left - 0.3, height)
+    layout = Layout(title, note, height + 0.3, series)
+    ax = layout.axes(left, 0, WIDTH - left - 0.3, height)
     dots(ax, _in_rows(table.assign(value=table["fmi"], low=0.0, high=table["fmi"]), terms), series)
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(as_percent)
-    name_rows(ax, terms, banded=True)
-    return sheet.figure
+    label_rows(ax, terms, banded=True)
+    return layout.figure
 
 
 def tipping(fits: Fits) -> "Figure":
     """Each term's estimate as one column's fills are shifted. Its numbers are `fits.tipping_curve`."""
-    title, points = "Tipping points", expect(fits, Fits, 'analysis.fits("chained")').tipping
+    title, points = "Tipping points", require_result(fits, Fits, 'analysis.fits("chained")').tipping
     if points.empty:
-        return Sheet(title, "This variant has no `tipping` search.").figure
+        return Layout(title, "This variant has no `tipping` search.").figure
     shown = points.sort_values("tipping_point", key=np.abs, kind="stable").head(_MOST_TIPPED)
     note = f"Estimates with 95% intervals, as the fills of {shorten(points['column'].iloc[0])} are shifted by the "
     note += "amount on the horizontal axis. A dashed line marks the shift at which the conclusion changes."
     note += left_out(len(shown), len(points), "term", "that tip first")
-    sheet, color = Sheet(title, note, panels_height(len(shown))), marks([fits.variant])[fits.variant].color
+    layout, color = Layout(title, note, panels_height(len(shown))), variant_marks([fits.variant])[fits.variant].color
     for place, (point, label) in enumerate(zip(shown.itertuples(), shorten_each(shown["term"], 26), strict=True)):
-        curve, ax = fits.tipping_curve[fits.tipping_curve["term"] == point.term], sheet.panel(place, label)
+        curve, ax = fits.tipping_curve[fits.tipping_curve["term"] == point.term], layout.panel(place, label)
         ax.fill_between(curve["shift"], curve["conf_low"], curve["conf_high"], color=color, alpha=0.2, lw=0)
         ax.plot(curve["shift"], curve["estimate"], color=color, lw=1.4)
         ax.axhline(0, color=INK, lw=0.6)
         if np.isfinite(point.tipping_point):
             ax.axvline(point.tipping_point, color=MISSING, lw=1, ls="--")
-    return sheet.figure
+    return layout.figure

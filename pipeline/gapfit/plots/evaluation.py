@@ -13,16 +13,16 @@ from gapfit.plots.layout import (
     AXIS,
     ROW,
     WIDTH,
+    Layout,
     Mark,
-    Sheet,
     as_percent,
     dots,
     dots_height,
-    expect,
     label_margin,
+    label_rows,
     left_out,
-    marks,
-    name_rows,
+    require_result,
+    variant_marks,
     write,
 )
 
@@ -34,17 +34,17 @@ _MOST_TERMS = 15
 _CURVE_HEIGHT = 2.3
 
 
-def _checked(result: Comparison) -> Comparison:
-    return expect(result, Comparison, "analysis.comparison()")
+def _require(result: Comparison) -> Comparison:
+    return require_result(result, Comparison, "analysis.comparison()")
 
 
 def comparison(result: Comparison) -> "Figure":
     """Each variant's held-out loss on all, complete and incomplete rows. Its numbers are `result.tidy()`."""
-    table = _checked(result).metrics
+    table = _require(result).metrics
     table, loss = table[table["metric"] == result.loss_name], formats.in_words(result.loss_name)
     if table["value"].isna().all():
-        return Sheet("Held-out loss", result.reason or "No variant scored a row.").figure
-    series = marks(result.metrics["variant"])
+        return Layout("Held-out loss", result.reason or "No variant scored a row.").figure
+    series = variant_marks(result.metrics["variant"])
     names, kinds = list(series), list(table["rows"].unique())
     kinds = kinds if len(kinds) > 2 else kinds[:1]  # the one other kind is the same rows
     margin = 1.96 * table["std_error"].astype(float)
@@ -54,20 +54,22 @@ def comparison(result: Comparison) -> "Figure":
     note = f"{loss} with 95% intervals; lower is better. Variants are scored on the same rows, so the difference "
     note += "between two is known more closely than these intervals suggest."
     height, left = (ROW + 0.04) * len(names), label_margin(names)
-    sheet, across = Sheet("Held-out loss", note, height + AXIS), (WIDTH - left) / len(kinds)
+    layout, across = Layout("Held-out loss", note, height + AXIS), (WIDTH - left) / len(kinds)
     for place, kind in enumerate(kinds):
         own = table[table["rows"] == kind]
-        ax = sheet.axes(left + place * across, 0, across - 0.35, height, f"{kind.capitalize()} rows")
+        ax = layout.axes(left + place * across, 0, across - 0.35, height, f"{kind.capitalize()} rows")
         for name, mark in series.items():
             dots(ax, own, {name: mark})
         for row in own["row"][own["value"].isna()]:
             write(ax, 0.5, row, "not scored", ha="center", color=MUTED, transform=ax.get_yaxis_transform())
-        name_rows(ax, [""] * len(names) if place else names, banded=True)
-    return sheet.figure
+        label_rows(ax, [""] * len(names) if place else names, banded=True)
+    return layout.figure
 
 
 def _curves(result: Comparison, table: pd.DataFrame) -> dict[str, Mark]:
-    return {name: mark for name, mark in marks(result.metrics["variant"]).items() if name in set(table["variant"])}
+    return {
+        name: mark for name, mark in variant_marks(result.metrics["variant"]).items() if name in set(table["variant"])
+    }
 
 
 def _lines(ax: "Axes", table: pd.DataFrame, x: str, y: str, series: dict[str, Mark]) -> None:
@@ -78,61 +80,61 @@ def _lines(ax: "Axes", table: pd.DataFrame, x: str, y: str, series: dict[str, Ma
 
 def calibration(result: Comparison) -> "Figure":
     """Observed against predicted means, by decile of the prediction. Its numbers are `result.calibration`."""
-    title, table = "Calibration", _checked(result).calibration
+    title, table = "Calibration", _require(result).calibration
     if table.empty:
-        return Sheet(title, result.reason or "This model's predictions have no calibration curve.").figure
+        return Layout(title, result.reason or "This model's predictions have no calibration curve.").figure
     series = _curves(result, table)
     note = "Held-out rows in ten groups by prediction. On the dashed line, predictions are right on average."
-    sheet = Sheet(title, note, _CURVE_HEIGHT + AXIS, series)
-    ax = sheet.axes(0.8, 0, WIDTH - 1.1, _CURVE_HEIGHT, "Predicted", "Observed")
+    layout = Layout(title, note, _CURVE_HEIGHT + AXIS, series)
+    ax = layout.axes(0.8, 0, WIDTH - 1.1, _CURVE_HEIGHT, "Predicted", "Observed")
     ends = table["predicted"].min(), table["predicted"].max()
     ax.plot(ends, ends, color=MUTED, lw=0.8, ls="--")
     _lines(ax, table, "predicted", "observed", series)
-    return sheet.figure
+    return layout.figure
 
 
 def lift(result: Comparison) -> "Figure":
     """How well the highest predictions pick out the outcome. Its numbers are `result.lift`."""
-    title, table = "Lift", _checked(result).lift
+    title, table = "Lift", _require(result).lift
     if table.empty:
-        return Sheet(title, result.reason or "This model's predictions have no lift curve.").figure
+        return Layout(title, result.reason or "This model's predictions have no lift curve.").figure
     series = _curves(result, table)
     note = "Held-out rows from the highest prediction down. The dashed lines are what guessing would give."
-    sheet, across = Sheet(title, note, _CURVE_HEIGHT + AXIS, series), WIDTH / 2 - 1.1
-    each = sheet.axes(0.8, 0, across, _CURVE_HEIGHT, "Decile", "Outcome, as a multiple of its mean")
+    layout, across = Layout(title, note, _CURVE_HEIGHT + AXIS, series), WIDTH / 2 - 1.1
+    each = layout.axes(0.8, 0, across, _CURVE_HEIGHT, "Decile", "Outcome, as a multiple of its mean")
     each.axhline(1, color=MUTED, lw=0.8, ls="--")
     _lines(each, table, "decile", "lift", series)
-    total = sheet.axes(WIDTH / 2 + 0.8, 0, across, _CURVE_HEIGHT, "Deciles taken", "Share of the outcome captured")
+    total = layout.axes(WIDTH / 2 + 0.8, 0, across, _CURVE_HEIGHT, "Deciles taken", "Share of the outcome captured")
     last = table["decile"].max()
     total.plot([1, last], [1 / last, 1], color=MUTED, lw=0.8, ls="--")
     _lines(total, table, "decile", "captured", series)
     total.yaxis.set_major_formatter(as_percent)
     for ax in (each, total):
         ax.set_xticks(np.arange(1, last + 1))
-    return sheet.figure
+    return layout.figure
 
 
 def simulation(result: Simulation) -> "Figure":
     """Each variant's bias and coverage for each term, under simulated holes. Its numbers are `result.tidy()`."""
     title = "Bias and coverage under simulated holes"
-    table = expect(result, Simulation, "analysis.simulate()").terms.dropna(subset="coverage")
+    table = require_result(result, Simulation, "analysis.simulate()").terms.dropna(subset="coverage")
     if table.empty:
-        return Sheet(title, "No repetition gave an estimate.").figure
+        return Layout(title, "No repetition gave an estimate.").figure
     worst = table.groupby("term", sort=False)["coverage"].min()
     terms = [term for term in worst.index if term in worst.nsmallest(_MOST_TERMS).index]
     table = table[table["term"].isin(terms)]
     table = table.assign(row=table["term"].map(terms.index))
-    series = {CONTROL: Mark("#b4bdc7", "X")} | marks(name for name in table["variant"] if name != CONTROL)
+    series = {CONTROL: Mark("#b4bdc7", "X")} | variant_marks(name for name in table["variant"] if name != CONTROL)
     note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time. "
     note += f"Chance moves each point, as the fits with no holes show: there are {result.repetitions:,} repetitions."
     note += left_out(len(terms), len(worst), "term", "with the worst coverage")
     height, left = dots_height(len(terms), len(series)), label_margin(terms)
-    sheet, across = Sheet(title, note, height + AXIS, series), (WIDTH - left) / 2
-    bias = sheet.axes(left, 0, across - 0.3, height, "Bias, in standard deviations of the estimate")
-    coverage = sheet.axes(left + across, 0, across - 0.3, height, "Coverage")
+    layout, across = Layout(title, note, height + AXIS, series), (WIDTH - left) / 2
+    bias = layout.axes(left, 0, across - 0.3, height, "Bias, in standard deviations of the estimate")
+    coverage = layout.axes(left + across, 0, across - 0.3, height, "Coverage")
     for ax, figure, right in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
         ax.axvline(right, color=MUTED, lw=0.8)
         dots(ax, table.assign(value=table[figure]), series)
-        name_rows(ax, terms if ax is bias else [""] * len(terms), banded=True)
+        label_rows(ax, terms if ax is bias else [""] * len(terms), banded=True)
     coverage.xaxis.set_major_formatter(as_percent)
-    return sheet.figure
+    return layout.figure

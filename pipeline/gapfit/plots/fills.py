@@ -8,7 +8,17 @@ import pandas as pd
 from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
 from gapfit.plots.labels import MUTED, SIZE, shorten_each
-from gapfit.plots.layout import MISSING, OBSERVED, Mark, Sheet, as_percent, expect, left_out, panels_height, write
+from gapfit.plots.layout import (
+    MISSING,
+    OBSERVED,
+    Layout,
+    Mark,
+    as_percent,
+    left_out,
+    panels_height,
+    require_result,
+    write,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +33,7 @@ _MOST_LEVELS = 4
 def _imputed(result: Imputations | Imputed) -> Imputed:
     if isinstance(result, Imputations):
         return result.imputed
-    return expect(result, Imputed, "gapfit.impute(data) or analysis.imputations()")
+    return require_result(result, Imputed, "gapfit.impute(data) or analysis.imputations()")
 
 
 def traces(result: Imputations | Imputed) -> "Figure":
@@ -31,27 +41,27 @@ def traces(result: Imputations | Imputed) -> "Figure":
     title, imputed = "Did the chains settle?", _imputed(result)
     table = imputed.traces
     if table.empty or table["iteration"].nunique() < 2:
-        return Sheet(title, "These fills were drawn in one pass, so there are no chains to follow.").figure
+        return Layout(title, "These fills were drawn in one pass, so there are no chains to follow.").figure
     ranked = result.diagnostics["convergence"].sort_values(["settled", "r_hat"], ascending=[True, False], kind="stable")
     names, chains = list(ranked["column"][:_MOST_TRACED]), table["imputation"].unique()
     note = "The mean and standard deviation of the fills at each iteration, with a line for each chain. "
     note += "Settled chains mingle and show no trend. A category’s levels count as 0, 1, 2 and so on."
     note += left_out(len(names), len(ranked), "column", "whose chains agree least")
     note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
-    sheet, table = (
-        Sheet(title, note, panels_height(2 * len(names))),
+    layout, table = (
+        Layout(title, note, panels_height(2 * len(names))),
         table[table["imputation"].isin(chains[:_MOST_CHAINS])],
     )
     for place, (name, label) in enumerate(zip(names, shorten_each(names, 20), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
-            ax = sheet.panel(2 * place + side, f"{label}: {word}")
+            ax = layout.panel(2 * place + side, f"{label}: {word}")
             lines = own[figure].to_numpy().reshape(-1, len(steps))
             broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one line with gaps is quicker than many
             ax.plot(np.tile(np.r_[steps, np.nan], len(lines)), broken, color=MISSING, lw=0.5, alpha=0.6)
             ax.set_xticks(steps[[0, -1]])
-    return sheet.figure
+    return layout.figure
 
 
 def densities(result: Imputations | Imputed) -> "Figure":
@@ -60,7 +70,7 @@ def densities(result: Imputations | Imputed) -> "Figure":
     fills = _imputed(result).fills
     tables = result.diagnostics if fills else {}
     if not len(tables.get("distributions", ())):
-        return Sheet(title, "There are no fills to compare.").figure
+        return Layout(title, "There are no fills to compare.").figure
     shifts = tables["distributions"].set_index("column")["shift"].abs()
     # The mean of a few fills strays by chance, so a shift counts for as much as its standard error allows.
     shifts = (shifts * np.sqrt([fills[name].shape[1] for name in shifts.index])).sort_values(
@@ -70,14 +80,14 @@ def densities(result: Imputations | Imputed) -> "Figure":
     note = "They need not match: if holes depend on other columns, good fills differ from the observed values."
     note += " A category shows its commonest levels." if bins["level"].notna().any() else ""
     note += left_out(len(names), len(shifts), "column", "whose fills differ most clearly")
-    key = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
-    sheet = Sheet(title, note, panels_height(len(names)), key)
+    legend = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
+    layout = Layout(title, note, panels_height(len(names)), legend)
     for place, (name, label) in enumerate(zip(names, shorten_each(names, 24), strict=True)):
-        own, ax = bins[bins["column"] == name], sheet.panel(place, label)
+        own, ax = bins[bins["column"] == name], layout.panel(place, label)
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
         (_histograms if own["level"].isna().all() else _levels)(ax, own)
-    return sheet.figure
+    return layout.figure
 
 
 def _histograms(ax: "Axes", bins: pd.DataFrame) -> None:

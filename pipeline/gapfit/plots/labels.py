@@ -35,7 +35,7 @@ def shorten_each(names: Iterable[str], most: int = 36) -> list[str]:
     return list(map(apart, given, short))
 
 
-def lettered(text: str, **style: Any) -> dict[str, Any]:
+def label_style(text: str, **style: Any) -> dict[str, Any]:
     """The properties of a `Text` that shows `text`. A letter that no installed font has is shown by its code."""
     fonts = {letter: _font_with(letter) for letter in text if letter != "\n"}
     shown = "".join(letter if fonts.get(letter, _FONT) else ascii(letter)[1:-1] for letter in text)
@@ -46,7 +46,7 @@ def lettered(text: str, **style: Any) -> dict[str, Any]:
 
 def width(text: str) -> float:
     """The inches that a line takes at the usual size."""
-    return sum(map(_advance, lettered(text)["text"]))
+    return sum(map(_advance, label_style(text)["text"]))
 
 
 @cache

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapfit.core.formats import counted
 from gapfit.errors import StudyError
-from gapfit.plots.labels import INK, MUTED, SIZE, lettered, shorten_each, width
+from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten_each, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ class Mark(NamedTuple):
     marker: str = "o"
 
 
-_USUAL = {
+_DEFAULT_MARKS = {
     "listwise": Mark("#78838f", "s"),
     "informative": Mark("#e08a00", "D"),
     "mean": Mark("#9a5fb5", "^"),
@@ -47,15 +47,15 @@ _USUAL = {
 _COLORS = ("#1c2733", "#8c5a2b", "#d667a6", "#2aa9c2", "#8a9a1b", "#4b3f9e", "#c2a878")
 
 
-def marks(variants: Iterable[str]) -> dict[str, Mark]:
+def variant_marks(variants: Iterable[str]) -> dict[str, Mark]:
     """A mark for each variant, in colours other than those of observed and missing values."""
     names = list(dict.fromkeys(variants))
-    others = [name for name in names if name not in _USUAL]
-    known = _USUAL | {name: Mark(_COLORS[i % len(_COLORS)], "vPX<>p"[i % 6]) for i, name in enumerate(others)}
+    others = [name for name in names if name not in _DEFAULT_MARKS]
+    known = _DEFAULT_MARKS | {name: Mark(_COLORS[i % len(_COLORS)], "vPX<>p"[i % 6]) for i, name in enumerate(others)}
     return {name: known[name] for name in names}
 
 
-def expect(result: object, kind: type[Result], example: str) -> Result:
+def require_result(result: object, kind: type[Result], example: str) -> Result:
     """The result, if it is of the kind that a plot takes."""
     if not isinstance(result, kind):
         raise StudyError(f"This plot takes a result such as {example}, not a {type(result).__name__}.")
@@ -74,11 +74,11 @@ def label_margin(names: Iterable[str]) -> float:
 
 def write(ax: "Axes", x: float, y: float, text: str, **style: Any) -> None:
     """Put text on an Axes, centred on `y` unless `style` says otherwise."""
-    properties = lettered(text, **{"va": "center", **style})
+    properties = label_style(text, **{"va": "center", **style})
     ax.text(x, y, properties.pop("text"), **properties)
 
 
-def name_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None:
+def label_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None:
     """Give an Axes a row for each name, from the top down. Plain text is much quicker to draw than ticks."""
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_yticks([])
@@ -92,7 +92,7 @@ def name_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None
         ax.fill_betweenx(edges, 0, shaded, step="post", color=BAND, lw=0, zorder=0, transform=ax.get_yaxis_transform())
 
 
-def remark_rows(ax: "Axes", heading: str, remarks: Iterable[str]) -> None:
+def annotate_rows(ax: "Axes", heading: str, remarks: Iterable[str]) -> None:
     """Write a column of text on the right of an Axes that has rows."""
     write(ax, 1, 1, f"  {heading}", va="bottom", color=MUTED, fontsize=SIZE - 1, transform=ax.transAxes)
     for row, remark in enumerate(remarks):
@@ -137,10 +137,10 @@ def png(figure: "Figure") -> bytes:
     return file.getvalue()
 
 
-def _flowed(key: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
+def _legend_entries(legend: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
     """Each entry of a key: its inches from the left, its line, its label and its mark."""
     entries, left, line = [], 0.0, 0
-    for label, mark in zip(shorten_each(key), key.values(), strict=True):
+    for label, mark in zip(shorten_each(legend), legend.values(), strict=True):
         across = width(label) * 1.05 + 0.4
         left, line = (left, line) if left + across < WIDTH else (0.0, line + 1)
         entries.append((left + 0.11, line, label, mark))
@@ -148,15 +148,15 @@ def _flowed(key: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
     return entries
 
 
-class Sheet:
+class Layout:
     """A figure with a title, a note on how to read it, a key, and `height` inches below them for Axes."""
 
-    def __init__(self, title: str, note: str, height: float = 0.0, key: Mapping[str, Mark] | None = None) -> None:
+    def __init__(self, title: str, note: str, height: float = 0.0, legend: Mapping[str, Mark] | None = None) -> None:
         from matplotlib.figure import Figure
 
-        lines, entries = textwrap.wrap(note, 142), _flowed(key or {})
-        key_top = 0.36 + 0.165 * len(lines)
-        self._top = key_top + 0.08 + ROW * (entries[-1][1] + 1 if entries else 0)
+        lines, entries = textwrap.wrap(note, 142), _legend_entries(legend or {})
+        legend_top = 0.36 + 0.165 * len(lines)
+        self._top = legend_top + 0.08 + ROW * (entries[-1][1] + 1 if entries else 0)
         self._height = round((self._top + height) * 20) / 20  # a whole number of pixels
         self.figure = Figure((WIDTH, self._height), facecolor="white")
         self.figure.set_layout_engine("none")
@@ -165,8 +165,8 @@ class Sheet:
         self._write(0.05, 0.06, title, fontsize=SIZE + 2, fontweight="bold", va="top")
         self._write(0.05, 0.31, "\n".join(lines), color=MUTED, va="top", linespacing=1.35)
         for left, line, label, mark in entries:
-            self._mark(left, key_top + ROW * (line + 0.5), mark)
-            self._write(left + 0.11, key_top + ROW * (line + 0.5), label, va="center")
+            self._mark(left, legend_top + ROW * (line + 0.5), mark)
+            self._write(left + 0.11, legend_top + ROW * (line + 0.5), label, va="center")
 
     def axes(self, left: float, top: float, across: float, down: float, xlabel: str = "", ylabel: str = "") -> "Axes":
         """An Axes, placed in inches from the top left corner of the space below the key."""
@@ -183,8 +183,8 @@ class Sheet:
         ax.set_title("", y=1)
         ax.xaxis.set_label_coords(0.5, -0.24 / down)
         ax.yaxis.set_label_coords(-0.55 / across, 0.5)
-        ax.xaxis.label.set(**lettered(xlabel, color=MUTED))
-        ax.yaxis.label.set(**lettered(ylabel, color=MUTED))
+        ax.xaxis.label.set(**label_style(xlabel, color=MUTED))
+        ax.yaxis.label.set(**label_style(ylabel, color=MUTED))
         return ax
 
     def panel(self, place: int, title: str) -> "Axes":
@@ -199,7 +199,7 @@ class Sheet:
         return left / WIDTH, 1 - top / self._height
 
     def _write(self, left: float, top: float, text: str, **style: Any) -> None:
-        properties = lettered(text, **style)
+        properties = label_style(text, **style)
         self.figure.text(*self._place(left, top), properties.pop("text"), **properties)
 
     def _mark(self, left: float, top: float, mark: Mark) -> None:
@@ -210,5 +210,5 @@ class Sheet:
 
 
 def panels_height(count: int) -> float:
-    """The inches that some of `Sheet.panel`'s Axes need."""
+    """The inches that some of `Layout.panel`'s Axes need."""
     return PANEL_HEIGHT * -(-count // PANELS_ACROSS)

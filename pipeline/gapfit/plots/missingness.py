@@ -14,14 +14,14 @@ from gapfit.plots.layout import (
     ROW,
     RULE,
     WIDTH,
+    Layout,
     Mark,
-    Sheet,
+    annotate_rows,
     as_percent,
-    expect,
     label_margin,
+    label_rows,
     left_out,
-    name_rows,
-    remark_rows,
+    require_result,
     write,
 )
 from gapfit.profiling import Profile
@@ -36,17 +36,19 @@ _NO_HOLES = "No column has a hole."
 _EMPTIEST = "with the most holes"
 
 
-def _checked(profile: Profile) -> Profile:
-    return expect(profile, Profile, "gapfit.profile(data) or analysis.profile()")
+def _require(profile: Profile) -> Profile:
+    return require_result(profile, Profile, "gapfit.profile(data) or analysis.profile()")
 
 
-def _emptiest(profile: Profile) -> tuple[pd.DataFrame, str]:
+def _most_incomplete(profile: Profile) -> tuple[pd.DataFrame, str]:
     """The rows of `profile.columns` to show, and a sentence on the others."""
-    columns = _checked(profile).columns
-    gapped = columns[columns["missing"] > 0].sort_values("missing", ascending=False, kind="stable")
-    complete = len(columns) - len(gapped)
+    columns = _require(profile).columns
+    incomplete = columns[columns["missing"] > 0].sort_values("missing", ascending=False, kind="stable")
+    complete = len(columns) - len(incomplete)
     rest = f" {formats.counted(complete, 'other column')} {'has' if complete == 1 else 'have'} no holes."
-    return gapped.head(_MOST_COLUMNS), left_out(_MOST_COLUMNS, len(gapped), "column", _EMPTIEST) + rest * bool(complete)
+    return incomplete.head(_MOST_COLUMNS), left_out(_MOST_COLUMNS, len(incomplete), "column", _EMPTIEST) + rest * bool(
+        complete
+    )
 
 
 def _blend(start: str, end: str, shares: np.ndarray) -> np.ndarray:
@@ -57,45 +59,48 @@ def _blend(start: str, end: str, shares: np.ndarray) -> np.ndarray:
 
 def missing_share(profile: Profile) -> "Figure":
     """The share of rows in which each column is missing. Its numbers are `profile.columns`."""
-    title, (shown, rest) = "Share missing per column", _emptiest(profile)
+    title, (shown, rest) = "Share missing per column", _most_incomplete(profile)
     if shown.empty:
-        return Sheet(title, _NO_HOLES).figure
+        return Layout(title, _NO_HOLES).figure
     names, shares, height = list(shown["column"]), shown["share"].to_numpy(), ROW * len(shown)
-    sheet, left = Sheet(title, f"Of {formats.counted(profile.n_rows, 'row')}.{rest}", height + 0.3), label_margin(names)
-    ax = sheet.axes(left, 0, WIDTH - left - 1.3, height)
+    layout, left = (
+        Layout(title, f"Of {formats.counted(profile.n_rows, 'row')}.{rest}", height + 0.3),
+        label_margin(names),
+    )
+    ax = layout.axes(left, 0, WIDTH - left - 1.3, height)
     ax.barh(range(len(names)), shares, 0.66, color=MISSING)
-    name_rows(ax, names)
+    label_rows(ax, names)
     for row, (share, count) in enumerate(zip(shares, shown["missing"], strict=True)):
         write(ax, share, row, f"  {formats.percent(share)} ({count:,})", color=MUTED)
     ax.xaxis.set_major_formatter(as_percent)
-    return sheet.figure
+    return layout.figure
 
 
 def gap_map(profile: Profile) -> "Figure":
     """Where the holes are along the table, by blocks of consecutive rows. Its numbers are `profile.gap_map`."""
-    title, (shown, rest) = "Where the holes are", _emptiest(profile)
+    title, (shown, rest) = "Where the holes are", _most_incomplete(profile)
     if shown.empty or len(profile.gap_map) < 2:
-        return Sheet(title, _NO_HOLES if shown.empty else "There are too few rows for a map.").figure
+        return Layout(title, _NO_HOLES if shown.empty else "There are too few rows for a map.").figure
     names, shares, height = list(shown["column"]), profile.gap_map[:, shown.index].T, ROW * len(shown)
     note = (
         f"Each stripe is about {profile.n_rows / shares.shape[1]:,.0f} consecutive rows. "
         f"A run of red points to a batch or period that lacks the column.{rest}"
     )
-    key = {"all observed": Mark(_PALE, "s"), f"{formats.percent(shares.max())} missing": Mark(MISSING, "s")}
-    sheet, left = Sheet(title, note, height + AXIS, key), label_margin(names)
-    ax = sheet.axes(left, 0, WIDTH - left - 0.3, height, "Row of the table")
+    legend = {"all observed": Mark(_PALE, "s"), f"{formats.percent(shares.max())} missing": Mark(MISSING, "s")}
+    layout, left = Layout(title, note, height + AXIS, legend), label_margin(names)
+    ax = layout.axes(left, 0, WIDTH - left - 0.3, height, "Row of the table")
     extent = (0, profile.n_rows, len(names) - 0.5, -0.5)
     ax.imshow(_blend(_PALE, MISSING, shares / shares.max()), aspect="auto", extent=extent, interpolation="nearest")
     ax.hlines(np.arange(len(names) - 1) + 0.5, 0, profile.n_rows, color="white", lw=1.5)
-    name_rows(ax, names)
-    return sheet.figure
+    label_rows(ax, names)
+    return layout.figure
 
 
 def patterns(profile: Profile) -> "Figure":
     """The commonest combinations of holes. Its numbers are `profile.patterns` and `profile.pattern_counts`."""
     title = "Patterns of holes"
-    if not _checked(profile).incomplete:
-        return Sheet(title, _NO_HOLES).figure
+    if not _require(profile).incomplete:
+        return Layout(title, _NO_HOLES).figure
     grid, counts = profile.patterns[:_MOST_IN_GRID].T[::-1], profile.pattern_counts[:_MOST_IN_GRID]
     order = np.argsort(-(grid @ counts), kind="stable") if len(grid) > _MOST_IN_GRID else np.arange(len(grid))
     shown, others = order[:_MOST_IN_GRID], order[_MOST_IN_GRID:]
@@ -108,26 +113,26 @@ def patterns(profile: Profile) -> "Figure":
         len(counts), profile.n_patterns, "pattern", f"that are commonest ({counts.sum() / profile.n_rows:.0%} of rows)"
     )
     height, left = ROW * len(names), label_margin(names)
-    sheet = Sheet(title, note, height + 1.05, {"observed": Mark(_PALE, "s"), "missing": Mark(MISSING, "s")})
+    layout = Layout(title, note, height + 1.05, {"observed": Mark(_PALE, "s"), "missing": Mark(MISSING, "s")})
     across = min(WIDTH - left - 0.3, 0.8 * len(counts))
-    bars, ax = sheet.axes(left, 0.15, across, 0.75), sheet.axes(left, 0.95, across, height)
+    bars, ax = layout.axes(left, 0.15, across, 0.75), layout.axes(left, 0.95, across, height)
     bars.bar(range(len(counts)), counts, 0.8, color=np.where(grid.any(axis=0), MISSING, OBSERVED))
     for place, count in enumerate(counts):
         write(bars, place, count, f"{count:,}", ha="center", va="bottom", fontsize=SIZE - 1 - (count >= 1e5))
     edges = [np.arange(size + 1) - 0.5 for size in cells.shape[::-1]]
     ax.pcolormesh(*edges, _blend(_PALE, MISSING, cells), edgecolor="white", lw=1.5)
-    name_rows(ax, names)
+    label_rows(ax, names)
     for each in (bars, ax):
         each.set_xlim(-0.5, len(counts) - 0.5)
         each.set_axis_off()
-    return sheet.figure
+    return layout.figure
 
 
 def co_missingness(profile: Profile) -> "Figure":
     """The correlation of each pair of columns' missingness. Its numbers are `profile.correlation`."""
-    title, total = "What goes missing together", len(_checked(profile).incomplete)
+    title, total = "What goes missing together", len(_require(profile).incomplete)
     if total < 2:
-        return Sheet(title, "Fewer than two columns have holes.").figure
+        return Layout(title, "Fewer than two columns have holes.").figure
     between = np.nan_to_num(profile.correlation) * (1 - np.eye(total))
     shown = np.sort(np.argsort(-np.abs(between).max(axis=1), kind="stable")[:_MOST_IN_GRID])[::-1]
     names, size = [profile.incomplete[place] for place in shown], len(shown) - 1
@@ -138,8 +143,8 @@ def co_missingness(profile: Profile) -> "Figure":
     note += left_out(len(shown), total, "column", "most tied to another")
     slanted = shorten_each(names[:-1], 24)
     height, below = (ROW + 0.03) * size, 0.6 * label_margin(slanted)
-    sheet, left = Sheet(title, note, height + below + 0.1), max(label_margin(names[1:]), label_margin(slanted[:1]))
-    ax = sheet.axes(left, 0, min(WIDTH - left - 0.3, 0.7 * size), height)
+    layout, left = Layout(title, note, height + below + 0.1), max(label_margin(names[1:]), label_margin(slanted[:1]))
+    ax = layout.axes(left, 0, min(WIDTH - left - 0.3, 0.7 * size), height)
     colors = np.where(values[..., None] > 0, _blend("#eceff3", MISSING, values), _blend("#eceff3", OBSERVED, -values))
     colors[np.triu_indices(size, 1)] = 1
     edges = np.arange(size + 1) - 0.5
@@ -149,16 +154,16 @@ def co_missingness(profile: Profile) -> "Figure":
         write(ax, column, row, formats.fixed(values[row, column]), ha="center", color=color, fontsize=SIZE - 1)
     for column, name in enumerate(slanted):
         write(ax, column, size - 0.3, name, ha="right", va="top", rotation=35, rotation_mode="anchor")
-    name_rows(ax, names[1:])
+    label_rows(ax, names[1:])
     ax.set_axis_off()
-    return sheet.figure
+    return layout.figure
 
 
 def outcome_by_missingness(profile: Profile) -> "Figure":
     """The outcome where each column is blank and where it is observed. Its numbers are `profile.outcomes`."""
-    title, table = "The outcome where a column is blank", _checked(profile).outcomes
+    title, table = "The outcome where a column is blank", _require(profile).outcomes
     if table.empty:
-        return Sheet(title, "This needs an outcome, and a column with enough holes to compare.").figure
+        return Layout(title, "This needs an outcome, and a column with enough holes to compare.").figure
     shown = table.sort_values("p_value", kind="stable").head(_MOST_COLUMNS)
     names, measures = list(shown["column"]), shown["measure"].unique()
     if len(measures) > 1:  # an outcome of several levels: each column has the level that differs most
@@ -167,12 +172,12 @@ def outcome_by_missingness(profile: Profile) -> "Figure":
     note = "A wide gap with a small p-value means that a blank is itself evidence about the outcome."
     note += left_out(len(shown), len(table), "column", "with the strongest evidence")
     height, left = ROW * len(shown), label_margin(names)
-    sheet = Sheet(title, note, height + AXIS + 0.1, {"observed": Mark(OBSERVED), "blank": Mark(MISSING, "D")})
-    ax = sheet.axes(left, 0.1, WIDTH - left - 0.9, height, shorten(measure[0].upper() + measure[1:], 80))
+    layout = Layout(title, note, height + AXIS + 0.1, {"observed": Mark(OBSERVED), "blank": Mark(MISSING, "D")})
+    ax = layout.axes(left, 0.1, WIDTH - left - 0.9, height, shorten(measure[0].upper() + measure[1:], 80))
     rows = np.arange(len(shown))
     ax.hlines(rows, shown["when_observed"], shown["when_blank"], color=RULE, lw=2)
     ax.plot(shown["when_observed"], rows, "o", color=OBSERVED, ms=6, mew=0)
     ax.plot(shown["when_blank"], rows, "D", color=MISSING, ms=5.5, mew=0)
-    name_rows(ax, names, banded=True)
-    remark_rows(ax, "adjusted p", map(formats.p_value, shown["p_adjusted"]))
-    return sheet.figure
+    label_rows(ax, names, banded=True)
+    annotate_rows(ax, "adjusted p", map(formats.p_value, shown["p_adjusted"]))
+    return layout.figure

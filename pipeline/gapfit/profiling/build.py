@@ -11,13 +11,13 @@ from gapfit.ingest import Raw
 from gapfit.normal import little_test
 from gapfit.profiling import patterns
 from gapfit.profiling.evidence import Evidence, gather_evidence
-from gapfit.profiling.mask import Survey
+from gapfit.profiling.mask import MissingnessMask
 from gapfit.profiling.result import McarTest, Profile
 from gapfit.profiling.verdicts import column_verdict, table_verdict
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
 
-_TOGETHER = 0.5
+_PARTNER_CORRELATION = 0.5
 _LITTLE_WORK = 250_000_000  # rows times columns squared, in each of EM's steps
 _LITTLE_ROWS_PER_COLUMN = 5
 
@@ -27,8 +27,8 @@ def build_profile(raw: Raw, study: Study) -> Profile:
 
     The data need not be valid: what cannot be computed is among the result's `events`.
     """
-    survey = Survey.of(raw.frame, study)
-    names, holes, n_rows = survey.names, survey.holes, len(raw.frame)
+    mask = MissingnessMask.of(raw.frame, study)
+    names, holes, n_rows = mask.names, mask.holes, len(raw.frame)
     formula, _ = resolve_formula(study, raw.frame)
     modelled = set(formula.variables)
     n_complete = n_rows - int(holes[[name in modelled for name in names]].any(axis=0).sum())
@@ -45,15 +45,15 @@ def build_profile(raw: Raw, study: Study) -> Profile:
     gap_map, block_starts = patterns.gap_map(holes)
     by_row = np.bincount(holes.sum(axis=0, dtype=np.int32))
 
-    evidence = gather_evidence(survey, formula.outcome)
+    evidence = gather_evidence(mask, formula.outcome)
     partners = _partners(incomplete, correlation)
     columns = pd.DataFrame(
         {
             "column": pd.array(names, dtype="str"),
-            "kind": pd.array([survey.kind(name) for name in names], dtype="str"),
+            "kind": pd.array([mask.kind(name) for name in names], dtype="str"),
             "missing": missing,
             "share": missing / max(n_rows, 1),
-            "not_applicable": _row_sums(survey.blank) - missing,
+            "not_applicable": _row_sums(mask.blank) - missing,
             "influx": influx,
             "outflux": outflux,
             "blank_with": pd.array([partners.get(name, "") for name in names], dtype="str"),
@@ -75,13 +75,13 @@ def build_profile(raw: Raw, study: Study) -> Profile:
         correlation=correlation,
         gap_map=gap_map,
         block_starts=block_starts,
-        little=_little(survey),
+        little=_little(mask),
         predictors=evidence.predictors,
         outcome=formula.outcome.label if formula.outcome else None,
         outcomes=evidence.outcomes,
         tokens=raw.tokens[raw.tokens["column"].isin(names)].reset_index(drop=True),
-        reasons=_reasons(raw.frame, survey),
-        events=(*survey.events, *evidence.events),
+        reasons=_reasons(raw.frame, mask),
+        events=(*mask.events, *evidence.events),
     )
 
 
@@ -93,7 +93,9 @@ def _partners(incomplete: tuple[str, ...], correlation: np.ndarray) -> dict[str,
     others = np.nan_to_num(correlation)
     np.fill_diagonal(others, 0)
     return {
-        name: incomplete[row.argmax()] for name, row in zip(incomplete, others, strict=True) if row.max() > _TOGETHER
+        name: incomplete[row.argmax()]
+        for name, row in zip(incomplete, others, strict=True)
+        if row.max() > _PARTNER_CORRELATION
     }
 
 
@@ -102,21 +104,21 @@ def _with_verdicts(columns: pd.DataFrame, evidence: Evidence, n_rows: int) -> pd
     for row in evidence.predictors.itertuples():
         predictors[row.column].append(row)
     outcomes = {row.column: row for row in evidence.outcomes.itertuples()}
-    said = [
+    verdicts = [
         column_verdict(row, predictors[row.column], outcomes.get(row.column), n_rows) for row in columns.itertuples()
     ]
     joined = columns.merge(evidence.joint, on="column", how="left")
-    return joined.join(pd.DataFrame(said, columns=["finding", "verdict"], dtype="str"))
+    return joined.join(pd.DataFrame(verdicts, columns=["finding", "verdict"], dtype="str"))
 
 
-def _little(survey: Survey) -> McarTest:
+def _little(mask: MissingnessMask) -> McarTest:
     """Little's test, on the numeric columns whose blanks are all holes, and on a sample if the table is large."""
-    table = survey.table
-    structural = {name for name, some in zip(survey.names, survey.blank != survey.holes, strict=True) if some.any()}
+    table = mask.table
+    structural = {name for name, some in zip(mask.names, mask.blank != mask.holes, strict=True) if some.any()}
     names = tuple(
         name
         for name, column in table.columns.items()
-        if column.is_numeric and name not in structural and name != survey.study.cluster
+        if column.is_numeric and name not in structural and name != mask.study.cluster
     )
     if len(names) < 2:
         return McarTest(note="It needs two numeric columns.")
@@ -138,12 +140,12 @@ def _little(survey: Survey) -> McarTest:
     return McarTest(float(test.statistic), int(test.df), float(test.p_value), names, n_rows, note)
 
 
-def _reasons(frame: pd.DataFrame, survey: Survey) -> pd.DataFrame:
+def _reasons(frame: pd.DataFrame, mask: MissingnessMask) -> pd.DataFrame:
     counts = [
         (name, reason, int((frame[reason_column(name)] == reason).sum()))
-        for name in survey.names
+        for name in mask.names
         if reason_column(name) in frame
-        for reason in survey.study.column(name).reasons
+        for reason in mask.study.column(name).reasons
     ]
     types = {"column": "str", "reason": "str", "count": "int64"}
     return pd.DataFrame(counts, columns=list(types)).astype(types)

@@ -11,7 +11,7 @@ import pandas as pd
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.errors import GapfitError, listing
-from gapfit.profiling.mask import Survey
+from gapfit.profiling.mask import MissingnessMask
 from gapfit.profiling.moments import Feature, Moments, step_up, tail_probability
 from gapfit.profiling.outcome import Measure, level_features, outcome_measures
 from gapfit.profiling.result import FEWEST_ROWS
@@ -42,7 +42,7 @@ class Evidence:
     events: tuple[Event, ...]
 
 
-def gather_evidence(survey: Survey, outcome: Factor | None) -> Evidence:
+def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence:
     """Test each incomplete column, in the rows where it applies.
 
     Each column has up to two tests, one against the other columns and one against the outcome. `p_adjusted` is
@@ -92,7 +92,7 @@ def gather_evidence(survey: Survey, outcome: Factor | None) -> Evidence:
     return Evidence(_frame(joint, _JOINT), _frame(predictors, _PREDICTORS), _frame(outcomes, _OUTCOMES), tuple(events))
 
 
-def _features(survey: Survey, barred: set[str | None], events: list[Event]) -> list[Feature]:
+def _features(survey: MissingnessMask, barred: set[str | None], events: list[Event]) -> list[Feature]:
     columns = [column for name, column in survey.table.columns.items() if name not in barred]
     nominal = [column for column in columns if not column.is_numeric]
     most = int(np.clip(_LEVELS_IN_ALL // max(len(nominal), 1), 2, _LEVELS_EACH))

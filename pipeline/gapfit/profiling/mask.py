@@ -17,7 +17,7 @@ from gapfit.validation import required_columns
 
 
 @dataclass(frozen=True)
-class Survey:
+class MissingnessMask:
     """A table and its holes.
 
     Attributes
@@ -39,7 +39,7 @@ class Survey:
     events: tuple[Event, ...]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, study: Study) -> "Survey":
+    def of(cls, frame: pd.DataFrame, study: Study) -> "MissingnessMask":
         """Survey the columns that the study uses."""
         events: list[Event] = []
         names = _names(frame, study, events)

@@ -8,7 +8,7 @@ import pandas as pd
 from gapfit.design.formula import Factor
 from gapfit.errors import DataError
 from gapfit.models import family_for
-from gapfit.profiling.mask import Survey, evaluate
+from gapfit.profiling.mask import MissingnessMask, evaluate
 from gapfit.profiling.moments import Feature
 from gapfit.study import ColumnSettings
 from gapfit.table import Column
@@ -42,7 +42,7 @@ def level_features(column: Column, codes: np.ndarray, most: int, fewest_rows: in
     ]
 
 
-def outcome_measures(survey: Survey, outcome: Factor, most_levels: int, fewest_rows: int) -> list[Measure]:
+def outcome_measures(survey: MissingnessMask, outcome: Factor, most_levels: int, fewest_rows: int) -> list[Measure]:
     """One measure, or one for each level of an outcome that has several. Raises `GapfitError` if there is none."""
     study, name = survey.study, outcome.label
     y = evaluate(outcome.source, survey.table)
@@ -68,7 +68,7 @@ def outcome_measures(survey: Survey, outcome: Factor, most_levels: int, fewest_r
     return [Measure(title, Feature(name, amount - rate * base), amount, base)]
 
 
-def _numbers(survey: Survey, name: str) -> np.ndarray:
+def _numbers(survey: MissingnessMask, name: str) -> np.ndarray:
     column = survey.table.columns.get(name)
     if column is None or column.level_numbers is None:
         raise DataError(f"Column {name!r} is not in the data, or is not numeric.")

@@ -123,8 +123,8 @@ class Profile:
         return f"<p>{escape(self.verdict)}</p>{table}" + "".join(f"<p>{escape(note)}</p>" for note in self._notes())
 
     def _verdicts(self) -> pd.DataFrame:
-        gapped = self.columns[self.columns["missing"] + self.columns["not_applicable"] > 0]
-        return gapped.sort_values("missing", ascending=False, kind="stable")[["column", "verdict"]]
+        with_blanks = self.columns[self.columns["missing"] + self.columns["not_applicable"] > 0]
+        return with_blanks.sort_values("missing", ascending=False, kind="stable")[["column", "verdict"]]
 
     def _notes(self) -> list[str]:
         notes = [str(self.little)] if self.incomplete else []

@@ -37,7 +37,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     """Rows under a title and a note. On screen, those after the first `visible` are folded away."""
 
     title: str
@@ -55,7 +55,7 @@ class Picture:
     uri: str
 
 
-Block = Heading | Text | Table | Picture
+Block = Heading | Text | TableBlock | Picture
 Columns = Mapping[Any, Iterable[Cell | str]]
 """Heading, as text or a `Cell`, to the cells under it."""
 
@@ -85,7 +85,7 @@ def table(title: str, columns: Columns, note: str = "", visible: int = 25) -> li
             is_numeric = any(cell.style in ("number", "strong") for cell in cells)
             headings.append(heading._replace(style="number" if is_numeric else "text"))
             kept.append(cells)
-    return [Table(title, note, headings, list(zip(*kept, strict=True)), visible)] if kept else []
+    return [TableBlock(title, note, headings, list(zip(*kept, strict=True)), visible)] if kept else []
 
 
 def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:

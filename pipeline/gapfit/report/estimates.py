@@ -14,7 +14,7 @@ from gapfit.pooling.variable_tests import ALPHA
 from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
 
 _VARIANTS_ACROSS = 6
-_STANDING = {
+_INFERENCE_LABELS = {
     "valid": Cell("valid under MAR", "good"),
     "complete_cases": Cell("complete rows only", "warn"),
     "selection": Cell("selection model", "warn"),
@@ -68,14 +68,14 @@ def describe_pooled(pooled: Pooled) -> list[Block]:
     ]
 
 
-def _standing(fit: Any) -> Cell:
-    return Cell("sensitivity", "plain") if fit.shifted else _STANDING[fit.inference]
+def _inference_label(fit: Any) -> Cell:
+    return Cell("sensitivity", "plain") if fit.shifted else _INFERENCE_LABELS[fit.inference]
 
 
 def _variants(fits: pd.DataFrame) -> list[Block]:
     columns = {
         "Variant": [Cell(f.variant, "name", f.method if f.method != f.variant else "") for f in fits.itertuples()],
-        "For inference": [_standing(fit) for fit in fits.itertuples()],
+        "For inference": [_inference_label(fit) for fit in fits.itertuples()],
         "Rows": counts(fits["n_rows"]),
         "Imputations": counts(fits["m"].where(fits["m"] > 1)),
         "R²": numbers(fits["r_squared"], lambda value: formats.fixed(value, 3)),
@@ -101,7 +101,9 @@ def _side_by_side(pooled: Pooled) -> list[Block]:
     for start in range(0, len(fits), _VARIANTS_ACROSS):
         shown = fits[start : start + _VARIANTS_ACROSS]
         columns = {
-            Cell(fit.variant, detail=_standing(fit).text): [cells.get((fit.variant, term), Cell("")) for term in terms]
+            Cell(fit.variant, detail=_inference_label(fit).text): [
+                cells.get((fit.variant, term), Cell("")) for term in terms
+            ]
             for fit in shown
         }
         title = f"Estimates side by side{f', from {shown[0].variant}' if start else ''}"
@@ -124,10 +126,10 @@ def _ratio(row: Any) -> Cell:
         return Cell(formats.NONE, "number")
     span = row.ratio_high - row.ratio_low
     digits = min(2 - math.floor(math.log10(span / row.ratio)), 12) if 0 < span < 0.01 * row.ratio < math.inf else 4
-    return Cell(formats.number(row.ratio, digits), "number", f"({_between(row.ratio_low, row.ratio_high, digits)})")
+    return Cell(formats.number(row.ratio, digits), "number", f"({_interval(row.ratio_low, row.ratio_high, digits)})")
 
 
-def _between(low: float, high: float, digits: int = 3) -> str:
+def _interval(low: float, high: float, digits: int = 3) -> str:
     return formats.NONE if math.isnan(low) else f"{formats.number(low, digits)} to {formats.number(high, digits)}"
 
 
@@ -138,7 +140,7 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         "Term": names(own["term"]),
         "Estimate": [_estimate(row)._replace(detail="") for row in own.itertuples()],
         "Std. error": numbers(own["std_error"], lambda value: formats.number(value, 3)),
-        "95% interval": [Cell(_between(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
+        "95% interval": [Cell(_interval(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
         "p": numbers(own["p_value"], formats.p_value),
         (pooled.ratio or "ratio").capitalize(): map(_ratio, own.itertuples()),
         "df": counts(own["df"].where(own["df"] < math.inf)),
@@ -191,7 +193,7 @@ def describe_tipping(fits: Fits) -> list[Block]:
         "Beyond it": [becomes or "holds over the whole search" for becomes in points["becomes"]],
     }
     note = (
-        f"The fills of {first['column']} were shifted from {_between(first['searched_from'], first['searched_to'])}, "
+        f"The fills of {first['column']} were shifted from {_interval(first['searched_from'], first['searched_to'])}, "
     )
     note += "in its own units (log-odds, if it has two levels)."
     return [*picture(plots.tipping, fits), *table(f"Tipping points of {fits.variant}", columns, note, 12)]

@@ -38,7 +38,7 @@ def describe_comparison(comparison: Comparison) -> list[Block]:
     ]
 
 
-def _measured(value: float, error: float) -> Cell:
+def _with_std_error(value: float, error: float) -> Cell:
     return Cell(formats.number(value), "number", "" if pd.isna(error) else f"({formats.number(error, 2)})")
 
 
@@ -53,13 +53,13 @@ def _metrics(comparison: Comparison, kind: str) -> list[Block]:
     }
     for metric, figures in own.groupby("metric", sort=False):
         figures = figures.set_index("variant").reindex(variants)
-        columns[formats.in_words(metric)] = map(_measured, figures["value"], figures["std_error"])
+        columns[formats.in_words(metric)] = map(_with_std_error, figures["value"], figures["std_error"])
         if metric == comparison.loss_name and comparison.best:
             others = (
                 figures[["difference", "difference_std_error"]].drop(comparison.best, errors="ignore").reindex(variants)
             )
             columns[f"Loss above {comparison.best}"] = map(
-                _measured, others["difference"], others["difference_std_error"]
+                _with_std_error, others["difference"], others["difference_std_error"]
             )
     notes = own[own["note"].fillna("") != ""].groupby("note", sort=False)["variant"].unique()
     note = f"{formats.counted(int(own['n_rows'].max()), 'row')}. Standard errors are in brackets. "
@@ -87,7 +87,7 @@ def describe_simulation(simulation: Simulation) -> list[Block]:
         "Variant": names(terms["variant"]),
         "Term": names(terms["term"]),
         "Truth": numbers(terms["truth"]),
-        "Bias": map(_measured, terms["bias"], terms["bias_mc_error"]),
+        "Bias": map(_with_std_error, terms["bias"], terms["bias_mc_error"]),
         "RMSE": numbers(terms["rmse"]),
         "Coverage": [
             Cell(formats.percent(share), "number", f"({formats.percent(error)})")

@@ -16,13 +16,13 @@ _FINDINGS = {
 def describe_profile(profile: Profile) -> list[Block]:
     """How much is missing, in which patterns, and what it is related to."""
     columns = profile.columns.sort_values("missing", ascending=False, kind="stable")
-    gapped = columns[columns["missing"] + columns["not_applicable"] > 0]
+    with_blanks = columns[columns["missing"] + columns["not_applicable"] > 0]
     rank = {finding: place for place, finding in enumerate(_FINDINGS)}
-    gapped = gapped.sort_values("finding", key=lambda findings: findings.map(rank), kind="stable")
+    with_blanks = with_blanks.sort_values("finding", key=lambda findings: findings.map(rank), kind="stable")
     findings = {
-        "Column": names(gapped["column"]),
-        "Finding": [_FINDINGS.get(finding, Cell(finding, "plain")) for finding in gapped["finding"]],
-        "Evidence": gapped["verdict"],
+        "Column": names(with_blanks["column"]),
+        "Finding": [_FINDINGS.get(finding, Cell(finding, "plain")) for finding in with_blanks["finding"]],
+        "Evidence": with_blanks["verdict"],
     }
     return [
         Text("Verdict", profile.verdict),

@@ -20,7 +20,7 @@ from gapfit.report.blocks import (
     Block,
     Cell,
     Picture,
-    Table,
+    TableBlock,
     Text,
     checks_table,
     counts,
@@ -101,7 +101,7 @@ def _summary(
             texts[block.title] = block.text
         elif isinstance(block, Picture):
             markdown[f"Plot: {block.title}"] = f"![{block.title}]({block.uri})"
-        elif isinstance(block, Table):
+        elif isinstance(block, TableBlock):
             markdown[block.title] = (
                 f"{_escaped(block.note)}\n\n{_grid(block.headings, block.rows, len(block.rows))}".strip()
             )

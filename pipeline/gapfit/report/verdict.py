@@ -13,14 +13,16 @@ from gapfit.report.blocks import Block, Cell, names, table
 def describe_changes(changes: pd.DataFrame) -> list[Block]:
     """The terms whose sign or significance differs between variants."""
     changes = changes.sort_values("change", key=lambda change: change == "sign", kind="stable")
-    flips, wavers = ((changes["change"] != other).to_numpy(bool) for other in ("significance", "sign"))
+    sign_differs, significance_differs = (
+        (changes["change"] != other).to_numpy(bool) for other in ("significance", "sign")
+    )
     columns = {
         "Term": names(changes["term"]),
         "What changes": changes["change"],
-        "Significant in": changes["significant"].where(wavers, ""),
-        "Not significant in": changes["not_significant"].where(wavers, ""),
-        "Positive in": changes["positive"].where(flips, ""),
-        "Negative in": changes["negative"].where(flips, ""),
+        "Significant in": changes["significant"].where(significance_differs, ""),
+        "Not significant in": changes["not_significant"].where(significance_differs, ""),
+        "Positive in": changes["positive"].where(sign_differs, ""),
+        "Negative in": changes["negative"].where(sign_differs, ""),
     }
     return table("Conclusions that depend on the variant", columns, "Significance is at 5%.", 8)
 

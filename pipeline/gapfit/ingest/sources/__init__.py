@@ -10,7 +10,7 @@ import pyarrow as pa
 from gapfit.errors import DataError, StudyError
 from gapfit.ingest.sources.cells import Cells, frame_cells
 from gapfit.ingest.sources.delimited import read_delimited
-from gapfit.ingest.sources.files import origin_of, steady, unpacked
+from gapfit.ingest.sources.files import origin_of, unchanged_while_read, unpacked
 from gapfit.ingest.sources.sql import read_query
 from gapfit.ingest.sources.typed import read_parquet, read_statistical, read_workbook
 from gapfit.study import Source
@@ -42,7 +42,7 @@ def opened(source: Source | pd.DataFrame) -> Iterator[Cells]:
         with read_query(source) as cells:
             yield cells
     elif source.path:
-        with steady(source.path) as stored, unpacked(stored) as path:
+        with unchanged_while_read(source.path) as stored, unpacked(stored) as path:
             try:
                 yield _file_cells(path, source)
             except pa.ArrowInvalid as error:

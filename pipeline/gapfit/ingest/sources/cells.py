@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gapfit.core import limits
 from gapfit.core.records import Event
-from gapfit.ingest.text import squeeze
+from gapfit.ingest.text import trim
 from gapfit.study.columns import label
 
 BLOCK_ROWS = 65_536
@@ -55,7 +55,7 @@ def require_few_columns(count: int) -> None:
 
 def header(names: Iterable[Any]) -> list[str]:
     """Column names as text, without padding."""
-    return squeeze(pa.array(map(label, names), pa.string())).to_pylist()
+    return trim(pa.array(map(label, names), pa.string())).to_pylist()
 
 
 def block_of(columns: Sequence[Any]) -> pa.Table:
@@ -92,7 +92,7 @@ def _spelling(value: Any) -> str:
     return f"{text}0" if not isinstance(value, str) and text[-4:-3] == "." and text[-3:].isdigit() else text
 
 
-def joined(blocks: Sequence[pa.Table]) -> pa.Table:
+def concat_blocks(blocks: Sequence[pa.Table]) -> pa.Table:
     """Blocks as one table. A column whose blocks have no type in common becomes text."""
     if all(block.schema == blocks[0].schema for block in blocks):
         return pa.concat_tables(blocks)

@@ -31,8 +31,8 @@ def read_delimited(path: Path, source: Source) -> Cells:
         with path.open(encoding=encoding, newline="") as file:
             lines = list(islice(file.readlines(_HEAD_CHARACTERS), HEAD_ROWS))
         lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
-        separator = source.separator or max(_SEPARATORS, key=lambda mark: _evenness(lines, mark))
-        if not source.separator and not _evenness(lines, separator)[0]:
+        separator = source.separator or max(_SEPARATORS, key=lambda mark: _modal_width(lines, mark))
+        if not source.separator and not _modal_width(lines, separator)[0]:
             separator = ","
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
         rows, ends = [], []
@@ -76,7 +76,7 @@ def text_encoding(path: Path) -> str:
     return "cp1252"
 
 
-def _evenness(lines: list[str], separator: str) -> tuple[int, int]:
+def _modal_width(lines: list[str], separator: str) -> tuple[int, int]:
     """How many rows have the usual number of fields, and that number; zeros if most rows have one field."""
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:

@@ -30,7 +30,7 @@ def fingerprint(source: Source) -> str | None:
     if source.path is None:
         return None
     digest = hashlib.sha256()
-    with steady(source.path) as path:
+    with unchanged_while_read(source.path) as path:
         for part in parts_of(path):
             with part.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
@@ -51,7 +51,7 @@ def parts_of(path: Path) -> list[Path]:
 
 
 @contextmanager
-def steady(place: str) -> Iterator[Path]:
+def unchanged_while_read(place: str) -> Iterator[Path]:
     """The local file or folder for `place`. The block fails if the source changed in the meantime."""
     with ExitStack() as stack:
         try:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gapfit.core.records import Event
 from gapfit.errors import DataError, listing
 from gapfit.ingest.numbers import Numerals
-from gapfit.ingest.text import is_text, squeeze
+from gapfit.ingest.text import is_text, trim
 
 HEAD_ROWS = 1_000
 
@@ -90,10 +90,10 @@ def total_word(block: pa.Table) -> str | None:
     return str(word) if len(filled) > 1 and pc.sum(pc.equal(column, word)).as_py() == 1 else None
 
 
-def sums_the_rest(table: pa.Table) -> bool:
+def ends_in_totals(table: pa.Table) -> bool:
     """Whether in some column, with either decimal mark, the last cell is the sum of several numbers above it."""
     for column in table.columns:
-        text = squeeze(column.cast(pa.string()).fill_null("").combine_chunks())
+        text = trim(column.cast(pa.string()).fill_null("").combine_chunks())
         for mark, fits in Numerals.split(text).fits.items():
             if fits[-1]:
                 values = Numerals.split(text.filter(fits)).values(mark)
@@ -102,7 +102,7 @@ def sums_the_rest(table: pa.Table) -> bool:
     return False
 
 
-def tidied(table: pa.Table) -> tuple[pa.Table, list[Event]]:
+def records_only(table: pa.Table) -> tuple[pa.Table, list[Event]]:
     """A whole sheet without the rows that are not records."""
     events = []
     kept = without_blank_rows(table)
@@ -113,7 +113,7 @@ def tidied(table: pa.Table) -> tuple[pa.Table, list[Event]]:
             events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}."))
         else:
             events.append(Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}."))
-    if (word := total_word(table)) and not sums_the_rest(table):
+    if (word := total_word(table)) and not ends_in_totals(table):
         events.append(Event("total_kept", f"The last row says {word!r} but sums no column, so it is kept as a record."))
     elif word:
         table = table.slice(0, len(table) - 1)

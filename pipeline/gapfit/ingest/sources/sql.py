@@ -28,7 +28,7 @@ def read_query(source: Source) -> Iterator[Cells]:
         engine = sqlalchemy.create_engine(re.sub("^postgres:", "postgresql:", url), poolclass=sqlalchemy.NullPool)
         connection = engine.connect()
     except Exception as error:  # each driver has errors of its own
-        failure = f"Cannot connect to the database in {source.connection_env or 'connection'}: {_scrubbed(error, url)}"
+        failure = f"Cannot connect to the database in {source.connection_env or 'connection'}: {_redacted(error, url)}"
     else:
         try:
             with connection:
@@ -40,11 +40,11 @@ def read_query(source: Source) -> Iterator[Cells]:
                     yield Cells(header(result.keys()), blocks)
             return
         except sqlalchemy.exc.SQLAlchemyError as error:
-            failure = f"The query failed: {_scrubbed(error, url)}"
+            failure = f"The query failed: {_redacted(error, url)}"
     raise DataError(failure)  # outside the handlers, so that the driver's error is not attached to it
 
 
-def _scrubbed(error: Exception, url: str) -> str:
+def _redacted(error: Exception, url: str) -> str:
     """The driver's words without the URL's secrets, even where a stray @ made a password into a host."""
     text = str(getattr(error, "orig", None) or error).strip()
     password = url.rpartition("@")[0].partition("://")[2].partition(":")[2]

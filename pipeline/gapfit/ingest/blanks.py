@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.sentinels import numbers_among
-from gapfit.ingest.text import among, fold, strings
+from gapfit.ingest.text import fold, is_in, strings
 
 # ISO 3166-1 alpha-2, with the codes in common use for the United Kingdom, Greece and Kosovo.
 _COUNTRIES = """
@@ -37,7 +37,7 @@ def na_is_a_place(text: pa.Array) -> bool:
 
 
 @dataclass
-class Holes:
+class Blanks:
     """The rows of one column in which each token stood."""
 
     rows: dict[str, np.ndarray] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Holes:
         if rows.size:
             self.rows[token] = np.append(self.rows[token], rows) if token in self.rows else rows
 
-    def blank_codes(self, numbers: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
+    def mask_numbers(self, numbers: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
         """Floats with NaN for each code; the same array if it holds none."""
         for value, code in numbers_among(codes).items():
             with np.errstate(over="ignore"):
@@ -57,22 +57,22 @@ class Holes:
                 numbers = np.where(hit, np.nan, numbers)
         return numbers
 
-    def blank_days(self, moments: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
+    def mask_dates(self, timestamps: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
         """Moments with NaT on each day that is a code, written as 9999-12-31."""
         for code in codes:
             with suppress(ValueError):  # a code that is not a day
-                hit = moments.astype("M8[D]") == np.datetime64(date.fromisoformat(code))
+                hit = timestamps.astype("M8[D]") == np.datetime64(date.fromisoformat(code))
                 self.add(code, np.flatnonzero(hit))
-                moments = np.where(hit, np.datetime64("NaT", "us"), moments)
-        return moments
+                timestamps = np.where(hit, np.datetime64("NaT", "us"), timestamps)
+        return timestamps
 
-    def blank_text(
+    def mask_text(
         self, text: pa.Array, positions: np.ndarray, tokens: Sequence[str], codes: Mapping[str, str | None]
     ) -> tuple[pa.Array, np.ndarray]:
         """Distinct values, and each row's position among them or -1, without the values that mean missing."""
-        missing = among(text, ["", *tokens])
+        missing = is_in(text, ["", *tokens])
         if codes:
-            missing |= among(fold(text), fold(strings(codes)))
+            missing |= is_in(fold(text), fold(strings(codes)))
         for at in np.flatnonzero(missing).tolist():
             if token := text[at].as_py():
                 self.add(token, np.flatnonzero(positions == at))
@@ -85,7 +85,7 @@ class Holes:
         empty = missing - sum(counts.values())
         return {"": empty, **counts} if empty else counts
 
-    def why(self, how: ColumnReading, size: int, given: pd.Series | None = None) -> pd.Categorical:
+    def reasons(self, how: ColumnReading, size: int, given: pd.Series | None = None) -> pd.Categorical:
         """The reason for each hole that has one, else the reason `given` by an earlier reading."""
         reasons = how.reasons
         by_code = dict(zip(fold(strings(how.missing)).to_pylist(), how.missing.values(), strict=True))
