@@ -75,31 +75,6 @@ def test_a_stored_scorer_gives_the_same_bits(scorer, new):
     assert_frame_equal(stored.score(new), scorer.score(new), check_exact=True)
 
 
-def test_the_first_stored_format_still_opens():
-    stored = """{
-        "variant": "informative", "method": "informative", "rule": "coding", "model": {"family": "poisson"},
-        "outcome": "y", "levels": [], "exposure": "years", "missing_codes": {"x": ["-1"]},
-        "columns": {"x": {"name": "x"}, "job": {"name": "job", "kind": "categorical", "levels": ["a", "b"]}},
-        "coding": {
-            "parts": [
-                {"label": "x", "source": "`x`", "curve": {"origins": [3], "coefficients": [[0, 1]]}, "fill": 0.5},
-                {"label": "x Is Missing", "gaps": [{"source": "`x`"}]},
-                {"label": "job[b]", "source": "`job`", "level": 1, "fill": 0.25, "share": 0.25}
-            ],
-            "terms": [
-                {"name": "x", "parts": [0], "group": "x"},
-                {"name": "x Is Missing", "parts": [1], "group": "x"},
-                {"name": "job[b]", "parts": [2], "group": "job"}
-            ]
-        },
-        "terms": ["x", "x Is Missing", "job[b]"], "design_column": [0, 1, 2],
-        "params": {"shape": [3], "dtype": "float64", "values": [1.0, 2.0, 4.0]}
-    }"""
-    scorer = codec.decode(Scorer, lambda name: stored.encode())
-    scores = scorer.score(pd.DataFrame({"x": [5, -1], "job": ["b", "c"], "years": [1, 0.5]}))
-    np.testing.assert_allclose(scores["prediction"], [np.exp(2 + 4), 0.5 * np.exp(0.5 + 2 + 1)])
-
-
 def test_a_scorer_does_not_grow_with_its_training_rows(train):
     scorer = scorer_for(train, "cost ~ x + z", "chained", {"m": 2}, family="cox", event="event")
     assert max(np.size(value) for value in scorer.nuisance.values()) <= 12

@@ -216,8 +216,8 @@ def test_a_later_format_is_refused_and_left_alone(site, file):
     write_data(site.study.parent, seed=0)
     path = next((site.study.parent / ".gapfit").glob(file))
     before = path.read_text()
-    path.write_text(later := json.dumps(json.loads(before) | {"format": 2}))
-    with pytest.raises(StoreError, match=r"format version 2, .* Upgrade gapfit"):
+    path.write_text(later := json.dumps(json.loads(before) | {"format": 99}))
+    with pytest.raises(StoreError, match=r"format version 99, .* Upgrade gapfit"):
         retrain(site.study)
     assert path.read_text() == later
     path.write_text(before)

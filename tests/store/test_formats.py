@@ -1,5 +1,6 @@
 """Stores that released versions wrote must open for ever. The one in `format1` is never written again."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -10,10 +11,13 @@ import pandas as pd
 import pytest
 
 import gapfit
+from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
 from gapfit.graph.stages import stage_graph
 from gapfit.publishing.promotion import publish
-from gapfit.store import Store
+from gapfit.publishing.registry import promote
+from gapfit.store import Store, digest
+from gapfit.store.migrations import FORMAT
 
 FROZEN = Path(__file__).with_name("format1")
 
@@ -48,10 +52,64 @@ def test_every_stage_opens(study):
     assert results["imputed/chained"].fills["income"].shape == (2, results["raw"].frame["income"].isna().sum())
 
 
-def test_its_champion_meets_a_new_challenger(study):
+def test_its_champion_meets_a_new_challenger(study, location):
     grown = pd.concat([stored(study)["raw"].frame, gapfit.example.loan_book(450, seed=2)[300:]], join="inner")
     run = Run(study.model_copy(update={"variants": {"informative": {}}, "simulation": None}))
     run.read_source(grown)
     for name in list(run.stages)[1:-1]:
         run.materialize(name)
     assert "150 new rows" in publish(run).reason
+    promote(run.store, "v2")
+    home = location / "studies/loans"
+    written = (location / "format.json", home / "registry.json", home / "models/v2/manifest.json")
+    assert [json.loads(path.read_text())["format"] for path in written] == [FORMAT] * 3  # which release 0.1.0 refuses
+    promote(run.store, "v1")
+    test_its_model_gives_the_scores_that_it_gave(location)
+
+
+def test_reading_it_changes_nothing(location):
+    gapfit.load_model(location)
+    assert json.loads((location / "format.json").read_text()) == {"format": 1}
+
+
+def rewrite(location, file, path, change):
+    """Change one object in a file of the model, with the checksum and the seal that a writer would have given it."""
+    folder = location / "studies/loans/models/v1"
+    source = next(folder.glob("result-*")) if file == "result" else next(location.rglob(file))
+    fields = inner = json.loads(source.read_text())
+    for key in path:
+        inner = inner[key]
+    change(inner)
+    if file == "result":
+        checksum = hashlib.sha256((text := json.dumps(fields)).encode()).hexdigest()
+        (folder / f"result-{checksum[:12]}.json").write_text(text)
+        rewrite(location, "v1/manifest.json", ["checksums"], lambda sums: sums.update({"result.json": checksum}))
+    else:
+        source.write_text(json.dumps(({"seal": digest(fields)} if fields.pop("seal", None) else {}) | fields))
+
+
+PLACES = [
+    ("result", [], "optimism"),
+    ("result", ["scorers", "mean"], "exposure"),
+    ("result", ["scorers", "mean", "coding", "parts", 0], "fill"),
+    ("v1/manifest.json", [], "provisional"),
+    ("registry.json", [], "champion"),
+    ("registry.json", ["history", 0], "run"),
+]
+
+
+@pytest.mark.parametrize(("file", "path", "field"), PLACES)
+def test_a_missing_field_is_an_error_though_it_has_a_default(location, file, path, field):
+    rewrite(location, file, path, lambda fields: fields.pop(field))
+    with pytest.raises(DamagedError, match=rf"\.{field} is missing"):
+        gapfit.load_model(location)
+
+
+@pytest.mark.parametrize(
+    ("file", "path"),
+    [*(place[:2] for place in PLACES), *(("result", ["scorers", "mean", key]) for key in ("model", "params"))],
+)
+def test_an_unknown_field_is_an_error(location, file, path):
+    rewrite(location, file, path, lambda fields: fields.update(surprise=1))
+    with pytest.raises(DamagedError, match="surprise"):
+        gapfit.load_model(location)

@@ -1,7 +1,5 @@
 """From source column to design column to term."""
 
-from dataclasses import dataclass
-
 import pandas as pd
 
 from gapfit.design import Coding
@@ -11,16 +9,9 @@ from gapfit.graph.runs import Run
 COLUMNS = ["term", "design_column", "source_columns"]
 
 
-@dataclass(frozen=True)
-class _Coded:
-    """A stored `Design` without its matrix."""
-
-    coding: Coding
-
-
 def design_lineage(run: Run) -> dict[str, tuple[str, ...]]:
     """The source columns of each column of the run's informative-missing design."""
-    coding = run.store.load("design", run.versions()["design"], _Coded).coding
+    coding = run.store.field("design", run.versions()["design"], "coding", Coding)
     return {term.name: coding.variables(term) for term in coding.terms}
 
 

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
-
 from gapfit.errors import DamagedError, StoreError, StudyError, listing
 from gapfit.store import Manifest, Store
-from gapfit.store.files import FORMAT, require_format
+from gapfit.store.codec import parse
+from gapfit.store.files import format_of
+from gapfit.store.migrations import FORMAT
 
 MODELS = "models"
 
@@ -78,18 +78,12 @@ class Registry:
         return self.history[-1]
 
 
-_REGISTRIES = TypeAdapter(Registry)
-
-
 def read_registry(store: Store) -> Registry:
     """The registry as it is now, which is empty until something is published."""
-    path = _path(store)
-    fields = store.files.read_json(path) or {}
-    require_format(fields.get("format", FORMAT), store.files.address(path))
-    try:
-        return _REGISTRIES.validate_python(fields)
-    except ValidationError:
-        raise DamagedError(f"{store.files.address(path)} is damaged. Restore it from a backup.") from None
+    if (fields := store.files.read_json(_path(store))) is None:
+        return Registry()
+    place = store.files.address(_path(store))
+    return parse(Registry, fields, format_of(fields, place), place)
 
 
 @contextmanager
@@ -100,7 +94,7 @@ def changing(store: Store) -> Iterator[Registry]:
         before = asdict(registry)
         yield registry
         if (after := asdict(registry)) != before:
-            store.files.write_json(_path(store), after)
+            store.files.write_json(_path(store), after | {"format": FORMAT})
 
 
 def stored_versions(store: Store) -> set[str]:

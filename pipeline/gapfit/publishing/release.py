@@ -1,4 +1,4 @@
-"""What a published version holds. These are stored formats: a field may be added, with a default, but not changed."""
+"""What a published version holds. A change to these classes needs a line in `gapfit.store.migrations`."""
 
 from dataclasses import dataclass
 

@@ -5,15 +5,15 @@ name, so writing a version again, even from two runs at once, never changes a fi
 """
 
 import hashlib
+import json
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
 from gapfit.errors import DamagedError, StoreError
-from gapfit.store.codec import decode, encode
-from gapfit.store.files import FORMAT, Files, require_format
+from gapfit.store.codec import RESULT, decode, encode, parse
+from gapfit.store.files import Files, format_of
+from gapfit.store.migrations import FORMAT
 from gapfit.store.versions import code_version, digest, library_versions
 
 Result = TypeVar("Result")
@@ -53,9 +53,6 @@ class Manifest:
         return f"{stem}-{self.checksums[name][:12]}.{ending}"
 
 
-_MANIFESTS = TypeAdapter(Manifest)
-
-
 class Store:
     """One study's part of a store."""
 
@@ -82,10 +79,11 @@ class Store:
         path = f"{self.folder(stage, version)}/{MANIFEST}"
         if (fields := self.files.read_json(path)) is None:
             return None
-        require_format(fields.get("format", FORMAT), self.files.address(path))
-        if fields.pop("seal", None) != digest(fields) or (fields["stage"], fields["version"]) != (stage, version):
-            raise DamagedError(f"{self.files.address(path)} is damaged: it was changed after it was written.")
-        return _MANIFESTS.validate_python(fields)
+        place, seal = self.files.address(path), fields.pop("seal", None)
+        manifest = parse(Manifest, fields, format_of(fields, place), place)
+        if seal != digest(fields) or (manifest.stage, manifest.version) != (stage, version):
+            raise DamagedError(f"{place} is damaged: it was changed after it was written.")
+        return manifest
 
     def verify(self, manifest: Manifest) -> None:
         """Raise `DamagedError` unless every file of a result is as it was written."""
@@ -94,13 +92,23 @@ class Store:
 
     def load(self, stage: str, version: str, kind: type[Result]) -> Result:
         """A stored result, checked against its manifest."""
-        if (manifest := self.manifest(stage, version)) is None:
-            raise StoreError(f"The store {self.files.location} has no version {version} of {stage}.")
-        return self.result(manifest, kind)
+        return self.result(self._required(stage, version), kind)
 
     def result(self, manifest: Manifest, kind: type[Result]) -> Result:
         """The very result that a manifest describes, even if its version has been written again since."""
-        return decode(kind, lambda name: self._read(manifest, name))
+        place = self.files.address(self.folder(manifest.stage, manifest.version))
+        return decode(kind, lambda name: self._read(manifest, name), manifest.format, place)
+
+    def field(self, stage: str, version: str, name: str, kind: type[Result]) -> Result:
+        """One field of a result that this gapfit wrote, without the cost of reading its tables."""
+        manifest = self._required(stage, version)
+        stored = json.loads(self._read(manifest, RESULT))[name]
+        return parse(kind, stored, manifest.format, stage, lambda file: self._read(manifest, file))
+
+    def _required(self, stage: str, version: str) -> Manifest:
+        if (manifest := self.manifest(stage, version)) is None:
+            raise StoreError(f"The store {self.files.location} has no version {version} of {stage}.")
+        return manifest
 
     def _read(self, manifest: Manifest, name: str) -> bytes:
         path = f"{self.folder(manifest.stage, manifest.version)}/{manifest.file(name)}"

@@ -10,7 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from gapfit.errors import DamagedError
+from gapfit.store.migrations import FORMAT
+from gapfit.store.shapes import migrated
 
 Result = TypeVar("Result")
 
@@ -33,9 +37,24 @@ def encode(result: Any) -> dict[str, bytes | memoryview]:
     return writer.files
 
 
-def decode(kind: type[Result], read: Callable[[str], bytes]) -> Result:
-    """The result whose files `read` gives by name."""
-    return _adapter(cast(type, kind)).validate_python([json.loads(read(RESULT))], context=_Reader(read))[0]
+def decode(kind: type[Result], read: Callable[[str], bytes], written: int = FORMAT, place: str = RESULT) -> Result:
+    """The result whose files `read` gives by name. `written` is their format, and errors name `place`."""
+    return parse(kind, json.loads(read(RESULT)), written, place, read)
+
+
+def parse(kind: type[Result], fields: Any, written: int, place: str, read: Any = None) -> Result:
+    """Stored JSON as a `kind`, or `DamagedError` naming a field that is unknown, missing or of the wrong type."""
+    try:
+        fields = migrated(fields, kind, written, kind.__name__)
+        return _adapter(cast(type, kind)).validate_python([fields], context=_Reader(read))[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"in {'.'.join(map(str, (kind.__name__, *first['loc'][1:])))}, {first['msg']}"
+    except ValueError as error:
+        fault = str(error)
+    raise DamagedError(
+        f"{place} is damaged, or from another gapfit: {fault}. Restore it, or use the gapfit that wrote it."
+    )
 
 
 def _parquet(table: pa.Table) -> memoryview:
@@ -79,6 +98,8 @@ class _Reader:
     def get(self, reference: Any) -> np.ndarray | pd.DataFrame:
         if reference is None:
             return pd.DataFrame()
+        if set(reference) not in ({"table"}, {"shape", "dtype", "values"}, {"shape", "dtype", "start"}):
+            raise ValueError(f"no table or array has the fields {', '.join(reference)}")
         if "table" in reference:
             return self._table(reference["table"]).to_pandas(split_blocks=True, self_destruct=True)
         if (values := reference.get("values")) is None:

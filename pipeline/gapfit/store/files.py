@@ -13,21 +13,24 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from gapfit.errors import DamagedError, StoreError
+from gapfit.store.migrations import FORMAT
 
-FORMAT = 1
 UNFINISHED = ".writing"
 """Ends the name of a file that is still being written, or whose writer died."""
 
 _LOCK_WAIT, _LOCK_LIFE = 120, 600  # seconds
 
 
-def require_format(found: Any, what: str) -> None:
-    """Refuse what a later version of gapfit wrote, rather than misread it."""
-    if not isinstance(found, int) or found > FORMAT:
+def format_of(fields: dict[str, Any], what: str) -> int:
+    """The format that a stored object declares. What a later gapfit wrote is refused, rather than misread."""
+    if not isinstance(found := fields.get("format"), int) or found < 1:
+        raise DamagedError(f"{what} is damaged: its field format is {found!r}. Restore it from a backup.")
+    if found > FORMAT:
         raise StoreError(
             f"{what} has format version {found}, and this gapfit reads up to version {FORMAT}. "
             "Upgrade gapfit, or name another store."
         )
+    return found
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
@@ -55,9 +58,8 @@ class Files:
             else:  # fsspec would read "::" in a folder's name as a chain of file systems
                 self.fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
         self.is_local = isinstance(self.fs, LocalFileSystem)
-        self._marked = (marker := self.read_json("format.json")) is not None
-        if marker is not None:
-            require_format(marker.get("format"), f"The store {location}")
+        marker = self.read_json("format.json")
+        self._marked = marker is not None and format_of(marker, f"The store {location}") == FORMAT
 
     def address(self, path: str) -> str:
         """Where a user finds a file."""
@@ -91,7 +93,7 @@ class Files:
         )
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        """Create or replace a file in one step."""
+        """Create or replace a file in one step. The first write raises the store's format to today's."""
         if not self._marked and path != "format.json":
             self.write_json("format.json", {"format": FORMAT})
             self._marked = True

@@ -1,0 +1,39 @@
+"""How what an earlier gapfit stored is brought up to date as it is read. The files themselves never change.
+
+To change a stored class, add a line to the last migration, then run `python tests/store/test_shapes.py`:
+
+    "Check": [added("severity", "error")],
+    "Scorer": [renamed("exposure", "offset"), removed("fences")],
+
+The key is the class's name today. A step is any function from one object's stored fields to its new ones, as JSON
+values. An object is migrated before those inside it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Step = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def added(name: str, value: Any) -> Step:
+    """A new field, with the JSON value that gives older objects their old behaviour. An empty table is None."""
+    return lambda fields: {name: value} | fields
+
+
+def renamed(old: str, new: str) -> Step:
+    """A field that keeps its meaning under a new name."""
+    return lambda fields: {new if name == old else name: value for name, value in fields.items()}
+
+
+def removed(*names: str) -> Step:
+    """Fields that nothing needs any more."""
+    return lambda fields: {name: value for name, value in fields.items() if name not in names}
+
+
+MIGRATIONS: dict[int, dict[str, list[Step]]] = {
+    # From format 1 to format 2.
+    1: {},
+}
+
+FORMAT = max(MIGRATIONS) + 1
+"""The format that this gapfit writes."""
