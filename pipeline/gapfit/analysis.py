@@ -17,11 +17,12 @@ from gapfit.graph.walk import Walk
 from gapfit.imputation import Variant, variants_of
 from gapfit.imputation.completed import Imputations
 from gapfit.ingest import Raw, apply_rules
+from gapfit.models import family_class
 from gapfit.pooling.joint import JointTest
 from gapfit.pooling.pooled import Pooled
 from gapfit.pooling.variable_tests import design_columns, joint_test
 from gapfit.store.files import write_atomically
-from gapfit.study import Study
+from gapfit.study import ModelSettings, Study
 
 if TYPE_CHECKING:
     from gapfit.design import Design
@@ -67,7 +68,8 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     >>> bool(imputations.complete(0).notna().all(axis=None))
     True
     """
-    options = {key: settings.pop(key) for key in list(settings) if key not in Study.model_fields}
+    family = family_class(ModelSettings.parse({"family": settings.get("family", "gaussian")}).family)
+    options = {k: settings.pop(k) for k in list(settings) if k not in Study.model_fields | family.Options.model_fields}
     # `columns` may hold both what a study declares about a column and how this method should impute it.
     for name, given in settings["columns"].items() if isinstance(settings.get("columns"), dict) else ():
         if isinstance(given, dict) and (own := {key: given[key] for key in ("method", "predictors") if key in given}):

@@ -8,6 +8,7 @@ import pandas as pd
 from gapfit.core.records import Frame
 from gapfit.errors import listing
 from gapfit.evaluation.comparison import Comparison
+from gapfit.imputation import METHODS, method_named
 from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
 
@@ -15,7 +16,6 @@ CHANGES = ("term", "change", "positive", "negative", "significant", "not_signifi
 
 _LEVEL = 0.05
 _CLEAR = 1.96  # standard errors
-_FEWEST_ASSUMPTIONS_FIRST = ("chained", "fiml", "em", "mcmc", "regression", "pmm", "cart")
 _NAMES = {"auc": "AUC", "rmse": "RMSE"}
 _ALL_AGREE = "The model's columns have no holes, so all the variants agree."
 
@@ -126,7 +126,7 @@ def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recom
     fits = pooled.fits.reindex(columns=["variant", "method", "inference", "shifted", "summary"])
     fits = fits.set_index("variant")
     shifted, plain = fits.index[fits["shifted"].astype(bool)], fits[~fits["shifted"].astype(bool)]
-    order = {method: rank for rank, method in enumerate(_FEWEST_ASSUMPTIONS_FIRST)}
+    order = {name: method_named(name).rank for name in plain["method"] if name in METHODS}
     plain = plain.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
     valid, selection, listwise, biased = (
         plain.index[plain["inference"] == kind].tolist() for kind in ("valid", "selection", "complete_cases", "biased")

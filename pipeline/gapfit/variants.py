@@ -50,7 +50,7 @@ def impute(
         return _draw(problem, variant, range(1), workers)
     if m is not None or options.m != "auto":
         return _draw(problem, variant, range(m or int(options.m)), workers)
-    if not (problem.study.formula or problem.study.analysis):
+    if not (problem.study.formula or problem.family.reads_frame):
         raise StudyError("m: auto needs a formula, since the m that is needed depends on the model. Give m a number.")
     pilot = _draw(problem, variant, range(DEFAULT_M), workers)
     table = coefficients(Fitter(problem, variant, pilot, frame).estimates(workers))

@@ -72,6 +72,8 @@ def shapes(places, others=()):
         for name, kind in classes.items()
         for field, each in field_types(kind).items()
     }
+    open_ended = (name for name, kind in classes.items() if getattr(kind, "model_config", {}).get("extra") == "allow")
+    fields |= {f"{name}.*": ["Any"] for name in open_ended}
     return dict(sorted(fields.items())) | {f"roots.{place}": [kind.__name__] for place, kind in places.items()}
 
 
@@ -112,7 +114,7 @@ def misfits(value, allowed, shape, path):
     readings = [dict.fromkeys(items, inner)] if inner else []
     readings += [fields for name in allowed if (fields := fields_of(name, shape))]
     faults = [
-        [fault for key, item in items.items() for fault in misfits(item, types.get(key, []), shape, f"{path}.{key}")]
+        [fault for key, item in items.items() for fault in misfits(item, types.get(key, types.get("*", [])), shape, f"{path}.{key}")]
         for types in readings
     ]
     return min(faults, key=len, default=[f"{path} held a {type(value).__name__}, but takes {allowed}"])

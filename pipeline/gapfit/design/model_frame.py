@@ -91,7 +91,7 @@ class Problem:
         roles = [name for role, name in study.roles.items() if role != "key"]
         require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
         as_levels = {factor.label for factor in (*formula.factors, formula.outcome) if factor and factor.as_levels}
-        if formula.outcome and family_for(study).outcome in ("binary", "ordered", "nominal") and not study.analysis:
+        if formula.outcome and family_for(study).support.classes:
             as_levels.add(formula.outcome.label)
         columns = {name: _learn(frame[name], name, study, name in as_levels) for name in modelled}
         for name in modelled:

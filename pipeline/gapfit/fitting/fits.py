@@ -11,9 +11,9 @@ from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, learn_coding
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
-from gapfit.fitting.custom import run_analysis
 from gapfit.imputation import Imputed, MultipleOptions, Variant
 from gapfit.imputation.base import Inference
+from gapfit.imputation.completed import completed_frame, informative_frame
 from gapfit.models.base import Estimate, Response
 
 
@@ -89,14 +89,19 @@ class Fitter:
         table = self.imputed.complete(self.problem.table, imputation).take(self.rows)
         return self.coding.matrix(table), self.problem.response(table)
 
+    def _frame(self, imputation: int) -> pd.DataFrame:
+        assert self.frame is not None
+        table = self.imputed.complete(self.problem.table, imputation)
+        frame = completed_frame(self.frame, self.problem, table)[self.rows]
+        return (
+            informative_frame(frame, table.take(self.rows), self.coding) if self.variant.method.informative else frame
+        )
+
     def fit_one(self, imputation: int, start: Estimate | None = None) -> Estimate:
         """Fit one completed table."""
         try:
-            if self.problem.study.analysis:
-                assert self.frame is not None
-                table = self.imputed.complete(self.problem.table, imputation)
-                coding = self.coding if self.variant.method.informative else None
-                return run_analysis(self.frame, self.problem, table, self.rows, coding)
+            if self.problem.family.reads_frame:
+                return self.problem.family.fit_frame(self._frame(imputation))
             x, response = self.data(imputation)
             return self.problem.family.fit(x, self.coding.names, response, start)
         except FitError as error:
@@ -121,11 +126,8 @@ class Fitter:
             own = method.estimate(problem, variant.options, self.imputed) if method.estimate else None
         estimates = (own[0],) if own else self.estimates(workers)
         coding, events = (own[1], ()) if own else (self.coding, self._dropped())
-        if method.estimate and not own:
-            inference = "biased"
-            summary = "Single imputation by conditional means: with this model its standard errors are too small."
-        for event in (event for event in self.imputed.events if event.kind == "incompatible"):
-            inference, summary = "biased", event.message
+        if downgrade := self.imputed.downgrade:
+            inference, summary = downgrade.inference, downgrade.reason
         events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
         events = tuple(dict.fromkeys(events))

@@ -36,7 +36,7 @@ def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> S
         study = Study.parse({key: fspath(v) if isinstance(v, PathLike) else v for key, v in study.items()})
     study = _anchored(study, Path(folder or "").absolute())
     check_study(study)
-    return study
+    return study.model_copy(update=family_for(study).options.model_dump(exclude_unset=True))
 
 
 def default_name(place: str) -> str:
@@ -94,6 +94,7 @@ def _anchored(study: Study, folder: Path) -> Study:
 
 def check_study(study: Study, *, needs_model: bool = True) -> None:
     """Raise `StudyError` for settings that contradict one another."""
+    family_for(study)  # first, since a misspelt key explains other faults
     _check_names(study)
     definitions = derived_columns(study)
     for name, column in study.columns.items():
@@ -146,7 +147,7 @@ def _check_names(study: Study) -> None:
 def _check_pooling(study: Study, options: MultipleOptions) -> None:
     if options.m == 1:
         raise StudyError("one imputation cannot be pooled, and its errors would be too small. Use m: 2 or more.")
-    if options.joint_test == "D3" and (study.analysis or not family_for(study).has_likelihood):
+    if options.joint_test == "D3" and not family_for(study).has_likelihood:
         raise StudyError("D3 compares likelihoods, and this model has none. Use joint_test: D1.")
     if options.joint_test == "D3" and (study.cluster or study.errors == "robust"):
         raise StudyError("D3 compares likelihoods, so it would ignore robust or clustered errors. Use joint_test: D1.")
@@ -154,13 +155,13 @@ def _check_pooling(study: Study, options: MultipleOptions) -> None:
 
 def _check_model(study: Study) -> None:
     family, formula = family_for(study), study_formula(study)
-    if study.analysis:
+    if family.reads_frame:
         return
     if study.formula is None:
         raise StudyError("The study needs a formula, such as 'y ~ x + z', or 'y ~ .' for all the other columns.")
-    if family.outcome == "none" and formula.outcome:
+    if not family.support.modelled and formula.outcome:
         raise StudyError(f"The {study.family} family has no outcome. Write the formula as '~ x + z'.")
-    if family.outcome != "none" and not formula.outcome:
+    if family.support.modelled and not formula.outcome:
         raise StudyError(f"The formula {study.formula!r} has no outcome. Write it as 'y ~ x + z'.")
     if formula.outcome and formula.outcome.expression.column in (*formula.predictors, *study.auxiliary):
         raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be a predictor or an auxiliary column.")
@@ -169,7 +170,7 @@ def _check_model(study: Study) -> None:
             raise StudyError(f"The {study.family} family has no use for `{role}: {column}`. Remove it.")
         if study.column(column).derived:
             raise StudyError(f"The {role} {column!r} must be a column of the source, not a derived one.")
-    if family.outcome == "time" and not study.event:
+    if family.support.censored and not study.event:
         raise StudyError(
             f"The {study.family} family needs `event`: the column that is 1 for an event, 0 if censored. "
             "On the command line, set it in a study file."

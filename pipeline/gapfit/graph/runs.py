@@ -20,10 +20,10 @@ from gapfit.core import limits
 from gapfit.core.records import Check, Event
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
-from gapfit.fitting.custom import analysis_source
 from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.graph.walk import Stage, Walk
 from gapfit.ingest import Raw, content_hash, fingerprint, ingest
+from gapfit.models.own import analysis_source
 from gapfit.report.summaries import Summary, summarize
 from gapfit.store import Manifest, Store, checkpoints, code_version, digest, leases
 from gapfit.study import Study

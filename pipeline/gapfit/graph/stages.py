@@ -23,7 +23,6 @@ from gapfit.study import ModelSettings, Study
 from gapfit.validation import check_names, required_columns, validate
 
 _TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
-_MODEL = (*_TABLE, *ModelSettings.model_fields, "analysis")
 
 
 def in_memory(study: Study, **results: Any) -> Walk:
@@ -43,6 +42,7 @@ def workers_for(scheduler: str | None) -> Workers:
 def stage_graph(study: Study) -> dict[str, Stage]:
     """The study's stages by name, each after its inputs."""
     each = variants_of(study)
+    model = (*_TABLE, *ModelSettings.model_fields, *study.family_options, "analysis")
     settings = {name: {"method": v.method_name, **v.options.model_dump(mode="json")} for name, v in each.items()}
     extra = sorted({name for variant in each.values() for name in variant.options.extra_columns()})
     stages = [
@@ -69,7 +69,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "gapfit.validation:Verdict",
             _validated,
             ("raw", "profile"),
-            (*_MODEL, "min_rows", "suite"),
+            (*model, "min_rows", "suite"),
             {"extra": extra},
             checks=check_names(study),
         ),
@@ -90,7 +90,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.imputation:Imputed",
                 partial(_imputed, variant),
                 ("design",),
-                (*_MODEL, "seed") if variant.method.multiple else _MODEL,
+                (*model, "seed") if variant.method.multiple else model,
                 settings[name],
                 dict.fromkeys(variants.imputation_checks(variant), False),
             ),
@@ -100,7 +100,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.fitting:Fits",
                 partial(_fits, variant),
                 (f"imputed/{name}",),
-                _MODEL,
+                model,
                 checks=dict.fromkeys(variants.fit_checks(variant), False),
             ),
         ]
@@ -124,7 +124,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "gapfit.evaluation.comparison:Comparison",
             _comparison,
             ("validated",),
-            (*_MODEL, "comparison", "seed"),
+            (*model, "comparison", "seed"),
             resampled,
         ),
     ]
@@ -136,7 +136,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.evaluation.simulation:Simulation",
                 _simulation,
                 ("validated",),
-                (*_MODEL, "simulation", "seed"),
+                (*model, "simulation", "seed"),
                 resampled,
             )
         )
@@ -191,8 +191,7 @@ def _fits(variant: Variant, walk: Walk) -> Any:
 
 
 def _pooled(walk: Walk) -> Any:
-    ratio = None if walk.study.analysis else family_for(walk.study).ratio
-    return pool_variants([walk[name] for name in walk.stages["pooled"].inputs], ratio)
+    return pool_variants([walk[name] for name in walk.stages["pooled"].inputs], family_for(walk.study).ratio)
 
 
 def _comparison(walk: Walk) -> Any:

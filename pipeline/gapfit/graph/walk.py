@@ -78,5 +78,6 @@ class Walk:
 
     def fitter(self, variant: Variant) -> Fitter:
         """A variant's completed tables, ready to be fitted."""
-        frame = self.frame if self.study.analysis else None
-        return Fitter(self.problem(variant), variant, self[f"imputed/{variant.name}"], frame)
+        problem = self.problem(variant)
+        frame = self.frame if problem.family.reads_frame else None
+        return Fitter(problem, variant, self[f"imputed/{variant.name}"], frame)

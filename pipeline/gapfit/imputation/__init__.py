@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 
 from gapfit.errors import StudyError, suggestion
-from gapfit.imputation.base import Imputed, Job, Method, MultipleOptions, Options
+from gapfit.imputation.base import Downgrade, Imputed, Job, Method, MultipleOptions, Options
 from gapfit.study import Study
 
-__all__ = ["METHODS", "Imputed", "Job", "Method", "MultipleOptions", "Options", "Variant", "variants_of"]
+__all__ = ["METHODS", "Downgrade", "Imputed", "Job", "Method", "MultipleOptions", "Options", "Variant", "variants_of"]
 
 METHODS: dict[str, str | Method] = {
     "listwise": "gapfit.imputation.simple:LISTWISE",
@@ -37,6 +37,12 @@ class Variant:
     options: Options
 
 
+def method_named(name: str) -> Method:
+    """The method of a name in `METHODS`."""
+    entry = METHODS[name]
+    return resolve_name(entry) if isinstance(entry, str) else entry
+
+
 def variants_of(study: Study) -> dict[str, Variant]:
     """The study's variants, in order, or `StudyError` for an unknown method or option."""
     variants = {}
@@ -48,7 +54,6 @@ def variants_of(study: Study) -> dict[str, Variant]:
             raise StudyError(
                 f"In variants.{name}: there is no method {method_name!r}. {suggestion(method_name, METHODS)}{hint}"
             )
-        entry = METHODS[method_name]
-        method = resolve_name(entry) if isinstance(entry, str) else entry
+        method = method_named(method_name)
         variants[name] = Variant(name, method_name, method, method.options.parse(options, f"variants.{name}"))
     return variants

@@ -109,6 +109,19 @@ class Draw(Resumable):
     trace: Array = field(default_factory=lambda: np.empty((0, 0, 2)))
 
 
+Inference = Literal["valid", "complete_cases", "selection", "biased"]
+"""When a method's slopes and intervals hold: under MAR; if being complete does not depend on the outcome;
+under a selection model; or not even under MCAR."""
+
+
+@dataclass(frozen=True)
+class Downgrade:
+    """A method's usual `inference` does not hold on this run: what holds in its place, and why, in a sentence."""
+
+    inference: Inference
+    reason: str
+
+
 @dataclass(frozen=True)
 class Imputed:
     """The filled cells of one variant; never m copies of the table.
@@ -129,6 +142,8 @@ class Imputed:
         Anything else that the method learned and that its own `estimate` needs.
     diagnostics
         Tables by name, such as `convergence` and `distributions`.
+    downgrade
+        Set if the method's inference does not hold on this run. The fits then report it in place of the method's.
     failure
         Why the variant has no result, if so.
     """
@@ -143,6 +158,7 @@ class Imputed:
     events: tuple[Event, ...] = ()
     checks: tuple[Check, ...] = ()
     failure: Failure | None = None
+    downgrade: Downgrade | None = None
 
     def complete(self, table: Table, imputation: int) -> Table:
         """The table with one imputation's fills. Structural blanks stay blank, also where a fill made them so."""
@@ -154,11 +170,6 @@ class Imputed:
         for name in (name for name in filled if table.columns[name].applies_when):
             filled[name][not_applicable(completed.updated({name: table[name]}), name)] = np.nan
         return completed
-
-
-Inference = Literal["valid", "complete_cases", "selection", "biased"]
-"""When a method's slopes and intervals hold: under MAR; if being complete does not depend on the outcome;
-under a selection model; or not even under MCAR."""
 
 
 @dataclass(frozen=True)
@@ -173,7 +184,7 @@ class Method:
         Fills the holes, making the imputations `job.imputations`. None for a method that fills nothing.
     estimate
         For a method that fits the model by its own likelihood, not on completed tables. It returns the fit
-        and the coding of its outcome equation, or None to have the completed table fitted as `biased`.
+        and the coding of its outcome equation, or None to have the completed table fitted.
     rows
         Which rows enter the fit: those that are `complete`, those `with_outcome`, or `all`.
     informative
@@ -181,6 +192,8 @@ class Method:
     scoring
         How a new row's holes are handled: `refuse`; by the `coding`'s fills and indicators; by the method's own
         constant `fill`; or by their `conditional` mean given the row's other predictors.
+    rank
+        Of several valid methods the lowest rank is recommended, which should be the one that assumes least.
     """
 
     summary: str
@@ -191,6 +204,7 @@ class Method:
     rows: Literal["complete", "with_outcome", "all"] = "with_outcome"
     informative: bool = False
     scoring: Literal["refuse", "coding", "fill", "conditional"] = "conditional"
+    rank: int = 100
 
     @property
     def multiple(self) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
+from gapfit.design import Coding
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import Problem, derived_columns
 from gapfit.errors import DataError, StudyError
@@ -34,6 +35,20 @@ def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.D
             cells[rows] = table.columns.get(name, Column(name)).decode(column[rows], frame[name]).array
             result[name] = pd.Series(cells, frame.index, frame[name].dtype)
     return result
+
+
+def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.DataFrame:
+    """Blanks as the informative coding reads them: a level, or the mean beside an indicator column."""
+    frame = frame.copy(deep=False)
+    for part in coding.parts:
+        if part.source is None and not part.label.endswith("]"):
+            frame[part.label] = part.gaps[0].mask(table).astype(np.float64)
+    for name in (name for name in table.columns if name in frame and np.isnan(table[name]).any()):
+        if table.columns[name].is_numeric:
+            frame[name] = np.where(np.isnan(table[name]), np.nanmean(table[name]), table[name])
+        else:
+            frame[name] = frame[name].astype("str").replace("Missing", '"Missing"').fillna("Missing")
+    return frame
 
 
 @dataclass(frozen=True, repr=False)

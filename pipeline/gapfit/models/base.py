@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.records import Array, Event
 from gapfit.errors import StudyError, suggestion
-from gapfit.study import ModelSettings
-
-Outcome = Literal["numeric", "binary", "count", "positive", "non_negative", "ordered", "nominal", "time", "none"]
+from gapfit.models.support import SUPPORTS, Outcome
+from gapfit.study import ModelSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Estimate:
     undetermined
         Term to reason, for the parameters that have no estimate (aliased or separated). Their entries in
         `params` and `covariance` are never shown as results.
+    separated
+        Those of them whose coefficients run off to infinity.
     df_residual
         Complete-data degrees of freedom, as pooling needs them.
     t_based
@@ -79,13 +81,18 @@ class Estimate:
     nuisance: dict[str, Array] = field(default_factory=dict)
     statistics: dict[str, float] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    separated: tuple[str, ...] = ()
 
 
 class Family(ABC):
     """A kind of model. `x` is a float64 design matrix, shape (n, p), with no hole.
 
-    Constructing one raises `StudyError` for an option that the family does not take.
+    A subclass names its kind of `outcome` and writes the four abstract methods. All else has a default that follows
+    from that kind. Code outside this package asks these attributes and methods, never the family's name.
     """
+
+    class Options(Settings):
+        """The study keys that are the family's own. A subclass declares them, and reads them from `self.options`."""
 
     outcome: ClassVar[Outcome]
     has_intercept: ClassVar[bool] = True
@@ -96,19 +103,14 @@ class Family(ABC):
     can_score: ClassVar[bool] = True
     links: ClassVar[tuple[str, ...]] = ()
     """The links that it takes, the default first."""
-    options: ClassVar[frozenset[str]] = frozenset({"errors"})
-    """Which other keys of `ModelSettings` it takes."""
+    has_robust_errors: ClassVar[bool] = True
+    reads_frame: ClassVar[bool] = False
+    """Whether it is fitted by `fit_frame`, and so needs no formula."""
     loss_name: ClassVar[str] = "squared_error"
 
     def __init__(self, settings: ModelSettings) -> None:
-        self.settings = settings
-        taken = {"family", *self.options, *(["link"] if self.links else [])}
-        for key, declared in ModelSettings.model_fields.items():
-            if key not in taken and (value := getattr(settings, key)) != declared.default:
-                raise StudyError(
-                    f"The family {settings.family!r} takes no {key!r}, but it is set to {value!r}. "
-                    "Remove it, or choose another family."
-                )
+        self.settings, self.support = settings, SUPPORTS[self.outcome]
+        self.options: Any = self.Options.parse(settings.family_options)
         if settings.link is not None and settings.link not in self.links:
             hint = suggestion(settings.link, self.links)
             raise StudyError(f"The family {settings.family!r} has no link {settings.link!r}. {hint}")
@@ -126,6 +128,53 @@ class Family(ABC):
     def nearly_linear(self) -> bool:
         """Whether a predictor, given the outcome and the other predictors, is close to linear in them."""
         return self.outcome in ("ordered", "nominal")
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"the {self.settings.family} family" + (f" with the {self.link} link" if self.settings.link else "")
+
+    @property
+    def from_normal_moments(self) -> Literal["regression", "components"] | None:
+        """How the fit follows from the columns' means and covariances alone, if it does."""
+        return None
+
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether a prediction is the outcome's expected value."""
+        return "calibration_slope" in self.support.metrics
+
+    @property
+    def boosting_loss(self) -> dict[str, Any]:
+        """The arguments that give scikit-learn's boosted regression trees the nearest loss."""
+        support = self.support
+        return {"loss": "squared_error" if support.unbounded else "gamma" if support.above_least else "poisson"}
+
+    def equations(self, levels: int) -> int:
+        """How many linear predictors a row has, for an outcome with this many levels."""
+        return levels - 1 if self.outcome == "nominal" else 1
+
+    def strata(self, response: Response) -> np.ndarray:
+        """Codes, shape (n,), for the kinds of row that can be rare: each class, the events, or the zeros."""
+        if response.levels or response.event is not None:
+            return response.y if response.event is None else response.event
+        return response.y > self.support.least
+
+    def risk(self, predictions: np.ndarray) -> np.ndarray:
+        """For a time, scores that are higher where the event is predicted to come sooner."""
+        return predictions if self.ratio == "hazard ratio" else -predictions
+
+    def opposed(self, estimates: pd.Series, reference: pd.Series) -> np.ndarray:
+        """Mask of the terms whose sign is arbitrary, and must be flipped to agree with another fit."""
+        return np.zeros(len(estimates), bool)
+
+    def for_scoring(self, nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """What a scorer keeps of `Estimate.nuisance`, which must show no training row."""
+        return nuisance
+
+    def fit_frame(self, frame: pd.DataFrame) -> Estimate:
+        """Fit to a completed table in the user's own dtypes, for a family that `reads_frame`."""
+        raise NotImplementedError
 
     def for_imputing(self) -> "Family":
         """The family whose likelihood to impute from: itself, unless its own describes no data."""

@@ -33,6 +33,11 @@ class Cox(Family):
     def ratio(self) -> str:
         return "hazard ratio"
 
+    def for_scoring(self, nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
+        steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
+        return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
+
     def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
         x, response, events = rows_with_weight(x, response)
         columns, sets = Columns(x, names, implied=True), _RiskSets(response)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +22,10 @@ class Gaussian(GeneralisedLinear):
     loss_name = "squared_error"
     has_dispersion = True
     power = 0
+
+    @property
+    def from_normal_moments(self) -> Literal["regression"] | None:
+        return "regression" if type(self) is Gaussian and self.link == "identity" else None  # not for a subclass
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return (y - mu) ** 2

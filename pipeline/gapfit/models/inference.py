@@ -43,7 +43,7 @@ def require_spare_rows(columns: Columns) -> None:
 
 def usable_start(start: Estimate | None, terms: Sequence[str]) -> Estimate | None:
     """`start`, unless it has other terms or lies far out along a diverging direction."""
-    if start is None or start.terms != tuple(terms) or any(e.kind == "separation" for e in start.events):
+    if start is None or start.terms != tuple(terms) or start.separated:
         return None
     return start
 
@@ -83,7 +83,7 @@ def conclude(
 ) -> Estimate:
     """The estimate at an optimum. The model's own covariance is `variance` times the inverse information."""
     rank = len(optimum.params)
-    undetermined = dict(reported.absent)
+    undetermined, diverging = dict(reported.absent), list[str]()
     if columns.aliased:
         events += tuple(Event("aliased", reason) for reason in columns.aliased.values())
         for term, column in zip(reported.terms, reported.design_column, strict=True):
@@ -108,6 +108,7 @@ def conclude(
         design_column=tuple(reported.design_column),
         params=reported.params,
         covariance=symmetric(covariance),
+        separated=tuple(diverging),
         n_rows=columns.rows,
         df_residual=float(max(df, 1)),
         t_based=t_based,

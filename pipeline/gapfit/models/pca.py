@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
+import pandas as pd
+from pydantic import Field
 
 from gapfit.core.limits import TERMS, require_at_most
 from gapfit.core.records import Event
@@ -30,13 +33,25 @@ class PrincipalComponents(Family):
     outcome = "none"
     has_intercept = False
     roles = frozenset()
-    options = frozenset({"components", "standardize"})
+    has_robust_errors = False
     has_likelihood = False
     can_score = False
+
+    class Options(Family.Options):
+        components: int | None = Field(None, ge=1)
+        standardize: bool = True
 
     @property
     def inverse_link(self) -> None:
         return None
+
+    @property
+    def from_normal_moments(self) -> Literal["components"] | None:
+        return "components" if type(self) is PrincipalComponents else None  # a subclass fits something else
+
+    def opposed(self, estimates: pd.Series, reference: pd.Series) -> np.ndarray:
+        component = pd.factorize(reference.index.str.partition(": ").get_level_values(0))[0]
+        return np.bincount(component, np.nan_to_num(estimates * reference))[component] < 0
 
     def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
         """The components of some rows. Errors use the rows' own fourth moments, so they assume no distribution."""
@@ -62,7 +77,7 @@ class PrincipalComponents(Family):
                 f"Principal components need some columns and more rows than columns, but there are {p:,} columns "
                 f"and {n:,} rows. Use fewer columns, or choose a variant that keeps more rows."
             )
-        if (asked := self.settings.components or 0) > p:
+        if (asked := self.options.components or 0) > p:
             raise FitError(f"There are only {p:,} columns, but 'components' is {asked:,}. Lower it.")
 
     def _estimate(
@@ -74,8 +89,8 @@ class PrincipalComponents(Family):
         spread: Callable[["_Axes"], np.ndarray],
         start: Estimate | None,
     ) -> Estimate:
-        p, standardize = len(names), self.settings.standardize is not False
-        k = self.settings.components or min(p, _DEFAULT_COMPONENTS)
+        p, standardize = len(names), self.options.standardize
+        k = self.options.components or min(p, _DEFAULT_COMPONENTS)
         require_at_most(k * (p + 1), TERMS, "loadings and eigenvalues", "Lower 'components'.")
         constant = [name for name, variance in zip(names, covariance.diagonal(), strict=True) if variance <= 0]
         if len(constant) == p or (constant and standardize):
@@ -92,7 +107,7 @@ class PrincipalComponents(Family):
             for group in _close_groups(axes.values, n)
             if group[0] < k and len(close := [f"PC{i + 1}" for i in group]) > 1
         ]
-        if k < p and self.settings.components is None:
+        if k < p and self.options.components is None:
             events.append(
                 Event("components", f"The first {k} of {p:,} components are kept. Set 'components' for more.")
             )

@@ -1,8 +1,11 @@
 """Linear quantile regression (Koenker and Bassett 1978)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy.special import ndtri
 
 from gapfit.core.records import Event
@@ -28,13 +31,20 @@ class Quantile(Family):
     """
 
     outcome = "numeric"
-    options = frozenset({"errors", "tau"})
     has_likelihood = False
     loss_name = "check_loss"
 
+    class Options(Family.Options):
+        tau: float = Field(0.5, gt=0, lt=1)
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
-        self.tau = settings.tau or 0.5
+        self.tau = self.options.tau
+        self.support = replace(self.support, metrics=("share_below",))
+
+    @property
+    def boosting_loss(self) -> dict[str, Any]:
+        return {"loss": "quantile", "quantile": self.tau}
 
     @property
     def nearly_linear(self) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import Field
 
 from gapfit.errors import FitError
-from gapfit.models.base import Estimate, Response
+from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import Columns
 from gapfit.models.gamma import gamma_deviance
 from gapfit.models.glm import GeneralisedLinear
@@ -18,13 +19,15 @@ class Tweedie(GeneralisedLinear):
 
     outcome = "non_negative"
     links = ("log", "identity", "sqrt", "inverse")
-    options = frozenset({"errors", "power"})
     has_dispersion = True
     has_likelihood = False
 
+    class Options(Family.Options):
+        power: float = Field(1.5, ge=1, le=3)
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
-        self.power = settings.power or 1.5
+        self.power = self.options.power
 
     @property
     def ratio(self) -> str | None:

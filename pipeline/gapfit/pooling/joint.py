@@ -94,6 +94,7 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
         params=_mean([estimate.params for estimate in estimates]),
         covariance=_mean([estimate.covariance for estimate in estimates]),
         undetermined={term: why for estimate in estimates for term, why in estimate.undetermined.items()},
+        separated=tuple(dict.fromkeys(term for estimate in estimates for term in estimate.separated)),
         nuisance=_mean_nuisance([estimate.nuisance for estimate in estimates]),
         statistics={key: float(np.mean([e.statistics[key] for e in estimates])) for key in first.statistics},
         events=tuple(dict.fromkeys(event for estimate in estimates for event in estimate.events)),

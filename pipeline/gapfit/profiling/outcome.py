@@ -48,8 +48,7 @@ def outcome_measures(survey: MissingnessMask, outcome: Factor, most_levels: int,
     y = evaluate(outcome.source, survey.table)
     y = np.where(np.isfinite(y), y, np.nan)
     column = survey.table.columns.get(outcome.expression.column or "", Column(name))
-    wanted = None if study.analysis else family_for(study).outcome
-    if column.is_numeric and wanted in ("binary", "ordered", "nominal"):
+    if column.is_numeric and family_for(study).support.classes:
         column = Column.learn(name, pd.Series(y), ColumnSettings(type="categorical"))
         y = column.encode(pd.Series(y))
     if not column.is_numeric:

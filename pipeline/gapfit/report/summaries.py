@@ -169,7 +169,7 @@ def _imputed(imputed: Any, _: "Walk") -> Summary:
 
 
 def _fits(fits: Any, results: "Walk") -> Summary:
-    pooled = pool_variants([fits], None if results.study.analysis else family_for(results.study).ratio)
+    pooled = pool_variants([fits], family_for(results.study).ratio)
     fit, terms = pooled.fits.iloc[0], pooled.coefficients
     figures = {"Rows fitted": fit["n_rows"], "Fits": fit["m"], "Terms": len(terms), "Largest fmi": terms["fmi"].max()}
     figures |= {formats.in_words(name): fit[name] for name in fits.estimates[0].statistics}

@@ -12,7 +12,7 @@ from gapfit.design.model_frame import Problem, needed_columns
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
-from gapfit.models import Estimate, family_for
+from gapfit.models import Estimate, Family, family_for
 from gapfit.pooling.joint import average
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import missing_codes
@@ -26,9 +26,8 @@ _MOMENT_ROWS = 200_000  # completed rows; past this, a further imputation adds n
 
 def why_unscorable(study: Study) -> str | None:
     """Why the study's model makes no predictions, if it makes none."""
-    if study.analysis:
-        return "The study runs its own analysis, which makes no predictions."
-    return None if family_for(study).can_score else f"A {study.family} model has no outcome to predict."
+    family = family_for(study)
+    return None if family.can_score else f"The study fits {family.title}, which makes no predictions."
 
 
 def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
@@ -55,20 +54,20 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
-        nuisance=_summarised(estimate.nuisance),
+        nuisance=problem.family.for_scoring(estimate.nuisance),
         exposure=study.exposure,
         missing_codes=missing_codes(study, inputs),
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
-        diverged=None if problem.family.outcome == "numeric" else _diverged(coding, fitted),
+        diverged=None if problem.family.support.unbounded else _diverged(coding, fitted, problem.family),
         fences=_fences(problem, inputs),
     )
 
 
-def _diverged(coding: Coding, fitted: Estimate) -> Diverged | None:
+def _diverged(coding: Coding, fitted: Estimate, family: Family) -> Diverged | None:
     columns = {", ".join(names): tuple(own) for names, own in separated_columns(coding, fitted).items()}
-    return Diverged(fitted.params, _summarised(fitted.nuisance), columns) if columns else None
+    return Diverged(fitted.params, family.for_scoring(fitted.nuisance), columns) if columns else None
 
 
 def _fences(problem: Problem, inputs: tuple[str, ...]) -> dict[str, tuple[float, float]]:
@@ -101,16 +100,8 @@ def _inputs(problem: Problem) -> tuple[str, ...]:
 
 def _outcome_equation(estimate: Estimate, problem: Problem) -> list[int]:
     """The parameters that predict. A linear model's others belong to the method, such as a selection equation."""
-    linear = problem.family.outcome == "numeric"
+    linear = problem.family.support.unbounded
     return [k for k, column in enumerate(estimate.design_column) if column >= 0 or not linear]
-
-
-def _summarised(nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
-    if "times" not in nuisance:
-        return nuisance
-    steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
-    return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
 
 def _moments(fitter: Fitter, coding: Coding) -> Moments:

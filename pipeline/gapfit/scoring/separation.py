@@ -36,7 +36,7 @@ class Diverged:
         both = (steady, replace(steady, params=self.params, nuisance=self.nuisance))
         predictions = np.array([family.predict(design, estimate) for estimate in both])
         if predictions.ndim == 2:
-            predictions = np.stack([predictions, 1 - predictions] if family.outcome == "binary" else [predictions], 2)
+            predictions = np.stack([predictions, 1 - predictions] if family.support.classes else [predictions], 2)
         logs = np.log(np.maximum(predictions, 1e-300))
         moved = (np.abs(logs[0] - logs[1]) > _FAR).any(axis=1)
         own = {name: design[:, list(columns)].any(axis=1) for name, columns in self.columns.items()}
@@ -46,10 +46,9 @@ class Diverged:
 
 def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...], list[int]]:
     """The design columns whose coefficients diverged, by the source columns that they are made from."""
-    reasons = {event.message for event in estimate.events if event.kind == "separation"}
     pairs = zip(estimate.terms, estimate.design_column, strict=True)
     found: dict[tuple[str, ...], list[int]] = {}
-    for column in sorted({at for term, at in pairs if at >= 0 and estimate.undetermined.get(term) in reasons}):
+    for column in sorted({at for term, at in pairs if at >= 0 and term in estimate.separated}):
         if variables := coding.variables(coding.terms[column]):
             found.setdefault(variables, []).append(column)
     return found
@@ -58,7 +57,7 @@ def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...
 def steadied(fitter: Fitter, fits: Fits) -> Fits:
     """The fits, with each separated one fitted again under the prior. They are for predicting, not for inference."""
     coding, family = fits.coding, fitter.problem.family
-    if coding is None or family.outcome == "numeric":
+    if coding is None or family.support.unbounded:
         return fits
     estimates, start = list(fits.estimates), None
     for i, estimate in enumerate(fits.estimates):
@@ -82,10 +81,7 @@ def _with_prior(
         patterns = np.packbits(x[:, columns][order] != 0, axis=1)
         groups += [(own, rows) for rows in _split(order, np.unique(patterns, axis=0, return_inverse=True)[1].ravel())]
 
-    classes = family.outcome in ("binary", "ordered", "nominal")
-    kinds = _split(
-        order, (response.y if classes else response.y > 0 if response.event is None else response.event)[order]
-    )
+    kinds = _split(order, family.strata(response)[order])
     each = int(np.clip(_ALL_DONORS // len(groups), 2, _DONORS))
     donors = np.concatenate([_spread(rows, each) for rows in kinds])
     weights = np.ones(len(x)) if response.weights is None else response.weights

@@ -30,9 +30,26 @@ def removed(*names: str) -> Step:
     return lambda fields: {name: value for name, value in fields.items() if name not in names}
 
 
+def _messages(fields: dict[str, Any], kind: str) -> list[str]:
+    return [event["message"] for event in fields["events"] if event["kind"] == kind]
+
+
+def _separated(fields: dict[str, Any]) -> dict[str, Any]:
+    reasons = _messages(fields, "separation")
+    return fields | {"separated": [term for term, why in fields["undetermined"].items() if why in reasons]}
+
+
+def _downgrade(fields: dict[str, Any]) -> dict[str, Any]:
+    reasons = _messages(fields, "incompatible")
+    return fields | {"downgrade": {"inference": "biased", "reason": reasons[-1]} if reasons else None}
+
+
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 1 to format 2.
-    1: {},
+    1: {
+        "Estimate": [_separated],
+        "Imputed": [_downgrade],
+    },
 }
 
 FORMAT = max(MIGRATIONS) + 1

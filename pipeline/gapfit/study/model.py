@@ -1,9 +1,9 @@
 """The study: everything that a user declares about one model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from gapfit.errors import suggestion
 from gapfit.study.base import Name, Settings
@@ -16,15 +16,28 @@ DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
 
 
 class ModelSettings(Settings):
-    """The family and its options: all that a fit or a scorer needs besides the data."""
+    """The family and its options: all that a fit or a scorer needs besides the data.
+
+    Any further key is an option of the family, which declares and checks it; see `Family.Options`.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     family: str = "gaussian"
     link: str | None = None
-    power: float | None = Field(default=None, ge=1, le=3, description="Tweedie variance power; 1.5 by default")
-    tau: float | None = Field(default=None, gt=0, lt=1, description="The quantile; 0.5 by default")
-    components: int | None = Field(default=None, ge=1, description="Principal components to keep")
-    standardize: bool | None = Field(default=None, description="PCA on correlations (the default) or on covariances")
     errors: Literal["model", "robust"] = "model"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {key: value for key, value in given.items() if key in cls.model_fields or value is not None}
+
+    @property
+    def family_options(self) -> dict[str, Any]:
+        """The keys that are left to the family."""
+        return dict(self.model_extra or {})
 
     @field_validator("family", "link")
     @classmethod
@@ -86,7 +99,7 @@ class Study(ModelSettings):
     @property
     def model(self) -> ModelSettings:
         """The family and its options alone."""
-        return ModelSettings.model_construct(**{key: getattr(self, key) for key in ModelSettings.model_fields})
+        return ModelSettings(**{key: getattr(self, key) for key in ModelSettings.model_fields}, **self.family_options)
 
     @property
     def roles(self) -> dict[str, str]:

@@ -99,8 +99,8 @@ def _row_count(frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _outcome(study: Study) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
-    outcome = None if study.analysis else study_formula(study).outcome
-    return {outcome.label: partial(outcome_rules, outcome, family_for(study).outcome)} if outcome else {}
+    outcome, support = study_formula(study).outcome, family_for(study).support
+    return {outcome.label: partial(outcome_rules, outcome, support)} if outcome and support.modelled else {}
 
 
 def _no_text(name: str, frame: pd.DataFrame, study: Study) -> Rules:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
-from gapfit.models.base import Outcome
+from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.table import Column
 from gapfit.validation.rules import Bounded, Faultless, Filled, LevelCount, Rule, examples
@@ -25,32 +24,31 @@ def outcome_values(outcome: Factor, frame: pd.DataFrame, study: Study) -> Values
     return Values(outcome.label, pd.Series(evaluate(outcome.source, frame, study)), ColumnSettings(), "computed")
 
 
-def outcome_rules(outcome: Factor, wanted: Outcome, frame: pd.DataFrame, study: Study) -> Iterator[Rule]:
+def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: Study) -> Iterator[Rule]:
     """The rules for an outcome of the `wanted` kind."""
     y, family = outcome_values(outcome, frame, study), f"The {study.family} family"
     if y.view:
         yield _defined(y, frame[list(outcome.expression.variables)])
-    if wanted in ("binary", "ordered", "nominal"):
-        most = 2 if wanted == "binary" else limits.LEVELS
-        needs = "exactly two" if wanted == "binary" else f"from 2 to {most:,}"
+    if most := wanted.classes:
+        needs = "exactly two" if most == 2 else f"from 2 to {most:,}"
         way_out = f"{family} needs {needs}. Correct the values, declare missing_codes, or choose another family."
         levels = LevelCount(y.name, y.series, "as levels", way_out, most)
         yield levels
-        if wanted == "ordered":
+        if wanted.ordered:
             yield _in_known_order(y, levels)
         return
 
     yield Filled(y.name, y.series, y.view, "The outcome needs some values. Check the source.", _ALL_BUT_ONE)
     if not y.is_boolean:
         yield y.numeric()
-    if wanted != "numeric" and y.has_numbers:
-        strict = wanted in ("positive", "time")
+    if not wanted.unbounded and y.has_numbers:
+        strict = wanted.above_least
         way_out = (
             f"{family} needs an outcome that is {'positive' if strict else 'not negative'}. "
             "Correct or remove those rows, declare missing_codes, or choose another family."
         )
-        yield Bounded(y.name, y.numbers, y.numbers_view, way_out, "min", 0.0, strict)
-    if wanted == "count" and not study.weights:  # a rate, weighted by its exposure, is the same model
+        yield Bounded(y.name, y.numbers, y.numbers_view, way_out, "min", wanted.least, strict)
+    if wanted.whole and not study.weights:  # a rate, weighted by its exposure, is the same model
         fraction = np.floor(y.numbers) < y.numbers
         yield Faultless(
             y.name,

@@ -98,7 +98,7 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
             checks[name] = _check(name, results, success, blocking, {})
 
     events: tuple[Event, ...] = ()
-    if "outcome" in checks and checks["outcome"].passed and family_for(study).outcome == "binary":
+    if "outcome" in checks and checks["outcome"].passed and family_for(study).support.classes == 2:
         outcome = study_formula(study).outcome
         assert outcome is not None
         events = (event_level(outcome_values(outcome, frame, study)),)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from gapfit.evaluation.comparison.metrics import HeldOut, calibration_slope, concordance, deciles, gini
+from gapfit.models.support import SUPPORTS
 from gapfit.models import Response
 
 
@@ -67,14 +68,14 @@ def test_the_calibration_slope_and_its_error_match_statsmodels(kind):
         "numeric": lambda: (eta + rng.normal(size=500), 2 * eta, sm.families.Gaussian()),
     }[kind]()
     expected = sm.GLM(y * 1.0, sm.add_constant(2 * eta), family, offset=offset).fit(cov_type="HC0")
-    found = calibration_slope(one_fold(y, offset=offset), predictions, kind)
+    found = calibration_slope(one_fold(y, offset=offset), predictions, SUPPORTS[kind].scale)
     assert found.value == pytest.approx(expected.params[1], rel=1e-6)
     assert found.std_error() == pytest.approx(expected.bse[1] * np.sqrt(500 / 499), rel=1e-5)
 
 
 def test_a_separated_outcome_has_no_calibration_slope():
     predictions = np.linspace(0.1, 0.9, 20)
-    assert np.isnan(calibration_slope(one_fold(logit(predictions) > 0), predictions, "binary").value)
+    assert np.isnan(calibration_slope(one_fold(logit(predictions) > 0), predictions, "logit").value)
 
 
 def test_copies_of_a_row_in_one_group_do_not_shrink_the_error():

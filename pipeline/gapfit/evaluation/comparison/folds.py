@@ -67,10 +67,7 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
 
 def _at_random(problem: Problem, folds: int, rng: np.random.Generator) -> np.ndarray:
     """Deal shuffled rows out class by class, so that every fold has its share of a rare one."""
-    response, kind = problem.response(), problem.family.outcome
-    strata = response.y if response.levels else np.zeros(len(response.y))
-    if kind in ("count", "non_negative", "time"):
-        strata = response.y > 0 if response.event is None else response.event
+    strata = problem.family.strata(problem.response())
     order = rng.permutation(len(strata))
     order = order[np.lexsort((strata[order], ~problem.has_outcome[order]))]
     block = np.empty(len(order), np.intp)

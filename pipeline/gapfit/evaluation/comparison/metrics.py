@@ -7,6 +7,7 @@ The errors cover the sampling of the held-out rows, not of the rows that trained
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numba import njit
@@ -77,31 +78,27 @@ class HeldOut:
 
 def measure(family: Family, held: HeldOut, predictions: np.ndarray, losses: np.ndarray) -> dict[str, Figure]:
     """The metrics that suit a family, its loss first. One that these rows leave undefined is NaN."""
-    y, kind = held.response.y, family.outcome
+    y, support = held.response.y, family.support
+
+    @cache
+    def area() -> Figure:
+        return gini(held, predictions / held.exposure, y, 1 - y if support.classes else held.exposure)
+
+    def rmse() -> Figure:
+        square = held.mean((y - predictions) ** 2)
+        return Figure(square.value**0.5, square.influence / (2 * square.value**0.5 or 1))
+
+    metrics: dict[str, Callable[[], Figure]] = {
+        "auc": lambda: Figure((1 + area().value) / 2, area().influence / 2),
+        "gini": area,
+        "rmse": rmse,
+        "accuracy": lambda: held.mean(predictions.argmax(axis=1) == y),
+        "concordance": lambda: concordance(held, family.risk(predictions)),
+        "share_below": lambda: held.mean(y < predictions),
+        "calibration_slope": lambda: calibration_slope(held, predictions, support.scale),
+    }
     with np.errstate(all="ignore"):
-        figures = {family.loss_name: held.mean(losses)}
-        if kind == "binary":
-            area = gini(held, predictions, y, 1 - y)
-            figures |= {"auc": Figure((1 + area.value) / 2, area.influence / 2), "gini": area}
-        elif kind in ("ordered", "nominal"):
-            figures["accuracy"] = held.mean(predictions.argmax(axis=1) == y)
-        elif kind == "time":
-            figures["concordance"] = concordance(held, predictions if family.ratio == "hazard ratio" else -predictions)
-        elif family.settings.family == "quantile":
-            figures["share_below"] = held.mean(y < predictions)
-        else:
-            square = held.mean((y - predictions) ** 2)
-            figures["rmse"] = Figure(square.value**0.5, square.influence / (2 * square.value**0.5 or 1))
-            if kind != "numeric":
-                figures["gini"] = gini(held, predictions / held.exposure, y, held.exposure)
-        if predicts_mean(family):
-            figures["calibration_slope"] = calibration_slope(held, predictions, kind)
-    return figures
-
-
-def predicts_mean(family: Family) -> bool:
-    """Whether a prediction is the outcome's expected value."""
-    return family.outcome not in ("ordered", "nominal", "time") and family.settings.family != "quantile"
+        return {family.loss_name: held.mean(losses)} | {name: metrics[name]() for name in support.metrics}
 
 
 def gini(held: HeldOut, score: np.ndarray, amount: np.ndarray, base: np.ndarray) -> Figure:
@@ -163,7 +160,7 @@ def _walk_back(order: np.ndarray, when: np.ndarray, rank: np.ndarray, mass: np.n
     return sums
 
 
-def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figure:
+def calibration_slope(held: HeldOut, predictions: np.ndarray, scale: str) -> Figure:
     """The slope of the outcome on the prediction: 1 is right, and less means predictions that are too extreme.
 
     The regression is logistic on the log-odds for a binary outcome, linear for a signed one, and otherwise
@@ -171,9 +168,9 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figu
     from rows with low ones, which would pull a weak model's slope down.
     """
     y, weights = held.response.y, held.weights
-    if kind == "binary":
+    if scale == "logit":
         start = score = logit(predictions.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-    elif kind == "numeric":
+    elif scale == "identity":
         start = score = predictions
     else:
         start = np.log(predictions)
@@ -186,16 +183,16 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, kind: str) -> Figu
     change = np.zeros(2)  # from the predictions as they are
     for _ in range(50):
         eta = start + change @ x
-        mean = expit(eta) if kind == "binary" else eta if kind == "numeric" else bounded_exp(eta)
-        curvature = mean * (1 - mean) if kind == "binary" else 1.0 if kind == "numeric" else mean
+        mean = expit(eta) if scale == "logit" else eta if scale == "identity" else bounded_exp(eta)
+        curvature = mean * (1 - mean) if scale == "logit" else 1.0 if scale == "identity" else mean
         information = (x * (weights * curvature)) @ x.T
         if not np.isfinite(information).all() or np.linalg.cond(information) > 1e12:
             break
         influence = np.linalg.inv(information) @ x * (weights * (y - mean))
         step = influence.sum(axis=1)
-        if np.abs(step).max() <= 1e-7 * (y.std() if kind == "numeric" else 1):
+        if np.abs(step).max() <= 1e-7 * (y.std() if scale == "identity" else 1):
             return Figure(float(1 + (change + step)[1] / spread), influence[1] / spread)
-        change += step if kind == "numeric" else step / max(1, np.abs(step).max())
+        change += step if scale == "identity" else step / max(1, np.abs(step).max())
     return undefined
 
 

@@ -13,7 +13,7 @@ from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.evaluation.comparison.folds import make_folds
 from gapfit.evaluation.comparison.labelled import is_scored
-from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure, predicts_mean
+from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, Comparison
 from gapfit.evaluation.comparison.trial import Plan, Trial, run_fold
 from gapfit.imputation import MultipleOptions, Variant, variants_of
@@ -105,7 +105,7 @@ def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
         tied=tuple(ranked[1:]),
         yardsticks=tuple(name for name in plan.yardsticks if name in scored),
     )
-    if whole and predicts_mean(family):
+    if whole and family.predicts_mean:
         tenths = pd.concat([pd.DataFrame({"variant": name, **deciles(held, predictions[name])}) for name in whole])
         result = replace(result, calibration=tenths[list(CALIBRATION)].reset_index(drop=True))
         if held.response.y.min() >= 0:

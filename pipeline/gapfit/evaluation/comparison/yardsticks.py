@@ -23,7 +23,7 @@ def yardstick_predictions(name: str, training: Problem, held_out: Table) -> np.n
 
     study, table = training.study, training.table.take(training.has_outcome)
     response = training.response(table)
-    if training.family.outcome == "time" or (response.levels and study.exposure):
+    if training.family.support.censored or (response.levels and study.exposure):
         raise StudyError(f"The yardstick {name!r} cannot allow for censoring, or for exposure with classes.")
     model, x, new = (_trees if name == "trees" else _neural)(training, table, held_out)
     with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
@@ -32,10 +32,10 @@ def yardstick_predictions(name: str, training: Problem, held_out: Table) -> np.n
             model.fit(x, response.y.astype(np.intp), sample_weight=response.weights)
             probabilities = np.zeros((len(new), len(response.levels)))
             probabilities[:, model.classes_] = model.predict_proba(new)
-            return probabilities[:, -1] if training.family.outcome == "binary" else probabilities
+            return probabilities[:, -1] if training.family.predicts_mean else probabilities
         exposure = table[study.exposure] if study.exposure else np.ones(len(x))
         rate, weights = response.y / exposure, response.weigh(exposure)
-        signed = training.family.outcome == "numeric"
+        signed = training.family.support.unbounded
         centre, scale = (rate.mean(), rate.std()) if signed else (0.0, np.average(rate, weights=weights))
         model.fit(x, (rate - centre) / (scale or 1), sample_weight=weights / weights.mean())
         return (centre + (scale or 1) * model.predict(new)) * (held_out[study.exposure] if study.exposure else 1)
@@ -45,7 +45,7 @@ def _trees(training: Problem, table: Table, held_out: Table) -> tuple[Any, np.nd
     """Boosted trees on the source columns. Each split learns which way the blanks go."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    names, study, kind = training.formula.predictors, training.study, training.family.outcome
+    names, study = training.formula.predictors, training.study
     columns = [table.columns[name] for name in names]
     options: dict[str, Any] = {
         "categorical_features": [c.kind == "categorical" and len(c.levels) <= _MOST_LEVELS for c in columns],
@@ -55,12 +55,8 @@ def _trees(training: Problem, table: Table, held_out: Table) -> tuple[Any, np.nd
     }
     if training.response(table).levels:
         model = HistGradientBoostingClassifier(**options)
-    elif study.family == "quantile":
-        model = HistGradientBoostingRegressor("quantile", quantile=study.tau or 0.5, **options)
     else:
-        model = HistGradientBoostingRegressor(
-            {"numeric": "squared_error", "positive": "gamma"}.get(kind, "poisson"), **options
-        )
+        model = HistGradientBoostingRegressor(**training.family.boosting_loss, **options)
     x, new = (np.column_stack([rows[name] for name in names]) for rows in (table, held_out))
     return model, x, new
 
@@ -69,7 +65,7 @@ def _neural(training: Problem, table: Table, held_out: Table) -> tuple[Any, np.n
     """One hidden layer on the standardised informative coding."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-    if training.study.family == "quantile":
+    if not (training.family.predicts_mean or training.family.support.classes):
         raise StudyError("The yardstick 'neural' predicts a mean, not a quantile. Use 'trees'.")
     coding = learn_coding(training.formula, table, informative=True, intercept=False)
     x, new = coding.matrix(table), Rows(coding, held_out).matrix()
@@ -84,6 +80,6 @@ def _neural(training: Problem, table: Table, held_out: Table) -> tuple[Any, np.n
     if training.response(table).levels:
         model = MLPClassifier(**options)
     else:
-        model = MLPRegressor("squared_error" if training.family.outcome == "numeric" else "poisson", **options)
+        model = MLPRegressor("squared_error" if training.family.support.unbounded else "poisson", **options)
     x, new = (np.clip((rows - centre) / spread, -_SPREAD, _SPREAD) for rows in (x, new))
     return model, x, new

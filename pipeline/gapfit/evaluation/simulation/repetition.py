@@ -130,19 +130,13 @@ def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.nda
 
 def _figures(fits: Fits, plan: Plan) -> np.ndarray:
     assert fits.coding is not None
-    if moved := [
-        event for event in fits.coding.events if event.kind == "reference" and event not in plan.coding.events
-    ]:
-        raise FitError(moved[0].message)
+    for name, level in sorted(fits.coding.rebased.items() - plan.coding.rebased.items()):
+        raise FitError(
+            f"{name!r} lacks its usual reference level here, so its reference level is {level!r}."
+        )
     table = coefficients(fits.estimates)
     position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
     figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
     figures = figures[:, [position.get(term, -1) for term in plan.truth.index]]
-    return _facing(figures, plan.truth) if plan.problems[()].study.family == "pca" else figures
-
-
-def _facing(figures: np.ndarray, truth: pd.Series) -> np.ndarray:
-    """A component's sign is arbitrary, so each is turned to face the truth's."""
-    component = pd.factorize(truth.index.str.partition(": ").get_level_values(0))[0]
-    away = np.bincount(component, np.nan_to_num(figures[0] * truth.to_numpy()))[component] < 0
-    return np.where(away, -figures[[0, 2, 1]], figures)
+    opposed = plan.problems[()].family.opposed(pd.Series(figures[0], plan.truth.index), plan.truth)
+    return np.where(opposed, -figures[[0, 2, 1]], figures)

@@ -18,6 +18,7 @@ from gapfit.evaluation.simulation.result import CONTROL, Simulation
 from gapfit.fitting import Fitter
 from gapfit.imputation import Imputed, MultipleOptions, Options, Variant, variants_of
 from gapfit.imputation.simple import LISTWISE
+from gapfit.models import family_for
 from gapfit.pooling.terms import coefficients
 from gapfit.study import Study
 from gapfit.study.evaluation import SimulationSettings
@@ -48,7 +49,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Si
         )
     mechanism, holes, how = plan_holes(bound[()], complete, settings)
     problems = {extra: problem.with_table(problem.table.take(complete)) for extra, problem in bound.items()}
-    rows = frame[complete] if study.analysis else None
+    rows = frame[complete] if bound[()].family.reads_frame else None
     fitter = Fitter(problems[()], control, Imputed(), rows)
     fitted = coefficients(fitter.estimates())
     truth = pd.Series(fitted["estimate"], fitted["term"]).dropna()
@@ -130,7 +131,9 @@ def _remarks(result: Simulation, study: Study, settings: SimulationSettings, imp
     low = control[bdtr(covered, count, 0.95) < _FALSE_ALARM / len(control)]
     if len(low):
         worst = low.loc[low["coverage"].idxmin()]
-        remedy = " `errors: robust` may help." if study.errors == "model" and not study.analysis else ""
+        remedy = (
+            " `errors: robust` may help." if study.errors == "model" and family_for(study).has_robust_errors else ""
+        )
         message = (
             f"Even with no holes, the interval of {worst['term']!r} covers only {worst['coverage']:.0%}, so the model "
             f"itself does not suit these rows. Judge the variants against {CONTROL}, not against 95%.{remedy}"

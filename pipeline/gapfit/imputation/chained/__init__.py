@@ -11,7 +11,7 @@ import pandas as pd
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL
 from gapfit.errors import listing
-from gapfit.imputation.base import Draw, Imputed, Job, Method
+from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method
 from gapfit.imputation.chained import categorical, linear, trees
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.compatible import Compatible, equations
@@ -88,9 +88,11 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
         return Imputed(m)
     asked, events = options.compatible if isinstance(options, ChainedOptions) else False, []
     may_use_model = asked is not False and has_likelihood(problem)
+    downgrade = None
     if not may_use_model and (bent := curved(problem)):
         message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
-        events.append(Event("incompatible", f"{message} The default `chained` does not."))
+        downgrade = Downgrade("biased", f"{message} The default `chained` does not.")
+        events.append(Event("incompatible", downgrade.reason))
     spare = equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
     plan = make_plan(problem, options, default, spare)
     reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
@@ -113,7 +115,7 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
         traces.append(draw.trace)
     choices = plan.choices | {name: f"from the analysis model ({why})" for name, why in reasons.items()}
     trace_table = _trace_table(np.stack(traces, axis=1), list(targets), job.imputations)
-    return Imputed(m, fills, latents, choices, trace_table, events=(*plan.events, *events))
+    return Imputed(m, fills, latents, choices, trace_table, events=(*plan.events, *events), downgrade=downgrade)
 
 
 def _warm_starts(job: Job, plan: Plan) -> dict[str, Any]:
@@ -143,22 +145,26 @@ CHAINED = Method(
     "valid",
     ChainedOptions,
     partial(impute, None),
+    rank=1,
 )
 REGRESSION = Method(
     "Multiple imputation by normal regression. Valid if the holes are missing at random and residuals are normal.",
     "valid",
     SweepOptions,
     partial(impute, "regression"),
+    rank=5,
 )
 PMM = Method(
     "Multiple imputation by near donors' values. It assumes missing at random, and donors wherever there are holes.",
     "valid",
     SweepOptions,
     partial(impute, "pmm"),
+    rank=6,
 )
 CART = Method(
     "Multiple imputation from trees. It assumes missing at random, finds interactions, and blunts smooth effects.",
     "valid",
     SweepOptions,
     partial(impute, "cart"),
+    rank=7,
 )

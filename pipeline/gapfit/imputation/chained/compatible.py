@@ -36,7 +36,7 @@ _CELLS = 1 << 17  # of a design matrix of candidates
 def equations(problem: Problem) -> int:
     """How many linear predictors the analysis model has."""
     assert problem.outcome is not None
-    return len(problem.table.columns[problem.outcome].levels) - 1 if problem.family.outcome == "nominal" else 1
+    return problem.family.equations(len(problem.table.columns[problem.outcome].levels))
 
 
 class Fit(NamedTuple):
@@ -121,7 +121,7 @@ class Compatible:
         if self.fitted:
             x = np.nan_to_num(self._design(self.coding, table))
             fitted = _split(fit.estimate, x.shape[1])[0] @ x.T
-            if self.family.outcome not in ("binary", "ordered", "nominal", "time"):
+            if not (self.family.support.classes or self.family.support.censored):
                 fitted = self.family.predict(x, fit.estimate, self.problem.response(table).offset)[None]
             for place, values in zip(self.fitted, fitted, strict=False):
                 standard = (values - values.mean()) / (values.std() or 1.0)

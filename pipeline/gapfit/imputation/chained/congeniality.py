@@ -17,7 +17,7 @@ _SELECTIVE = 0.3  # standard deviations between the outcome's means where a colu
 
 def has_likelihood(problem: Problem) -> bool:
     """Whether there is an analysis model to impute from."""
-    return problem.outcome is not None and not problem.study.analysis
+    return problem.outcome is not None and problem.family.support.modelled
 
 
 def analysed(problem: Problem) -> set[str]:
@@ -45,7 +45,7 @@ def needing_the_model(problem: Problem, plan: Plan, options: SweepOptions, *, fo
     variance weights; and for a skewed predictor whose tail the holes hide from every donor.
     """
     predictors = [t for t in plan.targets if t.name in analysed(problem) and t.recipe != "constant"]
-    study, numeric = problem.study, problem.family.outcome == "numeric"
+    study, numeric = problem.study, problem.family.support.unbounded
     if forced or curved(problem):
         return {target.name: "as asked" if forced else "the formula is not linear" for target in predictors}
     predictors = [t for t in predictors if not (t.name in options.columns and options.columns[t.name].method)]

@@ -40,5 +40,5 @@ class ChainedOptions(SweepOptions):
 
     def check(self, study: Study) -> None:
         """See `Options.check`."""
-        if self.compatible and (study.analysis or family_for(study).outcome == "none"):
+        if self.compatible and not family_for(study).support.modelled:
             raise StudyError("`compatible` needs a likelihood for the outcome, and this model has none. Remove it.")

@@ -19,7 +19,7 @@ _STEPS = 8
 
 def widened(family: Family, estimate: Estimate, y: np.ndarray, means: np.ndarray) -> tuple[Family, Estimate]:
     """A Poisson fit to overdispersed counts as a negative binomial one, theta by moments; any other as it is."""
-    if family.outcome != "count" or "theta" in estimate.nuisance:
+    if not family.support.whole or "theta" in estimate.nuisance:
         return family, estimate
     excess = (np.square(y - means) - y).sum() / np.square(means).sum()
     if not excess > 1e-6:

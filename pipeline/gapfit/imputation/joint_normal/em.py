@@ -5,7 +5,7 @@ import numpy as np
 from gapfit.core.records import Event
 from gapfit.design import Coding
 from gapfit.design.model_frame import Problem
-from gapfit.imputation.base import Imputed, Job, Method, Options
+from gapfit.imputation.base import Downgrade, Imputed, Job, Method, Options
 from gapfit.imputation.joint_normal import moments
 from gapfit.imputation.joint_normal.normal_tables import (
     NormalTable,
@@ -17,6 +17,10 @@ from gapfit.imputation.joint_normal.normal_tables import (
 from gapfit.models.base import Estimate
 from gapfit.normal.estimation import Solution, maximise
 from gapfit.normal.model import Prior
+
+_SINGLE = Downgrade(
+    "biased", "Single imputation by conditional means: with this model its standard errors are too small."
+)
 
 
 def _impute(job: Job, options: Options) -> Imputed:
@@ -36,9 +40,11 @@ def _impute(job: Job, options: Options) -> Imputed:
         means, fills[name] = fills[name], fills[name].clip(*bounds(problem, name))
         if stopped := np.count_nonzero(means != fills[name]):
             events.append(Event("bounds", f"{stopped:,} conditional means of {name!r} stop at its bound.", name))
-    if problem.study.formula and (why := _obstacle(problem)):
+    if (why := _obstacle(problem)) and problem.study.formula:
         events.append(Event("single_imputation", f"The model is fitted to the filled table, since {why}."))
-    return Imputed(fills=fills, choices=choices, events=tuple(dict.fromkeys(events)))
+    return Imputed(
+        fills=fills, choices=choices, events=tuple(dict.fromkeys(events)), downgrade=_SINGLE if why else None
+    )
 
 
 def _fill(table: NormalTable, solution: Solution, fills: dict[str, np.ndarray]) -> None:
@@ -61,16 +67,14 @@ def _fill(table: NormalTable, solution: Solution, fills: dict[str, np.ndarray]) 
 
 def _obstacle(problem: Problem) -> str | None:
     """Why the model cannot be read off the moments, if it cannot."""
-    study = problem.study
-    if study.analysis or study.family != "pca":
-        return moments.study_obstacle(study) or moments.data_obstacle(problem)
-    return moments.data_obstacle(problem)
+    components = problem.family.from_normal_moments == "components"
+    return (None if components else moments.study_obstacle(problem.study)) or moments.data_obstacle(problem)
 
 
 def _estimate(problem: Problem, options: Options, imputed: Imputed) -> tuple[Estimate, Coding] | None:
     if _obstacle(problem):
         return None
-    return moments.components(problem) if problem.study.family == "pca" else moments.regression(problem)
+    return (moments.components if problem.family.from_normal_moments == "components" else moments.regression)(problem)
 
 
 EM = Method(
@@ -78,4 +82,5 @@ EM = Method(
     "valid",
     impute=_impute,
     estimate=_estimate,
+    rank=3,
 )

@@ -31,4 +31,5 @@ FIML = Method(
     "valid",
     FimlOptions,
     estimate=_estimate,
+    rank=2,
 )

@@ -15,7 +15,7 @@ from gapfit.core.workers import SERIAL, Resumable
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
-from gapfit.imputation.base import Imputed, Job, Method, MultipleOptions
+from gapfit.imputation.base import Downgrade, Imputed, Job, Method, MultipleOptions
 from gapfit.imputation.joint_normal.normal_tables import (
     NormalTable,
     bounds,
@@ -70,6 +70,8 @@ class McmcOptions(MultipleOptions):
 def _impute(job: Job, options: McmcOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     fills, events, models = empty_fills(problem, m), list(_caveats(problem, options)), []
+    if downgrade := _downgrade(problem):
+        events.append(Event("incompatible", downgrade.reason))
     for table in normal_tables(problem):
         sampler = _sampler(problem, table, options)
         events += solution_events(table, sampler.solution)
@@ -89,7 +91,7 @@ def _impute(job: Job, options: McmcOptions) -> Imputed:
             _collect(table, chain, i, fills, traces)
     for name in (name for name in fills if problem.table.columns[name].is_numeric):
         np.clip(fills[name], *bounds(problem, name), out=fills[name])  # only against rounding
-        if name == problem.outcome and problem.family.outcome == "count":
+        if name == problem.outcome and problem.family.support.whole:
             fills[name] = fills[name].round()
     if options.monotone:
         _keep_monotone(problem, fills)
@@ -106,6 +108,7 @@ def _impute(job: Job, options: McmcOptions) -> Imputed:
         traces=_trace_table(traces, job.imputations, steps),
         diagnostics={"autocorrelation": _autocorrelation(traces, steps)},
         events=tuple(dict.fromkeys(events)),
+        downgrade=downgrade,
     )
 
 
@@ -128,12 +131,16 @@ def _caveats(problem: Problem, options: McmcOptions) -> Iterator[Event]:
     if options.prior == "informative":
         message = "What the prior does not state is taken as the observed mean and variance, and no correlation."
         yield Event("prior", message)
-    if curved := [name for name in problem.incomplete if name in problem.formula.nonlinear]:
-        yield Event(
-            "incompatible",
-            f"The formula has interactions or transforms of {listing(curved)}, whose fills are linear in the other "
-            "columns. That biases those terms; chained imputes compatibly with them.",
-        )
+
+
+def _downgrade(problem: Problem) -> Downgrade | None:
+    if not (curved := [name for name in problem.incomplete if name in problem.formula.nonlinear]):
+        return None
+    return Downgrade(
+        "biased",
+        f"The formula has interactions or transforms of {listing(curved)}, whose fills are linear in the other "
+        "columns. That biases those terms; chained imputes compatibly with them.",
+    )
 
 
 def _sampler(problem: Problem, table: NormalTable, options: McmcOptions) -> Sampler:
@@ -252,4 +259,5 @@ MCMC = Method(
     "valid",
     McmcOptions,
     impute=_impute,
+    rank=4,
 )

@@ -13,6 +13,7 @@ from gapfit.design.model_frame import Problem, study_formula
 from gapfit.errors import FitError, listing
 from gapfit.expressions import not_applicable, unknown
 from gapfit.imputation.joint_normal.normal_tables import has_levels, indicators, rule_is_open
+from gapfit.models import family_for
 from gapfit.models.base import Estimate
 from gapfit.models.pca import PrincipalComponents
 from gapfit.normal.estimation import Solution, maximise_without_twins
@@ -27,11 +28,8 @@ _UNIDENTIFIED = (
 
 def linear_model_obstacle(study: Study) -> str | None:
     """Why a study is not a plain linear regression with normal errors, if it is not."""
-    if study.analysis:
-        return "your own analysis needs completed tables"
-    if study.family != "gaussian" or study.link not in (None, "identity"):
-        model = f"{study.link} link" if study.family == "gaussian" else f"{study.family} family"
-        return f"its likelihood is that of a linear regression, not of the {model}"
+    if (family := family_for(study)).from_normal_moments != "regression":
+        return f"its likelihood is that of a linear regression, not of {family.title}"
     if study.weights or study.cluster or study.errors == "robust":
         asked = "weights" if study.weights else "clusters" if study.cluster else "robust errors"
         return f"its likelihood takes rows as independent and equally precise, which rules out {asked}"
@@ -202,7 +200,7 @@ def components(problem: Problem) -> tuple[Estimate, Coding]:
     u = np.vstack([*((vectors / gap) @ vectors.T for gap in gaps), vectors.T[:k]])
     v = vectors.T[np.r_[np.repeat(np.arange(k), p), :k]]
     matrix = (vectors * values) @ vectors.T
-    by_variance = (u * (v @ matrix) + v * (u @ matrix)) / 2 * (problem.study.standardize is not False)
+    by_variance = (u * (v @ matrix) + v * (u @ matrix)) / 2 * family.options.standardize
     embed = np.zeros((p, len(scale) + 1))
     embed[:, 1 : p + 1] = np.diag(scale[:p] / estimate.nuisance["scale"])
     covariance, unidentified = sampling_covariance(

@@ -17,7 +17,6 @@ from gapfit.normal.patterns import Patterns
 from gapfit.table import Table
 
 _SPARE_ROWS = 10
-_NEVER_NEGATIVE = ("count", "positive", "non_negative", "time")
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def indicators(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def bounds(problem: Problem, name: str) -> tuple[float, float]:
     """A numeric column's declared bounds. An outcome is also held to its family's range."""
     column = problem.table.columns[name]
-    floor = 0.0 if name == problem.outcome and problem.family.outcome in _NEVER_NEGATIVE else -np.inf
+    floor = problem.family.support.least if name == problem.outcome else -np.inf
     return floor if column.minimum is None else column.minimum, np.inf if column.maximum is None else column.maximum
 
 

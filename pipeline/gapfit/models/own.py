@@ -3,21 +3,19 @@
 import inspect
 import runpy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from gapfit.design import Coding
-from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, StudyError
-from gapfit.imputation.completed import completed_frame
-from gapfit.models.base import Estimate
-from gapfit.table import Table
+from gapfit.models.base import Estimate, Family
+from gapfit.study import Study
 
 Analysis = str | Callable[..., Any]
 
@@ -47,38 +45,40 @@ def _load(analysis: str, source: str) -> Callable[..., Any]:
         raise StudyError(f"{place!r} has no function {name!r}.") from None
 
 
-def _informative(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.DataFrame:
-    """Blanks as the informative coding reads them: a level, or the mean beside an indicator column."""
-    frame = frame.copy(deep=False)
-    for part in coding.parts:
-        if part.source is None and not part.label.endswith("]"):
-            frame[part.label] = part.gaps[0].mask(table).astype(np.float64)
-    for name in (name for name in table.columns if name in frame and np.isnan(table[name]).any()):
-        if table.columns[name].is_numeric:
-            frame[name] = np.where(np.isnan(table[name]), np.nanmean(table[name]), table[name])
-        else:
-            frame[name] = frame[name].astype("str").replace("Missing", '"Missing"').fillna("Missing")
-    return frame
+class OwnAnalysis(Family):
+    """Calls the study's `analysis`. The family that the study names only bounds the outcome's fills."""
+
+    outcome = "none"
+    reads_frame = True
+    has_likelihood = can_score = has_robust_errors = False
+    title = "your own analysis"
+
+    def __init__(self, study: Study, named: Family) -> None:
+        super().__init__(study.model_construct())
+        assert study.analysis is not None
+        self.analysis = study.analysis
+        self.support = replace(self.support, least=named.support.least, whole=named.support.whole)
+
+    def fit_frame(self, frame: pd.DataFrame) -> Estimate:
+        analysis = self.analysis
+        function = analysis if callable(analysis) else _load(analysis, analysis_source(analysis))
+        try:
+            result = function(frame)
+        except Exception as error:
+            raise FitError(f"The analysis raised {type(error).__name__}: {error}") from error
+        return _as_estimate(result, len(frame))
+
+    def _no_design(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise StudyError("Your own analysis takes completed tables. It has no likelihood, and makes no predictions.")
+
+    fit = row_loglik = loglik = predict = _no_design
 
 
-def run_analysis(
-    frame: pd.DataFrame, problem: Problem, table: Table, rows: np.ndarray, coding: Coding | None
-) -> Estimate:
-    """Call the study's analysis on the chosen rows of a completed table, informatively coded if `coding` is given.
+def _as_estimate(result: Any, n_rows: int) -> Estimate:
+    """Read `(estimates, covariance)`, the same with the complete-data degrees of freedom, or a statsmodels result.
 
-    It may return `(estimates, covariance)`, the same with the complete-data degrees of freedom third, or a
-    statsmodels result. Estimates are a Series, a mapping or an array; variances may stand for the covariance.
+    Estimates are a Series, a mapping or an array; variances may stand for the covariance.
     """
-    analysis = problem.study.analysis
-    assert analysis is not None
-    completed = completed_frame(frame, problem, table)[rows]
-    if coding:
-        completed = _informative(completed, table.take(rows), coding)
-    function = analysis if callable(analysis) else _load(analysis, analysis_source(analysis))
-    try:
-        result = function(completed)
-    except Exception as error:
-        raise FitError(f"The analysis raised {type(error).__name__}: {error}") from error
     if hasattr(result, "cov_params"):
         result = (result.params, result.cov_params(), getattr(result, "df_resid", np.inf))
     try:
@@ -96,6 +96,4 @@ def run_analysis(
     if not (np.isfinite(estimates).all() and np.isfinite(covariance).all()):
         raise FitError("The analysis returned an estimate or a covariance that is not finite.")
     terms = tuple(map(str, estimates.index))
-    return Estimate(
-        terms, (-1,) * len(terms), estimates.to_numpy(), covariance, len(completed), df, t_based=bool(np.isfinite(df))
-    )
+    return Estimate(terms, (-1,) * len(terms), estimates.to_numpy(), covariance, n_rows, df, bool(np.isfinite(df)))
