@@ -114,7 +114,11 @@ def misfits(value, allowed, shape, path):
     readings = [dict.fromkeys(items, inner)] if inner else []
     readings += [fields for name in allowed if (fields := fields_of(name, shape))]
     faults = [
-        [fault for key, item in items.items() for fault in misfits(item, types.get(key, types.get("*", [])), shape, f"{path}.{key}")]
+        [
+            fault
+            for key, item in items.items()
+            for fault in misfits(item, types.get(key, types.get("*", [])), shape, f"{path}.{key}")
+        ]
         for types in readings
     ]
     return min(faults, key=len, default=[f"{path} held a {type(value).__name__}, but takes {allowed}"])

@@ -141,7 +141,7 @@ class Challenger:
             raise StudyError(f"Nothing was published. {error}") from None
         scorer = scorers[default]
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
-        target |= {key: getattr(study, key) for key in ("family", "power", "tau", "event", "exposure", "weights")}
+        target |= {key: getattr(study, key, None) for key in ("family", "power", "tau", "event", "exposure", "weights")}
         losses = {name: self.losses(name) for name in scorers}
         checks = (*run[f"imputed/{default}"].checks, *self.fits[default].checks)
         return Release(

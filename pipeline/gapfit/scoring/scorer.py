@@ -10,10 +10,10 @@ import pandas as pd
 from gapfit.core.records import Array
 from gapfit.design import Coding
 from gapfit.design.model_frame import require_columns
-from gapfit.errors import DataError, listing
+from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.imputation import Imputed
-from gapfit.models import Estimate, Family, family_for
+from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import MissingCodes, Rows, encode, holes_in
 from gapfit.scoring.separation import Diverged
@@ -75,6 +75,13 @@ class Scorer:
     moments: Moments | None = None
     diverged: Diverged | None = None
     fences: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.model.family_options and self.model.family in FAMILIES:
+            try:
+                family_for(self.model)
+            except StudyError as error:  # which the store reports as damage, with the file's name
+                raise ValueError(str(error)) from None
 
     @property
     def predictors(self) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 from gapfit.evaluation.comparison.metrics import HeldOut, calibration_slope, concordance, deciles, gini
-from gapfit.models.support import SUPPORTS
 from gapfit.models import Response
+from gapfit.models.support import SUPPORTS
 
 
 def one_fold(y, **more):

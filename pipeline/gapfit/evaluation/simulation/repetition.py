@@ -131,9 +131,7 @@ def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.nda
 def _figures(fits: Fits, plan: Plan) -> np.ndarray:
     assert fits.coding is not None
     for name, level in sorted(fits.coding.rebased.items() - plan.coding.rebased.items()):
-        raise FitError(
-            f"{name!r} lacks its usual reference level here, so its reference level is {level!r}."
-        )
+        raise FitError(f"{name!r} lacks its usual reference level here, so its reference level is {level!r}.")
     table = coefficients(fits.estimates)
     position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
     figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
