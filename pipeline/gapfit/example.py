@@ -73,25 +73,40 @@ def loan_book(rows: int = 5_000, seed: int = 0, *, holes: bool = True) -> pd.Dat
 
     Parameters
     ----------
+    rows, seed
+        The number of loans, and the seed of the simulation.
     holes
         If False, the same loans with nothing blanked.
 
     Examples
     --------
+    >>> from gapfit.example import loan_book
     >>> loan_book(100).shape
     (100, 11)
     """
     rng = np.random.default_rng(seed)
     loans = _borrowers(rows, rng)
-    loans.insert(1, "default", _happens(_log_odds(loans), rng).astype(np.int64))
+    loans.insert(1, "default", _bernoulli(_log_odds(loans), rng).astype(np.int64))
     if holes:
-        for name, log_odds in _odds_of_blank(loans).items():
-            loans[name] = loans[name].mask(_happens(np.broadcast_to(log_odds, rows), rng))
+        for name, log_odds in _log_odds_of_hole(loans).items():
+            loans[name] = loans[name].mask(_bernoulli(np.broadcast_to(log_odds, rows), rng))
     return loans
 
 
 def write_example(folder: str | PathLike[str]) -> Path:
-    """Write `loans.csv` and `study.yaml` into a folder, unless they are there already, and return the study's path."""
+    """Write `loans.csv` and `study.yaml`, unless they are there already, and return the study's path.
+
+    Parameters
+    ----------
+    folder
+        Where to write them. It is created if need be.
+
+    Examples
+    --------
+    >>> from gapfit.example import write_example
+    >>> write_example("demo").name
+    'study.yaml'
+    """
     data, study = Path(folder, "loans.csv"), Path(folder, "study.yaml")
     study.parent.mkdir(parents=True, exist_ok=True)
     if not data.exists():
@@ -136,8 +151,8 @@ def _log_odds(loans: pd.DataFrame) -> np.ndarray:
     return total
 
 
-def _odds_of_blank(loans: pd.DataFrame) -> dict[str, np.ndarray | float]:
-    """The log-odds of a hole in each incomplete column. They read only columns that stay complete."""
+def _log_odds_of_hole(loans: pd.DataFrame) -> dict[str, np.ndarray | float]:
+    """The log-odds of a hole in each incomplete column. They depend only on columns that stay complete."""
     default = loans["default"].to_numpy() == 1
     risk = ((680 - loans["credit_score"]) / 55 + 0.5 * (loans["late_payments"] - 0.6)).to_numpy()
     return {
@@ -148,5 +163,5 @@ def _odds_of_blank(loans: pd.DataFrame) -> dict[str, np.ndarray | float]:
     }
 
 
-def _happens(log_odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _bernoulli(log_odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.logistic(size=len(log_odds)) < log_odds

@@ -1,4 +1,4 @@
-"""Numbers and names as a reader wants them, in tables and plots alike. A figure that is not there is a dash."""
+"""Format numbers and names for tables, plots and messages. NaN is shown as a dash."""
 
 import math
 
@@ -26,24 +26,24 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def fixed(value: float, decimals: int = 2) -> str:
-    """A figure whose scale is known, such as an effect size."""
+    """A fixed number of decimals, for a figure whose scale is known, such as an effect size."""
     return f"{value:z,.{decimals}f}".replace("-", "−") if math.isfinite(value) else number(value)
 
 
 def percent(share: float) -> str:
-    """A share, never rounded to none or all."""
+    """A share as a percentage, never rounded to 0% or 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return NONE if math.isnan(share) else f"{fixed(100 * share, 1)}%"
 
 
 def p_value(value: float) -> str:
-    """Three decimals."""
+    """A p-value to three decimals, or <0.001."""
     return "<0.001" if value < 0.001 else fixed(value, 3)
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 row`, `1,200 rows`."""
+    """A count with its noun in the right number: `1 row`, `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

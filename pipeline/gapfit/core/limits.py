@@ -33,13 +33,13 @@ def _address_cap() -> int | None:
 
 
 def spare_address_space() -> None:
-    """Under a cap, keep Arrow from its own allocator, which reserves a gigabyte. Call it before Arrow is loaded."""
+    """Under `ulimit -v`, make Arrow use the system allocator: its own reserves 1 GiB. Call it before Arrow loads."""
     if _address_cap():
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def free_memory() -> int:
-    """Bytes that this process may still take, under the machine's, the container's and its own cap."""
+    """The bytes that this process may still allocate, given the machine, its cgroup and `ulimit -v`."""
     free = [psutil.virtual_memory().available]
     used = psutil.Process().memory_info()
     if cap := _address_cap():

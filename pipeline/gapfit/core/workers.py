@@ -1,4 +1,4 @@
-"""Where independent pieces of work run. The numbers never depend on the choice."""
+"""Run independent tasks serially or in threads. The results are the same either way."""
 
 import os
 import threading
@@ -14,13 +14,13 @@ from threadpoolctl import ThreadpoolController
 Shared = TypeVar("Shared")
 Result = TypeVar("Result")
 
-_WORTH_THREADS = 100_000  # cells; below it the interpreter's lock costs more than a second core gives
+_WORTH_THREADS = 100_000  # cells; on a smaller table, contention for the GIL costs more than a second core gains
 
 
 class Resumable:
-    """Marks a task's result as one imputation, which a stored run keeps so that a restart can skip it.
+    """Marks a task's result as one imputation, which a stored run checkpoints so that a restart can skip it.
 
-    It is a dataclass as in `gapfit.core.records`, and within a stage it depends on nothing but the task's item.
+    A subclass is a dataclass as in `gapfit.core.records`. Within a stage it must depend only on the task's item.
     """
 
 
@@ -67,13 +67,13 @@ _BLAS = _BlasLimit()
 
 
 def one_blas_thread() -> _BlasLimit:
-    """Hold BLAS to one thread: with more, sums change order and results change in their last bits."""
+    """A context that limits BLAS to one thread. With more, sums change order and results their last bits."""
     return _BLAS
 
 
 @dataclass(frozen=True)
 class Threads:
-    """Threads of this process: `count`, else `GAPFIT_THREADS`, else one for each core that it may use."""
+    """A pool of `count` threads: by default `GAPFIT_THREADS`, else one for each available core."""
 
     count: int | None = None
 

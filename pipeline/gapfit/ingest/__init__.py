@@ -1,4 +1,4 @@
-"""From a file, a query or a DataFrame to a typed table whose missing cells are the right ones."""
+"""The `raw` stage: read a file, a query or a DataFrame into a typed table, with every missing code as a blank."""
 
 from gapfit.ingest.draft import draft_study
 from gapfit.ingest.export import write_table

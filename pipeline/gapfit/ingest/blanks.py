@@ -1,4 +1,4 @@
-"""Which cells are missing, what was written in them, and why."""
+"""Turn missing tokens and codes into blanks, and record which stood in which row."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ def na_is_a_place(text: pa.Array) -> bool:
 
 @dataclass
 class Blanks:
-    """The rows of one column in which each token stood."""
+    """For one column, the rows of each token or code that was read as a blank."""
 
     rows: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -48,7 +48,7 @@ class Blanks:
             self.rows[token] = np.append(self.rows[token], rows) if token in self.rows else rows
 
     def mask_numbers(self, numbers: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
-        """Floats with NaN for each code; the same array if it holds none."""
+        """Replace each missing code by NaN. The array is copied only if it holds one."""
         for value, code in numbers_among(codes).items():
             with np.errstate(over="ignore"):
                 hit = numbers == numbers.dtype.type(value)  # float32 holds -99.9 only roughly
@@ -58,7 +58,7 @@ class Blanks:
         return numbers
 
     def mask_dates(self, timestamps: np.ndarray, codes: Mapping[str, str | None]) -> np.ndarray:
-        """Moments with NaT on each day that is a code, written as 9999-12-31."""
+        """Replace by NaT each timestamp whose day is a missing code, such as 9999-12-31."""
         for code in codes:
             with suppress(ValueError):  # a code that is not a day
                 hit = timestamps.astype("M8[D]") == np.datetime64(date.fromisoformat(code))
@@ -69,7 +69,7 @@ class Blanks:
     def mask_text(
         self, text: pa.Array, positions: np.ndarray, tokens: Sequence[str], codes: Mapping[str, str | None]
     ) -> tuple[pa.Array, np.ndarray]:
-        """Distinct values, and each row's position among them or -1, without the values that mean missing."""
+        """Drop tokens and codes from the distinct values `text`, and renumber the rows' `positions`: -1 if blank."""
         missing = is_in(text, ["", *tokens])
         if codes:
             missing |= is_in(fold(text), fold(strings(codes)))
@@ -80,13 +80,13 @@ class Blanks:
         return text.filter(~missing), moved[positions]
 
     def counts(self, missing: int) -> dict[str, int]:
-        """How often each token stood in a column with `missing` holes; an empty cell's token is ""."""
+        """How often each token stood in a column that has `missing` blanks. An empty cell's token is ""."""
         counts = {token: len(rows) for token, rows in sorted(self.rows.items())}
         empty = missing - sum(counts.values())
         return {"": empty, **counts} if empty else counts
 
     def reasons(self, how: ColumnReading, size: int, given: pd.Series | None = None) -> pd.Categorical:
-        """The reason for each hole that has one, else the reason `given` by an earlier reading."""
+        """Each row's reason for being blank: that of its missing code, else the one in an existing column `given`."""
         reasons = how.reasons
         by_code = dict(zip(fold(strings(how.missing)).to_pylist(), how.missing.values(), strict=True))
         positions = np.full(size, -1) if given is None else pd.Index(reasons).get_indexer(given)

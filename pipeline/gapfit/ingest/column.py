@@ -1,7 +1,7 @@
-"""Typing one column, and finding its missing cells. Training and scoring share every step.
+"""Parse one column into typed values and blanks. Training and scoring share every step.
 
-In training, `ColumnReading` holds only what the study declares, and the data settles the rest. In scoring
-it is complete, so that no value depends on the other rows.
+In training, the `ColumnReading` starts as what the study declares, and the rest is inferred from the data. In
+scoring nothing is inferred, so that no value depends on the other rows.
 """
 
 from collections.abc import Mapping
@@ -19,33 +19,16 @@ from gapfit.ingest.blanks import Blanks, na_is_a_place
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, stray_values_error
 from gapfit.ingest.locale import Locale
-from gapfit.ingest.numbers import (
-    EXACT_DIGITS,
-    Numerals,
-    any_padded_or_long,
-    are_whole_keys,
-    int_if_whole,
-    plain_numbers,
-)
+from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, downcast, plain_numbers
 from gapfit.ingest.reading import ColumnReading, UnreadableColumn
-from gapfit.ingest.text import (
-    as_mask,
-    fold,
-    is_in,
-    is_text,
-    matches,
-    merge_spellings,
-    strings,
-    trim,
-    without_point_zero,
-)
+from gapfit.ingest.text import as_mask, fold, integer_form, is_in, is_text, matches, merge_spellings, strings, trim
 from gapfit.study.columns import label
 from gapfit.table import looks_like_identifier
 
 
 @dataclass
 class ColumnReader:
-    """Reads one column's cells; afterwards `how`, `blanks` and `events` say what it found."""
+    """Parses one column. `read` completes `how` with what it infers, and fills in `blanks` and `events`."""
 
     name: str
     how: ColumnReading
@@ -79,7 +62,7 @@ class ColumnReader:
         self.events.append(Event(kind, message, self.name))
 
     def _simplified(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        """The cells as text, numbers, booleans or timestamps in microseconds."""
+        """Cast the cells to one of four types: text, numbers, booleans or timestamps in microseconds."""
         if pa.types.is_dictionary(cells.type):
             if self.how.kind is None:
                 self.how = replace(self.how, kind="level")
@@ -91,7 +74,7 @@ class ColumnReader:
             return cells.cast(pa.timestamp("us"), safe=False)
         if pa.types.is_duration(kind):
             return pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "D")])
-        if pa.types.is_decimal(kind):  # through text, which rounds correctly and keeps long keys whole
+        if pa.types.is_decimal(kind):  # through text, which rounds correctly and keeps every digit of a long key
             text = cells.cast(pa.string())
             return text.cast(pa.float64()) if kind.scale else text
         if is_text(cells) or pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
@@ -106,7 +89,7 @@ class ColumnReader:
         return [token for token in self.locale.tokens if token.upper() not in real and token not in real]
 
     def _plain_numbers(self, cells: pa.ChunkedArray) -> np.ndarray | None:
-        """Parse a column that a program wrote without looking at its distinct values, or return None."""
+        """The fast path for numbers with no grouping or units. None if the column needs the general one."""
         sample = self.locale.sample(cells.slice(0, 100))
         if not matches(sample, r"[-+.,\deE]+").all():
             return None
@@ -118,26 +101,26 @@ class ColumnReader:
         if numbers is None or (self.how.kind is None and text.null_count == len(text)):
             return None
         if decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
-            return None  # 1.234 is to be weighed against the other columns
+            return None  # 1.234 may be 1234, which the other columns' decimal mark decides
         if self.how.kind is None and matches(sample, r"\d+").all() and any_padded_or_long(text):
             return None
         if text is not cells:
             rows = np.flatnonzero(as_mask(is_token))
-            said = cells.take(rows).combine_chunks().dictionary_encode()
-            for code, token in enumerate(said.dictionary.to_pylist()):
-                self.blanks.add(token, rows[said.indices.to_numpy() == code])
+            used = cells.take(rows).combine_chunks().dictionary_encode()
+            for code, token in enumerate(used.dictionary.to_pylist()):
+                self.blanks.add(token, rows[used.indices.to_numpy() == code])
         self.how = replace(self.how, decimal=decimal)
         return numbers
 
     def _finish_numbers(self, numbers: np.ndarray) -> np.ndarray:
         numbers = self.blanks.mask_numbers(numbers, self.how.missing).astype(np.float64, copy=False)
         self.how = replace(self.how, kind="number")
-        return int_if_whole(numbers) if self.training else numbers
+        return downcast(numbers) if self.training else numbers
 
     def _by_distinct_value(self, cells: pa.ChunkedArray) -> Any:
-        """Work on each distinct value once, then spread the results over the rows."""
+        """The general path: parse each distinct value once, then map the results to the rows."""
         text, codes = _distinct(cells)
-        if not is_text(cells):  # the spelling is Python's, whatever the source's text columns do
+        if not is_text(cells):  # Python wrote these values as text, so the source's locale does not apply
             self.locale = replace(self.locale, decimal=".")
         if self.training and "NA" in self.locale.tokens and "NA" not in self.how.missing and na_is_a_place(text):
             self.how = replace(self.how, real=(*self.how.real, "NA"))
@@ -262,11 +245,9 @@ class ColumnReader:
         if from_numbers:  # a spreadsheet drops the zero of 01
             padded = {label(int(level)): level for level in known if level.isdecimal()}
             text = strings(v if v in known else padded.get(v, v) for v in text.to_pylist()) if padded else text
-        levels = (
-            without_point_zero(text) if not known else pc.if_else(is_in(text, known), text, without_point_zero(text))
-        )
+        levels = pc.if_else(is_in(text, known), text, integer_form(text)) if known else integer_form(text)
         events: list[Event] = []
-        if len(text) <= 4 * limits.LEVELS or not self.training:  # beyond that they are names, in which case counts
+        if len(text) <= 4 * limits.LEVELS or not self.training:  # more are identifiers, which are case-sensitive
             levels, events = merge_spellings(self.name, levels, counts, known, learn=self.training)
         categories = pc.unique(pa.concat_arrays([levels, strings(() if self.training else known)])).sort()
         positions = np.append(pc.index_in(levels, categories).to_numpy(), -1)
@@ -285,13 +266,13 @@ class ColumnReader:
         """Text as it is written; a key of plain whole numbers as int64."""
         if self.how.kind == "key":
             if are_whole_keys(text) and (codes >= 0).all():
-                return without_point_zero(text).cast(pa.int64()).to_numpy()[codes]
+                return integer_form(text).cast(pa.int64()).to_numpy()[codes]
             self.how = replace(self.how, kind="text")
         return pd.array(text.cast(pa.large_string()).take(pa.array(codes, mask=codes < 0)), dtype="str")
 
 
 def _native_numbers(cells: pa.ChunkedArray, kind: str | None) -> np.ndarray | None:
-    """The numbers of a numeric column, unless they are too long for float64 to tell apart."""
+    """A column of numeric type as floats. None if it is of another type, or has integers too long for float64."""
     if pa.types.is_floating(cells.type):
         return cells.to_numpy()
     if pa.types.is_integer(cells.type) and (kind or (pc.max(cells).as_py() or 0) < 10**EXACT_DIGITS):

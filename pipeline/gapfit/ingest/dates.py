@@ -17,7 +17,7 @@ _DAY = r"(\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(\d{4}|\d\d)"
 _TIME = r"(?:[T :,]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?i:[ap]m)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?))?"
 
-# Each spelling becomes year|month|day|time, with a mark in front where month and day may be the other way round.
+# Each spelling becomes year|month|day|time, with ? in front where month and day may be the other way round.
 _SPELLINGS = (
     (rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?){_TIME}", r"|\1|\2|\3|\4"),
     (rf"{_DAY}[-/. ]*({_MONTH}){_REST}[-/, ]*{_YEAR}{_TIME}", r"|\3|\2|\1|\4"),
@@ -36,7 +36,7 @@ def looks_like_date(text: pa.Array) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Dates:
-    """Text split into the parts of a date, which are NaN where it is not one."""
+    """Text split into the parts of a date, NaN where it is not one. Day and month are `swappable` in 03/04/2024."""
 
     text: pa.Array
     year: np.ndarray
@@ -56,9 +56,8 @@ class Dates:
         years, months, days = (
             np.array(pc.if_else(pc.equal(p, ""), None, p).cast(pa.float64())) for p in (year, month, day)
         )
-        years = np.where(
-            np.array(pc.binary_length(year)) == 2, years + np.where(years < 69, 2000, 1900), years
-        )  # as POSIX does
+        two_digits = np.array(pc.binary_length(year)) == 2
+        years = np.where(two_digits, years + np.where(years < 69, 2000, 1900), years)  # as POSIX does
         return cls(text, years, months, days, _times(time), np.array(pc.equal(mark, "?")))
 
     @property
@@ -68,7 +67,7 @@ class Dates:
         return None if day_first == month_first == 0 else "day_first" if day_first >= month_first else "month_first"
 
     def require_unambiguous(self, name: str) -> None:
-        """With no order settled, refuse 03/04/2024."""
+        """Raise on a date such as 03/04/2024. Call it when the order of day and month is not known."""
         if (ambiguous := self.swappable & (self.day != self.month)).any():
             raise UnreadableColumn(
                 f"In column {name!r}, {self.text.filter(ambiguous)[0].as_py()!r} could have the day or the month "
@@ -78,7 +77,7 @@ class Dates:
             )
 
     def values(self, order: str | None) -> np.ndarray:
-        """The moments as datetime64[us], in UTC if they have an offset, with NaT for what is not one."""
+        """The dates as datetime64[us], in UTC if they have an offset, with NaT for text that is not a date."""
         swap = self.swappable & (order == "month_first")
         month, day = np.where(swap, self.day, self.month), np.where(swap, self.month, self.day)
         months = np.nan_to_num((self.year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")

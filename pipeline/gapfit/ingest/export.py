@@ -1,4 +1,4 @@
-"""Writing a table for people and other programs."""
+"""Write a table as CSV or Parquet."""
 
 import os
 import uuid
@@ -42,7 +42,7 @@ def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) ->
 
 @contextmanager
 def _atomic_file(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only if the block ends well."""
+    """A file that replaces `path` only if the block raises no error."""
     if "://" in path:
         import fsspec
 

@@ -1,4 +1,4 @@
-"""What kind of values a column of text holds, and what to say about those that do not belong."""
+"""Infer the type of a column of text, and report the stray values that do not fit it."""
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,7 @@ def stray_values_error(
     first_row: int = 0,
     other_mark: np.ndarray | None = None,
 ) -> UnreadableColumn:
-    """The error for the `wrong` ones among a column's distinct values; `codes` places them in the rows."""
+    """The error for a column of `holds` whose distinct values `text[wrong]` do not parse. `codes` index `text`."""
     words = text.filter(wrong).to_pylist()
     rows = np.flatnonzero(np.append(wrong, False)[codes])
     shown = listing(word[:40] for word in words)

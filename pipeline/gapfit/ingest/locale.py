@@ -1,4 +1,4 @@
-"""How one source writes its numbers and dates, which settles the values that could be read in two ways."""
+"""A source's locale: its decimal mark, date order and missing tokens, which resolve values such as 1,234."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 2_000
 
 @dataclass(frozen=True)
 class Locale:
-    """The reader's options, and the source's first rows as evidence for the options not given."""
+    """The reader options that were given, and the source's first rows (`head`), from which to infer the others."""
 
     head: pa.Table
     tokens: tuple[str, ...]
@@ -28,7 +28,7 @@ class Locale:
 
     @classmethod
     def of(cls, source: Source | None, rows: pa.Table, separator: str | None, before: Reading) -> "Locale":
-        """The habits of a source that begins with `rows`. Its options override those read `before`."""
+        """The locale of a source that begins with `rows`. Its options override those of the earlier reading."""
         head = rows.slice(0, _SAMPLE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
         if source is None:
             return cls(head, before.missing_tokens, separator, percent=before.percent)
@@ -37,7 +37,7 @@ class Locale:
 
     @property
     def point_is_usual(self) -> bool:
-        """False for a file with semicolons, which are used where the decimal mark is a comma."""
+        """Whether to expect a decimal point. Files separated by semicolons usually have decimal commas."""
         return self.separator != ";"
 
     def sample(self, column: pa.ChunkedArray) -> pa.Array:

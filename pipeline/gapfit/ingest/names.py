@@ -1,4 +1,4 @@
-"""From a header as it is written to the names that the study uses."""
+"""Match a source's header to the column names that the study uses."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from gapfit.ingest.text import fold, strings
 
 
 def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:
-    """The header, with a `known` name for the one column that differs from it only in case or spacing."""
+    """The header, with each name that differs from a `known` one only in case or spacing replaced by it."""
     absent = sorted(set(known) - set(names))
     folded = _folded(names)
     spelled = list(names)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gapfit.errors import listing
 from gapfit.ingest.reading import UnreadableColumn
-from gapfit.ingest.text import LETTER, as_mask, matches, normalized, rewrite, without_point_zero
+from gapfit.ingest.text import LETTER, as_mask, integer_form, matches, normalized, rewrite
 
 EXACT_DIGITS = 15  # float64 tells apart all whole numbers of this length
 
@@ -28,7 +28,7 @@ _STYLES = {".": _style(".", ", '"), ",": _style(",", ". '")}
 
 @dataclass(frozen=True)
 class Numerals:
-    """Text split into `digits`, with a leading minus if negative, and the `units` written beside them."""
+    """Text split into signed `digits` and `units`. `fits` says, by decimal mark, which values parse with it."""
 
     digits: pa.Array
     units: pa.Array
@@ -36,7 +36,7 @@ class Numerals:
 
     @classmethod
     def split(cls, text: pa.Array, *, any_unit: bool = False) -> "Numerals":
-        """Take off currency and percent signs, or with `any_unit` a closing word too."""
+        """Strip currency and percent signs, and with `any_unit` a trailing word such as kg."""
         text = rewrite(normalized(text, "NFKC"), ("[−–]", "-"), ("’", "'"))
         units = pa.repeat("", len(text))
         unit = rf"(?P<unit>{_SIGN}|{_WORD})" if any_unit else rf"(?P<unit>{_SIGN})"
@@ -77,7 +77,7 @@ class Numerals:
         return units[0] if units else None
 
     def require_unambiguous(self, name: str, *, point_is_usual: bool) -> None:
-        """With no decimal mark settled, refuse 1,234; and 1.234 too, where decimal commas are to be expected."""
+        """Raise on 1,234, and on 1.234 unless `point_is_usual`. Call it when the decimal mark is not known."""
         ambiguous = self.ambiguous & ~matches(self.units, "[$£¥]")
         if point_is_usual:
             ambiguous &= as_mask(pc.match_substring(self.digits, ","))
@@ -102,7 +102,7 @@ class Numerals:
 
 
 def plain_numbers(text: pa.ChunkedArray, decimal: str) -> np.ndarray | None:
-    """The numbers in a column written the way programs write them, else None: the fast path."""
+    """Parse a column of numbers that have no grouping or units, or return None if any value is something else."""
     chunks = []
     for chunk in (text.slice(0, 100), text.slice(100)):  # failing is slow, so fail early
         if decimal == ",":
@@ -124,12 +124,12 @@ def _would_change(text: pa.Array) -> pa.Array:
 
 
 def any_padded_or_long(text: pa.ChunkedArray) -> bool:
-    """A quick test that rules out `are_identifiers` for most columns."""
+    """Whether any value has a leading zero or too many digits: a quick screen for `are_identifiers`."""
     return bool(pc.any(_would_change(text)).as_py())
 
 
 def are_identifiers(text: pa.Array) -> bool:
-    """Whether distinct values are digits that numbers would change: not just one slip among amounts."""
+    """Whether distinct values are IDs such as 00123. One leading zero among many amounts is taken for a typo."""
     if not pc.all(pc.utf8_is_digit(text)).as_py():
         return False
     changed = as_mask(_would_change(text))
@@ -138,10 +138,10 @@ def are_identifiers(text: pa.Array) -> bool:
 
 def are_whole_keys(text: pa.Array) -> bool:
     """Whether keys can be int64 and still be written the same."""
-    return bool(matches(without_point_zero(text), r"0|-?[1-9]\d{0,17}").all())
+    return bool(matches(integer_form(text), r"0|-?[1-9]\d{0,17}").all())
 
 
-def int_if_whole(values: np.ndarray) -> np.ndarray:
+def downcast(values: np.ndarray) -> np.ndarray:
     """float64 values as int64 if all of them are whole, so that 3 and 3.0 give one type."""
     for part in (values[:100], values):
         if not (part == np.rint(part)).all():

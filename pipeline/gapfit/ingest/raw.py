@@ -1,4 +1,4 @@
-"""The result of reading a table, and the record of it that is kept column by column."""
+"""The `raw` stage's result, and its builder."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Raw:
     origin
         The file's name, the URL or the query; never a credential.
     tokens
-        Columns `column, token, count`: what stood in the cells that are missing. An empty cell's token is "".
+        Columns `column, token, count`: the text that was read as a blank. An empty cell's token is "".
     reading
         What `batches` needs to read new data in the same way.
     """
@@ -37,7 +37,7 @@ class Raw:
 
 @dataclass
 class RawBuilder:
-    """What has been learned of a table's columns so far. Faults wait, so that the user sees them together."""
+    """Collects each column's reading, tokens and fault. Faults are raised at the end, all in one message."""
 
     only: Collection[str] | None
     events: list[Event] = field(default_factory=list)
@@ -46,7 +46,7 @@ class RawBuilder:
     counts: list[tuple[str, str, int]] = field(default_factory=list)
 
     def add(self, name: str, how: ColumnReading, blanks: Blanks, missing: int) -> None:
-        """Record a column that has `missing` holes."""
+        """Record a column that has `missing` blanks."""
         self.columns[name] = how
         self.counts += [(name, token, count) for token, count in blanks.counts(missing).items()]
 

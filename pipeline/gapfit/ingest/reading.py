@@ -1,4 +1,4 @@
-"""What reading the training data settled, so that new data is read the same way."""
+"""The schema learned from the training data, with which new data is read the same way."""
 
 import json
 import re
@@ -26,9 +26,9 @@ class ColumnReading:
     Attributes
     ----------
     kind
-        None until the data has been seen. A "key" is a key of whole numbers; "text" is left as it is written.
+        None until the data has been seen. A "key" holds whole numbers; "text" is left as it is written.
     missing, real
-        Codes that mean missing, each with its reason if it has one; and values that only look like such codes.
+        The missing codes, each with its reason or None; and the values that look like codes but are real.
     unit
         The currency sign, percent sign or unit that the numbers carried.
     span
@@ -77,9 +77,9 @@ class Reading:
 
 
 class UnreadableColumn(DataError):
-    """A column that cannot be read until the user says what it means.
+    """A column that cannot be read until the user says what its values mean.
 
-    `column` and `source` hold the likeliest settings that would settle it, for a drafted study.
+    `column` and `source` hold the settings likeliest to resolve it, which `gapfit init` writes into its draft.
     """
 
     def __init__(self, message: str, column: Mapping[str, object] = {}, source: Mapping[str, str] = {}) -> None:
@@ -101,7 +101,7 @@ def yaml_text(value: object) -> str:
 
 
 def study_line(name: str, settings: Mapping[str, object]) -> str:
-    """The line of a study file that declares something about a column, set apart within a message."""
+    """The YAML that gives a column these settings, on an indented line of its own for an error message."""
     return f"\n    columns: {yaml_text({name: settings})}\n"
 
 

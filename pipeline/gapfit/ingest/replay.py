@@ -48,7 +48,7 @@ def batches(
         blocks = _records(cells, keyed)
         head = next(blocks)
         locale = Locale.of(source if isinstance(source, Source) else None, head, cells.separator, reading)
-        settled = {
+        readings = {
             name: _for_source(
                 reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), locale, reading
             )
@@ -59,7 +59,7 @@ def batches(
         for batch in _rebatched(chain([head], blocks), rows):
             if frame is not None:
                 yield frame
-            values = _typed(batch, positions, settled, cells, locale, start)
+            values = _typed(batch, positions, readings, cells, locale, start)
             frame = pd.DataFrame(values, index=pd.RangeIndex(start, start := start + len(batch)), copy=False)
     yield frame
 
@@ -77,14 +77,14 @@ def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[s
 
 
 def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
-    """At least one block. Without a key to tell it apart, a blank row is a record with every value missing."""
+    """The source's blocks, at least one, without a totals row. Empty rows are dropped only if there is a key."""
     blocks = (without_blank_rows(block) if cells.laid_out and keyed else block for block in cells.blocks)
     blocks = (block for block in blocks if len(block))
     first = next(blocks, block_of([pa.array([], pa.string()) for _ in cells.names]))
     for block, following in pairwise(chain([first], blocks, [None])):
         assert block is not None
         if following is None and cells.laid_out and (word := total_word(block)):
-            if block is not first:  # the rows that it would sum have gone by
+            if block is not first:  # earlier blocks are gone, so the sum cannot be checked
                 raise DataError(
                     f"The last row says {word!r}, and may hold totals. If it does, remove it; if it is a record, "
                     "move it up."
@@ -107,7 +107,7 @@ def _rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
 def _for_source(
     how: ColumnReading, head: pa.ChunkedArray, missing: Sequence[str], locale: Locale, training: Reading
 ) -> ColumnReading:
-    """Settle, once for all batches, how this source writes a column: by its first rows, else as in training."""
+    """Fix a column's decimal mark or date order for all batches: from this source's first rows, else training's."""
     how = replace(how, missing=dict.fromkeys(missing) | how.missing)
     if how.kind == "number":
         alike = locale.point_is_usual == (training.separator != ";")
@@ -124,13 +124,13 @@ def _for_source(
 def _typed(
     batch: pa.Table,
     positions: dict[str, int],
-    settled: dict[str, ColumnReading],
+    readings: dict[str, ColumnReading],
     cells: Cells,
     locale: Locale,
     start: int,
 ) -> dict[str, Any]:
     values = {}
-    for name, how in settled.items():
+    for name, how in readings.items():
         reader = ColumnReader(
             name, how, locale, training=False, labels=cells.labels.get(positions[name], {}), first_row=start
         )

@@ -1,4 +1,4 @@
-"""The study's rules about missing cells, for a DataFrame whose types are the user's own."""
+"""Apply a study's missing codes and checks to a DataFrame, which keeps its own types."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -34,7 +34,7 @@ def apply_rules(
     """Blank the declared `missing_codes`, and refuse sentinels, infinities and stray words among numbers.
 
     The frame keeps its index, column order and observed cells, and untouched columns are not copied. A dtype
-    changes only where it must: integers that gain a hole, and text that is numbers once its codes are gone.
+    changes only where it must: integers that gain a blank, and text that is numbers once its codes are gone.
     Reason columns come last. A fault in a column that is not among `only` becomes an event.
     """
     require_few_columns(frame.shape[1])
@@ -76,9 +76,8 @@ def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
 
 
 def _floats(series: pd.Series) -> np.ndarray:
-    return (
-        series.to_numpy() if series.dtype in (np.float64, np.float32) else series.to_numpy(np.float64, na_value=np.nan)
-    )
+    is_float = series.dtype in (np.float64, np.float32)
+    return series.to_numpy() if is_float else series.to_numpy(np.float64, na_value=np.nan)
 
 
 def _timestamps(series: pd.Series) -> np.ndarray:
@@ -105,14 +104,12 @@ def _without_codes(series: pd.Series, how: ColumnReading, blanks: Blanks) -> pd.
 def _numbers_in_text(
     name: str, series: pd.Series, how: ColumnReading, builder: RawBuilder, had_codes: bool
 ) -> pd.Series:
-    """Refuse stray words among numbers. Text that was only kept from being numbers by its codes becomes them."""
+    """Raise on stray words among numbers. A column that was text only because of its codes becomes numeric."""
     if how.kind is None and isinstance(series.dtype, pd.CategoricalDtype):
         return series
     text, codes = _distinct(series)
-    if (
-        how.kind is None
-        and guess_kind(text, np.bincount(codes + 1, minlength=len(text) + 1)[1:], units=False) != "number"
-    ):
+    counts = np.bincount(codes + 1, minlength=len(text) + 1)[1:]
+    if how.kind is None and guess_kind(text, counts, units=False) != "number":
         return series
     numerals = Numerals.split(trim(text))
     if not numerals.is_number.all():

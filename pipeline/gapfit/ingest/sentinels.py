@@ -1,4 +1,4 @@
-"""Numbers that stand for "missing" although nobody said so, and numbers that are not finite."""
+"""Detect infinities, and sentinels: undeclared missing codes, such as -9999 among incomes."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gapfit.core.formats import counted
 from gapfit.ingest.reading import ColumnReading, UnreadableColumn, missing_codes_setting, study_line
 from gapfit.study.columns import label
 
@@ -16,8 +17,8 @@ _CODE = re.compile(
 )
 _HUGE = 1e30
 _FIRST_DAY, _LAST_DAY = np.datetime64("1754-01-01"), np.datetime64("2998-12-31")  # SQL Server begins in 1753
-_TAIL = 20  # values from which the weight of a tail is judged
-_UNLIKELY = 4.0  # minus the logarithm of the chance that real values reach as far
+_TAIL = 20  # the largest values, from which the tail index is estimated
+_UNLIKELY = 4.0  # -log of the probability below which real values are not believed to reach so far
 
 
 def check_sentinels(name: str, values: Any, how: ColumnReading) -> ColumnReading:
@@ -41,7 +42,7 @@ def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[f
         rows = np.flatnonzero(np.isinf(values))
         setting = missing_codes_setting(how, map(label, np.unique(values[rows]).tolist()))
         raise UnreadableColumn(
-            f"Column {name!r} is infinite ({values[rows[0]]}) in {_rows(len(rows))}, which no model can use. "
+            f"Column {name!r} is infinite ({values[rows[0]]}) in {counted(len(rows), 'row')}, which no model can use. "
             f"Correct the data, or call such cells missing in the study:{study_line(name, setting)}".rstrip(),
             setting,
         )
@@ -56,7 +57,8 @@ def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[f
         hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
         low, high = how.span or _extremes(values[~hit])
         others = f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
-        raise _sentinel_error(name, f"{', '.join(codes)} in {_rows(int(hit.sum()))}, far from its {others}", codes, how)
+        where = f"{', '.join(codes)} in {counted(int(hit.sum()), 'row')}"
+        raise _sentinel_error(name, f"{where}, far from its {others}", codes, how)
     return _round_outwards(low, -1), _round_outwards(high, 1)
 
 
@@ -65,7 +67,7 @@ def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
     days = values.astype("M8[D]")
     odd = days[(days < _FIRST_DAY) | (days > _LAST_DAY)]
     if codes := [day for day in np.unique(odd).astype(str).tolist() if day not in how.real]:
-        found = f"{', '.join(codes[:5])} in {_rows(len(odd))}, far from the present"
+        found = f"{', '.join(codes[:5])} in {counted(len(odd), 'row')}, far from the present"
         raise _sentinel_error(name, found, codes[:5], how)
 
 
@@ -89,23 +91,23 @@ def _is_code(value: float) -> bool:
 
 
 def _far(size: float, edge: float, *, coarse: bool) -> bool:
-    """Whether a code is far past the last other value, both measured in the code's direction from zero."""
+    """Whether a code of magnitude `size` is far past `edge`, the most extreme other value on its side of zero."""
     return size >= (5 if coarse else 2.2) * edge
 
 
 def _is_spike(size: float, edge: float, below: np.ndarray, count: int) -> bool:
-    """Whether a long code towers over continuous values, across a gap that not even a capped Pareto(1) tail leaves."""
+    """Whether 9999 or more is far commoner than its neighbours, and farther off than a Pareto(1) tail explains."""
     continuous = len(below) >= _TAIL and count >= 10 * below[-_TAIL:].max()
     return size >= max(9999, 1.1 * edge) and continuous and count * math.log(size / edge) > 2.5 * _UNLIKELY
 
 
 def _beyond_chance(size: float, count: int, others: int) -> bool:
-    """Whether `count` values of a code are more than chance, beside so many `others`. Short codes need more."""
+    """Whether a code seen `count` times, beside `others` distinct values, looks deliberate. Short ones need more."""
     return size >= 999 or (others >= 2 and count >= (1 if size == 99 else 3))
 
 
 def _training_sentinels(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
-    """The codes at one end of a column that lie far from its other values.
+    """The code-like values that lie far from a column's other values, at its low (`sign` -1) or high end.
 
     If the other values' tail is Pareto with log-excess s (Hill's estimate), k values all land r times beyond
     its edge with chance exp(-k log(r) / s). So a lone 9999 stands out among ages, but not among claim sizes,
@@ -134,7 +136,7 @@ def _training_sentinels(values: np.ndarray, sign: int, real: dict[float, str]) -
 
 
 def _scoring_sentinels(values: np.ndarray, sign: int, bound: float, real: dict[float, str]) -> list[float]:
-    """The codes that lie far past one end of the training values."""
+    """The code-like values of new data that lie far past `bound`, one end of the training range."""
     edge = sign * bound
     outside = np.unique(values[sign * values > max(edge, 0)]).tolist()
     codes = [value for value in outside if _is_code(value) and round(value, 4) not in real]
@@ -142,15 +144,11 @@ def _scoring_sentinels(values: np.ndarray, sign: int, bound: float, real: dict[f
 
 
 def _round_outwards(value: float, direction: int) -> float:
-    """The next number with two significant digits, in the given direction."""
+    """Round to two significant digits: down for a `direction` of -1, up for 1."""
     if not 1e-300 < abs(value) < 1e300:
         return value
     step = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
     return float(f"{direction * math.ceil(direction * value / step - 1e-9) * step:.2g}")
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _sentinel_error(name: str, found: str, codes: list[str], how: ColumnReading) -> UnreadableColumn:

@@ -1,4 +1,4 @@
-"""Operations on Arrow arrays of text, and the spellings that count as one level."""
+"""Operations on Arrow arrays of text, and the merging of levels that differ only in spelling."""
 
 from collections.abc import Iterable, Sequence
 
@@ -58,15 +58,15 @@ def trim(text: pa.Array) -> pa.Array:
     return normalized(rewrite(text, (r'^ +"(.*)" *$', r"\1"), (f"^{_SPACE}+|{_SPACE}+$", "")), "NFC")
 
 
-def without_point_zero(text: pa.Array) -> pa.Array:
-    """The text with 2.0 as 2, since many programs write a column with holes that way."""
+def integer_form(text: pa.Array) -> pa.Array:
+    """The text with 2.0 as 2, since many programs write whole numbers that way in a column that has blanks."""
     return rewrite(text, (r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$", r"\1"))
 
 
 def fold(text: pa.Array) -> pa.Array:
-    """What is left of a value when case, spacing and a closing full stop do not count."""
+    """A key for comparing values, which ignores case, spacing and a closing full stop."""
     return rewrite(
-        without_point_zero(pc.utf8_lower(normalized(text, "NFKC"))),
+        integer_form(pc.utf8_lower(normalized(text, "NFKC"))),
         (rf"(\d){_SPACE}+(\d)", r"\1_\2"),
         (f"{_SPACE}+", ""),
         (rf"({LETTER}{LETTER})\.$", r"\1"),
@@ -77,7 +77,7 @@ def fold(text: pa.Array) -> pa.Array:
 def merge_spellings(
     name: str, text: pa.Array, counts: np.ndarray, known: Sequence[str], *, learn: bool
 ) -> tuple[pa.Array, list[Event]]:
-    """Respell distinct values that differ only by `fold`.
+    """Give one spelling to the distinct values that have the same `fold`.
 
     A value takes the spelling of the one `known` level that it resembles. Otherwise, if `learn`, it takes that
     of the commonest value that it resembles. A known level is never changed.

@@ -31,7 +31,7 @@ _WARNED = ("empty_rows", "total_row", "total_kept", "merged_levels")
 def read(
     source: str | PathLike[str] | Mapping[str, Any], columns: Mapping[str, Any] | None = None, **options: Any
 ) -> pd.DataFrame:
-    """Read a table, with its missing cells as NaN and its columns typed.
+    """Read a table, with its columns typed and its missing tokens and codes as blanks.
 
     A `GapfitWarning` tells of rows that were skipped or are in doubt, and of levels that were merged.
 
@@ -43,6 +43,13 @@ def read(
         What is declared about each column, as under `columns` in a study file.
     **options
         Reader options, such as `sheet`, `decimal` or `date_order`.
+
+    Examples
+    --------
+    >>> import gapfit, pathlib
+    >>> _ = pathlib.Path("loans.csv").write_text("job;income\\nOffice;1.234,5\\nSelf;-1\\n")
+    >>> gapfit.read("loans.csv", columns={"income": {"missing_codes": [-1]}})["income"].tolist()
+    [1234.5, nan]
     """
     given = {**source, **options} if isinstance(source, Mapping) else {"path": source, **options}
     if not isinstance(source, str | PathLike | Mapping) or not isinstance(columns, Mapping | None):
@@ -97,7 +104,7 @@ def read_columns(
     builder = RawBuilder(only, [*cells.events, *events, *renamed])
     locale = Locale.of(source if isinstance(source, Source) else options, table, cells.separator, Reading({}))
     unread, size = dict(enumerate(table.columns)), len(table)
-    del table  # each column's cells are let go once they are typed
+    del table  # so that each column's cells are freed once they are typed
     values: dict[str, Any] = {}
     explained = {}
     for name, position in positions.items():

@@ -1,4 +1,4 @@
-"""Plots of results. Each function returns a matplotlib `Figure` that no global state knows about.
+"""Plots of results. Each function returns a matplotlib `Figure` without using pyplot.
 
 Observed values are blue, and missing or imputed ones red. A plot with too much to show keeps what matters most,
 and says how much it left out. With nothing to show, it is a sentence that says why.

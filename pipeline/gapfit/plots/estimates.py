@@ -1,4 +1,4 @@
-"""Plots of coefficients: did the method change the answer, how much did the holes cost, and what would tip it?"""
+"""Plots of pooled coefficients: by variant, their missing information, and their tipping points."""
 
 from typing import TYPE_CHECKING, Protocol
 
@@ -7,22 +7,18 @@ import pandas as pd
 
 from gapfit.core import formats
 from gapfit.fitting import Fits
-from gapfit.plots.labels import INK, MUTED, shorten, shorten_each
-from gapfit.plots.layout import (
-    MISSING,
-    WIDTH,
-    Layout,
+from gapfit.plots.labels import (
+    INK,
+    MUTED,
     annotate_rows,
     as_percent,
-    dots,
-    dots_height,
     label_margin,
     label_rows,
     left_out,
-    panels_height,
-    require_result,
-    variant_marks,
+    shorten,
+    shorten_each,
 )
+from gapfit.plots.layout import MISSING, WIDTH, Layout, dots, dots_height, panels_height, require_result, variant_marks
 from gapfit.pooling.pooled import Pooled
 
 if TYPE_CHECKING:
@@ -33,7 +29,7 @@ _MOST_TIPPED = 8
 
 
 class HasPooled(Protocol):
-    """What `gapfit.analyze` returns, as far as a plot needs it."""
+    """The part of an `Analysis` that a plot needs."""
 
     @property
     def pooled(self) -> Pooled: ...
@@ -49,9 +45,19 @@ def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
 
 
 def coefficients(result: Pooled | HasPooled) -> "Figure":
-    """Each term's estimate and 95% interval under every variant. Its numbers are `result.tidy()`.
+    """Plot each term's estimate and 95% interval under every variant.
 
     Terms have their own units, so each row has its own scale, and only zero is shared.
+
+    Parameters
+    ----------
+    result
+        From `gapfit.analyze`, or its `pooled`. The numbers are in its `tidy()`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.coefficients(analyze(example.loan_book(500), "default ~ income", family="binomial"))
     """
     title, table = "Coefficients by variant", _pooled(result).coefficients.dropna(subset="estimate")
     if table.empty:
@@ -85,7 +91,18 @@ def coefficients(result: Pooled | HasPooled) -> "Figure":
 
 
 def missing_information(result: Pooled | HasPooled) -> "Figure":
-    """Each term's fraction of missing information under multiple imputation: `fmi` in `result.tidy()`."""
+    """Plot each term's fraction of missing information under multiple imputation.
+
+    Parameters
+    ----------
+    result
+        From `gapfit.analyze`, or its `pooled`. The numbers are `fmi` in its `tidy()`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.missing_information(analyze(example.loan_book(500), "default ~ income", family="binomial"))
+    """
     title, table = "Missing information per term", _pooled(result).coefficients
     table = table.dropna(subset="fmi")
     if not (table["lambda"] > 0).any():
@@ -106,7 +123,19 @@ def missing_information(result: Pooled | HasPooled) -> "Figure":
 
 
 def tipping(fits: Fits) -> "Figure":
-    """Each term's estimate as one column's fills are shifted. Its numbers are `fits.tipping_curve`."""
+    """Plot each term's estimate as one column's fills are shifted.
+
+    Parameters
+    ----------
+    fits
+        From `analysis.fits(variant)`, for a variant with `tipping`. The numbers are in its `tipping_curve`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> variants = {"chained": {"m": 3, "tipping": {"column": "income"}}}
+    >>> figure = plots.tipping(analyze(example.loan_book(500), "age ~ income", variants=variants).fits("chained"))
+    """
     title, points = "Tipping points", require_result(fits, Fits, 'analysis.fits("chained")').tipping
     if points.empty:
         return Layout(title, "This variant has no `tipping` search.").figure

@@ -8,23 +8,8 @@ import pandas as pd
 from gapfit.core import formats
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
-from gapfit.plots.labels import MUTED
-from gapfit.plots.layout import (
-    AXIS,
-    ROW,
-    WIDTH,
-    Layout,
-    Mark,
-    as_percent,
-    dots,
-    dots_height,
-    label_margin,
-    label_rows,
-    left_out,
-    require_result,
-    variant_marks,
-    write,
-)
+from gapfit.plots.labels import MUTED, as_percent, label_margin, label_rows, left_out, write
+from gapfit.plots.layout import AXIS, ROW, WIDTH, Layout, Mark, dots, dots_height, require_result, variant_marks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,19 +19,30 @@ _MOST_TERMS = 15
 _CURVE_HEIGHT = 2.3
 
 
-def _require(result: Comparison) -> Comparison:
+def _checked(result: Comparison) -> Comparison:
     return require_result(result, Comparison, "analysis.comparison()")
 
 
 def comparison(result: Comparison) -> "Figure":
-    """Each variant's held-out loss on all, complete and incomplete rows. Its numbers are `result.tidy()`."""
-    table = _require(result).metrics
+    """Plot each variant's held-out loss on all, complete and incomplete rows.
+
+    Parameters
+    ----------
+    result
+        From `analysis.comparison()`. The numbers are in its `tidy()`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.comparison(analyze(example.loan_book(500), "default ~ income", family="binomial").comparison())
+    """
+    table = _checked(result).metrics
     table, loss = table[table["metric"] == result.loss_name], formats.in_words(result.loss_name)
     if table["value"].isna().all():
         return Layout("Held-out loss", result.reason or "No variant scored a row.").figure
     series = variant_marks(result.metrics["variant"])
     names, kinds = list(series), list(table["rows"].unique())
-    kinds = kinds if len(kinds) > 2 else kinds[:1]  # the one other kind is the same rows
+    kinds = kinds if len(kinds) > 2 else kinds[:1]  # a second kind alone would be the same rows as the first
     margin = 1.96 * table["std_error"].astype(float)
     table = table.assign(
         row=table["variant"].map(names.index), low=table["value"] - margin, high=table["value"] + margin
@@ -67,9 +63,8 @@ def comparison(result: Comparison) -> "Figure":
 
 
 def _curves(result: Comparison, table: pd.DataFrame) -> dict[str, Mark]:
-    return {
-        name: mark for name, mark in variant_marks(result.metrics["variant"]).items() if name in set(table["variant"])
-    }
+    marks = variant_marks(result.metrics["variant"])
+    return {name: mark for name, mark in marks.items() if name in set(table["variant"])}
 
 
 def _lines(ax: "Axes", table: pd.DataFrame, x: str, y: str, series: dict[str, Mark]) -> None:
@@ -79,8 +74,19 @@ def _lines(ax: "Axes", table: pd.DataFrame, x: str, y: str, series: dict[str, Ma
 
 
 def calibration(result: Comparison) -> "Figure":
-    """Observed against predicted means, by decile of the prediction. Its numbers are `result.calibration`."""
-    title, table = "Calibration", _require(result).calibration
+    """Plot observed against predicted means, by decile of the prediction.
+
+    Parameters
+    ----------
+    result
+        From `analysis.comparison()`. The numbers are in its `calibration`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.calibration(analyze(example.loan_book(500), "default ~ income", family="binomial").comparison())
+    """
+    title, table = "Calibration", _checked(result).calibration
     if table.empty:
         return Layout(title, result.reason or "This model's predictions have no calibration curve.").figure
     series = _curves(result, table)
@@ -94,8 +100,19 @@ def calibration(result: Comparison) -> "Figure":
 
 
 def lift(result: Comparison) -> "Figure":
-    """How well the highest predictions pick out the outcome. Its numbers are `result.lift`."""
-    title, table = "Lift", _require(result).lift
+    """Plot lift and cumulative gains, by decile of the prediction.
+
+    Parameters
+    ----------
+    result
+        From `analysis.comparison()`. The numbers are in its `lift`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.lift(analyze(example.loan_book(500), "default ~ income", family="binomial").comparison())
+    """
+    title, table = "Lift", _checked(result).lift
     if table.empty:
         return Layout(title, result.reason or "This model's predictions have no lift curve.").figure
     series = _curves(result, table)
@@ -115,7 +132,18 @@ def lift(result: Comparison) -> "Figure":
 
 
 def simulation(result: Simulation) -> "Figure":
-    """Each variant's bias and coverage for each term, under simulated holes. Its numbers are `result.tidy()`."""
+    """Plot each variant's bias and coverage for each term, under simulated holes.
+
+    Parameters
+    ----------
+    result
+        From `analysis.simulate()`. The numbers are in its `tidy()`.
+
+    Examples
+    --------
+    >>> from gapfit import analyze, example, plots
+    >>> figure = plots.simulation(analyze(example.loan_book(500), "age ~ income").simulate(repetitions=3))
+    """
     title = "Bias and coverage under simulated holes"
     table = require_result(result, Simulation, "analysis.simulate()").terms.dropna(subset="coverage")
     if table.empty:
@@ -132,9 +160,9 @@ def simulation(result: Simulation) -> "Figure":
     layout, across = Layout(title, note, height + AXIS, series), (WIDTH - left) / 2
     bias = layout.axes(left, 0, across - 0.3, height, "Bias, in standard deviations of the estimate")
     coverage = layout.axes(left + across, 0, across - 0.3, height, "Coverage")
-    for ax, figure, right in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
-        ax.axvline(right, color=MUTED, lw=0.8)
-        dots(ax, table.assign(value=table[figure]), series)
+    for ax, column, target in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
+        ax.axvline(target, color=MUTED, lw=0.8)
+        dots(ax, table.assign(value=table[column]), series)
         label_rows(ax, terms if ax is bias else [""] * len(terms), banded=True)
     coverage.xaxis.set_major_formatter(as_percent)
     return layout.figure

@@ -1,4 +1,4 @@
-"""Plots of imputations: did the chains settle, and do the fills look like the observed values?"""
+"""Plots of imputations: trace plots of the chains, and imputed against observed values."""
 
 from typing import TYPE_CHECKING
 
@@ -7,18 +7,8 @@ import pandas as pd
 
 from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
-from gapfit.plots.labels import MUTED, SIZE, shorten_each
-from gapfit.plots.layout import (
-    MISSING,
-    OBSERVED,
-    Layout,
-    Mark,
-    as_percent,
-    left_out,
-    panels_height,
-    require_result,
-    write,
-)
+from gapfit.plots.labels import MUTED, SIZE, as_percent, left_out, shorten_each, write
+from gapfit.plots.layout import MISSING, OBSERVED, Layout, Mark, panels_height, require_result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,7 +27,18 @@ def _imputed(result: Imputations | Imputed) -> Imputed:
 
 
 def traces(result: Imputations | Imputed) -> "Figure":
-    """The mean and spread of each column's fills, with a line for each chain. Its numbers are `result.traces`."""
+    """Plot the mean and standard deviation of each column's fills by iteration, with a line for each chain.
+
+    Parameters
+    ----------
+    result
+        From `gapfit.impute` or `analysis.imputations()`. The numbers are in its `traces`.
+
+    Examples
+    --------
+    >>> from gapfit import example, impute, plots
+    >>> figure = plots.traces(impute(example.loan_book(500), m=3))
+    """
     title, imputed = "Did the chains settle?", _imputed(result)
     table = imputed.traces
     if table.empty or table["iteration"].nunique() < 2:
@@ -48,34 +49,42 @@ def traces(result: Imputations | Imputed) -> "Figure":
     note += "Settled chains mingle and show no trend. A category’s levels count as 0, 1, 2 and so on."
     note += left_out(len(names), len(ranked), "column", "whose chains agree least")
     note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
-    layout, table = (
-        Layout(title, note, panels_height(2 * len(names))),
-        table[table["imputation"].isin(chains[:_MOST_CHAINS])],
-    )
+    layout = Layout(title, note, panels_height(2 * len(names)))
+    table = table[table["imputation"].isin(chains[:_MOST_CHAINS])]
     for place, (name, label) in enumerate(zip(names, shorten_each(names, 20), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
             ax = layout.panel(2 * place + side, f"{label}: {word}")
             lines = own[figure].to_numpy().reshape(-1, len(steps))
-            broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one line with gaps is quicker than many
+            broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one broken line draws faster than many
             ax.plot(np.tile(np.r_[steps, np.nan], len(lines)), broken, color=MISSING, lw=0.5, alpha=0.6)
             ax.set_xticks(steps[[0, -1]])
     return layout.figure
 
 
 def densities(result: Imputations | Imputed) -> "Figure":
-    """Observed against imputed values, over all imputations. Its numbers are `result.diagnostics["histograms"]`."""
+    """Plot each column's observed values against its fills, over all imputations.
+
+    Parameters
+    ----------
+    result
+        From `gapfit.impute` or `analysis.imputations()`. The numbers are in its `diagnostics["histograms"]`.
+
+    Examples
+    --------
+    >>> from gapfit import example, impute, plots
+    >>> figure = plots.densities(impute(example.loan_book(500), m=3))
+    """
     title = "Observed and imputed values"
     fills = _imputed(result).fills
     tables = result.diagnostics if fills else {}
     if not len(tables.get("distributions", ())):
         return Layout(title, "There are no fills to compare.").figure
     shifts = tables["distributions"].set_index("column")["shift"].abs()
-    # The mean of a few fills strays by chance, so a shift counts for as much as its standard error allows.
-    shifts = (shifts * np.sqrt([fills[name].shape[1] for name in shifts.index])).sort_values(
-        ascending=False, kind="stable"
-    )
+    # Rank by shift over its standard error, since the mean of a few fills strays by chance.
+    shifts = shifts * np.sqrt([fills[name].shape[1] for name in shifts.index])
+    shifts = shifts.sort_values(ascending=False, kind="stable")
     names, bins = list(shifts.index[:_MOST_DENSITIES]), tables["histograms"]
     note = "They need not match: if holes depend on other columns, good fills differ from the observed values."
     note += " A category shows its commonest levels." if bins["level"].notna().any() else ""

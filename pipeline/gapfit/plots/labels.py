@@ -1,13 +1,22 @@
-"""Users' text in a figure: taken literally, short enough to fit, and in a font that has its letters."""
+"""Text in a figure. Users' names are never parsed as TeX, are shortened to fit, and get a font that shows them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gapfit.core.formats import counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 INK, MUTED = "#1c2733", "#5b6875"
 SIZE = 8.5
 
+_BAND = "#f0f3f6"
 _FONT = "DejaVu Sans"  # ships with matplotlib
 
 
@@ -18,7 +27,7 @@ def shorten(name: str, most: int = 36) -> str:
 
 
 def shorten_each(names: Iterable[str], most: int = 36) -> list[str]:
-    """Several names, shortened. Those that would then look alike keep the stretch where they start to differ."""
+    """Shorten several names. Those that would then be equal keep the part where they start to differ."""
     given = list(names)
     short = [shorten(name, most) for name in given]
 
@@ -45,12 +54,54 @@ def label_style(text: str, **style: Any) -> dict[str, Any]:
 
 
 def width(text: str) -> float:
-    """The inches that a line takes at the usual size."""
-    return sum(map(_advance, label_style(text)["text"]))
+    """The width in inches of a line of text at the default size."""
+    return sum(map(_letter_width, label_style(text)["text"]))
+
+
+def left_out(shown: int, total: int, noun: str, rule: str) -> str:
+    """A sentence that says which items a plot shows, by what `rule`. Empty if it shows all."""
+    return f" Shown: the {counted(shown, noun)} {rule}; {total - shown:,} more left out." if total > shown else ""
+
+
+def label_margin(names: Iterable[str]) -> float:
+    """The inches to leave on the left of an Axes for its rows' names."""
+    return max(map(width, shorten_each(names))) * 1.05 + 0.25
+
+
+def write(ax: "Axes | Figure", x: float, y: float, text: str, **style: Any) -> None:
+    """Put text on an Axes or a figure, centred on `y` unless `style` says otherwise."""
+    properties = label_style(text, **{"va": "center", **style})
+    ax.text(x, y, properties.pop("text"), **properties)
+
+
+def label_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None:
+    """Give an Axes a row for each name, from the top down. Plain text is much quicker to draw than ticks."""
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+    for row, name in enumerate(shorten_each(names)):
+        if name:
+            write(ax, 0, row, f"{name}  ", ha="right", transform=ax.get_yaxis_transform())
+    if banded:
+        edges = np.arange(len(names) + 1) - 0.5
+        shaded = np.arange(len(edges)) % 2 == 0
+        ax.fill_betweenx(edges, 0, shaded, step="post", color=_BAND, lw=0, zorder=0, transform=ax.get_yaxis_transform())
+
+
+def annotate_rows(ax: "Axes", heading: str, remarks: Iterable[str]) -> None:
+    """Write a column of text on the right of an Axes that has rows."""
+    write(ax, 1, 1, f"  {heading}", va="bottom", color=MUTED, fontsize=SIZE - 1, transform=ax.transAxes)
+    for row, remark in enumerate(remarks):
+        write(ax, 1, row, f"  {remark}", color=MUTED, transform=ax.get_yaxis_transform())
+
+
+def as_percent(value: float, _: object) -> str:
+    """A formatter for an axis of shares."""
+    return f"{100 * value:z.4g}%"
 
 
 @cache
-def _advance(letter: str) -> float:
+def _letter_width(letter: str) -> float:
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import text_to_path
 

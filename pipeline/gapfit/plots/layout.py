@@ -1,17 +1,16 @@
-"""The page that every plot is drawn on. Its layout is in inches and fixed, since solving for one is slow."""
+"""The layout of every plot. It is fixed, in inches, because matplotlib's layout engines are slow."""
 
 import io
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from gapfit.core.formats import counted
 from gapfit.errors import StudyError
-from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten_each, width
+from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten_each, width, write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,11 +19,11 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 OBSERVED, MISSING = "#2f6fb3", "#cc3b3b"
-RULE, BAND = "#c9d1d9", "#f0f3f6"
+RULE = "#c9d1d9"
 WIDTH = 9.0
 ROW = 0.22
 AXIS = 0.5
-"""The inches of a row of text, and of an axis with its label."""
+"""Heights in inches: of a row of text, and of an axis with its label."""
 
 PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.6, 4
 
@@ -32,7 +31,7 @@ _DPI = 120  # Dagster shows a picture at its own size, and a wider one would not
 
 
 class Mark(NamedTuple):
-    """How a series is drawn. Shapes differ too, for print in grey."""
+    """A series' colour and marker. Markers differ too, for printing in grey."""
 
     color: str
     marker: str = "o"
@@ -56,73 +55,31 @@ def variant_marks(variants: Iterable[str]) -> dict[str, Mark]:
 
 
 def require_result(result: object, kind: type[Result], example: str) -> Result:
-    """The result, if it is of the kind that a plot takes."""
+    """The result, or a `StudyError` that names the `example` if it is not of the type that a plot takes."""
     if not isinstance(result, kind):
         raise StudyError(f"This plot takes a result such as {example}, not a {type(result).__name__}.")
     return result
 
 
-def left_out(shown: int, total: int, noun: str, rule: str) -> str:
-    """A sentence that says which items a plot keeps, if not all."""
-    return f" Shown: the {counted(shown, noun)} {rule}; {total - shown:,} more left out." if total > shown else ""
-
-
-def label_margin(names: Iterable[str]) -> float:
-    """The inches to leave on the left of an Axes for its rows' names."""
-    return max(map(width, shorten_each(names))) * 1.05 + 0.25
-
-
-def write(ax: "Axes", x: float, y: float, text: str, **style: Any) -> None:
-    """Put text on an Axes, centred on `y` unless `style` says otherwise."""
-    properties = label_style(text, **{"va": "center", **style})
-    ax.text(x, y, properties.pop("text"), **properties)
-
-
-def label_rows(ax: "Axes", names: Sequence[str], *, banded: bool = False) -> None:
-    """Give an Axes a row for each name, from the top down. Plain text is much quicker to draw than ticks."""
-    ax.set_ylim(len(names) - 0.5, -0.5)
-    ax.set_yticks([])
-    ax.spines["left"].set_visible(False)
-    for row, name in enumerate(shorten_each(names)):
-        if name:
-            write(ax, 0, row, f"{name}  ", ha="right", transform=ax.get_yaxis_transform())
-    if banded:
-        edges = np.arange(len(names) + 1) - 0.5
-        shaded = np.arange(len(edges)) % 2 == 0
-        ax.fill_betweenx(edges, 0, shaded, step="post", color=BAND, lw=0, zorder=0, transform=ax.get_yaxis_transform())
-
-
-def annotate_rows(ax: "Axes", heading: str, remarks: Iterable[str]) -> None:
-    """Write a column of text on the right of an Axes that has rows."""
-    write(ax, 1, 1, f"  {heading}", va="bottom", color=MUTED, fontsize=SIZE - 1, transform=ax.transAxes)
-    for row, remark in enumerate(remarks):
-        write(ax, 1, row, f"  {remark}", color=MUTED, transform=ax.get_yaxis_transform())
-
-
 def dots(ax: "Axes", table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
-    """Draw the columns `row, variant, value`, and `low, high` if they are there, with a row's variants stacked."""
+    """A dot plot of the columns `row, variant, value`, with intervals if there are `low, high`. Variants are dodged."""
     for place, (name, mark) in enumerate(series.items()):
         own = table[table["variant"] == name]
         y = own["row"].to_numpy(float) + 0.8 * ((place + 0.5) / len(series) - 0.5)
         if "low" in own:
-            gaps = np.full(len(y), np.nan)  # they break one line into many, which is quicker than many lines
-            ax.plot(np.c_[own["low"], own["high"], gaps].ravel(), np.repeat(y, 3), color=mark.color, lw=1.2)
+            breaks = np.full(len(y), np.nan)  # one line broken by NaN draws faster than many lines
+            ax.plot(np.c_[own["low"], own["high"], breaks].ravel(), np.repeat(y, 3), color=mark.color, lw=1.2)
         ax.plot(own["value"].to_numpy(float), y, ls="", ms=4.8, mew=0, **mark._asdict())
 
 
 def dots_height(rows: int, series: int) -> float:
-    """The inches that `dots` needs."""
+    """The height in inches that `dots` needs."""
     return rows * max(ROW, 0.075 * series + 0.06)
 
 
 def _tick(value: float, _: object) -> str:
     unit, suffix = (1e6, "M") if 1e6 <= abs(value) < 1e12 else (1e3, "k") if 1e4 <= abs(value) < 1e6 else (1, "")
     return f"{value / unit:z,.6g}{suffix}".replace("-", "−")
-
-
-def as_percent(value: float, _: object) -> str:
-    """A formatter for an axis of shares."""
-    return f"{100 * value:z.4g}%"
 
 
 def png(figure: "Figure") -> bytes:
@@ -138,7 +95,7 @@ def png(figure: "Figure") -> bytes:
 
 
 def _legend_entries(legend: Mapping[str, Mark]) -> list[tuple[float, int, str, Mark]]:
-    """Each entry of a key: its inches from the left, its line, its label and its mark."""
+    """Wrap a legend into lines. Each entry is its inches from the left, its line, its label and its mark."""
     entries, left, line = [], 0.0, 0
     for label, mark in zip(shorten_each(legend), legend.values(), strict=True):
         across = width(label) * 1.05 + 0.4
@@ -149,7 +106,7 @@ def _legend_entries(legend: Mapping[str, Mark]) -> list[tuple[float, int, str, M
 
 
 class Layout:
-    """A figure with a title, a note on how to read it, a key, and `height` inches below them for Axes."""
+    """A figure with a title, a note on how to read it, a legend, and `height` inches below them for Axes."""
 
     def __init__(self, title: str, note: str, height: float = 0.0, legend: Mapping[str, Mark] | None = None) -> None:
         from matplotlib.figure import Figure
@@ -169,7 +126,7 @@ class Layout:
             self._write(left + 0.11, legend_top + ROW * (line + 0.5), label, va="center")
 
     def axes(self, left: float, top: float, across: float, down: float, xlabel: str = "", ylabel: str = "") -> "Axes":
-        """An Axes, placed in inches from the top left corner of the space below the key."""
+        """An Axes, placed in inches from the top left corner of the space below the legend."""
         x, y = self._place(left, self._top + top + down)
         ax = self.figure.add_axes((x, y, across / WIDTH, down / self._height), facecolor="none")
         ax.spines[["top", "right"]].set_visible(False)
@@ -179,7 +136,7 @@ class Layout:
         ax.locator_params(nbins=max(3, round(down * 2)), axis="y")
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter(_tick)
-        # Labels and titles with a place of their own spare matplotlib from measuring every tick to find one.
+        # With fixed positions for labels and titles, matplotlib need not measure every tick.
         ax.set_title("", y=1)
         ax.xaxis.set_label_coords(0.5, -0.24 / down)
         ax.yaxis.set_label_coords(-0.55 / across, 0.5)
@@ -199,8 +156,7 @@ class Layout:
         return left / WIDTH, 1 - top / self._height
 
     def _write(self, left: float, top: float, text: str, **style: Any) -> None:
-        properties = label_style(text, **style)
-        self.figure.text(*self._place(left, top), properties.pop("text"), **properties)
+        write(self.figure, *self._place(left, top), text, **style)
 
     def _mark(self, left: float, top: float, mark: Mark) -> None:
         from matplotlib.lines import Line2D
@@ -210,5 +166,5 @@ class Layout:
 
 
 def panels_height(count: int) -> float:
-    """The inches that some of `Layout.panel`'s Axes need."""
+    """The height in inches of `count` of `Layout.panel`'s Axes."""
     return PANEL_HEIGHT * -(-count // PANELS_ACROSS)

@@ -1,4 +1,4 @@
-"""Plots of a `Profile`: how much is missing, where, with what, and whether it tells anything."""
+"""Plots of a `Profile`: how much is missing, where, in which patterns, and whether it predicts the outcome."""
 
 from typing import TYPE_CHECKING
 
@@ -6,24 +6,20 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core import formats
-from gapfit.plots.labels import INK, MUTED, SIZE, shorten, shorten_each
-from gapfit.plots.layout import (
-    AXIS,
-    MISSING,
-    OBSERVED,
-    ROW,
-    RULE,
-    WIDTH,
-    Layout,
-    Mark,
+from gapfit.plots.labels import (
+    INK,
+    MUTED,
+    SIZE,
     annotate_rows,
     as_percent,
     label_margin,
     label_rows,
     left_out,
-    require_result,
+    shorten,
+    shorten_each,
     write,
 )
+from gapfit.plots.layout import AXIS, MISSING, OBSERVED, ROW, RULE, WIDTH, Layout, Mark, require_result
 from gapfit.profiling import Profile
 
 if TYPE_CHECKING:
@@ -31,24 +27,22 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS = 25
 _MOST_IN_GRID = 16
-_PALE = "#cfe0f2"  # observed, where it fills most of a plot
+_PALE = "#cfe0f2"  # a paler OBSERVED, for large areas
 _NO_HOLES = "No column has a hole."
-_EMPTIEST = "with the most holes"
 
 
-def _require(profile: Profile) -> Profile:
+def _checked(profile: Profile) -> Profile:
     return require_result(profile, Profile, "gapfit.profile(data) or analysis.profile()")
 
 
 def _most_incomplete(profile: Profile) -> tuple[pd.DataFrame, str]:
     """The rows of `profile.columns` to show, and a sentence on the others."""
-    columns = _require(profile).columns
+    columns = _checked(profile).columns
     incomplete = columns[columns["missing"] > 0].sort_values("missing", ascending=False, kind="stable")
     complete = len(columns) - len(incomplete)
     rest = f" {formats.counted(complete, 'other column')} {'has' if complete == 1 else 'have'} no holes."
-    return incomplete.head(_MOST_COLUMNS), left_out(_MOST_COLUMNS, len(incomplete), "column", _EMPTIEST) + rest * bool(
-        complete
-    )
+    note = left_out(_MOST_COLUMNS, len(incomplete), "column", "with the most holes") + rest * bool(complete)
+    return incomplete.head(_MOST_COLUMNS), note
 
 
 def _blend(start: str, end: str, shares: np.ndarray) -> np.ndarray:
@@ -58,15 +52,24 @@ def _blend(start: str, end: str, shares: np.ndarray) -> np.ndarray:
 
 
 def missing_share(profile: Profile) -> "Figure":
-    """The share of rows in which each column is missing. Its numbers are `profile.columns`."""
+    """Plot the share of rows in which each column has a hole.
+
+    Parameters
+    ----------
+    profile
+        From `gapfit.profile` or `analysis.profile()`. The numbers are in its `columns`.
+
+    Examples
+    --------
+    >>> from gapfit import example, plots, profile
+    >>> figure = plots.missing_share(profile(example.loan_book()))
+    """
     title, (shown, rest) = "Share missing per column", _most_incomplete(profile)
     if shown.empty:
         return Layout(title, _NO_HOLES).figure
     names, shares, height = list(shown["column"]), shown["share"].to_numpy(), ROW * len(shown)
-    layout, left = (
-        Layout(title, f"Of {formats.counted(profile.n_rows, 'row')}.{rest}", height + 0.3),
-        label_margin(names),
-    )
+    left = label_margin(names)
+    layout = Layout(title, f"Of {formats.counted(profile.n_rows, 'row')}.{rest}", height + 0.3)
     ax = layout.axes(left, 0, WIDTH - left - 1.3, height)
     ax.barh(range(len(names)), shares, 0.66, color=MISSING)
     label_rows(ax, names)
@@ -77,7 +80,18 @@ def missing_share(profile: Profile) -> "Figure":
 
 
 def gap_map(profile: Profile) -> "Figure":
-    """Where the holes are along the table, by blocks of consecutive rows. Its numbers are `profile.gap_map`."""
+    """Plot where the holes are along the table, by blocks of consecutive rows.
+
+    Parameters
+    ----------
+    profile
+        From `gapfit.profile` or `analysis.profile()`. The numbers are in its `gap_map`.
+
+    Examples
+    --------
+    >>> from gapfit import example, plots, profile
+    >>> figure = plots.gap_map(profile(example.loan_book()))
+    """
     title, (shown, rest) = "Where the holes are", _most_incomplete(profile)
     if shown.empty or len(profile.gap_map) < 2:
         return Layout(title, _NO_HOLES if shown.empty else "There are too few rows for a map.").figure
@@ -97,9 +111,20 @@ def gap_map(profile: Profile) -> "Figure":
 
 
 def patterns(profile: Profile) -> "Figure":
-    """The commonest combinations of holes. Its numbers are `profile.patterns` and `profile.pattern_counts`."""
+    """Plot the commonest missingness patterns, with their counts.
+
+    Parameters
+    ----------
+    profile
+        From `gapfit.profile` or `analysis.profile()`. The numbers are in its `patterns` and `pattern_counts`.
+
+    Examples
+    --------
+    >>> from gapfit import example, plots, profile
+    >>> figure = plots.patterns(profile(example.loan_book()))
+    """
     title = "Patterns of holes"
-    if not _require(profile).incomplete:
+    if not _checked(profile).incomplete:
         return Layout(title, _NO_HOLES).figure
     grid, counts = profile.patterns[:_MOST_IN_GRID].T[::-1], profile.pattern_counts[:_MOST_IN_GRID]
     order = np.argsort(-(grid @ counts), kind="stable") if len(grid) > _MOST_IN_GRID else np.arange(len(grid))
@@ -129,8 +154,19 @@ def patterns(profile: Profile) -> "Figure":
 
 
 def co_missingness(profile: Profile) -> "Figure":
-    """The correlation of each pair of columns' missingness. Its numbers are `profile.correlation`."""
-    title, total = "What goes missing together", len(_require(profile).incomplete)
+    """Plot the correlation between each pair of columns' missingness.
+
+    Parameters
+    ----------
+    profile
+        From `gapfit.profile` or `analysis.profile()`. The numbers are in its `correlation`.
+
+    Examples
+    --------
+    >>> from gapfit import example, plots, profile
+    >>> figure = plots.co_missingness(profile(example.loan_book()))
+    """
+    title, total = "What goes missing together", len(_checked(profile).incomplete)
     if total < 2:
         return Layout(title, "Fewer than two columns have holes.").figure
     between = np.nan_to_num(profile.correlation) * (1 - np.eye(total))
@@ -160,8 +196,19 @@ def co_missingness(profile: Profile) -> "Figure":
 
 
 def outcome_by_missingness(profile: Profile) -> "Figure":
-    """The outcome where each column is blank and where it is observed. Its numbers are `profile.outcomes`."""
-    title, table = "The outcome where a column is blank", _require(profile).outcomes
+    """Plot the outcome where each column is blank, against where it is observed.
+
+    Parameters
+    ----------
+    profile
+        From `gapfit.profile` with a formula, or `analysis.profile()`. The numbers are in its `outcomes`.
+
+    Examples
+    --------
+    >>> from gapfit import example, plots, profile
+    >>> figure = plots.outcome_by_missingness(profile(example.loan_book(), "default ~ .", family="binomial"))
+    """
+    title, table = "The outcome where a column is blank", _checked(profile).outcomes
     if table.empty:
         return Layout(title, "This needs an outcome, and a column with enough holes to compare.").figure
     shown = table.sort_values("p_value", kind="stable").head(_MOST_COLUMNS)

@@ -1,4 +1,4 @@
-"""Assemble the profile."""
+"""Compute a `Profile` from the raw table."""
 
 from collections import defaultdict
 
@@ -17,7 +17,7 @@ from gapfit.profiling.verdicts import column_verdict, table_verdict
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
 
-_PARTNER_CORRELATION = 0.5
+_MIN_CORRELATION = 0.5
 _LITTLE_WORK = 250_000_000  # rows times columns squared, in each of EM's steps
 _LITTLE_ROWS_PER_COLUMN = 5
 
@@ -90,12 +90,13 @@ def _row_sums(mask: np.ndarray) -> np.ndarray:
 
 
 def _partners(incomplete: tuple[str, ...], correlation: np.ndarray) -> dict[str, str]:
+    """For each column, the one whose missingness correlates most with its own, if that is above the minimum."""
     others = np.nan_to_num(correlation)
     np.fill_diagonal(others, 0)
     return {
         name: incomplete[row.argmax()]
         for name, row in zip(incomplete, others, strict=True)
-        if row.max() > _PARTNER_CORRELATION
+        if row.max() > _MIN_CORRELATION
     }
 
 

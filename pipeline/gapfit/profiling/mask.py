@@ -1,4 +1,4 @@
-"""The profiled columns, encoded as far as they can be. The data has not been validated, so nothing here fails."""
+"""The missingness mask of the profiled columns. The data is not yet validated, so problems become events."""
 
 from dataclasses import dataclass
 
@@ -18,14 +18,14 @@ from gapfit.validation import required_columns
 
 @dataclass(frozen=True)
 class MissingnessMask:
-    """A table and its holes.
+    """Where a table's blanks and holes are, beside its encoded values.
 
     Attributes
     ----------
     table
         Every column but the identifiers, whose values are never looked at.
     blank, holes
-        Masks of shape (columns, rows): the empty cells, and those of them that are not structural.
+        Masks of shape (columns, rows): all the blanks, and those that are not structural.
     applies
         For each `applies_when` rule, a mask of the rows where it is not false.
     """
@@ -40,7 +40,7 @@ class MissingnessMask:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, study: Study) -> "MissingnessMask":
-        """Survey the columns that the study uses."""
+        """The mask of the columns that the study uses."""
         events: list[Event] = []
         names = _names(frame, study, events)
         columns = {}

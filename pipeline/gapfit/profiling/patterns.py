@@ -1,4 +1,4 @@
-"""Counting holes. `holes` is a boolean array of shape (columns, rows) throughout."""
+"""Missingness patterns and their counts. `holes` is a boolean array of shape (columns, rows) throughout."""
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ def commonest_patterns(holes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         for hole in holes[start : start + 32]:
             codes <<= 1
             codes |= hole
-        codes = pd.factorize(codes)[0]  # small again, which makes room for 32 more bits
+        codes = pd.factorize(codes)[0]  # renumber from 0, which makes room for 32 more bits
     counts = np.bincount(codes)
     example = np.empty(len(counts), np.intp)
     example[codes] = np.arange(len(codes))
@@ -36,7 +36,7 @@ def count_both_missing(holes: np.ndarray) -> np.ndarray:
 
 
 def is_monotone(both: np.ndarray) -> bool:
-    """Whether each column's holes are among the next one's, for columns in rising order of holes."""
+    """Whether the pattern is monotone. `both` is from `count_both_missing`, with the fewest holes first."""
     return bool((both.diagonal(1) == both.diagonal()[:-1]).all())
 
 
@@ -49,7 +49,7 @@ def hole_correlation(both: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def flux(missing: np.ndarray, shared: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Influx and outflux, from each column's holes and the holes of the rows that lack it.
+    """Van Buuren's influx and outflux. By column, `missing` counts its holes, and `shared` all holes in those rows.
 
     Influx is the share of the table's observed cells that lie in rows where the column is missing. Outflux is
     the share of the table's holes that lie in rows where it is observed, and is NaN if there are none.

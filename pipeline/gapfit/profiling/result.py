@@ -8,10 +8,10 @@ import pandas as pd
 from gapfit.core.records import Array, Event, Frame
 
 LEVEL = 0.05
-"""The chance that any verdict in a table raises a false alarm."""
+"""The family-wise error rate of a table's findings."""
 
 FEWEST_ROWS = 5
-"""No test, mean or block of the map rests on fewer rows than this."""
+"""The fewest rows in a tested group, a reported mean or a block of `gap_map`."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class McarTest:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """What is missing in a table. A hole is an unknown value: structural blanks count only as `not_applicable`.
+    """What is missing in a table. Its counts are of holes: structural blanks count only as `not_applicable`.
 
     Attributes
     ----------
@@ -109,7 +109,14 @@ class Profile:
     events: tuple[Event, ...]
 
     def tidy(self) -> pd.DataFrame:
-        """A row for each column: `columns`, with the outcome's figures under names that start with `outcome_`."""
+        """A row for each column: `columns`, with the outcome's figures under names that start with `outcome_`.
+
+        Examples
+        --------
+        >>> from gapfit import example, profile
+        >>> profile(example.loan_book()).tidy().set_index("column")["finding"]["income"]
+        'depends on others'
+        """
         figures = self.outcomes.set_index("column")[["when_blank", "when_observed", "effect", "p_adjusted"]]
         return self.columns.join(figures.add_prefix("outcome_"), on="column")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, percent
 from gapfit.errors import listing
 from gapfit.profiling.result import FEWEST_ROWS, LEVEL
 
@@ -22,10 +22,10 @@ def column_verdict(column: Any, predictors: list[Any], outcome: Any | None, n_ro
         sentences.append(f"It tends to be blank together with {column.blank_with!r}.")
     if not predictors and outcome is None:
         if min(column.missing, n_rows - column.missing - column.not_applicable) < FEWEST_ROWS:
-            return "untested", " ".join(
-                [*sentences, f"A test needs {FEWEST_ROWS} holes and {FEWEST_ROWS} observed values."]
-            )
-        return "untested", " ".join([*sentences, "Nothing else could be compared between its blank and observed rows."])
+            why = f"A test needs {FEWEST_ROWS} holes and {FEWEST_ROWS} observed values."
+        else:
+            why = "Nothing else could be compared between its blank and observed rows."
+        return "untested", " ".join([*sentences, why])
 
     related: dict[str, str] = {}
     for row in predictors:
@@ -47,7 +47,7 @@ def column_verdict(column: Any, predictors: list[Any], outcome: Any | None, n_ro
 
 
 def table_verdict(columns: pd.DataFrame, n_rows: int, n_complete: int) -> str:
-    """What the columns' findings come to."""
+    """A summary of the columns' findings, for the whole table."""
     if not n_rows:
         return "The table has no rows."
     if columns.empty:
@@ -83,6 +83,4 @@ def _direction(row: Any) -> str:
 
 
 def _percent(share: float) -> str:
-    if 0 < share < 0.001 or 0.999 < share < 1:
-        return "under 0.1%" if share < 0.5 else "over 99.9%"
-    return f"{share:.1%}"
+    return percent(share).replace("<", "under ").replace(">", "over ")

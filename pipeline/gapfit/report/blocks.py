@@ -1,4 +1,4 @@
-"""What a result is described with. The report sets these blocks in HTML, and `gapfit.report.summaries` in markdown."""
+"""The building blocks of a report: headings, text, tables and plots, to be rendered as HTML or markdown."""
 
 import base64
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Cell(NamedTuple):
-    """Plain text, how to set it, and a smaller `detail` beside it."""
+    """A table cell: plain text, its style, and a `detail` in smaller type beside it."""
 
     text: str
     style: Literal["text", "name", "number", "strong", "good", "warn", "bad", "plain", "code"] = "text"
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Heading:
-    """The start of a part of a section."""
+    """A subheading within a section."""
 
     title: str
 
@@ -38,7 +38,7 @@ class Text:
 
 @dataclass(frozen=True)
 class TableBlock:
-    """Rows under a title and a note. On screen, those after the first `visible` are folded away."""
+    """A table with a title and a note. On screen, rows after the first `visible` are collapsed."""
 
     title: str
     note: str
@@ -57,7 +57,9 @@ class Picture:
 
 Block = Heading | Text | TableBlock | Picture
 Columns = Mapping[Any, Iterable[Cell | str]]
-"""Heading, as text or a `Cell`, to the cells under it."""
+"""A table's cells by column heading, which is text or a `Cell`."""
+
+PASSED, FAILED, WARNING = Cell("passed", "good"), Cell("failed", "bad"), Cell("warning", "warn")
 
 
 def names(values: Iterable[str]) -> list[Cell]:
@@ -76,7 +78,7 @@ def counts(values: Iterable[float]) -> list[Cell]:
 
 
 def table(title: str, columns: Columns, note: str = "", visible: int = 25) -> list[Block]:
-    """A table from columns by heading, less any column with nothing in it. With no rows there is no table."""
+    """A table from columns by heading, without the empty columns. With no rows, the list is empty."""
     headings, kept = [], []
     for heading, column in columns.items():
         cells = [cell if isinstance(cell, Cell) else Cell(cell) for cell in column]
@@ -89,7 +91,7 @@ def table(title: str, columns: Columns, note: str = "", visible: int = 25) -> li
 
 
 def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:
-    """A plot of a result, if it has anything to show. It is kept on the result, so that it is drawn only once."""
+    """A plot of a result, if it has anything to show. It is cached on the result, so that it is drawn only once."""
     drawn = vars(result).setdefault("_pictures", {})
     if plot.__name__ not in drawn:
         figure, pictures = plot(result), []
@@ -104,14 +106,7 @@ def checks_table(checks: Mapping[str, Iterable[Check]]) -> list[Block]:
     """The checks of some stages, those that did not pass first."""
     found = sorted(((stage, check) for stage in checks for check in checks[stage]), key=lambda pair: pair[1].passed)
     columns = {
-        "Result": [
-            Cell("passed", "good")
-            if check.passed
-            else Cell("failed", "bad")
-            if check.blocking
-            else Cell("warning", "warn")
-            for _, check in found
-        ],
+        "Result": [PASSED if check.passed else FAILED if check.blocking else WARNING for _, check in found],
         "Stage": names(stage for stage, _ in found) if len(checks) > 1 else (),
         "Check": names(formats.in_words(check.name) for _, check in found),
         "Finding": [check.message for _, check in found],

@@ -1,4 +1,4 @@
-"""Put the sections in order, and set them in HTML."""
+"""Assemble the report's sections, and render them as HTML."""
 
 import re
 from collections.abc import Mapping
@@ -158,7 +158,7 @@ def _render(template: str, profile: Profile, sections: Mapping[str, list[Block]]
 
 
 def _prose(message: str) -> Markup:
-    """A message as HTML. Messages put names between quotes, and settings between backticks."""
+    """A message as HTML, with 'quoted names' in bold and `settings` as code."""
     forms = Markup("{}"), Markup("<b>{}</b>"), Markup("<code>{}</code>")
     return Markup().join(forms[place % 3].format(part) for place, part in enumerate(_QUOTED.split(message)) if part)
 

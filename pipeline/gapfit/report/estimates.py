@@ -1,4 +1,4 @@
-"""Imputations, coefficients and sensitivity analyses, described."""
+"""The report's sections on imputations, coefficients and sensitivity analyses."""
 
 import math
 from typing import Any
@@ -121,7 +121,7 @@ def describe_lost_terms(coefficients: pd.DataFrame) -> list[Block]:
 
 
 def _ratio(row: Any) -> Cell:
-    """A ratio for a small unit is nearly 1, and needs the digits that say how nearly. An intercept is no ratio."""
+    """An odds, rate or hazard ratio with its interval, to more digits if that is narrow. An intercept has none."""
     if math.isnan(row.ratio) or row.term.rpartition(": ")[2] == "Intercept":
         return Cell(formats.NONE, "number")
     span = row.ratio_high - row.ratio_low
@@ -192,9 +192,8 @@ def describe_tipping(fits: Fits) -> list[Block]:
         "Tipping point": numbers(points["tipping_point"], lambda value: formats.number(value, 3)),
         "Beyond it": [becomes or "holds over the whole search" for becomes in points["becomes"]],
     }
-    note = (
-        f"The fills of {first['column']} were shifted from {_interval(first['searched_from'], first['searched_to'])}, "
-    )
+    searched = _interval(first["searched_from"], first["searched_to"])
+    note = f"The fills of {first['column']} were shifted from {searched}, "
     note += "in its own units (log-odds, if it has two levels)."
     return [*picture(plots.tipping, fits), *table(f"Tipping points of {fits.variant}", columns, note, 12)]
 

@@ -1,4 +1,4 @@
-"""The comparison and the simulation, described."""
+"""The report's sections on the held-out comparison and the simulation."""
 
 from typing import Any
 
@@ -55,12 +55,9 @@ def _metrics(comparison: Comparison, kind: str) -> list[Block]:
         figures = figures.set_index("variant").reindex(variants)
         columns[formats.in_words(metric)] = map(_with_std_error, figures["value"], figures["std_error"])
         if metric == comparison.loss_name and comparison.best:
-            others = (
-                figures[["difference", "difference_std_error"]].drop(comparison.best, errors="ignore").reindex(variants)
-            )
-            columns[f"Loss above {comparison.best}"] = map(
-                _with_std_error, others["difference"], others["difference_std_error"]
-            )
+            others = figures.drop(comparison.best, errors="ignore").reindex(variants)
+            differences = map(_with_std_error, others["difference"], others["difference_std_error"])
+            columns[f"Loss above {comparison.best}"] = differences
     notes = own[own["note"].fillna("") != ""].groupby("note", sort=False)["variant"].unique()
     note = f"{formats.counted(int(own['n_rows'].max()), 'row')}. Standard errors are in brackets. "
     note += " ".join(f"{', '.join(whom)}: {why}" for why, whom in notes.items())

@@ -1,4 +1,4 @@
-"""A profile, described."""
+"""The report's section on missingness, from a `Profile`."""
 
 import pandas as pd
 
@@ -33,19 +33,19 @@ def describe_profile(profile: Profile) -> list[Block]:
         *_patterns(profile),
         *picture(plots.gap_map, profile),
         *picture(plots.co_missingness, profile),
-        *_figures(profile, columns),
+        *_detail_tables(profile, columns),
         *describe_tokens(profile.tokens),
-        *table("Reasons for holes", _tally(profile.reasons, "Reason", "reason")),
+        *table("Reasons for holes", _count_columns(profile.reasons, "Reason", "reason")),
     ]
 
 
 def describe_tokens(tokens: pd.DataFrame) -> list[Block]:
     """The text that was read as missing. Empty cells need no explaining."""
     tokens = tokens[tokens["token"] != ""]
-    return table("Text that was read as missing", _tally(tokens, "Text", "token"), visible=12)
+    return table("Text that was read as missing", _count_columns(tokens, "Text", "token"), visible=12)
 
 
-def _tally(frame: pd.DataFrame, heading: str, column: str) -> dict[str, list[Cell]]:
+def _count_columns(frame: pd.DataFrame, heading: str, column: str) -> dict[str, list[Cell]]:
     quoted = names(f"“{text}”" for text in frame[column])
     return {"Column": names(frame["column"]), heading: quoted, "Cells": counts(frame["count"])}
 
@@ -65,7 +65,7 @@ def _patterns(profile: Profile) -> list[Block]:
     return [Text("Patterns", f"{text} Little’s test {result}. {little.note}".strip())]
 
 
-def _figures(profile: Profile, columns: pd.DataFrame) -> list[Block]:
+def _detail_tables(profile: Profile, columns: pd.DataFrame) -> list[Block]:
     outcomes, predictors = profile.outcomes, profile.predictors
     each_column = {
         "Column": names(columns["column"]),
@@ -82,9 +82,17 @@ def _figures(profile: Profile, columns: pd.DataFrame) -> list[Block]:
         "Influx is high where the rest of the row can inform a column’s holes; outflux, where the column can inform "
         "the others’. R² and p relate its missingness to the other columns’ values."
     )
-    by_outcome = {"Column": names(outcomes["column"]), "Outcome": outcomes["measure"], **_contrast(outcomes)}
+    by_outcome = {
+        "Column": names(outcomes["column"]),
+        "Outcome": outcomes["measure"],
+        **_blank_against_observed(outcomes),
+    }
     labels = (f"{row.predictor}[{row.level}]" if row.level else row.predictor for row in predictors.itertuples())
-    by_predictor = {"Column": names(predictors["column"]), "Related to": names(labels), **_contrast(predictors)}
+    by_predictor = {
+        "Column": names(predictors["column"]),
+        "Related to": names(labels),
+        **_blank_against_observed(predictors),
+    }
     by_row = {"Holes in the row": counts(profile.rows["missing"]), "Rows": counts(profile.rows["rows"])}
     effect = "The effect is the difference, in standard deviations."
     return [
@@ -95,7 +103,7 @@ def _figures(profile: Profile, columns: pd.DataFrame) -> list[Block]:
     ]
 
 
-def _contrast(frame: pd.DataFrame) -> dict[str, list[Cell]]:
+def _blank_against_observed(frame: pd.DataFrame) -> dict[str, list[Cell]]:
     return {
         "When blank": numbers(frame["when_blank"]),
         "When observed": numbers(frame["when_observed"]),

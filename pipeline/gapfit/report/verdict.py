@@ -1,4 +1,4 @@
-"""What stands beside the recommendations: the conclusions that depend on the variant, and what went wrong."""
+"""The tables of the report's verdict: conclusions that depend on the variant, and failures."""
 
 from collections.abc import Mapping
 
@@ -7,15 +7,14 @@ import pandas as pd
 from gapfit.core.records import Check
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.pooling.pooled import Pooled
-from gapfit.report.blocks import Block, Cell, names, table
+from gapfit.report.blocks import FAILED, WARNING, Block, names, table
 
 
 def describe_changes(changes: pd.DataFrame) -> list[Block]:
     """The terms whose sign or significance differs between variants."""
     changes = changes.sort_values("change", key=lambda change: change == "sign", kind="stable")
-    sign_differs, significance_differs = (
-        (changes["change"] != other).to_numpy(bool) for other in ("significance", "sign")
-    )
+    sign_differs = (changes["change"] != "significance").to_numpy(bool)
+    significance_differs = (changes["change"] != "sign").to_numpy(bool)
     columns = {
         "Term": names(changes["term"]),
         "What changes": changes["change"],
@@ -29,13 +28,12 @@ def describe_changes(changes: pd.DataFrame) -> list[Block]:
 
 def describe_trouble(pooled: Pooled, comparison: Comparison, checks: Mapping[str, tuple[Check, ...]]) -> list[Block]:
     """Each variant that failed, and each check that did not pass."""
-    failed, warning = Cell("failed", "bad"), Cell("warning", "warn")
-    found = [(failed, name, why) for name, why in pooled.failures.items()]
+    found = [(FAILED, name, why) for name, why in pooled.failures.items()]
     found += [
-        (warning, name, f"It is not in the comparison. {why}")
+        (WARNING, name, f"It is not in the comparison. {why}")
         for name, why in comparison.failures.items()
         if name not in pooled.failures
     ]
-    found += [(warning, stage, check.message) for stage in checks for check in checks[stage] if not check.passed]
+    found += [(WARNING, stage, check.message) for stage in checks for check in checks[stage] if not check.passed]
     columns = dict(zip(("Result", "Where", "What is wrong"), zip(*found, strict=True), strict=False))
     return table("Needs attention", columns)

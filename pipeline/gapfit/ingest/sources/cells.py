@@ -30,7 +30,7 @@ class Cells:
     size
         Roughly the bytes that all the rows take in memory, where that is known before reading them.
     laid_out
-        Whether a person may have arranged the rows, so that some are blank or hold totals.
+        Whether a person may have arranged the rows, so that some are empty or hold totals.
     missing, labels
         By position of the column, the values that the file itself calls missing, and its value labels.
     """
@@ -87,7 +87,7 @@ def _column(values: Any) -> pa.Array:
 
 
 def _spelling(value: Any) -> str:
-    """A value as text. The number 1.234 becomes 1.2340, which nobody can take for a thousand and more."""
+    """A value as text. The number 1.234 becomes 1.2340, so that its point is not read as a thousands separator."""
     text = label(value)
     return f"{text}0" if not isinstance(value, str) and text[-4:-3] == "." and text[-3:].isdigit() else text
 

@@ -21,6 +21,7 @@ from gapfit.study import Source
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names
 _BLOCK_BYTES = 2 << 20
 _HEAD_CHARACTERS = 1 << 20
+_UNCLOSED = "Look for a quote that is never closed."
 _OTHER_ENCODING = "Save it as UTF-8, or add its encoding to the source, such as 'encoding: cp1251'."
 
 
@@ -42,7 +43,7 @@ def read_delimited(path: Path, source: Source) -> Cells:
     except UnicodeError:
         raise DataError(f"{path.name} is not {encoding} text. {_OTHER_ENCODING}") from None
     except csv.Error as error:
-        raise DataError(f"{path.name} cannot be read as CSV: {error}. Look for a quote that is never closed.") from None
+        raise DataError(f"{path.name} cannot be read as CSV: {error}. {_UNCLOSED}") from None
     require_few_columns(max(map(len, rows), default=0))
     at, events = find_header(rows, source.header_row, path.name)
     if not source.encoding and not encoding.startswith("utf"):
@@ -54,7 +55,7 @@ def read_delimited(path: Path, source: Source) -> Cells:
 
 
 def text_encoding(path: Path) -> str:
-    """The encoding, judged where the file stops being ASCII."""
+    """Detect the encoding, from the first part of the file that is not ASCII."""
     with path.open("rb") as file:
         while sample := file.read(1 << 16) + file.readline(1 << 20):
             if not sample.isascii() or b"\0" in sample:
@@ -77,7 +78,7 @@ def text_encoding(path: Path) -> str:
 
 
 def _modal_width(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many rows have the usual number of fields, and that number; zeros if most rows have one field."""
+    """How many rows have the commonest number of fields, and that number; zeros if most rows have one field."""
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         widths = Counter(len(row) for row in rows if "".join(row).strip())
@@ -129,9 +130,7 @@ def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) ->
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise DataError(f"{path.name} is not {encoding} text throughout. {_OTHER_ENCODING}") from None
         if "Empty CSV" not in str(error):
-            raise DataError(
-                f"{path.name} cannot be read as CSV: {error}. Look for a quote that is never closed."
-            ) from None
+            raise DataError(f"{path.name} cannot be read as CSV: {error}. {_UNCLOSED}") from None
 
 
 def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin: str) -> None:

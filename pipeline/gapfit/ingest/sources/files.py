@@ -1,4 +1,4 @@
-"""From a path or URL to local files that stayed the same while they were read."""
+"""Download and decompress a source's files, and check that they do not change while they are read."""
 
 import hashlib
 import os
@@ -52,7 +52,7 @@ def parts_of(path: Path) -> list[Path]:
 
 @contextmanager
 def unchanged_while_read(place: str) -> Iterator[Path]:
-    """The local file or folder for `place`. The block fails if the source changed in the meantime."""
+    """A local path for a file, folder or URL. Leaving the block raises if the source changed meanwhile."""
     with ExitStack() as stack:
         try:
             if "://" in place:

@@ -1,4 +1,4 @@
-"""Finding the table in a sheet that a person laid out: titles above it, blank rows in it, totals below it."""
+"""Finding the table in a sheet that a person laid out: titles above it, empty rows in it, totals below it."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totaal|totale)\s*:?\
 
 
 def find_header(rows: Sequence[Sequence[str]], given: int | None, origin: str) -> tuple[int, list[Event]]:
-    """The position of the row of column names among a sheet's first rows, and what lies above it."""
+    """The index of the header among a sheet's first rows, and an event if titles above it are skipped."""
     filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in rows]
     if not any(filled):
         raise DataError(f"{origin} is empty. Check the export that wrote it.")
@@ -52,9 +52,9 @@ def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[set[int]]) -> 
     full = next((at for at in wide if len(filled[at]) >= len(used)), wide[0])
     names = [rows[full][place].strip() for place in filled[full]]
     wordy = len(set(names)) == len(names) and not any(map(_NUMBER.fullmatch, names))
-    # Row names have no heading, and so leave the header one short.
+    # A column of row names has no heading, so a true header may lack its first cell.
     unheaded = used - filled[wide[0]] == {min(used)}
-    # In data, a cell's value comes back further down its column.
+    # A row is data, not a header, if one of its values recurs further down its column.
     recurs = any(
         row[place : place + 1] == rows[full][place : place + 1] for row in rows[full + 1 :] for place in filled[full]
     )
@@ -62,13 +62,13 @@ def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[set[int]]) -> 
 
 
 def is_blank(column: pa.ChunkedArray) -> np.ndarray:
-    """Which cells hold nothing but space."""
+    """Which cells are null or hold only whitespace."""
     blank = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True) if is_text(column) else column.is_null()
     return blank.to_numpy()
 
 
 def without_blank_rows(block: pa.Table) -> pa.Table:
-    """The rows that hold something."""
+    """The rows that have a value in some column."""
     rows = reduce(_still_blank, block.columns, np.arange(len(block)))
     return block.filter(np.isin(np.arange(len(block)), rows, invert=True)) if rows.size else block
 
@@ -78,7 +78,7 @@ def _still_blank(rows: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
 
 
 def total_word(block: pa.Table) -> str | None:
-    """The last row's only word, if it is one such as "Total" and no row above has it there."""
+    """The last row's label, if it is a word such as "Total", is that row's only word and is new to its column."""
     if len(block) < 3:
         return None
     last = [(column, column[-1].as_py()) for column in block.columns]
@@ -103,11 +103,11 @@ def ends_in_totals(table: pa.Table) -> bool:
 
 
 def records_only(table: pa.Table) -> tuple[pa.Table, list[Event]]:
-    """A whole sheet without the rows that are not records."""
+    """A whole sheet without its empty rows and totals row, and the events that say so."""
     events = []
     kept = without_blank_rows(table)
     if blank := len(table) - len(kept):
-        # Where every column has holes, a row of holes is a record like any other.
+        # Where every column has blanks, an empty row is a record like any other.
         if table.num_columns > 1 and any(not is_blank(column).any() for column in kept.columns):
             table = kept
             events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}."))

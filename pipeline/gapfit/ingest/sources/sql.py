@@ -45,7 +45,7 @@ def read_query(source: Source) -> Iterator[Cells]:
 
 
 def _redacted(error: Exception, url: str) -> str:
-    """The driver's words without the URL's secrets, even where a stray @ made a password into a host."""
+    """The driver's error message without the URL's secrets, even if a stray @ made a password parse as a host."""
     text = str(getattr(error, "orig", None) or error).strip()
     password = url.rpartition("@")[0].partition("://")[2].partition(":")[2]
     secrets = [

@@ -1,0 +1,1 @@
+from sample_analyses import loans, odd, odd_names  # noqa: F401

@@ -1,0 +1,20 @@
+"""The examples in the docstrings of public functions run, with no names but those that they import."""
+
+import doctest
+
+import pytest
+
+import gapfit
+from gapfit import plots
+from gapfit.profiling import Profile
+
+PUBLIC = [gapfit.read, Profile.tidy, gapfit.example.loan_book, gapfit.example.write_example]
+PUBLIC += [getattr(plots, name) for name in plots.__all__]
+
+
+@pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__name__)
+def test_the_example_runs(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(function, globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
