@@ -1,5 +1,6 @@
 """One asset for each stage of gapfit's graph. An asset finds its run, asks for its stage, and describes it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
@@ -29,8 +30,23 @@ def source_input(source: Source | None) -> dict[str, dg.AssetIn] | None:
     return {"source": dg.AssetIn(dg.AssetKey.from_user_string(source.asset))} if source and source.asset else None
 
 
+def declare(study: Study, stage: Stage, **more: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    """`dg.asset` with a stage's key, inputs and checks, and any `more` of its arguments."""
+    key = asset_key(study, stage.name)
+    return dg.asset(
+        key=key,
+        description=stage.description,
+        deps=[asset_key(study, name) for name in stage.inputs],
+        group_name=identifier(study.name),
+        kinds={"gapfit", *_KINDS.get(stage.name.partition("/")[0], ())},
+        check_specs=check_specs(key, stage.checks),
+        required_resource_keys={resource_key(study)},
+        **more,
+    )
+
+
 def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
-    key, is_raw = asset_key(study, stage.name), stage.name == "raw"
+    is_raw = stage.name == "raw"
 
     def materialize(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> dg.MaterializeResult:
         with study_run(context, study, pinned=not is_raw) as run:
@@ -41,17 +57,12 @@ def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
                 context.log.warning(f"{stage.name} was computed again. {step.repaired}")
             return _result(run, stage, step)
 
-    return dg.asset(
-        key=key,
-        description=stage.description,
-        deps=[asset_key(study, name) for name in stage.inputs],
+    return declare(
+        study,
+        stage,
         ins=source_input(study.source) if is_raw else None,
-        group_name=identifier(study.name),
-        kinds={"gapfit", *_KINDS.get(stage.name.partition("/")[0], ())},
         code_version=recipe_version(study, stage),
         op_tags={"dagster/priority": -list(stage_graph(study)).index(stage.name)},  # else steps run by the alphabet
-        check_specs=check_specs(key, stage.checks),
-        required_resource_keys={resource_key(study)},
     )(materialize)
 
 

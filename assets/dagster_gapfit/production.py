@@ -1,24 +1,23 @@
 """The assets `model` and `scores`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 import pandas as pd
 
-from dagster_gapfit.assets import source_input
+from dagster_gapfit.assets import declare, source_input
 from dagster_gapfit.lineage import model_lineage
-from dagster_gapfit.metadata import check_results, check_specs
-from dagster_gapfit.names import asset_key, identifier, resource_key
+from dagster_gapfit.metadata import check_results
 from dagster_gapfit.pinning import VERSION, study_run
 from gapfit.core.formats import counted
+from gapfit.graph.walk import Stage
 from gapfit.publishing import audit
-from gapfit.publishing.decisions import DecisionStep, decision_steps, scores_address
-from gapfit.publishing.model import DriftError, Model, rows_to_score
+from gapfit.publishing.decisions import decision_steps, score_rows, scores_address
+from gapfit.publishing.model import DriftError, Model
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.report.summaries import markdown_table
-from gapfit.store import leases
 from gapfit.study import Study
 
 DECISION, REASON, ADVICE, SCORED = "Decision", "Why", "What to do", "Scored"
@@ -31,22 +30,8 @@ def decision_assets(study: Study) -> list[dg.AssetsDefinition]:
     return [makers[name](study, step) for name, step in decision_steps(study).items()]
 
 
-def _asset(study: Study, step: DecisionStep, **more: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-    key = asset_key(study, step.name)
-    return dg.asset(
-        key=key,
-        description=step.description,
-        deps=[asset_key(study, name) for name in step.inputs],
-        group_name=identifier(study.name),
-        kinds={"gapfit"},
-        check_specs=check_specs(key, step.checks),
-        required_resource_keys={resource_key(study)},
-        **more,
-    )
-
-
-def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
-    @_asset(study, step)
+def _model_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
+    @declare(study, step)
     def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         with study_run(context, study) as run:
             decision, store = publish(run), run.store
@@ -79,26 +64,21 @@ def _model_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
     return model
 
 
-def _scores_asset(study: Study, step: DecisionStep) -> dg.AssetsDefinition:
+def _scores_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
     # Blocked rows leave check results but no materialization, so the output is optional.
-    @_asset(study, step, ins=source_input(study.score), output_required=False, dagster_type=dg.Nothing)
+    @declare(study, step, ins=source_input(study.score), output_required=False, dagster_type=dg.Nothing)
     def scores(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> Iterator[Any]:
         with study_run(context, study, pinned=False) as run:
-            champion, out = Model.of(run.study), scores_address(run.store)
-            claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
-            leases.take(run.store, claim, {})
             try:
-                scored = champion.score_to(inputs.get("source", rows_to_score(run.study)), out)
+                scored, out = score_rows(run, inputs.get("source")), scores_address(run.store)
             except DriftError as error:
                 context.log.error(str(error))
                 yield from check_results(error.checks)
                 return
-            finally:
-                leases.release(run.store, claim)
         metadata: dict[str, Any] = {
-            SCORED: f"{champion.version} scored {counted(scored.n_rows, 'row')} into {out}.",
+            SCORED: f"{scored.version} scored {counted(scored.n_rows, 'row')} into {out}.",
             "Flagged rows": scored.n_flagged,
-            "gapfit/model_version": champion.version,
+            "gapfit/model_version": scored.version,
             "dagster/row_count": scored.n_rows,
             "dagster/uri": dg.MetadataValue.path(out),
         }

@@ -14,6 +14,7 @@ from gapfit.graph.loading import load_study
 from gapfit.graph.runs import Run
 from gapfit.graph.stages import stage_graph
 from gapfit.store import code_version
+from gapfit.store.migrations import FORMAT
 from small_study import assert_same_numbers, computed, table, walk, write_data, write_study
 
 CHAINED = ["imputed/chained", "fits/chained", "pooled"]
@@ -120,7 +121,7 @@ def test_a_manifest_names_its_true_inputs(tmp_path):
             path = Path(run.store.files.address(run.store.folder(name, run.versions()[name])), "manifest.json")
             manifest = json.loads(path.read_text())
             assert manifest["inputs"] == {given: steps[given].manifest.version for given in stage.inputs}
-            assert manifest["libraries"]["numpy"] and manifest["format"] == 1
+            assert manifest["libraries"]["numpy"] and manifest["format"] == FORMAT
     assert {path.suffix for path in (tmp_path / ".gapfit").rglob("*.*")} <= {".json", ".parquet", ".lock"}
 
 

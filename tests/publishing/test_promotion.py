@@ -6,10 +6,10 @@ import pytest
 
 import gapfit
 from gapfit.errors import DamagedError, FitError, StoreError, StudyError
-from gapfit.publishing import challenger, promotion
-from gapfit.publishing.identity import row_ids
+from gapfit.publishing import challenger, identity, promotion
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import promote
+from gapfit.publishing.row_hashes import row_ids
 
 WEAK = "default ~ income + home"
 
@@ -19,7 +19,7 @@ def outcome(decision):
 
 
 def upgrade(monkeypatch):
-    for module in (challenger, promotion):
+    for module in (identity, promotion):
         monkeypatch.setattr(module, "code_version", lambda: "later")
 
 

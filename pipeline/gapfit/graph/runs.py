@@ -7,7 +7,7 @@ between two of its steps.
 
 import hashlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pkgutil import resolve_name
@@ -22,10 +22,13 @@ from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
 from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.graph.walk import Stage, Walk
+from gapfit.imputation import variants_of
 from gapfit.ingest import Raw, content_hash, fingerprint, ingest
+from gapfit.models import family_class
 from gapfit.models.own import analysis_source
 from gapfit.report.summaries import Summary, summarize
 from gapfit.store import Manifest, Store, checkpoints, code_version, digest, leases
+from gapfit.store.user_code import source_version
 from gapfit.study import Study
 from gapfit.validation import require_passed
 
@@ -41,8 +44,7 @@ def stage_settings(study: Study, stage: Stage) -> dict[str, Any]:
     settings = study.model_dump(mode="json", include=set(stage.keys) - {"analysis", "suite"})
     if "reserved" in stage.keys:
         settings["reserved"] = sorted(study.reserved)
-    if "analysis" in stage.keys and study.analysis:
-        settings["analysis"] = digest(analysis_source(study.analysis))
+    settings["user_code"] = source_version(*_plugged_in(study, stage))
     if "suite" in stage.keys and study.suite:
         try:
             with fsspec.open(study.suite) as file:
@@ -50,6 +52,19 @@ def stage_settings(study: Study, stage: Stage) -> dict[str, Any]:
         except OSError as error:
             raise StudyError(f"Cannot read the suite {study.suite}: {error.strerror or error}.") from None
     return settings | stage.options
+
+
+def _plugged_in(study: Study, stage: Stage) -> Iterator[Any]:
+    """What a stage calls that a program may have supplied."""
+    if "family" in stage.keys:
+        yield family_class(study.family)
+    if "analysis" in stage.keys:
+        yield analysis_source(study.analysis) if isinstance(study.analysis, str) else study.analysis
+    for name, variant in variants_of(study).items():
+        if stage.name == f"imputed/{name}":
+            yield variant.method
+        elif stage.name == f"fits/{name}" or "variants" in stage.options:
+            yield variant
 
 
 def recipe_version(study: Study, stage: Stage) -> str:
@@ -96,12 +111,17 @@ class Run(Walk):
         """Each stage's version; empty until the data is pinned."""
         return dict(self._versions)
 
+    def recipe(self, stage: Stage) -> str:
+        """A hash of a stage's code and settings. If some code has no source, no other run gets the same hash."""
+        unknowable = source_version(*_plugged_in(self.study, stage)) is None
+        return digest(recipe_version(self.study, stage), self.name if unknowable else None)
+
     def pin(self, raw_version: str) -> None:
         """Fix the version of the data, and so of every stage, and keep them all from `gapfit gc`."""
         self._versions, self._manifests = {"raw": raw_version}, {}
         for stage in list(self.stages.values())[1:]:
             inputs = [self._versions[name] for name in stage.inputs]
-            self._versions[stage.name] = digest(recipe_version(self.study, stage), inputs)
+            self._versions[stage.name] = digest(self.recipe(stage), inputs)
         leases.take(self.store, self.name, self._versions)
 
     def finish(self) -> None:

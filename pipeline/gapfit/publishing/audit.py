@@ -10,6 +10,7 @@ from gapfit.core import formats
 from gapfit.design.learning import FILLED
 from gapfit.errors import StudyError, suggestion
 from gapfit.publishing.baseline import ColumnCensus
+from gapfit.publishing.challenger import CHOSEN
 from gapfit.publishing.model import Model
 from gapfit.publishing.registry import Registry
 
@@ -113,6 +114,8 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Dotted key to value, for the settings that have one."""
     flat: dict[str, str] = {}
     for key, value in settings.items():
+        if prefix + key == CHOSEN:  # it repeats some of the others
+            continue
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
         elif value not in (None, []):

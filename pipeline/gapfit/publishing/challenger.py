@@ -1,6 +1,5 @@
 """A run's fits as a candidate for publishing."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,20 +12,22 @@ from gapfit.evaluation.comparison import row_losses
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut
 from gapfit.fitting import Fits
 from gapfit.graph.runs import Run
+from gapfit.graph.walk import Walk
 from gapfit.imputation import variants_of
 from gapfit.pooling.pooled import pool_variants
 from gapfit.publishing.baseline import Census
-from gapfit.publishing.identity import data_digest, row_ids
 from gapfit.publishing.lineage import term_lineage
-from gapfit.publishing.registry import Marks
 from gapfit.publishing.release import Loss, Release, TrainingRows
+from gapfit.publishing.row_hashes import data_digest, row_ids
 from gapfit.scoring import Scorer, build_scorer
-from gapfit.store import code_version, digest
-from gapfit.store.codec import RESULT, encode
+from gapfit.store import digest
 
 _ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler"}
-_GATES = ("source", "suite", "min_rows", "drift", "publish")
+_GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison")
 """Settings that say where data comes from and whether a model gets through, but not what the model is."""
+
+CHOSEN = "chosen"
+"""The key, among a version's settings, of those that shape the model and were not left to their defaults."""
 
 _PREDICTION_CHECKS = ("chains_settled",)
 
@@ -62,7 +63,9 @@ class Challenger:
         """The study's keys as JSON, with every variant's options spelled out."""
         study = self.run.study
         options = {name: self.run.stages[f"imputed/{name}"].options for name in study.variants}
-        return study.model_dump(mode="json", exclude=_ELSEWHERE) | {"variants": options}
+        chosen = study.model_dump(mode="json", exclude={*_ELSEWHERE, *_GATES}, exclude_defaults=True)
+        chosen |= study.model_dump(mode="json", include={"variants"})
+        return study.model_dump(mode="json", exclude=_ELSEWHERE) | {"variants": options, CHOSEN: chosen}
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -84,20 +87,11 @@ class Challenger:
 
     @cached_property
     def recipe(self) -> str:
-        """A hash of the data and of the settings that shape the model."""
-        shaping = {key: value for key, value in self.settings.items() if key not in _GATES}
-        reader = self.run.study.source.model_dump(exclude={"path", "query", "asset"}) if self.run.study.source else None
-        return digest(self.data, shaping, reader, self.run.study.publish.variant, sorted(self.fits))
-
-    @cached_property
-    def marks(self) -> Marks:
-        """The content is hashed to nine digits, so that other arithmetic on the same data is the same model."""
-        release = self.release
-        parts = (bytes(encode(part)[RESULT]) for part in (release.reading, *release.scorers.values()))
-        rounded = [json.loads(part, parse_float=lambda text: f"{float(text):.9g}") for part in parts]
-        estimates = [f"{value:.9g}" for value in release.coefficients["estimate"]]
-        content = digest(self.data, release.default, release.target, rounded, estimates)
-        return Marks(self.recipe, code_version(), content)
+        """A hash of the data, the code and the settings. Runs that agree in it give the same model."""
+        run = self.run
+        stages = [run.recipe(stage) for stage in run.stages.values() if stage.name.startswith(("imputed/", "fits/"))]
+        reader = run.study.source.model_dump(exclude={"path", "query", "asset"}) if run.study.source else None
+        return digest(self.data, stages, reader, self.settings["comparison"], run.study.publish.variant, [*self.fits])
 
     def losses(self, variant: str) -> np.ndarray:
         """Each row's out-of-fold loss, shape (n,); NaN if it was not held out or not scored."""
@@ -134,9 +128,8 @@ class Challenger:
     def release(self) -> Release:
         """The version's contents."""
         run, study, default = self.run, self.run.study, self.default
-        each = variants_of(study)
         try:
-            scorers = {name: build_scorer(run.fitter(each[name]), fits) for name, fits in self.fits.items()}
+            scorers = {name: fitted_scorer(run, name) for name in self.fits}
         except StudyError as error:
             raise StudyError(f"Nothing was published. {error}") from None
         scorer = scorers[default]
@@ -163,8 +156,13 @@ class Challenger:
         )
 
     def _optimism(self, scorer: Scorer) -> float:
-        gaps = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
-        return max(self.mean(gaps)[1].value, 0.0) if np.isfinite(gaps).any() else 0.0
+        excess = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
+        return max(self.mean(excess)[1].value, 0.0) if np.isfinite(excess).any() else 0.0
+
+
+def fitted_scorer(walk: Walk, variant: str) -> Scorer:
+    """The scorer of one of a walk's variants."""
+    return build_scorer(walk.fitter(variants_of(walk.study)[variant]), walk[f"fits/{variant}"])
 
 
 def _coefficients(fits: Fits) -> pd.DataFrame:

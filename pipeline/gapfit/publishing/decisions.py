@@ -3,27 +3,22 @@
 fits, comparison -> model -> scores
 """
 
-from dataclasses import dataclass
+from typing import cast
+
+import pandas as pd
 
 from gapfit.errors import StudyError
+from gapfit.graph.runs import Run
+from gapfit.graph.walk import Stage
 from gapfit.publishing.drift import check_names
-from gapfit.publishing.promotion import ACCEPTED
+from gapfit.publishing.model import Model, Scored, rows_to_score
+from gapfit.publishing.promotion import ACCEPTED, publish
 from gapfit.scoring.building import why_unscorable
-from gapfit.store import Store
+from gapfit.store import Store, leases
 from gapfit.study import Study
 
 
-@dataclass(frozen=True)
-class DecisionStep:
-    """`checks` has the name of each check, and whether it blocks."""
-
-    name: str
-    description: str
-    inputs: tuple[str, ...]
-    checks: dict[str, bool]
-
-
-def decision_steps(study: Study) -> dict[str, DecisionStep]:
+def decision_steps(study: Study) -> dict[str, Stage]:
     """`model` if the study's model can score, and `scores` if the study also names rows to score."""
     if why := why_unscorable(study):
         if study.score:
@@ -31,16 +26,39 @@ def decision_steps(study: Study) -> dict[str, DecisionStep]:
         return {}
     drift = check_names(study.drift)
     steps = [
-        DecisionStep(
+        Stage(
             "model",
             "The champion. A run's model takes its place unless the data has drifted or the model is clearly worse.",
+            "gapfit.publishing.promotion:Decision",
+            lambda run: publish(cast(Run, run)),
             (*(f"fits/{name}" for name in study.variants), "comparison"),
-            drift | {ACCEPTED: False},
+            checks=drift | {ACCEPTED: False},
         )
     ]
     if study.score:
-        steps.append(DecisionStep("scores", "The champion's predictions for new rows.", ("model",), drift))
+        steps.append(
+            Stage(
+                "scores",
+                "The champion's predictions for new rows.",
+                "gapfit.publishing.model:Scored",
+                lambda run: score_rows(cast(Run, run)),
+                ("model",),
+                checks=drift,
+            )
+        )
     return {step.name: step for step in steps}
+
+
+def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
+    """Write the champion's scores for `rows`, by default those that the study names, to `scores_address`."""
+    champion, source = Model.of(run.study), rows_to_score(run.study) if rows is None else rows
+    assert source is not None
+    claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
+    leases.take(run.store, claim, {})
+    try:
+        return champion.score_to(source, scores_address(run.store))
+    finally:
+        leases.release(run.store, claim)
 
 
 def scores_address(store: Store) -> str:

@@ -38,8 +38,9 @@ class DriftError(CheckError):
 
 @dataclass
 class Scored:
-    """What scoring some rows came to."""
+    """The version that scored some rows, how many it scored and flagged, and its drift checks."""
 
+    version: str
     n_rows: int = 0
     n_flagged: int = 0
     checks: tuple[Check, ...] = ()
@@ -96,7 +97,7 @@ class Model:
         """
         if not isinstance(frame, pd.DataFrame):
             raise DataError(f"The rows to score must be a pandas DataFrame, not {type(frame).__name__}.")
-        scorer, scored, key = self.scorer(variant), Scored(), self.release.key
+        scorer, scored, key = self.scorer(variant), Scored(self.version), self.release.key
         optional = [name for name in (scorer.exposure, key) if name is not None and name in frame]
         rows = self._read(frame, [*scorer.required, *optional])
         scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift))).set_axis(frame.index)
@@ -114,7 +115,7 @@ class Model:
         allow_drift: bool = False,
     ) -> Scored:
         """Stream a source's scores to a CSV or Parquet file, which appears only if the whole source passes."""
-        scorer, scored = self.scorer(variant), Scored()
+        scorer, scored = self.scorer(variant), Scored(self.version)
         rows = self._read(source, list(scorer.inputs), self.release.key)
         write_table(self._scores(rows, scorer, scored, allow_drift), out)
         return scored

@@ -1,15 +1,20 @@
 """Publish a run's model, and decide whether it becomes the champion."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Literal
 
 from gapfit.core.records import Check
+from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import unmeasured
-from gapfit.publishing.registry import MODELS, Registry, changing, next_version, read_registry
+from gapfit.publishing.identity import content_hash, same_model
+from gapfit.publishing.registry import MODELS, Marks, Registry, changing, manifest_of, next_version, read_registry
 from gapfit.publishing.release import Release
-from gapfit.publishing.rules import Ruling, contest
+from gapfit.publishing.rules import Ruling, judge
 from gapfit.store import Manifest, code_version
 
 ACCEPTED = "challenger_accepted"
@@ -59,10 +64,14 @@ def publish(run: Run) -> Decision:
     what a person chose.
     """
     store, challenger = run.store, Challenger(run)
-    _known(read_registry(store), challenger)  # does the slow work before the lock is taken
+    is_version = cache(partial(_is_version, challenger))
+    before = read_registry(store)  # the slow work is done, and cached, before the lock is taken
+    _veto(before, _known(before, challenger), is_version)
     with changing(store) as registry:
         version = _known(registry, challenger) or _store(registry, challenger)
         ruling = _rule(registry, challenger, version)
+        if ruling.action != "blocked" and (veto := _veto(registry, version, is_version)):
+            ruling = replace(ruling, action="held", reason=veto)
         last = registry.last(version)
         settled = version == registry.champion or (ruling.action == "held" and registry.overruling(version))
         repeated = bool(last and (settled or (last.action, last.champion) == (ruling.action, registry.champion)))
@@ -76,12 +85,40 @@ def publish(run: Run) -> Decision:
 
 
 def _known(registry: Registry, challenger: Challenger) -> str | None:
-    """The version that is this very model: made in the same way, or else with the same content."""
+    """The version that was made in the same way as the challenger or, failing that, has the same content."""
     for version, marks in registry.versions.items():
         if (marks.recipe, marks.code) == (challenger.recipe, code_version()):
             return version
-    content = challenger.marks.content
-    return next((version for version, marks in registry.versions.items() if marks.content == content), None)
+    own = _marks(challenger)
+    for version, marks in registry.versions.items():
+        if marks.code != own.code:  # other code's hashes mean nothing here
+            with suppress(DamagedError):
+                release = challenger.run.store.result(manifest_of(challenger.run.store, version), Release)
+                marks = registry.versions[version] = Marks("", own.code, content_hash(release))
+        if marks.content == own.content:
+            registry.versions[version] = own
+            return version
+    return None
+
+
+def _marks(challenger: Challenger) -> Marks:
+    return Marks(challenger.recipe, code_version(), content_hash(challenger.release))
+
+
+def _is_version(challenger: Challenger, version: str) -> bool:
+    with suppress(DamagedError):
+        manifest = manifest_of(challenger.run.store, version)
+        return same_model(challenger, manifest, challenger.run.store.result(manifest, Release))
+    return False
+
+
+def _veto(registry: Registry, version: str | None, is_version: Callable[[str], bool]) -> str | None:
+    """Why the challenger stays out, if a person turned down its `version` or another of the same model."""
+    for other in registry.versions if version != registry.champion else ():
+        choice = registry.overruling(other)
+        if choice and other != registry.champion and (other == version or is_version(other)):
+            return f"A person chose {choice.version} over {other}."
+    return None
 
 
 def _store(registry: Registry, challenger: Challenger) -> str:
@@ -89,7 +126,7 @@ def _store(registry: Registry, challenger: Challenger) -> str:
     version = next_version(run.store, registry)
     run.store.save(challenger.training_rows(), Manifest(f"{MODELS}/{version}", "rows", run=run.name))
     run.store.save(challenger.release, Manifest(MODELS, version, run.versions(), challenger.settings, run.name))
-    registry.versions[version] = challenger.marks
+    registry.versions[version] = _marks(challenger)
     return version
 
 
@@ -107,14 +144,4 @@ def _rule(registry: Registry, challenger: Challenger, version: str) -> Ruling:
     if registry.champion is None:
         why = "It is the first version, so there is nothing to compare it with."
         return Ruling("published", why, unmeasured(run.study.drift, why))
-    ruling = contest(
-        challenger, run.store.load(MODELS, version, Release), registry.champion, _previous(registry, version)
-    )
-    if ruling.action == "blocked" or version == registry.champion:
-        return ruling
-    # An upgrade of gapfit may turn the same data and settings into a further version, which was turned down too.
-    recipe = registry.versions[version].recipe
-    for twin in (name for name, marks in registry.versions.items() if marks.recipe == recipe):
-        if twin != registry.champion and (choice := registry.overruling(twin)):
-            return replace(ruling, action="held", reason=f"A person chose {choice.version} over {twin}.")
-    return ruling
+    return judge(challenger, run.store.load(MODELS, version, Release), registry.champion, _previous(registry, version))

@@ -31,7 +31,10 @@ class Record:
 
 @dataclass(frozen=True)
 class Marks:
-    """Hashes by which a later run knows a version: of its data and settings, of gapfit's code, and of the model."""
+    """Hashes that let a run find a version without opening it: of what it was made from, and of its numbers.
+
+    They hold only for the gapfit whose hash is `code`. Another works them out again from the stored version.
+    """
 
     recipe: str
     code: str

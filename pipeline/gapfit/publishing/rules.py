@@ -14,10 +14,10 @@ from gapfit.errors import DataError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
-from gapfit.publishing.identity import row_ids
 from gapfit.publishing.outcomes import lost_outcomes, outcome_shift
 from gapfit.publishing.registry import MODELS, Action
 from gapfit.publishing.release import Release, TrainingRows
+from gapfit.publishing.row_hashes import row_ids
 
 _CONFIDENCE = 0.975  # one-sided
 _FAR = 0.25  # a rise in loss, as a share of it
@@ -34,7 +34,7 @@ class Ruling:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def contest(challenger: Challenger, release: Release, champion: str, previous: str | None) -> Ruling:
+def judge(challenger: Challenger, release: Release, champion: str, previous: str | None) -> Ruling:
     """Judge a challenger, whose contents are `release`, against the version `champion`.
 
     `previous` is a later version than the champion, which did not take its place.
