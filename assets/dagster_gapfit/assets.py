@@ -36,7 +36,7 @@ def declare(study: Study, stage: Stage, **more: Any) -> Callable[[Callable[..., 
     return dg.asset(
         key=key,
         description=stage.description,
-        deps=[asset_key(study, name) for name in stage.inputs],
+        deps=[asset_key(study, name) for name in (*stage.inputs, *stage.after)],
         group_name=identifier(study.name),
         kinds={"gapfit", *_KINDS.get(stage.name.partition("/")[0], ())},
         check_specs=check_specs(key, stage.checks),

@@ -4,6 +4,7 @@ Dagster's IO managers hand a step the latest output, which may be another run's.
 `raw` that belongs to its own run, and every other version follows from that.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,8 @@ def study_run(context: dg.AssetExecutionContext, study: Study, *, pinned: bool =
 
     An error of gapfit's fails the step with its message, and no traceback to read through.
     """
+    logger, handler = logging.getLogger("gapfit"), _StepLog(context.log)
+    logger.addHandler(handler)
     try:
         run = getattr(context.resources, resource_key(study)).run(study, context.run.run_id)
         if pinned and not run.versions():
@@ -32,6 +35,19 @@ def study_run(context: dg.AssetExecutionContext, study: Study, *, pinned: bool =
     except GapfitError as error:
         retry = isinstance(error, StoreError)
         raise dg.Failure(str(error), metadata={ERROR: type(error).__name__}, allow_retries=retry) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+class _StepLog(logging.Handler):
+    """Copies what gapfit logs, tracebacks and all, into a step's log."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        super().__init__()
+        self.log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.log.log(record.levelno, self.format(record))
 
 
 def _materializations(context: dg.AssetExecutionContext, run_id: str) -> dict[dg.AssetKey, dg.AssetMaterialization]:

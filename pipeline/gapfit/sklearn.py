@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gapfit.design import learn_coding
 from gapfit.design.model_frame import Problem, require_columns
+from gapfit.design.new_rows import NewRows
 from gapfit.errors import DataError, listing
 from gapfit.ingest import apply_rules
-from gapfit.scoring.rows import Rows, encode, missing_codes
+from gapfit.scoring.rows import encode, missing_codes
 from gapfit.study import Study
 
 
@@ -60,7 +61,7 @@ class InformativeMissing(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """The design matrix, shape (n, p), with no hole."""
         check_is_fitted(self)
-        return Rows(self.coding_, encode(self._frame(X, reset=False), self.columns_, self._codes)).matrix()
+        return NewRows(self.coding_, encode(self._frame(X, reset=False), self.columns_, self._codes)).matrix()
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The design's terms. `input_features` names the columns of an array that it was fitted to."""

@@ -94,7 +94,7 @@ def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, worke
     try:
         return impute(problem, variant, workers, frame=frame)
     except Exception as error:
-        failure = Failure.of(error)
+        failure = Failure.of(error, f"imputed/{variant.name}")
         return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
 
 
@@ -116,7 +116,7 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
                 fits = replace(fits, tipping=points, tipping_curve=curve)
             return fits
         except Exception as error:
-            failure = Failure.of(error)
+            failure = Failure.of(error, f"fits/{variant.name}")
     method, checks = variant.method, _all_failed(fit_checks(variant), failure)
     return Fits(variant.name, variant.method_name, method.inference, method.summary, checks=checks, failure=failure)
 

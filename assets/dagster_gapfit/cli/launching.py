@@ -112,7 +112,7 @@ class _Progress(logging.Handler):
         meta = getattr(record, "dagster_meta", {})
         event = meta.get("dagster_event")
         if event is None:
-            if record.levelno == logging.WARNING:
+            if record.levelno >= logging.WARNING:
                 console.print(f"  {plain(meta.get('orig_message', record.getMessage()))}", style="yellow")
         elif event.is_step_start:
             self.began = time.monotonic()

@@ -4,6 +4,7 @@ A result is a frozen dataclass whose fields are JSON values, tuples, dicts, othe
 or `Frame`. The store writes any of them from these annotations alone.
 """
 
+import logging
 from dataclasses import dataclass, field
 from typing import Annotated, TypeAlias
 
@@ -19,6 +20,11 @@ _READ = PlainValidator(lambda reference, info: info.context.get(reference))
 
 Array: TypeAlias = Annotated[np.ndarray, _READ, _WRITE]
 Frame: TypeAlias = Annotated[pd.DataFrame, _READ, _WRITE]
+
+_BUG = (
+    "{}. This is a bug in gapfit, or in code that was registered with it, and no mistake in the study or the data. "
+    "Please report it with the traceback, which is in the log."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,10 @@ class Failure:
     transient: bool = False
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
-        """The record of an error."""
+    def of(cls, error: Exception, place: str) -> "Failure":
+        """The record of an error. One that gapfit did not raise on purpose is a bug, and its traceback is logged."""
         message = str(error) if isinstance(error, GapfitError) else f"{type(error).__name__}: {error}"
+        if not isinstance(error, GapfitError | MemoryError):
+            logging.getLogger("gapfit").error("Unexpected error in %s.", place, exc_info=error)
+            message = _BUG.format(message.rstrip("."))
         return cls(message, not isinstance(error, StudyError | DataError | FitError))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -140,10 +140,13 @@ class Coding:
         parts = (self.parts[index] for index in term.parts)
         return tuple(dict.fromkeys(name for part in parts if part.gaps for name in part.variables))
 
-    def matrix(self, table: Table, *, strict: bool = True) -> np.ndarray:
+    def matrix(
+        self, table: Table, *, strict: bool = True, amend: Callable[[Part, np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
         """The design matrix, shape (n, p) in Fortran order, with every blank filled.
 
         A transform that is undefined in a row raises `DataError`, or, if not `strict`, leaves NaN there.
+        `amend` may return other values for a part, which is how `NewRows` settles what training never met.
         """
         limits.require_memory(
             8 * table.n_rows * len(self.terms),
@@ -152,8 +155,14 @@ class Coding:
         )
         matrix = np.empty((table.n_rows, len(self.terms)), order="F")
         holes = cache(lambda name: np.flatnonzero(np.isnan(table[name])))
+
+        @lru_cache(maxsize=4)  # an interaction reads a part many times in a row
+        def part_values(index: int) -> np.ndarray:
+            values = self.parts[index].filled(table, holes, strict)
+            return amend(self.parts[index], values) if amend else values
+
         for column, term in zip(matrix.T, self.terms, strict=True):
-            factors = (self.parts[index].filled(table, holes, strict) for index in term.parts)
+            factors = map(part_values, term.parts)
             column[:] = next(factors, 1.0)
             for values in factors:
                 column *= values

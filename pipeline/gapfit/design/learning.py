@@ -11,7 +11,7 @@ from gapfit.core.records import Event
 from gapfit.design.coding import Coding, Gap, Part, Term
 from gapfit.design.curves import learn_curves
 from gapfit.design.formula import Factor, Formula
-from gapfit.design.model_frame import require_defined
+from gapfit.design.model_frame import Problem, require_defined
 from gapfit.errors import DataError, listing
 from gapfit.table import Table
 
@@ -69,6 +69,14 @@ def learn_coding(
         twice = listing({name for name in names if names.count(name) > 1})
         raise DataError(f"Two terms would both be called {twice}. Rename the column that has this name.")
     return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events(), learner.rebased)
+
+
+def learn_for_rows(problem: Problem, rows: np.ndarray, *, informative: bool) -> Coding:
+    """The coding of a problem's model on a mask of its rows, with centres and knots from all of them."""
+    table, intercept = problem.table, problem.family.has_intercept
+    return learn_coding(
+        problem.formula, table.take(rows), informative=informative, intercept=intercept, curves_from=table
+    )
 
 
 class _Learner:

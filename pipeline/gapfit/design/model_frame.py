@@ -1,6 +1,6 @@
 """A study bound to its data: which columns play which part, encoded once for every later stage."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -84,8 +84,11 @@ class Problem:
     events: tuple[Event, ...] = ()
 
     @classmethod
-    def bind(cls, frame: pd.DataFrame, study: Study, extra: Iterable[str] = ()) -> "Problem":
-        """Freeze the levels and encode the table. `extra` names more columns, which a method asks for."""
+    def bind(
+        cls, frame: pd.DataFrame, study: Study, extra: Iterable[str] = (), frozen: Mapping[str, Column] | None = None
+    ) -> "Problem":
+        """Encode the table, with the `extra` columns that a method asks for. Levels not `frozen` are learned."""
+        frozen = frozen or {}
         formula, events = resolve_formula(study, frame)
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
@@ -93,15 +96,15 @@ class Problem:
         as_levels = {factor.label for factor in (*formula.factors, formula.outcome) if factor and factor.as_levels}
         if formula.outcome and family_for(study).support.classes:
             as_levels.add(formula.outcome.label)
-        columns = {name: _learn(frame[name], name, study, name in as_levels) for name in modelled}
+        columns = {name: frozen.get(name) or _learn(frame[name], name, study, name in as_levels) for name in modelled}
         for name in modelled:
             if (reasons := study.column(name).reasons) and reason_column(name) in frame:
                 columns[reason_column(name)] = Column(reason_column(name), "categorical", reasons)
         for name in roles:
-            columns.setdefault(name, Column.learn(name, frame[name], study.column(name)))
+            columns.setdefault(name, frozen.get(name) or Column.learn(name, frame[name], study.column(name)))
         table = Table.encode(frame, columns)
         if formula.outcome and formula.outcome.expression.column is None:
-            table = _with_outcome(table, formula, formula.outcome.label in as_levels)
+            table = _with_outcome(table, formula, formula.outcome.label in as_levels, frozen)
             label = formula.outcome.label
             modelled = (label, *needed_columns(study, replace(formula, outcome=None), (n for n in extra if n != label)))
             if np.isnan(table[label]).any():
@@ -184,13 +187,15 @@ def _unused_values(frame: pd.DataFrame, study: Study, table: Table) -> tuple[Eve
     return tuple(events)
 
 
-def _with_outcome(table: Table, formula: Formula, as_levels: bool) -> Table:
+def _with_outcome(table: Table, formula: Formula, as_levels: bool, frozen: Mapping[str, Column]) -> Table:
     assert formula.outcome is not None
     name, source = formula.outcome.label, formula.outcome.expression
     values = source.evaluate(table)
     require_defined(values, name, source.variables, table)
     series = pd.Series(values)
-    column = Column.learn(name, series, ColumnSettings(type="categorical" if as_levels else "numeric"))
+    column = frozen.get(name) or Column.learn(
+        name, series, ColumnSettings(type="categorical" if as_levels else "numeric")
+    )
     return Table({**table.columns, name: column}, {**table.values, name: column.encode(series)}, table.n_rows)
 
 

@@ -8,13 +8,14 @@ import pandas as pd
 
 from gapfit.core.records import Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
-from gapfit.design import Coding, learn_coding
+from gapfit.design import Coding, Design, learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
 from gapfit.imputation import Imputed, MultipleOptions, Variant
 from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
 from gapfit.models.base import Estimate, Response
+from gapfit.table import Table
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,17 @@ class Fits:
 
 @dataclass(frozen=True)
 class Fitter:
-    """A variant's completed tables, ready to be fitted. Only the user's own analysis needs the `frame`."""
+    """A variant's completed tables, ready to be fitted.
+
+    Only the user's own analysis needs the `frame`. Given the `design` stage's result, a variant that codes blanks
+    informatively is fitted to its matrix; a fold or a resample has none, and learns its own.
+    """
 
     problem: Problem
     variant: Variant
     imputed: Imputed
     frame: pd.DataFrame | None = None
+    design: Design | None = None
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -71,23 +77,29 @@ class Fitter:
         return problem.has_outcome
 
     @cached_property
+    def _ready(self) -> Design | None:
+        """The design, if it is of these very rows and values."""
+        same = not self.imputed.fills and np.array_equal(self.rows, self.problem.has_outcome)
+        return self.design if same and self.variant.method.informative else None
+
+    @cached_property
     def coding(self) -> Coding:
         """The design, learned once from the observed cells, so that every imputation has the same terms."""
-        problem = self.problem
         if not self.rows.any():
             raise DataError(f"None of the {len(self.rows):,} rows is complete, so there is nothing left to fit.")
-        return learn_coding(
-            problem.formula,
-            problem.table.take(self.rows),
-            informative=self.variant.method.informative,
-            intercept=problem.family.has_intercept,
-            curves_from=problem.table,
-        )
+        if self._ready:
+            return self._ready.coding
+        return learn_for_rows(self.problem, self.rows, informative=self.variant.method.informative)
+
+    def table(self, imputation: int) -> Table:
+        """One completed table, in the rows that enter the fit."""
+        return self.imputed.complete(self.problem.table, imputation).take(self.rows)
 
     def data(self, imputation: int) -> tuple[np.ndarray, Response]:
         """One completed table's design matrix and response."""
-        table = self.imputed.complete(self.problem.table, imputation).take(self.rows)
-        return self.coding.matrix(table), self.problem.response(table)
+        table = self.table(imputation)
+        x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
+        return x, self.problem.response(table)
 
     def _frame(self, imputation: int) -> pd.DataFrame:
         assert self.frame is not None

@@ -1,7 +1,7 @@
 """The stage graph, declared once. `Analysis` walks it in memory, and `dagster_gapfit` makes assets of it.
 
-    raw -> profile -> validated -> design -> imputed/<variant> -> fits/<variant> -> pooled
-    validated -> comparison, simulation          profile, pooled, comparison -> report
+    raw -> profile -> validated -> design -> imputed/<variant> -> fits/<variant> -> pooled -> report
+    design -> comparison, simulation -> report
 
 Each stage imports its libraries when it is computed, so that declaring the graph or reusing a result is quick.
 """
@@ -11,9 +11,9 @@ from typing import Any
 
 from gapfit import variants
 from gapfit.core.workers import LOCAL, Workers, one_blas_thread
-from gapfit.design import build_design
+from gapfit.design import LazyDesign
 from gapfit.design.formula import has_dot
-from gapfit.design.model_frame import require_observed
+from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
 from gapfit.graph.walk import Stage, Walk
 from gapfit.imputation import Variant, variants_of
@@ -61,24 +61,25 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             _profile,
             ("raw",),
             _TABLE,
-            {"extra": extra},
+            {"extra": extra, "classes": family_for(study).support.classes},
         ),
         Stage(
             "validated",
             "The Great Expectations verdict. No later stage takes data that failed.",
             "gapfit.validation:Verdict",
             _validated,
-            ("raw", "profile"),
+            ("raw",),
             (*model, "min_rows", "suite"),
             {"extra": extra},
             checks=check_names(study),
+            after=("profile",),  # so that data which fails can still be looked at
         ),
         Stage(
             "design",
             "The frozen levels, and the informative-missing matrix with its coding.",
             "gapfit.design:Design",
-            lambda walk: build_design(walk.problem()),
-            ("validated",),
+            _design,
+            ("raw", "validated"),
             _TABLE,
         ),
     ]
@@ -89,7 +90,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 variant.method.summary,
                 "gapfit.imputation:Imputed",
                 partial(_imputed, variant),
-                ("design",),
+                ("raw", "design"),
                 (*model, "seed") if variant.method.multiple else model,
                 settings[name],
                 dict.fromkeys(variants.imputation_checks(variant), False),
@@ -99,7 +100,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 f"Estimates and their covariance for each table that `{name}` completes.",
                 "gapfit.fitting:Fits",
                 partial(_fits, variant),
-                (f"imputed/{name}",),
+                ("raw", "design", f"imputed/{name}"),
                 model,
                 checks=dict.fromkeys(variants.fit_checks(variant), False),
             ),
@@ -123,7 +124,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "Each variant's predictions for the same held-out rows, with everything learned inside the fold.",
             "gapfit.evaluation.comparison:Comparison",
             _comparison,
-            ("validated",),
+            ("raw", "design"),
             (*model, "comparison", "seed"),
             resampled,
         ),
@@ -135,7 +136,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "Each variant's bias and coverage when holes are made in this table's complete rows.",
                 "gapfit.evaluation.simulation:Simulation",
                 _simulation,
-                ("validated",),
+                ("raw", "design"),
                 (*model, "simulation", "seed"),
                 resampled,
             )
@@ -146,7 +147,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "One HTML file: which answer to trust, and the evidence.",
             "gapfit.report:Report",
             _report,
-            ("profile", "pooled", "comparison", *(["simulation"] if study.simulation else [])),
+            tuple(stage.name for stage in stages),
             ("name", "seed"),
             checks={"every_variant_ran": True},
         )
@@ -179,10 +180,14 @@ def _validated(walk: Walk) -> Any:
     return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough)
 
 
+def _design(walk: Walk) -> Any:
+    design = LazyDesign(Problem.bind(walk.frame, walk.study))
+    return design.computed() if walk.thorough else design
+
+
 def _imputed(variant: Variant, walk: Walk) -> Any:
     problem = walk.problem(variant)
-    require_observed(problem)
-    imputed = variants.imputed_stage(problem, variant, walk.frame, walk.workers)
+    imputed = variants.imputed_stage(problem, variant, walk["raw"].frame, walk.workers)
     return variants.diagnosed(problem, variant, imputed) if walk.thorough else imputed
 
 
@@ -197,13 +202,13 @@ def _pooled(walk: Walk) -> Any:
 def _comparison(walk: Walk) -> Any:
     from gapfit.evaluation.comparison import compare
 
-    return compare(walk.frame, walk.study, walk.workers)
+    return compare(walk["raw"].frame, walk.study, walk.workers, walk["design"])
 
 
 def _simulation(walk: Walk) -> Any:
     from gapfit.evaluation.simulation import simulate
 
-    return simulate(walk.frame, walk.study, walk.workers)
+    return simulate(walk["raw"].frame, walk.study, walk.workers, walk["design"])
 
 
 def _report(walk: Walk) -> Any:

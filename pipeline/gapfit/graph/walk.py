@@ -23,6 +23,8 @@ class Stage:
     ----------
     result
         Where the class of its result is found.
+    inputs, after
+        The stages whose results it reads, and those that it only waits for.
     keys, options
         The study's keys that the result depends on, and any other settings.
     checks
@@ -37,6 +39,7 @@ class Stage:
     keys: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     checks: dict[str, bool] = field(default_factory=dict)
+    after: tuple[str, ...] = ()
 
 
 class Walk:
@@ -70,14 +73,15 @@ class Walk:
         return self["raw"].frame
 
     def problem(self, variant: Variant | None = None) -> Problem:
-        """The validated data under frozen levels, with any further columns that a variant asks for."""
+        """The validated data under the design's levels, with any further columns that a variant asks for."""
         extra = variant.options.extra_columns() if variant else ()
         if extra not in self._problems:
-            self._problems[extra] = Problem.bind(self.frame, self.study, extra)
+            self._problems[extra] = self["design"].bind(self["raw"].frame, self.study, extra)
         return self._problems[extra]
 
     def fitter(self, variant: Variant) -> Fitter:
         """A variant's completed tables, ready to be fitted."""
         problem = self.problem(variant)
-        frame = self.frame if problem.family.reads_frame else None
-        return Fitter(problem, variant, self[f"imputed/{variant.name}"], frame)
+        frame = self["raw"].frame if problem.family.reads_frame else None
+        design = self["design"] if variant.method.informative else None
+        return Fitter(problem, variant, self[f"imputed/{variant.name}"], frame, design)

@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from gapfit.scoring.rows import holes_in
+from gapfit.design.new_rows import holes_in
 from gapfit.table import Table
 
 _PATTERNS = 20

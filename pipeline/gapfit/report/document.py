@@ -71,7 +71,11 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
     all_ran = Check("every_variant_ran", not causes, causes or "Every variant ran.", blocking=True)
     # The design's own events are its problem's and its coding's. Fits repeat the latter, so no matrix is built here.
     events = {stage: results[stage].events for stage in ("raw", "profile")} | {"design": results.problem().events}
-    events |= {stage: results[stage].events for stage in (*checked, *results.stages["report"].inputs)}
+    events |= {
+        stage: results[stage].events
+        for stage in (*checked, "pooled", "comparison", "simulation")
+        if stage in results.stages
+    }
 
     sections = {
         "Missingness": describe_profile(profile),

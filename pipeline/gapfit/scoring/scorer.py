@@ -10,12 +10,13 @@ import pandas as pd
 from gapfit.core.records import Array
 from gapfit.design import Coding
 from gapfit.design.model_frame import require_columns
+from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.imputation import Imputed
 from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.scoring.conditional import Moments
-from gapfit.scoring.rows import MissingCodes, Rows, encode, holes_in
+from gapfit.scoring.rows import MissingCodes, encode
 from gapfit.scoring.separation import Diverged
 from gapfit.study import ModelSettings
 from gapfit.study.columns import reason_column
@@ -155,17 +156,17 @@ class Scorer:
             values = {name: table[name][first : first + size] for name in names}
             yield positions, Table({name: table.columns[name] for name in names}, values, len(positions))
 
-    def _rows(self, table: Table) -> Rows:
+    def _rows(self, table: Table) -> NewRows:
         fills = {name: np.array([value]) for name, value in self.fills.items()}
-        return Rows(self.coding, Imputed(fills=fills).complete(table, 0))
+        return NewRows(self.coding, Imputed(fills=fills).complete(table, 0))
 
-    def _design(self, rows: Rows) -> np.ndarray:
+    def _design(self, rows: NewRows) -> np.ndarray:
         design = rows.matrix(leave_open=self.moments is not None)
         if self.moments:
             self.moments.fill(design)
         return design
 
-    def _predict(self, table: Table, rows: Rows) -> np.ndarray:
+    def _predict(self, table: Table, rows: NewRows) -> np.ndarray:
         design, offset = self._design(rows), None
         if self.exposure:
             exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
@@ -176,7 +177,7 @@ class Scorer:
                 predictions[holes_in(table, name)] = np.nan
         return predictions
 
-    def _flags(self, table: Table, rows: Rows) -> Flags:
+    def _flags(self, table: Table, rows: NewRows) -> Flags:
         """Each remark with the rows that it is about, as positions or as a mask."""
         for name in self.predictors:
             if self.rule == "refuse":

@@ -8,9 +8,9 @@ from scipy.special import erfcx
 
 from gapfit.design import Gap, Part
 from gapfit.design.curves import Curve
+from gapfit.design.new_rows import gaps_by_source, training_average, unseen_codes
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
-from gapfit.scoring.rows import gaps_by_source, training_average, unseen_codes
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
 from gapfit.scoring.sql_values import Values, as_number, double, finite, identifier, joined, lookup, number
 from gapfit.study.columns import reason_column
@@ -47,7 +47,7 @@ def to_sql(scorer: Scorer) -> str:
 
 
 class _Writer(Values):
-    """Writes the design's columns, by the rules of `Rows`. None of them is ever NULL."""
+    """Writes the design's columns, by the rules of `NewRows`. None of them is ever NULL."""
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gapfit.design import Coding
+from gapfit.design.new_rows import NewRows
 from gapfit.models import Estimate, Response
 from gapfit.scoring import Scorer
-from gapfit.scoring.rows import Rows
 from gapfit.table import Table
 
 
@@ -19,7 +19,7 @@ def indicator_gains(scorer: Scorer, fit: Estimate, table: Table, response: Respo
     is taken as β − V Rᵀ (R V Rᵀ)⁻¹ R β, with V the covariance. For least squares that is the refit; otherwise it
     is the first Newton step toward it.
     """
-    family, design = scorer.family, Rows(scorer.coding, table).matrix()
+    family, design = scorer.family, NewRows(scorer.coding, table).matrix()
 
     def losses(params: np.ndarray) -> np.ndarray:
         estimate = replace(scorer.estimate, params=params)

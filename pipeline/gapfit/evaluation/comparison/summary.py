@@ -9,7 +9,8 @@ from scipy.special import stdtrit
 
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
-from gapfit.design.model_frame import Problem, require_observed
+from gapfit.design import Design, LazyDesign
+from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.evaluation.comparison.folds import make_folds
 from gapfit.evaluation.comparison.labelled import is_scored
@@ -31,7 +32,7 @@ _SELECTED = (
 )
 
 
-def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Comparison:
+def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design: Design | None = None) -> Comparison:
     """Cross-validate the study's variants and yardsticks on the same rows, learning everything inside each fold."""
     if reason := why_unscorable(study):
         return Comparison(reason=reason)
@@ -42,8 +43,8 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Com
     # Robust errors change no prediction, and the gain needs the model's own covariance.
     plain = study.model_copy(update={"errors": "model", "cluster": None})
     extras = dict.fromkeys([(), *(variant.options.extra_columns() for variant in each.values())])
-    bound = {extra: Problem.bind(frame, study, extra) for extra in extras}
-    require_observed(bound[()])
+    design = design or LazyDesign(Problem.bind(frame, study))
+    bound = {extra: design.bind(frame, study, extra) for extra in extras}
     try:
         folds = make_folds(frame, bound[()])
     except FitError as error:

@@ -74,6 +74,6 @@ def run_fold(plan: Plan, fold: int) -> Trial:
             trial.predictions[name] = predictions
             trial.losses[name] = losses_of(family, response, predictions, estimate)
         except Exception as error:
-            failure = Failure.of(error)
+            failure = Failure.of(error, f"fold {fold + 1} of {name!r}")
             trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
     return trial

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from gapfit.design import learn_coding
 from gapfit.design.model_frame import Problem
+from gapfit.design.new_rows import NewRows
 from gapfit.errors import StudyError
-from gapfit.scoring.rows import Rows
 from gapfit.table import Table
 
 _MOST_LEVELS = 255  # scikit-learn's limit; past it, the trees split on a level's code
@@ -68,7 +68,7 @@ def _neural(training: Problem, table: Table, held_out: Table) -> tuple[Any, np.n
     if not (training.family.predicts_mean or training.family.support.classes):
         raise StudyError("The yardstick 'neural' predicts a mean, not a quantile. Use 'trees'.")
     coding = learn_coding(training.formula, table, informative=True, intercept=False)
-    x, new = coding.matrix(table), Rows(coding, held_out).matrix()
+    x, new = coding.matrix(table), NewRows(coding, held_out).matrix()
     centre, spread = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
     options: dict[str, Any] = {
         "hidden_layer_sizes": (64,),

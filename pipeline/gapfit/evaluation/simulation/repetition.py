@@ -98,10 +98,10 @@ def run_repetition(plan: Plan, number: int) -> Repetition:
         table = _blanked(problem.table.take(rows).updated(roles), holes)
         problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes)
         try:
-            fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves).fit()
+            fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves=curves).fit()
             result.figures[name] = _figures(fits, plan)
         except Exception as error:
-            result.failures[name] = Failure.of(error)
+            result.failures[name] = Failure.of(error, f"repetition {number + 1} of {name!r}")
     return result
 
 

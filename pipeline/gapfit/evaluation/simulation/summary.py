@@ -10,7 +10,8 @@ from scipy.special import bdtr
 
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL, Workers
-from gapfit.design.model_frame import Problem, require_observed
+from gapfit.design import Design, LazyDesign
+from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError
 from gapfit.evaluation.simulation.holes import plan_holes
 from gapfit.evaluation.simulation.repetition import Plan, Repetition, run_repetition
@@ -28,7 +29,7 @@ _MANY_TWINS = 0.1
 _FALSE_ALARM = 0.01
 
 
-def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Simulation:
+def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design: Design | None = None) -> Simulation:
     """Measure each variant against the fit to the complete rows.
 
     Each repetition draws those rows with replacement, so they are the population and their fit is its true
@@ -39,8 +40,8 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL) -> Si
     control = Variant(CONTROL, "listwise", LISTWISE, Options())
     each = {CONTROL: control} | {name: _with_m(variant, settings.m) for name, variant in variants_of(study).items()}
     extras = dict.fromkeys(variant.options.extra_columns() for variant in each.values())
-    bound = {extra: Problem.bind(frame, study, extra) for extra in extras}
-    require_observed(bound[()])
+    design = design or LazyDesign(Problem.bind(frame, study))
+    bound = {extra: design.bind(frame, study, extra) for extra in extras}
     complete = bound[()].is_complete
     if (n := int(complete.sum())) < _FEWEST_ROWS:
         raise DataError(
