@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gapfit.imputation import METHODS, variants_of
+from gapfit.fitting import variants_of
+from gapfit.imputation import METHODS
 from gapfit.study import ColumnSettings, Source, Study
 from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule

@@ -6,9 +6,9 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from gapfit.errors import StudyError
+from gapfit.fitting import variants_of
 from gapfit.graph.loading import load_study
 from gapfit.graph.runs import Run
-from gapfit.imputation import variants_of
 from gapfit.study import Study
 
 _PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED

@@ -10,11 +10,10 @@ import pandas as pd
 from gapfit import variants
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
-from gapfit.fitting import Fits
+from gapfit.fitting import Fits, Variant, variants_of
 from gapfit.graph.loading import check_study, load_study
 from gapfit.graph.stages import in_memory, used_columns, workers_for
 from gapfit.graph.walk import Walk
-from gapfit.imputation import Variant, variants_of
 from gapfit.imputation.completed import Imputations
 from gapfit.ingest import Raw, apply_rules
 from gapfit.models import family_class
@@ -82,7 +81,7 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
         raise StudyError(f"{method!r} fills no holes. Use it as a variant of gapfit.analyze.")
     frame = _raw(data, study).frame
     require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
-    problem = Problem.bind(frame, study, variant.options.extra_columns())
+    problem = Problem.bind(frame, study, variant.extra_columns())
     imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
     return Imputations(frame, problem, imputed, data.columns)
 

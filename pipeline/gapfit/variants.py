@@ -11,8 +11,8 @@ from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
-from gapfit.fitting import Fits, Fitter
-from gapfit.imputation import Imputed, Job, MultipleOptions, Variant, diagnostics
+from gapfit.fitting import Fits, Fitter, Variant
+from gapfit.imputation import Imputed, Job, MultipleOptions, diagnostics
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shifted
 from gapfit.pooling.rubin import imputations_needed
@@ -110,7 +110,8 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
         try:
             fits = fitter.fit(workers)
             with one_blas_thread():
-                fits = replace(fits, tests=variable_tests(fitter, fits), checks=_judge(fits))
+                tests = variable_tests(fitter, fits) if variant.fit.maximizes_likelihood else fits.tests
+                fits = replace(fits, tests=tests, checks=_judge(fits))
             if isinstance(variant.options, MultipleOptions) and variant.options.tipping:
                 points, curve = search(fitter, variant.options.tipping, workers)
                 fits = replace(fits, tipping=points, tipping_curve=curve)

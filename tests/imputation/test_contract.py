@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import gapfit
 from gapfit.errors import DataError, GapfitError
-from gapfit.imputation import METHODS, variants_of
+from gapfit.fitting import variants_of
+from gapfit.imputation import METHODS
 from gapfit.study import Study
 
 ALL = {name: variants_of(Study(variants={name: {}}))[name].method for name in METHODS}

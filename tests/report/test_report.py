@@ -9,8 +9,9 @@ from ruamel.yaml import YAML
 
 import gapfit
 from gapfit.example import loan_book
+from gapfit.fitting import variants_of
 from gapfit.graph.stages import stage_graph
-from gapfit.imputation import METHODS, variants_of
+from gapfit.imputation import METHODS
 from gapfit.report import blocks, build_report, profile_report
 from gapfit.report.provenance import settings_text
 from gapfit.report.summaries import summarize

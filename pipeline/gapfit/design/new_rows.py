@@ -59,24 +59,27 @@ class Unresolved:
 
 
 class NewRows:
-    """An encoded table as a coding reads it. `unresolved` has an entry for each factor's expression."""
+    """An encoded table as a coding reads it.
+
+    `table` has NaN in place of infinity, and `unresolved` has an entry for each factor's expression.
+    """
 
     def __init__(self, coding: Coding, table: Table) -> None:
         self.coding = coding
-        self._usable = _usable(table)
+        self.table = _usable(table)
         self._holds: dict[Gap, np.ndarray] = {}
         self.unresolved = {source: self._read(source, gaps, table) for source, gaps in gaps_by_source(coding).items()}
 
     def _read(self, source: str, gaps: list[Gap], table: Table) -> Unresolved:
         parsed = expression(source)
-        values = parsed.evaluate(self._usable)
+        values = parsed.evaluate(self.table)
         blank = np.isnan(values) & np.any([np.isnan(table[name]) for name in parsed.variables], axis=0)
         strange = ~np.isfinite(values) & ~blank
         if parsed.column in self.coding.unseen:
             strange |= np.isin(values, unseen_codes(self.coding, table.columns[parsed.column]))
         holes = blank
         for gap in gaps:
-            self._holds[gap] = gap.mask(self._usable) & blank
+            self._holds[gap] = gap.mask(self.table) & blank
             holes = holes & ~self._holds[gap]
         return Unresolved(np.flatnonzero(holes), np.flatnonzero(strange))
 
@@ -95,11 +98,11 @@ class NewRows:
                 values[rows] = np.nan if leave_open else training_average(part)
             return values
 
-        return self.coding.matrix(self._usable, strict=False, amend=amend)
+        return self.coding.matrix(self.table, strict=False, amend=amend)
 
     def _undecided(self, indicator: Part) -> np.ndarray:
         """Mask of the rows whose blank may or may not be structural, since its rule reads a hole as well."""
-        table = self._usable
+        table = self.table
         undecided = np.zeros(table.n_rows, bool)
         for name in indicator.variables:
             if rule := table.columns[name].applies_when:

@@ -11,7 +11,8 @@ from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, Design, learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
-from gapfit.imputation import Imputed, MultipleOptions, Variant
+from gapfit.fitting.variant import Variant
+from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
 from gapfit.models.base import Estimate, Response
@@ -110,7 +111,7 @@ class Fitter:
         )
 
     def fit_one(self, imputation: int, start: Estimate | None = None) -> Estimate:
-        """Fit one completed table."""
+        """The family's own fit to one completed table."""
         try:
             if self.problem.family.reads_frame:
                 return self.problem.family.fit_frame(self._frame(imputation))
@@ -122,13 +123,8 @@ class Fitter:
             raise FitError(f"In imputation {imputation + 1} of {self.imputed.m}: {error}") from None
 
     def estimates(self, workers: Workers = SERIAL) -> tuple[Estimate, ...]:
-        """Fit every completed table. The first fit starts all the others, so their order does not matter."""
-        with one_blas_thread():
-            first = self.fit_one(0)
-        if not self.imputed.fills:
-            return (first,) * self.imputed.m
-        cells = self.problem.table.n_rows * len(first.terms)
-        return (first, *workers.map(_fit_from, (self, first), range(1, self.imputed.m), cells))
+        """What the variant's fit learns from each completed table."""
+        return self.variant.fit.learn(self, self.variant.fit_options, workers)
 
     def fit(self, workers: Workers = SERIAL) -> Fits:
         """The variant's fits, without tests or checks."""
@@ -140,6 +136,8 @@ class Fitter:
         coding, events = (own[1], ()) if own else (self.coding, self._dropped())
         if downgrade := self.imputed.downgrade:
             inference, summary = downgrade.inference, downgrade.reason
+        if not variant.fit.maximizes_likelihood:
+            inference, summary = "biased", variant.fit.summary
         events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
         events = tuple(dict.fromkeys(events))
@@ -156,8 +154,3 @@ class Fitter:
         if kept := (self.rows & ~has_outcome).sum():
             events.append(Event("rows_kept", f"{kept:,} rows stay in the fit with an imputed outcome."))
         return tuple(events)
-
-
-def _fit_from(shared: tuple[Fitter, Estimate], imputation: int) -> Estimate:
-    fitter, start = shared
-    return fitter.fit_one(imputation, start)

@@ -13,7 +13,8 @@ from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, study_formula
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import expression
-from gapfit.imputation import MultipleOptions, variants_of
+from gapfit.fitting import variants_of
+from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.models import family_for
 from gapfit.study import Source, Study
@@ -118,8 +119,9 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                 _check_pooling(study, options)
             if needs_model:
                 options.check(study)
+                variant.fit_options.check(study)
             outcome = study_formula(study).outcome
-            named = set(options.extra_columns()) - {outcome and outcome.label}
+            named = set(variant.extra_columns()) - {outcome and outcome.label}
             if outcome and isinstance(options, MultipleOptions) and outcome.expression.column is None:
                 own = set(outcome.expression.variables).difference(study_formula(study).predictors)
                 if wrong := own.intersection(options.shifted):

@@ -20,9 +20,9 @@ from gapfit.core import limits
 from gapfit.core.records import Check, Event
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
+from gapfit.fitting import variants_of
 from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.graph.walk import Stage, Walk
-from gapfit.imputation import variants_of
 from gapfit.ingest import Raw, content_hash, fingerprint, ingest
 from gapfit.models import family_class
 from gapfit.models.own import analysis_source

@@ -15,8 +15,8 @@ from gapfit.design import LazyDesign
 from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
+from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Stage, Walk
-from gapfit.imputation import Variant, variants_of
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
 from gapfit.study import ModelSettings, Study
@@ -43,8 +43,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
     """The study's stages by name, each after its inputs."""
     each = variants_of(study)
     model = (*_TABLE, *ModelSettings.model_fields, *study.family_options, "analysis")
-    settings = {name: {"method": v.method_name, **v.options.model_dump(mode="json")} for name, v in each.items()}
-    extra = sorted({name for variant in each.values() for name in variant.options.extra_columns()})
+    extra = sorted({name for variant in each.values() for name in variant.extra_columns()})
     stages = [
         Stage(
             "raw",
@@ -92,7 +91,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 partial(_imputed, variant),
                 ("raw", "design"),
                 (*model, "seed") if variant.method.multiple else model,
-                settings[name],
+                variant.method_settings,
                 dict.fromkeys(variants.imputation_checks(variant), False),
             ),
             Stage(
@@ -101,14 +100,15 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.fitting:Fits",
                 partial(_fits, variant),
                 ("raw", "design", f"imputed/{name}"),
-                model,
+                (*model, "seed") if variant.fit_settings else model,
+                variant.fit_settings,
                 checks=dict.fromkeys(variants.fit_checks(variant), False),
             ),
         ]
     # Folds and repetitions have an m of their own, and nothing in them is tested or tipped.
     unpooled = {
         name: {key: value for key, value in given.items() if key not in ("m", "tipping", "joint_test")}
-        for name, given in settings.items()
+        for name, given in ((name, v.method_settings | v.fit_settings) for name, v in each.items())
     }
     resampled = {"variants": list(unpooled.items()), "extra": extra}
     stages += [

@@ -9,8 +9,7 @@ import pandas as pd
 
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
-from gapfit.fitting import Fitter
-from gapfit.imputation import Variant
+from gapfit.fitting import Fitter, Variant
 from gapfit.study import Study
 from gapfit.validation import require_passed
 
@@ -74,7 +73,7 @@ class Walk:
 
     def problem(self, variant: Variant | None = None) -> Problem:
         """The validated data under the design's levels, with any further columns that a variant asks for."""
-        extra = variant.options.extra_columns() if variant else ()
+        extra = variant.extra_columns() if variant else ()
         if extra not in self._problems:
             self._problems[extra] = self["design"].bind(self["raw"].frame, self.study, extra)
         return self._problems[extra]

@@ -70,6 +70,8 @@ def _likelihood_test(fitter: Fitter, fits: Fits, columns: list[int], k: int) -> 
 
 def joint_test(fitter: Fitter, fits: Fits, columns: list[int], method: str = "D1") -> JointTest | None:
     """Test that some design columns have no effect. None if none of them has an estimate."""
+    if not fitter.variant.fit.maximizes_likelihood:
+        raise StudyError(f"The fit {fitter.variant.fit_name!r} gives no valid tests. Test a variant whose fit is ml.")
     contrasts = _contrasts(fits, [{column: 1.0} for column in columns])
     if not len(contrasts):
         return None

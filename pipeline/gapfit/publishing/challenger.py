@@ -10,10 +10,9 @@ import pandas as pd
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut
-from gapfit.fitting import Fits
+from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
-from gapfit.imputation import variants_of
 from gapfit.pooling.pooled import pool_variants
 from gapfit.publishing.baseline import Census
 from gapfit.publishing.lineage import term_lineage
@@ -62,7 +61,7 @@ class Challenger:
     def settings(self) -> dict[str, Any]:
         """The study's keys as JSON, with every variant's options spelled out."""
         study = self.run.study
-        options = {name: self.run.stages[f"imputed/{name}"].options for name in study.variants}
+        options = {name: v.method_settings | v.fit_settings for name, v in variants_of(study).items()}
         chosen = study.model_dump(mode="json", exclude={*_ELSEWHERE, *_GATES}, exclude_defaults=True)
         chosen |= study.model_dump(mode="json", include={"variants"})
         return study.model_dump(mode="json", exclude=_ELSEWHERE) | {"variants": options, CHOSEN: chosen}
@@ -134,7 +133,7 @@ class Challenger:
             raise StudyError(f"Nothing was published. {error}") from None
         scorer = scorers[default]
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
-        target |= {key: getattr(study, key, None) for key in ("family", "power", "tau", "event", "exposure", "weights")}
+        target |= {key: getattr(study, key, "") for key in ("family", "power", "tau", "event", "exposure", "weights")}
         losses = {name: self.losses(name) for name in scorers}
         checks = (*run[f"imputed/{default}"].checks, *self.fits[default].checks)
         return Release(

@@ -13,7 +13,8 @@ from gapfit.study import Study
 def model_sql(model: Model, variant: str | None = None) -> tuple[str, str]:
     """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
     release = model.release
-    informative = (name for name in (release.default, *release.scorers) if model.scorer(name).method == "informative")
+    has_sql = {name: scorer.rule == "coding" and scorer.is_linear for name, scorer in release.scorers.items()}
+    informative = (name for name in (release.default, *release.scorers) if has_sql[name])
     scorer = model.scorer(variant or next(informative, None))
     return scorer.variant, to_sql(scorer)
 

@@ -12,8 +12,9 @@ from markupsafe import Markup
 import gapfit
 from gapfit.core import formats
 from gapfit.core.records import Check
+from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Walk
-from gapfit.imputation import MultipleOptions, Variant, variants_of
+from gapfit.imputation import MultipleOptions
 from gapfit.ingest import Raw
 from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile

@@ -8,8 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from gapfit.fitting import variants_of
 from gapfit.graph.walk import Stage
-from gapfit.imputation import variants_of
 from gapfit.report.blocks import Block, Cell, names, table
 from gapfit.store.versions import library_versions
 from gapfit.study import Study
@@ -28,8 +28,7 @@ def settings_text(study: Study, stages: Mapping[str, Stage]) -> str:
         settings["suite"] = PurePath(study.suite.partition("?")[0]).name
     settings |= study.model_dump(mode="json", include={"columns"}, exclude_defaults=True)
     settings["variants"] = {
-        name: _given({"method": variant.method_name, **variant.options.model_dump(mode="json")})
-        for name, variant in variants_of(study).items()
+        name: _given(variant.method_settings | variant.fit_settings) for name, variant in variants_of(study).items()
     }
     yaml = YAML(typ="safe", pure=True)
     yaml.width, yaml.representer.sort_base_mapping_type_on_output = 110, False

@@ -16,7 +16,7 @@ from gapfit.models import Estimate, Family, family_for
 from gapfit.pooling.joint import average
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import missing_codes
-from gapfit.scoring.scorer import Scorer
+from gapfit.scoring.scorer import LINEAR, Scorer
 from gapfit.scoring.separation import Diverged, separated_columns, steadied
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
@@ -39,8 +39,9 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         raise FitError(f"The variant {variant.name!r} failed: {fits.failure.message}")
     assert fits.coding is not None and problem.outcome is not None
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
-    fitted, estimate = average(fits.estimates), average(steadied(fitter, fits).estimates)
-    kept = _outcome_equation(estimate, problem)
+    combine = variant.fit.combine or average
+    fitted, estimate = combine(fits.estimates), combine(steadied(fitter, fits).estimates)
+    kept = range(len(estimate.terms)) if variant.fit.predict else _outcome_equation(estimate, problem)
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
     return Scorer(
         variant=variant.name,
@@ -54,13 +55,14 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
-        nuisance=problem.family.for_scoring(estimate.nuisance),
+        nuisance=estimate.nuisance if variant.fit.predict else problem.family.for_scoring(estimate.nuisance),
         exposure=study.exposure,
         missing_codes=missing_codes(study, inputs),
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
         diverged=None if problem.family.support.unbounded else _diverged(coding, fitted, problem.family),
+        kind=variant.fit_name if variant.fit.predict else LINEAR,
         fences=_fences(problem, inputs),
     )
 

@@ -13,6 +13,7 @@ from gapfit.design.model_frame import require_columns
 from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
+from gapfit.fitting import fit_named
 from gapfit.imputation import Imputed
 from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.scoring.conditional import Moments
@@ -25,6 +26,9 @@ from gapfit.table import Column, Table
 LEAST_EXPOSURE = 1e-100
 """Stands for an exposure of zero, which has no logarithm."""
 
+LINEAR = "linear"
+"""The kind of scorer that predicts by its family's linear predictor, whichever fit found the coefficients."""
+
 _BLOCK_CELLS = 2_000_000
 
 Flags = Iterator[tuple[str, np.ndarray]]
@@ -32,7 +36,7 @@ Flags = Iterator[tuple[str, np.ndarray]]
 
 @dataclass(frozen=True, repr=False)
 class Scorer:
-    """A stored format: a field may be added, with a default, but none may change its meaning.
+    """A fitted variant that scores new rows. It is stored, so a change to its fields needs a migration.
 
     Attributes
     ----------
@@ -55,6 +59,8 @@ class Scorer:
         Under separation, the fit without the prior that keeps `params` finite.
     fences
         For each numeric predictor, the values beyond which a row is flagged as far from all training rows.
+    kind
+        `linear`, or the name of the fit whose own `predict` it calls.
     """
 
     variant: str
@@ -76,6 +82,7 @@ class Scorer:
     moments: Moments | None = None
     diverged: Diverged | None = None
     fences: dict[str, tuple[float, float]] = field(default_factory=dict)
+    kind: str = LINEAR
 
     def __post_init__(self) -> None:
         if self.model.family_options and self.model.family in FAMILIES:
@@ -83,6 +90,11 @@ class Scorer:
                 family_for(self.model)
             except StudyError as error:  # which the store reports as damage, with the file's name
                 raise ValueError(str(error)) from None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether `params` are coefficients of the design's columns."""
+        return self.kind == LINEAR
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -171,7 +183,12 @@ class Scorer:
         if self.exposure:
             exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
             offset = np.log(np.maximum(exposure, LEAST_EXPOSURE))
-        predictions = self.family.predict(design, self.estimate, offset)
+        if self.is_linear:
+            predictions = self.family.predict(design, self.estimate, offset)
+        elif predict := fit_named(self.kind).predict:
+            predictions = predict(self.estimate, design, rows.table, offset)
+        else:
+            raise StudyError(f"The fit {self.kind!r} has no `predict`, unlike the one that made {self.variant!r}.")
         if self.rule == "refuse":
             for name in self.predictors:
                 predictions[holes_in(table, name)] = np.nan

@@ -57,7 +57,7 @@ def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...
 def steadied(fitter: Fitter, fits: Fits) -> Fits:
     """The fits, with each separated one fitted again under the prior. They are for predicting, not for inference."""
     coding, family = fits.coding, fitter.problem.family
-    if coding is None or family.support.unbounded:
+    if coding is None or family.support.unbounded or not fitter.variant.fit.maximizes_likelihood:
         return fits
     estimates, start = list(fits.estimates), None
     for i, estimate in enumerate(fits.estimates):

@@ -22,6 +22,8 @@ def to_sql(scorer: Scorer) -> str:
     Raises `StudyError` for a scorer that no single expression can hold.
     """
     family, link = scorer.family, scorer.family.inverse_link
+    if not scorer.is_linear:
+        raise StudyError(f"A {scorer.kind} model has no SQL form. Score it in Python or with `gapfit score`.")
     if link is None:
         raise StudyError(
             f"A {scorer.model.family} model predicts a probability for each level, which is more than one SQL "

@@ -10,7 +10,7 @@ import pandas as pd
 from gapfit.core.formats import counted
 from gapfit.design.model_frame import derived_columns, needed_columns, study_formula
 from gapfit.errors import GapfitError
-from gapfit.imputation import variants_of
+from gapfit.fitting import variants_of
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
@@ -48,7 +48,7 @@ def check_names(study: Study) -> dict[str, bool]:
 
 def required_columns(study: Study) -> tuple[str, ...]:
     """The source columns that a study names, or that its rules and definitions read."""
-    extra = [name for variant in variants_of(study).values() for name in variant.options.extra_columns()]
+    extra = [name for variant in variants_of(study).values() for name in variant.extra_columns()]
     folds = filter(None, (study.comparison.group, study.comparison.time))
     return needed_columns(study, study_formula(study), (*extra, *study.roles.values(), *folds, *study.columns))
 

@@ -7,7 +7,7 @@ import pytest
 import gapfit
 from gapfit.core.workers import Threads
 from gapfit.design.model_frame import Problem
-from gapfit.imputation import variants_of
+from gapfit.fitting import variants_of
 from gapfit.normal import fit_normal
 from gapfit.study import Study
 from gapfit.variants import impute

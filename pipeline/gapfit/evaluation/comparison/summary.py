@@ -17,7 +17,8 @@ from gapfit.evaluation.comparison.labelled import is_scored
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, Comparison
 from gapfit.evaluation.comparison.trial import Plan, Trial, run_fold
-from gapfit.imputation import MultipleOptions, Variant, variants_of
+from gapfit.fitting import Variant, variants_of
+from gapfit.imputation import MultipleOptions
 from gapfit.models import Family
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
@@ -42,7 +43,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
     # Robust errors change no prediction, and the gain needs the model's own covariance.
     plain = study.model_copy(update={"errors": "model", "cluster": None})
-    extras = dict.fromkeys([(), *(variant.options.extra_columns() for variant in each.values())])
+    extras = dict.fromkeys([(), *(variant.extra_columns() for variant in each.values())])
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
     try:

@@ -12,8 +12,7 @@ from gapfit.evaluation.comparison.folds import Folds
 from gapfit.evaluation.comparison.gain import indicator_gains
 from gapfit.evaluation.comparison.labelled import losses_of
 from gapfit.evaluation.comparison.yardsticks import yardstick_predictions
-from gapfit.fitting import Fitter
-from gapfit.imputation import Variant
+from gapfit.fitting import Fitter, Variant
 from gapfit.models import Estimate
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import steadied
@@ -33,8 +32,10 @@ class Plan:
 
     @property
     def gain_variant(self) -> str | None:
-        """The first variant that reads blanks as evidence."""
-        return next((name for name, variant in self.variants.items() if variant.method.informative), None)
+        """The first variant that reads blanks as evidence, and has the covariance that the gain needs."""
+        return next(
+            (name for name, v in self.variants.items() if v.method.informative and v.fit.maximizes_likelihood), None
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run_fold(plan: Plan, fold: int) -> Trial:
     for name in (*plan.variants, *plan.yardsticks):
         try:
             if variant := plan.variants.get(name):
-                extra = variant.options.extra_columns()
+                extra = variant.extra_columns()
                 problem, table = training[extra], held_out[extra]
                 fitter = Fitter(problem, variant, variants.impute(problem, variant))
                 fits = steadied(fitter, fitter.fit())

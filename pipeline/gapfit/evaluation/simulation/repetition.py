@@ -17,8 +17,7 @@ from gapfit.errors import FitError
 from gapfit.evaluation.simulation.holes import ByChance, ByPattern
 from gapfit.evaluation.simulation.result import CONTROL
 from gapfit.expressions import expression
-from gapfit.fitting import Fits, Fitter
-from gapfit.imputation import Variant
+from gapfit.fitting import Fits, Fitter, Variant
 from gapfit.pooling.terms import coefficients
 from gapfit.table import Table
 
@@ -94,7 +93,7 @@ def run_repetition(plan: Plan, number: int) -> Repetition:
     curves = {part.label: part.curve for part in plan.coding.parts if part.curve}
     for name, variant in plan.variants.items():
         holes = {} if name == CONTROL else blanks
-        problem = plan.problems[variant.options.extra_columns()]
+        problem = plan.problems[variant.extra_columns()]
         table = _blanked(problem.table.take(rows).updated(roles), holes)
         problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes)
         try:

@@ -16,8 +16,8 @@ from gapfit.errors import DataError
 from gapfit.evaluation.simulation.holes import plan_holes
 from gapfit.evaluation.simulation.repetition import Plan, Repetition, run_repetition
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
-from gapfit.fitting import Fitter
-from gapfit.imputation import Imputed, MultipleOptions, Options, Variant, variants_of
+from gapfit.fitting import Fitter, Variant, variants_of
+from gapfit.imputation import Imputed, MultipleOptions, Options
 from gapfit.imputation.simple import LISTWISE
 from gapfit.models import family_for
 from gapfit.pooling.terms import coefficients
@@ -39,7 +39,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     settings = study.simulation or SimulationSettings.parse({})
     control = Variant(CONTROL, "listwise", LISTWISE, Options())
     each = {CONTROL: control} | {name: _with_m(variant, settings.m) for name, variant in variants_of(study).items()}
-    extras = dict.fromkeys(variant.options.extra_columns() for variant in each.values())
+    extras = dict.fromkeys(variant.extra_columns() for variant in each.values())
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
     complete = bound[()].is_complete
