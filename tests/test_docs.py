@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gapfit.fitting import variants_of
+from gapfit.fitting import FITS, variants_of
 from gapfit.imputation import METHODS
+from gapfit.models import FAMILIES, family_class
 from gapfit.study import ColumnSettings, Source, Study
 from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
@@ -26,7 +27,8 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    registered, names = dict(METHODS), {"__name__": "__main__"}
+    registries = [(each, dict(each)) for each in (METHODS, FITS, FAMILIES)]
+    names = {"__name__": "__main__"}
     try:
         for language, code in examples(page):
             if language == "python":
@@ -38,8 +40,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 )
                 assert done.returncode == 0, done.stderr.decode()
     finally:
-        METHODS.clear()
-        METHODS.update(registered)
+        for registry, before in registries:
+            registry.clear()
+            registry.update(before)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,6 +57,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_documented():
     options = [variants_of(Study(variants={name: {}}))[name].method.options for name in METHODS]
+    options += [family_class(name).Options for name in FAMILIES]
     blocks = [
         Study,
         Source,

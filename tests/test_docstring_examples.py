@@ -6,9 +6,13 @@ import pytest
 
 import gapfit
 from gapfit import plots
+from gapfit.expressions import unknown
 from gapfit.profiling import Profile
+from gapfit.recommendation import recommend
+from gapfit.scoring import Scorer, to_sql
 
 PUBLIC = [gapfit.read, Profile.tidy, gapfit.example.loan_book, gapfit.example.write_example]
+PUBLIC += [gapfit.load_study, recommend, Scorer.score, to_sql, unknown]
 PUBLIC += [getattr(plots, name) for name in plots.__all__]
 
 

@@ -249,6 +249,20 @@ def not_applicable(table: Table, name: str) -> np.ndarray:
 
 
 def unknown(table: Table, name: str) -> np.ndarray:
-    """Mask of the cells that stand for a real value which is not known: the ones to impute."""
+    """Mask of a column's holes, shape (n,): its blanks, less the structural ones. These are the cells to impute.
+
+    Parameters
+    ----------
+    table, name
+        An encoded table, such as an imputer's `job.problem.table`, and one of its columns.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gapfit.expressions import unknown
+    >>> from gapfit.table import Column, Table
+    >>> unknown(Table({"x": Column("x")}, {"x": np.array([1, np.nan])}, 2), "x").tolist()
+    [False, True]
+    """
     blank = np.isnan(table[name])
     return blank if table.columns[name].applies_when is None else blank & ~not_applicable(table, name)

@@ -57,7 +57,21 @@ class Recommendations:
 
 
 def recommend(profile: Profile, pooled: Pooled, comparison: Comparison) -> Recommendations:
-    """Recommend by held-out loss for prediction, and by each method's assumptions for inference."""
+    """Recommend by held-out loss for prediction, and by each method's assumptions for inference.
+
+    Parameters
+    ----------
+    profile, pooled, comparison
+        The results of those stages, for one study.
+
+    Examples
+    --------
+    >>> import gapfit
+    >>> from gapfit.recommendation import recommend
+    >>> analysis = gapfit.analyze(gapfit.example.loan_book(500), "age ~ income", variants=["mean", "fiml"])
+    >>> recommend(analysis.profile(), analysis.pooled, analysis.comparison()).inference.variant
+    'fiml'
+    """
     changes = _changes(pooled.coefficients)
     return Recommendations(_prediction(profile, pooled, comparison), _inference(profile, pooled, changes), changes)
 
@@ -90,10 +104,10 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
             evidence.append(f"{listing(tied)} did as well, to within chance, and {best!r} is the simplest.")
         clearly = losses["difference"] > _CLEAR * losses["difference_std_error"]
         if worse := [name for name in others if clearly[name] and name not in tied]:
-            gap = losses.loc[worse[0]]
+            runner_up = losses.loc[worse[0]]
             evidence.append(
                 f"{worse[0]!r} is clearly worse, with {figures(worse[0])}: its {_name(comparison.loss_name)} is higher "
-                f"by {gap['difference']:.3g} (standard error {gap['difference_std_error']:.2g})."
+                f"by {runner_up['difference']:.3g} (standard error {runner_up['difference_std_error']:.2g})."
             )
         if best == comparison.gain_variant:
             evidence += _gain(comparison.gain)

@@ -1,4 +1,4 @@
-"""A table as the statistics see it: float64 columns, levels as codes, and NaN for a hole."""
+"""A table as the statistics see it: float64 columns, levels as codes, and NaN for a blank."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -63,7 +63,7 @@ class Column:
         return replace(column, kind=kind, levels=levels, absent=tuple(level for level in order if level not in seen))
 
     def encode(self, series: pd.Series) -> np.ndarray:
-        """Values or codes as float64, shape (n,). A level that is not among `levels` becomes a hole."""
+        """Values or codes as float64, shape (n,). A level that is not among `levels` becomes NaN."""
         if not self.is_numeric:
             codes, distinct = pd.factorize(series)
             position = {level: float(code) for code, level in enumerate(self.levels)}
@@ -82,7 +82,7 @@ class Column:
             ) from None
 
     def decode(self, values: np.ndarray, like: pd.Series) -> pd.Series:
-        """The inverse of `encode` for values with no hole, in the dtype of the series that was encoded."""
+        """The inverse of `encode` for values with no blank, in the dtype of the series that was encoded."""
         if not self.is_numeric:
             firsts = like.dropna().drop_duplicates()
             position = {label(value): row for row, value in enumerate(firsts)}

@@ -83,7 +83,7 @@ def test_a_wrong_fit_is_refused(given, message):
 
 
 def test_a_misspelt_method_does_not_become_informative():
-    with pytest.raises(StudyError, match="no method 'chaned'. Did you mean 'chained'"):
+    with pytest.raises(StudyError, match=r"no method 'chaned'\. Did you mean 'chained'"):
         load({"chaned": {"fit": "ml"}})
 
 

@@ -6,13 +6,13 @@ from functools import cached_property
 import pandas as pd
 
 from gapfit.core.records import Event, Frame
-from gapfit.design.coding import Coding, Gap, Part, Term
+from gapfit.design.coding import BlankKind, Coding, Part, Term
 from gapfit.design.learning import learn_coding, learn_for_rows
 from gapfit.design.model_frame import Problem, require_observed
 from gapfit.study import Study
 from gapfit.table import Column
 
-__all__ = ["Coding", "Design", "Gap", "LazyDesign", "Part", "Term", "learn_coding", "learn_for_rows"]
+__all__ = ["BlankKind", "Coding", "Design", "LazyDesign", "Part", "Term", "learn_coding", "learn_for_rows"]
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from gapfit.table import Table
 
 
 @dataclass(frozen=True)
-class Gap:
-    """The rows in which a factor is blank, and blank in one particular way.
+class BlankKind:
+    """One kind of blank in one factor, which an indicator column marks.
 
     Attributes
     ----------
@@ -35,7 +35,7 @@ class Gap:
     others: tuple[str, ...] = ()
 
     def mask(self, table: Table) -> np.ndarray:
-        """Boolean, shape (n,)."""
+        """Mask of the rows that have such a blank, shape (n,)."""
         source = expression(self.source)
         rows = np.isnan(source.evaluate(table))
         structural = np.zeros(table.n_rows, bool)
@@ -53,7 +53,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Part:
-    """One factor of a design column: a value, a level's 0 or 1, or an indicator of gaps.
+    """One factor of a design column: a value, a level's 0 or 1, or an indicator of blanks.
 
     Attributes
     ----------
@@ -63,9 +63,9 @@ class Part:
         What a blank becomes: the training mean, or 0 for a level whose column has an indicator of its own.
     share
         A level's share of the observed training values.
-    gaps
-        For an indicator, which has no `source`. There are several where they were identical in training, and
-        the value is then the share of them that hold.
+    blanks
+        What an indicator marks; it has no `source`. Factors that were blank in the same training rows share one
+        indicator, whose value is the share of them that are blank.
     """
 
     label: str
@@ -74,18 +74,18 @@ class Part:
     curve: Curve | None = None
     fill: float = 0.0
     share: float = 0.0
-    gaps: tuple[Gap, ...] = ()
+    blanks: tuple[BlankKind, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that it is made from."""
-        sources = [gap.source for gap in self.gaps] if self.source is None else [self.source]
+        sources = [each.source for each in self.blanks] if self.source is None else [self.source]
         return tuple(dict.fromkeys(name for source in sources for name in expression(source).variables))
 
     def filled(self, table: Table, holes: Callable[[str], np.ndarray], strict: bool) -> np.ndarray:
         """The values, shape (n,). `holes` gives the positions of a column's blanks."""
         if self.source is None:
-            return np.mean([gap.mask(table) for gap in self.gaps], axis=0)
+            return np.mean([each.mask(table) for each in self.blanks], axis=0)
         source = expression(self.source)
         values = source.evaluate(table)
         if source.column is None and not (finite := np.isfinite(values)).all():
@@ -115,7 +115,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Coding:
-    """What training rows taught about a formula.
+    """How to build a formula's design matrix: the levels, fills, knots and indicators learned from training rows.
 
     `unseen` lists the levels that none of those rows had, and `rebased` what stands in for an unseen reference.
     """
@@ -138,7 +138,7 @@ class Coding:
     def indicated(self, term: Term) -> tuple[str, ...]:
         """The source columns whose missingness a design column indicates."""
         parts = (self.parts[index] for index in term.parts)
-        return tuple(dict.fromkeys(name for part in parts if part.gaps for name in part.variables))
+        return tuple(dict.fromkeys(name for part in parts if part.blanks for name in part.variables))
 
     def matrix(
         self, table: Table, *, strict: bool = True, amend: Callable[[Part, np.ndarray], np.ndarray] | None = None

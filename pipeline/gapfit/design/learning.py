@@ -8,7 +8,7 @@ import numpy as np
 
 from gapfit.core import limits
 from gapfit.core.records import Event
-from gapfit.design.coding import Coding, Gap, Part, Term
+from gapfit.design.coding import BlankKind, Coding, Part, Term
 from gapfit.design.curves import learn_curves
 from gapfit.design.formula import Factor, Formula
 from gapfit.design.model_frame import Problem, require_defined
@@ -101,14 +101,14 @@ class _Learner:
             raise DataError(
                 f"{factor.label!r} is empty in all {len(values):,} training rows. Remove it from the predictors."
             )
-        gaps = self._gaps(factor) if len(observed) < len(values) else []
+        kinds = self._blank_kinds(factor) if len(observed) < len(values) else []
         column = self.table.columns.get(source.column or "")
         if column and not column.is_numeric:
             if factor.curve:
                 raise DataError(f"{factor.label} needs a numeric column, but {column.name!r} holds levels.")
-            reference, *others = self._levels(factor, column.levels, observed, bool(gaps))
-            return [reference], others + [self._add_gap(factor, gap, mask, level=True) for gap, mask in gaps]
-        suffix = FILLED if self.informative and gaps else ""
+            reference, *others = self._levels(factor, column.levels, observed, bool(kinds))
+            return [reference], others + [self._add_indicator(factor, each, mask, level=True) for each, mask in kinds]
+        suffix = FILLED if self.informative and kinds else ""
         if factor.curve:
             inputs = source.evaluate(self.curves_from)
             curves = learn_curves(factor, inputs[np.isfinite(inputs)])
@@ -119,7 +119,7 @@ class _Learner:
             ]
         else:
             parts = [Part(factor.label + suffix, factor.source, fill=float(observed.mean()))]
-        return [], [*map(self._add, parts), *(self._add_gap(factor, gap, mask) for gap, mask in gaps)]
+        return [], [*map(self._add, parts), *(self._add_indicator(factor, each, mask) for each, mask in kinds)]
 
     def events(self) -> tuple[Event, ...]:
         """What the user should know about the coding."""
@@ -152,33 +152,35 @@ class _Learner:
             parts.append(Part(f"{factor.label}[{shown}]", factor.source, code, fill=mean * (not flagged), share=mean))
         return [self._add(part) for part in parts]
 
-    def _gaps(self, factor: Factor) -> list[tuple[Gap, np.ndarray]]:
+    def _blank_kinds(self, factor: Factor) -> list[tuple[BlankKind, np.ndarray]]:
         """The ways in which the factor is blank in these rows that get an indicator."""
 
-        def occurring(gaps: list[Gap]) -> list[tuple[Gap, np.ndarray]]:
-            return [(gap, mask) for gap in gaps if (mask := gap.mask(self.table)).any()]
+        def occurring(kinds: list[BlankKind]) -> list[tuple[BlankKind, np.ndarray]]:
+            return [(each, mask) for each in kinds if (mask := each.mask(self.table)).any()]
 
-        structural = occurring([Gap(factor.source, "not_applicable")])
+        structural = occurring([BlankKind(factor.source, "not_applicable")])
         if not self.informative:
             return structural
         first, *more = factor.expression.variables
         reasons = () if more else self.table.columns[first].reasons
-        explained = occurring([Gap(factor.source, "reason", reason) for reason in reasons])
-        others = tuple(str(gap.reason) for gap, _ in explained)
-        return occurring([Gap(factor.source, others=others)]) + explained + structural
+        explained = occurring([BlankKind(factor.source, "reason", reason) for reason in reasons])
+        others = tuple(str(each.reason) for each, _ in explained)
+        return occurring([BlankKind(factor.source, others=others)]) + explained + structural
 
-    def _add_gap(self, factor: Factor, gap: Gap, mask: np.ndarray, *, level: bool = False) -> int:
+    def _add_indicator(self, factor: Factor, blank_kind: BlankKind, mask: np.ndarray, *, level: bool = False) -> int:
         blank = [name for name in factor.expression.variables if np.isnan(self.table[name]).any()]
         subject = blank[0] if len(blank) == 1 else factor.label
-        because = f" ({gap.reason})" if gap.reason else ""
-        suffix = _SUFFIX[gap.kind] + because
+        because = f" ({blank_kind.reason})" if blank_kind.reason else ""
+        suffix = _SUFFIX[blank_kind.kind] + because
         key = (np.packbits(mask).tobytes(), suffix)
         if (index := self._indicator.get(key)) is None:
             label = f"{subject}[{suffix.removeprefix('Is ')}]" if level else f"{subject} {suffix}"
-            index = self._indicator[key] = self._add(Part(label, gaps=(gap,)))
+            index = self._indicator[key] = self._add(Part(label, blanks=(blank_kind,)))
             self._subjects[index] = [subject]
         elif subject not in (subjects := self._subjects[index]):
             subjects.append(subject)
             part = self.parts[index]
-            self.parts[index] = replace(part, label=f"{', '.join(subjects)} {suffix}", gaps=(*part.gaps, gap))
+            self.parts[index] = replace(
+                part, label=f"{', '.join(subjects)} {suffix}", blanks=(*part.blanks, blank_kind)
+            )
         return index

@@ -67,7 +67,7 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Problem:
-    """What imputers and fits work on.
+    """The model frame: a study, its formula and its encoded columns. Imputers and fits work on this.
 
     Attributes
     ----------

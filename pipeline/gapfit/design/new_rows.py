@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapfit.design.coding import Coding, Gap, Part
+from gapfit.design.coding import BlankKind, Coding, Part
 from gapfit.expressions import expression, unknown
 from gapfit.table import Column, Table
 
@@ -19,7 +19,7 @@ def _usable(table: Table) -> Table:
 
 
 def holes_in(table: Table, name: str) -> np.ndarray:
-    """Mask of a column's blanks that are not structural. A rule that reads a new level settles nothing."""
+    """Mask of a column's blanks that are not structural. If its rule reads a new level, a blank is a hole."""
     blank = np.isnan(table[name])
     return blank & unknown(_usable(table), name) if table.columns[name].applies_when else blank
 
@@ -29,12 +29,12 @@ def unseen_codes(coding: Coding, column: Column) -> list[int]:
     return [column.levels.index(level) for level in coding.unseen.get(column.name, ())]
 
 
-def gaps_by_source(coding: Coding) -> dict[str, list[Gap]]:
+def blanks_by_source(coding: Coding) -> dict[str, list[BlankKind]]:
     """Each factor's expression, with the ways of being blank for which it has an indicator."""
-    gaps: dict[str, list[Gap]] = {part.source: [] for part in coding.parts if part.source is not None}
-    for gap in (gap for part in coding.parts for gap in part.gaps):
-        gaps[gap.source].append(gap)
-    return gaps
+    kinds: dict[str, list[BlankKind]] = {part.source: [] for part in coding.parts if part.source is not None}
+    for each in (each for part in coding.parts for each in part.blanks):
+        kinds[each.source].append(each)
+    return kinds
 
 
 def training_average(part: Part) -> float:
@@ -54,7 +54,7 @@ class Unresolved:
 
     @property
     def rows(self) -> np.ndarray:
-        """Both kinds."""
+        """The positions of the holes and of the strange values."""
         return np.concatenate([self.holes, self.strange])
 
 
@@ -67,10 +67,12 @@ class NewRows:
     def __init__(self, coding: Coding, table: Table) -> None:
         self.coding = coding
         self.table = _usable(table)
-        self._holds: dict[Gap, np.ndarray] = {}
-        self.unresolved = {source: self._read(source, gaps, table) for source, gaps in gaps_by_source(coding).items()}
+        self._holds: dict[BlankKind, np.ndarray] = {}
+        self.unresolved = {
+            source: self._read(source, kinds, table) for source, kinds in blanks_by_source(coding).items()
+        }
 
-    def _read(self, source: str, gaps: list[Gap], table: Table) -> Unresolved:
+    def _read(self, source: str, kinds: list[BlankKind], table: Table) -> Unresolved:
         parsed = expression(source)
         values = parsed.evaluate(self.table)
         blank = np.isnan(values) & np.any([np.isnan(table[name]) for name in parsed.variables], axis=0)
@@ -78,14 +80,14 @@ class NewRows:
         if parsed.column in self.coding.unseen:
             strange |= np.isin(values, unseen_codes(self.coding, table.columns[parsed.column]))
         holes = blank
-        for gap in gaps:
-            self._holds[gap] = gap.mask(self.table) & blank
-            holes = holes & ~self._holds[gap]
+        for each in kinds:
+            self._holds[each] = each.mask(self.table) & blank
+            holes = holes & ~self._holds[each]
         return Unresolved(np.flatnonzero(holes), np.flatnonzero(strange))
 
     def indicator(self, part: Part) -> np.ndarray:
-        """The share of an indicator's gaps that hold in each row, shape (n,)."""
-        return np.mean([self._holds[gap] for gap in part.gaps], axis=0)
+        """The share of an indicator's factors that are blank in each row, shape (n,)."""
+        return np.mean([self._holds[each] for each in part.blanks], axis=0)
 
     def matrix(self, *, leave_open: bool = False) -> np.ndarray:
         """The design, shape (n, p). What is unresolved is its training average or, with `leave_open`, NaN."""

@@ -1,7 +1,7 @@
 """A variant is a method and a fit, each with its options, under the name that the study gives it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -33,6 +33,11 @@ class Variant:
         """The same for the fit; nothing for the default one."""
         settings = {"kind": self.fit_name, **self.fit_options.model_dump(mode="json")}
         return {} if settings == {"kind": DEFAULT_FIT} else {"fit": settings}
+
+    def with_m(self, m: int, **more: Any) -> "Variant":
+        """For folds and repetitions: m imputations if it makes several, any `more` options, and no tipping search."""
+        changes = {"m": m, "tipping": None, **more}
+        return replace(self, options=self.options.model_copy(update=changes)) if self.method.multiple else self
 
     def extra_columns(self) -> tuple[str, ...]:
         """Columns that its options name, which it needs even if the formula does not."""

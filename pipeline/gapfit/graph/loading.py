@@ -26,9 +26,20 @@ STORE_FOLDER = ".gapfit"
 
 
 def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> Study:
-    """A checked study, from a YAML file or a mapping of its keys.
+    """A checked study with absolute paths, or a `StudyError` that says what is wrong. No data is read.
 
-    Paths in it become absolute: relative to the file, else to `folder`, else to the working folder.
+    Parameters
+    ----------
+    study
+        The path of a YAML file, or a mapping of its keys.
+    folder
+        What relative paths start from, by default the working folder. Those in a file start from the file's.
+
+    Examples
+    --------
+    >>> import gapfit
+    >>> gapfit.load_study({"formula": "y ~ x", "family": "Negative Binomial"}).family
+    'negative_binomial'
     """
     if isinstance(study, str | PathLike):
         path = Path(folder or "", study).absolute()
@@ -96,7 +107,7 @@ def _anchored(study: Study, folder: Path) -> Study:
 def check_study(study: Study, *, needs_model: bool = True) -> None:
     """Raise `StudyError` for settings that contradict one another."""
     family_for(study)  # first, since a misspelt key explains other faults
-    _check_names(study)
+    _check_addresses(study)
     definitions = derived_columns(study)
     for name, column in study.columns.items():
         if column.derived:
@@ -134,16 +145,13 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
             raise StudyError(f"In variants.{name}: {error}") from None
 
 
-def _check_names(study: Study) -> None:
+def _check_addresses(study: Study) -> None:
     for key, place in (("store", study.store), ("suite", study.suite), ("scheduler", study.scheduler)):
         if place and (holds_secret(place) or (key == "scheduler" and "@" in place)):
             raise StudyError(
                 f"The {key}'s address holds a password or token, which would be saved with the results. Leave it "
                 "out: file systems and Dask read their own variables, such as AWS_SECRET_ACCESS_KEY."
             )
-    for name in study.variants:
-        if alike := [other for other in study.variants if other.replace("-", "_") == name.replace("-", "_")][1:]:
-            raise StudyError(f"Dagster cannot tell the variants {name!r} and {alike[0]!r} apart. Rename one.")
 
 
 def _check_pooling(study: Study, options: MultipleOptions) -> None:

@@ -42,7 +42,7 @@ def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.D
     frame = frame.copy(deep=False)
     for part in coding.parts:
         if part.source is None and not part.label.endswith("]"):
-            frame[part.label] = part.gaps[0].mask(table).astype(np.float64)
+            frame[part.label] = part.blanks[0].mask(table).astype(np.float64)
     for name in (name for name in table.columns if name in frame and np.isnan(table[name]).any()):
         if table.columns[name].is_numeric:
             frame[name] = np.where(np.isnan(table[name]), np.nanmean(table[name]), table[name])

@@ -91,7 +91,7 @@ def _against_the_mean(coding: Coding, variable: str) -> list[dict[int, float]]:
     contrasts = []
     for j, term in enumerate(coding.terms):
         if variable in coding.indicated(term):
-            rest = {i for i in term.parts if not (coding.parts[i].gaps and variable in coding.parts[i].variables)}
+            rest = {i for i in term.parts if not (coding.parts[i].blanks and variable in coding.parts[i].variables)}
             siblings = ((position.get(frozenset({*rest, i})), share) for i, share in levels.items())
             contrasts.append({j: 1.0, **{sibling: -share for sibling, share in siblings if sibling is not None}})
     return contrasts

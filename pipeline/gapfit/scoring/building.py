@@ -17,7 +17,7 @@ from gapfit.pooling.joint import average
 from gapfit.scoring.conditional import Moments
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import LINEAR, Scorer
-from gapfit.scoring.separation import Diverged, separated_columns, steadied
+from gapfit.scoring.separation import Diverged, refit_with_prior, separated_columns
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
 
@@ -40,7 +40,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
     assert fits.coding is not None and problem.outcome is not None
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
     combine = variant.fit.combine or average
-    fitted, estimate = combine(fits.estimates), combine(steadied(fitter, fits).estimates)
+    fitted, estimate = combine(fits.estimates), combine(refit_with_prior(fitter, fits).estimates)
     kept = range(len(estimate.terms)) if variant.fit.predict else _outcome_equation(estimate, problem)
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
     return Scorer(

@@ -125,11 +125,23 @@ class Scorer:
     def score(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Score each row, with the same result to the last bit whichever rows come with it.
 
+        Parameters
+        ----------
+        frame
+            New rows with the columns `inputs`, which may have blanks and new levels.
+
         Returns
         -------
         DataFrame
             With the index of `frame`: `prediction`; for ordinal and multinomial models, whose prediction is the
             likeliest level, a `probability[level]` for each; and `flags`, which says what was unusual in the row.
+
+        Examples
+        --------
+        >>> import gapfit
+        >>> loans = gapfit.example.loan_book(500)
+        >>> gapfit.analyze(loans, "age ~ income").scorer().score(loans).columns.tolist()
+        ['prediction', 'flags']
         """
         table = self.encode(frame)
         predictions, flags = [], np.full(table.n_rows, "", object)
@@ -160,7 +172,7 @@ class Scorer:
         return f"Scorer({self.variant!r}: a {self.model.family} model of {self.outcome!r} on {listing(self.inputs)})"
 
     def _blocks(self, table: Table) -> Iterator[tuple[np.ndarray, Table]]:
-        """Runs of rows whose design takes little memory, without the columns that a scorer may not see."""
+        """Blocks of rows small enough for their design matrix, with the scorer's input columns alone."""
         names = [name for name in table.columns if name in self.columns or name == self.exposure]
         size = max(_BLOCK_CELLS // max(len(self.coding.terms), 1), 1_000)
         for first in range(0, max(table.n_rows, 1), size):
@@ -222,7 +234,7 @@ class Scorer:
             for name, mask in self.diverged.rows(self.family, self._design(rows), self.estimate).items():
                 yield f"{name}: no estimate, so its effect is shrunk", mask
         for part in self.coding.parts:
-            if len(part.gaps) > 1:
+            if len(part.blanks) > 1:
                 yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0
         if self.exposure:
             yield f"{self.exposure}: no exposure, so the score is for one unit", ~_is_exposure(table[self.exposure])

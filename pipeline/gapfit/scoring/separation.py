@@ -22,7 +22,7 @@ _FAR = 3.0  # in the logarithm of a prediction
 
 @dataclass(frozen=True)
 class Diverged:
-    """The fit as separation left it, which tells the rows whose score rests on the prior. A stored format.
+    """The maximum-likelihood fit under separation, kept to flag the rows whose score depends on the prior.
 
     `columns` has the design columns with no estimate, under the names of their source columns.
     """
@@ -31,9 +31,9 @@ class Diverged:
     nuisance: dict[str, Array]
     columns: dict[str, tuple[int, ...]]
 
-    def rows(self, family: Family, design: np.ndarray, steady: Estimate) -> dict[str, np.ndarray]:
+    def rows(self, family: Family, design: np.ndarray, with_prior: Estimate) -> dict[str, np.ndarray]:
         """By source column, a mask of the rows that the prior has moved far."""
-        both = (steady, replace(steady, params=self.params, nuisance=self.nuisance))
+        both = (with_prior, replace(with_prior, params=self.params, nuisance=self.nuisance))
         predictions = np.array([family.predict(design, estimate) for estimate in both])
         if predictions.ndim == 2:
             predictions = np.stack([predictions, 1 - predictions] if family.support.classes else [predictions], 2)
@@ -54,8 +54,8 @@ def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...
     return found
 
 
-def steadied(fitter: Fitter, fits: Fits) -> Fits:
-    """The fits, with each separated one fitted again under the prior. They are for predicting, not for inference."""
+def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
+    """Refit each separated estimate under the weak prior, so that it predicts. The result is not for inference."""
     coding, family = fits.coding, fitter.problem.family
     if coding is None or family.support.unbounded or not fitter.variant.fit.maximizes_likelihood:
         return fits
@@ -73,7 +73,7 @@ def steadied(fitter: Fitter, fits: Fits) -> Fits:
 def _with_prior(
     x: np.ndarray, response: Response, coding: Coding, separated: dict[tuple[str, ...], list[int]], family: Family
 ) -> tuple[np.ndarray, Response]:
-    """The data, and below it copies of ordinary rows that are put into each group but keep their own outcomes."""
+    """The data, then the prior's pseudo-rows: typical rows with their own outcomes, put in each separated group."""
     order = np.lexsort((response.y, x.sum(axis=1)))  # so that the order of the rows changes nothing
     groups = []
     for variables, columns in separated.items():

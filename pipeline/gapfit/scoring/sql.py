@@ -6,20 +6,30 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import erfcx
 
-from gapfit.design import Gap, Part
+from gapfit.design import BlankKind, Part
 from gapfit.design.curves import Curve
-from gapfit.design.new_rows import gaps_by_source, training_average, unseen_codes
+from gapfit.design.new_rows import blanks_by_source, training_average, unseen_codes
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
-from gapfit.scoring.sql_values import Values, as_number, double, finite, identifier, joined, lookup, number
+from gapfit.scoring.sql_values import ColumnWriter, as_number, double, finite, identifier, joined, lookup, number
 from gapfit.study.columns import reason_column
 
 
 def to_sql(scorer: Scorer) -> str:
     """An expression over the columns `scorer.inputs` that gives `prediction`, in DuckDB and in PostgreSQL.
 
-    Raises `StudyError` for a scorer that no single expression can hold.
+    Parameters
+    ----------
+    scorer
+        From `Analysis.scorer` or a published model. `StudyError` if no single expression can hold it.
+
+    Examples
+    --------
+    >>> import gapfit
+    >>> from gapfit.scoring import to_sql
+    >>> '"income"' in to_sql(gapfit.analyze(gapfit.example.loan_book(500), "age ~ income").scorer())
+    True
     """
     family, link = scorer.family, scorer.family.inverse_link
     if not scorer.is_linear:
@@ -48,12 +58,12 @@ def to_sql(scorer: Scorer) -> str:
     return prediction
 
 
-class _Writer(Values):
+class _Writer(ColumnWriter):
     """Writes the design's columns, by the rules of `NewRows`. None of them is ever NULL."""
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)
-        self.gaps = gaps_by_source(scorer.coding)
+        self.blanks = blanks_by_source(scorer.coding)
 
     def addends(self) -> list[str]:
         """The linear predictor's terms. Those that differ only in one column's level become a single lookup."""
@@ -84,8 +94,8 @@ class _Writer(Values):
 
     def _part(self, part: Part) -> str:
         if part.source is None:
-            total = joined("+", [as_number(self._holds(gap)) for gap in part.gaps])
-            return total if len(part.gaps) == 1 else f"({total} / {len(part.gaps)})"
+            total = joined("+", [as_number(self._holds(each)) for each in part.blanks])
+            return total if len(part.blanks) == 1 else f"({total} / {len(part.blanks)})"
         if part.level is not None:
             return self._levels(part.source, {part: 1.0})
         source = expression(part.source)
@@ -99,23 +109,23 @@ class _Writer(Values):
         unseen = unseen_codes(self.scorer.coding, column)
         seen = {level: number(by_code.get(code, 0)) for code, level in enumerate(column.levels) if code not in unseen}
         otherwise = number(sum(weight * training_average(part) for part, weight in weights.items()))
-        if gaps := self.gaps[source]:  # an indicator stands for the blank, and every level is then 0
-            otherwise = f"CASE WHEN {joined('OR', list(map(self._holds, gaps)))} THEN 0 ELSE {otherwise} END"
+        if kinds := self.blanks[source]:  # an indicator stands for the blank, and every level is then 0
+            otherwise = f"CASE WHEN {joined('OR', list(map(self._holds, kinds)))} THEN 0 ELSE {otherwise} END"
         return lookup(self.cell(column.name), seen, otherwise)
 
-    def _holds(self, gap: Gap) -> str:
-        source, columns = expression(gap.source), self.scorer.columns
+    def _holds(self, blank: BlankKind) -> str:
+        source, columns = expression(blank.source), self.scorer.columns
         tests = [joined("OR", [f"({self.cell(name)} IS NULL)" for name in source.variables])]
         if source.column is None:
             tests.append(f"{self.value(source.tree)} IS NULL")
         if structural := [self.not_applicable(name) for name in source.variables if columns[name].applies_when]:
-            tests.append(("" if gap.kind == "not_applicable" else "NOT ") + joined("OR", structural))
-        if reasons := (gap.others if gap.reason is None else (gap.reason,)):
+            tests.append(("" if blank.kind == "not_applicable" else "NOT ") + joined("OR", structural))
+        if reasons := (blank.others if blank.reason is None else (blank.reason,)):
             name = source.variables[0]
             declared = self.scorer.missing_codes[name]
             assert isinstance(declared, dict) and reason_column(name) in columns
             coded = self.holds_code(name, [code for code, reason in declared.items() if reason in reasons])
-            tests.append(coded if gap.kind == "reason" else f"NOT {coded}")
+            tests.append(coded if blank.kind == "reason" else f"NOT {coded}")
         return joined("AND", tests)
 
 

@@ -68,7 +68,7 @@ def lookup(key: str, values: Mapping[str, str], otherwise: str = "NULL") -> str:
     return f"CASE {key} {cases} ELSE {otherwise} END"
 
 
-class Values:
+class ColumnWriter:
     """Writes a scorer's columns, and expressions on them."""
 
     def __init__(self, scorer: Scorer) -> None:

@@ -49,6 +49,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     1: {
         "Estimate": [_separated],
         "Imputed": [_downgrade],
+        "Part": [renamed("gaps", "blanks")],
         "Scorer": [added("kind", "linear")],
     },
 }

@@ -15,7 +15,7 @@ from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
 from gapfit.validation.rules import Among, Bounded, EnoughRows, Exists, Faultless, Filled, Rule, Unique
-from gapfit.validation.values import Values, evaluate
+from gapfit.validation.values import CheckedColumn, evaluate
 
 USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
 
@@ -104,25 +104,25 @@ def _outcome(study: Study) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
 
 
 def _no_text(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    yield Values.of(name, frame, study).no_text()
+    yield CheckedColumn.of(name, frame, study).no_text()
 
 
-def _no_hole(role: str, values: Values) -> Rule:
+def _no_hole(role: str, values: CheckedColumn) -> Rule:
     return Filled(values.name, values.series, values.view, f"Every row needs its {role}: fill in or remove those rows.")
 
 
 def _key(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = Values.of(name, frame, study)
+    values = CheckedColumn.of(name, frame, study)
     yield _no_hole("key", values)
     yield Unique(name, values.series, values.view, "Remove the duplicates, or choose another key.")
 
 
 def _cluster(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    yield _no_hole("cluster", Values.of(name, frame, study))
+    yield _no_hole("cluster", CheckedColumn.of(name, frame, study))
 
 
 def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = Values.of(name, frame, study)
+    values = CheckedColumn.of(name, frame, study)
     yield _no_hole(role, values)
     yield values.numeric()
     if values.has_numbers:
@@ -135,7 +135,7 @@ def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _event(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = Values.of(name, frame, study)
+    values = CheckedColumn.of(name, frame, study)
     yield _no_hole("event flag", values)
     way_out = "Recode it as 1 for an event and 0 for a censored row."
     flags = Among(name, values.series, "as levels", way_out, ("0", "1", "False", "True"))
@@ -145,7 +145,7 @@ def _event(name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values, declared = Values.of(name, frame, study), study.column(name)
+    values, declared = CheckedColumn.of(name, frame, study), study.column(name)
     assert declared.max_missing is not None
     way_out = f"Its max_missing is {declared.max_missing:g}. Check the source, or raise max_missing."
     if declared.applies_when:
@@ -157,7 +157,7 @@ def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values, declared = Values.of(name, frame, study), study.column(name)
+    values, declared = CheckedColumn.of(name, frame, study), study.column(name)
     if declared.type != "numeric" and not (text := values.no_text()).holds():
         yield text
     if values.has_numbers:
@@ -170,16 +170,16 @@ def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _levels(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = Values.of(name, frame, study)
+    values = CheckedColumn.of(name, frame, study)
     way_out = "Correct the values, or add them to the column's levels or missing_codes."
     yield Among(name, values.series, "as levels", way_out, values.declared.levels or (), values.private)
 
 
 def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    computed = Values.of(name, frame, study).numbers
+    computed = CheckedColumn.of(name, frame, study).numbers
     if name not in frame.columns:
         return
-    stated = Values(name, frame[name], study.column(name))
+    stated = CheckedColumn(name, frame[name], study.column(name))
     yield stated.no_text()
     given = stated.numbers.astype(np.float64)
     # The source may have rounded the column, so allow half a unit of its last decimal.

@@ -12,16 +12,16 @@ from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.table import Column
 from gapfit.validation.rules import Bounded, Faultless, Filled, LevelCount, Rule, examples
-from gapfit.validation.values import Values, evaluate
+from gapfit.validation.values import CheckedColumn, evaluate
 
 _ALL_BUT_ONE = 1 - 1e-12
 
 
-def outcome_values(outcome: Factor, frame: pd.DataFrame, study: Study) -> Values:
+def outcome_values(outcome: Factor, frame: pd.DataFrame, study: Study) -> CheckedColumn:
     """The outcome, which may be an expression."""
     if name := outcome.expression.column:
-        return Values.of(name, frame, study)
-    return Values(outcome.label, pd.Series(evaluate(outcome.source, frame, study)), ColumnSettings(), "computed")
+        return CheckedColumn.of(name, frame, study)
+    return CheckedColumn(outcome.label, pd.Series(evaluate(outcome.source, frame, study)), ColumnSettings(), "computed")
 
 
 def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: Study) -> Iterator[Rule]:
@@ -59,7 +59,7 @@ def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: 
         )
 
 
-def event_level(y: Values) -> Event:
+def event_level(y: CheckedColumn) -> Event:
     """Say which value of a binary outcome is the one whose probability is modelled."""
     declared = y.declared.model_copy(update={"type": "categorical"})
     other, event = Column.learn(y.name, y.series, declared).levels
@@ -69,7 +69,7 @@ def event_level(y: Values) -> Event:
     )
 
 
-def _defined(y: Values, inputs: pd.DataFrame) -> Rule:
+def _defined(y: CheckedColumn, inputs: pd.DataFrame) -> Rule:
     wrong = ~np.isfinite(y.numbers) & inputs.notna().all(axis=1).to_numpy()
     return Faultless(
         y.name,
@@ -82,7 +82,7 @@ def _defined(y: Values, inputs: pd.DataFrame) -> Rule:
     )
 
 
-def _in_known_order(y: Values, levels: LevelCount) -> Rule:
+def _in_known_order(y: CheckedColumn, levels: LevelCount) -> Rule:
     typed = isinstance(y.series.dtype, pd.CategoricalDtype) and y.series.dtype.ordered
     known = y.declared.levels or typed or y.is_boolean or y.no_text().holds()
     return Faultless(

@@ -1,4 +1,4 @@
-"""A table's values as the model will read them, before it is known that they can be read."""
+"""A column's values as the model would read them, for checks that must not assume that they are readable."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from gapfit.validation.rules import Faultless, examples
 
 
 @dataclass
-class Values:
+class CheckedColumn:
     """A column of the source, or an expression of some. `view` is empty for the former."""
 
     name: str
@@ -28,7 +28,7 @@ class Values:
     private: bool = False
 
     @classmethod
-    def of(cls, name: str, frame: pd.DataFrame, study: Study) -> "Values":
+    def of(cls, name: str, frame: pd.DataFrame, study: Study) -> "CheckedColumn":
         """A source or derived column, or a `GapfitError` if the table cannot give it."""
         declared = study.column(name)
         if declared.derived:

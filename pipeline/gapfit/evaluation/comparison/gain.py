@@ -1,4 +1,4 @@
-"""Whose blanks carry the informative variant's gain."""
+"""How much each column's indicators of missingness lower the informative variant's held-out loss."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -54,9 +54,9 @@ def _constraints(coding: Coding, fit: Estimate) -> dict[str, tuple[list[int], np
     for parts, own in params_of.items():
         for index in sorted(parts):
             indicator = coding.parts[index]
-            if not indicator.gaps or indicator.gaps[0].kind == "not_applicable":
+            if not indicator.blanks or indicator.blanks[0].kind == "not_applicable":
                 continue
-            levels = [level for gap in indicator.gaps for level in levels_of[gap.source]]
+            levels = [level for each in indicator.blanks for level in levels_of[each.source]]
             for equation, k in enumerate(own):
                 row = rows[", ".join(indicator.variables)][k] = np.zeros(len(fit.params))
                 row[k] = 1

@@ -16,9 +16,8 @@ from gapfit.evaluation.comparison.folds import make_folds
 from gapfit.evaluation.comparison.labelled import is_scored
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, Comparison
-from gapfit.evaluation.comparison.trial import Plan, Trial, run_fold
+from gapfit.evaluation.comparison.trial import ComparisonPlan, Trial, run_fold
 from gapfit.fitting import Variant, variants_of
-from gapfit.imputation import MultipleOptions
 from gapfit.models import Family
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
@@ -51,7 +50,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     except FitError as error:
         return Comparison(reason=str(error))
     problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
-    plan = Plan(problems, each, tuple(dict.fromkeys(settings.yardsticks)), folds)
+    plan = ComparisonPlan(problems, each, tuple(dict.fromkeys(settings.yardsticks)), folds)
     cells = len(folds.train[-1]) * len(problems[()].modelled)
     trials = list(workers.map(run_fold, plan, range(len(folds.test)), cells))
     with one_blas_thread():
@@ -59,17 +58,12 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
 
 
 def _for_folds(variant: Variant, settings: ComparisonSettings) -> Variant:
-    """A prediction needs only the mean of a few fits, where an interval needs their spread."""
-    options = variant.options
-    if not isinstance(options, MultipleOptions):
-        return variant
-    changes = {"m": settings.m, "tipping": None}
-    if sweeps := getattr(options, "iterations", None):
-        changes["iterations"] = min(sweeps, settings.iterations)
-    return replace(variant, options=options.model_copy(update=changes))
+    """The variant with fewer imputations and sweeps: a prediction needs only the mean of a few fits."""
+    sweeps = getattr(variant.options, "iterations", None)
+    return variant.with_m(settings.m, **({"iterations": min(sweeps, settings.iterations)} if sweeps else {}))
 
 
-def _summarise(plan: Plan, trials: Sequence[Trial]) -> Comparison:
+def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
     problem, folds = plan.problems[()], plan.folds
     family, names = problem.family, (*plan.variants, *plan.yardsticks)
     causes = {name: [trial.failures[name] for trial in trials if name in trial.failures] for name in names}

@@ -15,14 +15,14 @@ from gapfit.evaluation.comparison.yardsticks import yardstick_predictions
 from gapfit.fitting import Fitter, Variant
 from gapfit.models import Estimate
 from gapfit.scoring import build_scorer
-from gapfit.scoring.separation import steadied
+from gapfit.scoring.separation import refit_with_prior
 
 _GAIN_ROWS = 20_000  # over all folds; the gain costs one prediction of each for every incomplete column
 _NO_PARAMETERS = Estimate((), (), np.empty(0), np.empty((0, 0)), 0, 0.0)
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComparisonPlan:
     """What the folds share. `problems` has each variant's problem, under its extra columns."""
 
     problems: dict[tuple[str, ...], Problem]
@@ -51,7 +51,7 @@ class Trial:
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
-def run_fold(plan: Plan, fold: int) -> Trial:
+def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
     """Try every variant and yardstick on one fold."""
     train, test = plan.folds.train[fold], plan.folds.test[fold]
     training = {extra: problem.with_table(problem.table.take(train)) for extra, problem in plan.problems.items()}
@@ -63,7 +63,7 @@ def run_fold(plan: Plan, fold: int) -> Trial:
                 extra = variant.extra_columns()
                 problem, table = training[extra], held_out[extra]
                 fitter = Fitter(problem, variant, variants.impute(problem, variant))
-                fits = steadied(fitter, fitter.fit())
+                fits = refit_with_prior(fitter, fitter.fit())
                 scorer = build_scorer(fitter, fits)
                 predictions, estimate = scorer.predict(table), scorer.estimate
                 if name == plan.gain_variant:

@@ -1,4 +1,4 @@
-"""Flexible models from scikit-learn, to show what the study's own model leaves on the table."""
+"""Flexible models from scikit-learn, to show how much better the outcome could be predicted."""
 
 import warnings
 from typing import Any

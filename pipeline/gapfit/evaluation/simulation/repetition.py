@@ -25,7 +25,7 @@ _STREAM = 0x51B
 
 
 @dataclass(frozen=True)
-class Plan:
+class SimulationPlan:
     """What the repetitions share.
 
     Attributes
@@ -65,7 +65,7 @@ class Repetition:
 
 @dataclass(frozen=True)
 class _FitterWithCurves(Fitter):
-    """Keeps the truth's curves. With a centre or knots of its own, a resample would estimate something else."""
+    """Uses the complete rows' centres and knots: with its own, a resample would estimate other parameters."""
 
     curves: dict[str, Curve] = field(default_factory=dict)
 
@@ -80,7 +80,7 @@ class _FitterWithCurves(Fitter):
         return replace(coding, parts=tuple(parts))
 
 
-def run_repetition(plan: Plan, number: int) -> Repetition:
+def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     """The repetition with this number, which has a random stream of its own."""
     study = plan.problems[()].study
     rng = np.random.default_rng([_STREAM, study.seed, number])
@@ -104,7 +104,7 @@ def run_repetition(plan: Plan, number: int) -> Repetition:
     return result
 
 
-def _resample(plan: Plan, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _resample(plan: SimulationPlan, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Positions drawn with replacement, and new codes for the clusters: one that is drawn twice is two."""
     problem = plan.problems[()]
     if plan.units is None:
@@ -127,7 +127,7 @@ def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.nda
     return frame
 
 
-def _figures(fits: Fits, plan: Plan) -> np.ndarray:
+def _figures(fits: Fits, plan: SimulationPlan) -> np.ndarray:
     assert fits.coding is not None
     for name, level in sorted(fits.coding.rebased.items() - plan.coding.rebased.items()):
         raise FitError(f"{name!r} lacks its usual reference level here, so its reference level is {level!r}.")

@@ -14,10 +14,10 @@ from gapfit.design import Design, LazyDesign
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError
 from gapfit.evaluation.simulation.holes import plan_holes
-from gapfit.evaluation.simulation.repetition import Plan, Repetition, run_repetition
+from gapfit.evaluation.simulation.repetition import Repetition, SimulationPlan, run_repetition
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
 from gapfit.fitting import Fitter, Variant, variants_of
-from gapfit.imputation import Imputed, MultipleOptions, Options
+from gapfit.imputation import Imputed, Options
 from gapfit.imputation.simple import LISTWISE
 from gapfit.models import family_for
 from gapfit.pooling.terms import coefficients
@@ -38,7 +38,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     """
     settings = study.simulation or SimulationSettings.parse({})
     control = Variant(CONTROL, "listwise", LISTWISE, Options())
-    each = {CONTROL: control} | {name: _with_m(variant, settings.m) for name, variant in variants_of(study).items()}
+    each = {CONTROL: control} | {name: variant.with_m(settings.m) for name, variant in variants_of(study).items()}
     extras = dict.fromkeys(variant.extra_columns() for variant in each.values())
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
@@ -57,7 +57,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
 
     units, size = _clusters(problems[()]), min(n, settings.max_rows)
     draws = size if units is None else max(round(len(units) * size / n), 2)
-    plan = Plan(problems, rows, each, holes, truth, fitter.coding, units, draws)
+    plan = SimulationPlan(problems, rows, each, holes, truth, fitter.coding, units, draws)
     cells = size * len(bound[()].modelled) * settings.m
     repetitions = list(workers.map(run_repetition, plan, range(settings.repetitions), cells))
 
@@ -79,12 +79,6 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     return replace(
         result, events=_remarks(result, study, settings, any(variant.method.multiple for variant in each.values()))
     )
-
-
-def _with_m(variant: Variant, m: int) -> Variant:
-    if not isinstance(variant.options, MultipleOptions):
-        return variant
-    return replace(variant, options=variant.options.model_copy(update={"m": m, "tipping": None}))
 
 
 def _clusters(problem: Problem) -> list[np.ndarray] | None:

@@ -48,7 +48,7 @@ def _impute(job: Job, options: Options) -> Imputed:
 
 
 def _fill(table: NormalTable, solution: Solution, fills: dict[str, np.ndarray]) -> None:
-    """Write one table's conditional means into `fills`, by way of its own rows, which are then spent."""
+    """Write one table's conditional means into `fills`. This overwrites the table's rows."""
     data = table.data
     y = solution.fill(data.rows, data.starts)[:, data.fixed :]
     for variable in table.variables:

@@ -51,7 +51,7 @@ def data_obstacle(problem: Problem) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Moments:
+class _NormalFit:
     """A fit to the design's columns less the intercept, then the outcome, then the auxiliary columns.
 
     `kept` holds the positions among these of the solution's input columns, and `n_rows` counts those with a value.
@@ -64,7 +64,7 @@ class _Moments:
     events: tuple[Event, ...]
 
 
-def _fit(problem: Problem) -> _Moments:
+def _fit(problem: Problem) -> _NormalFit:
     table, outcome, events = problem.table, problem.outcome, []
     if outcome and (blank := not_applicable(table, outcome)).any():
         message = f"The outcome does not apply in {blank.sum():,} of {table.n_rows:,} rows, which are left out."
@@ -102,7 +102,7 @@ def _fit(problem: Problem) -> _Moments:
         events.append(
             Event("rows_dropped", f"{empty:,} of {table.n_rows:,} rows are blank in every term of the model.")
         )
-    return _Moments(coding, solution, kept, int(table.n_rows - empty), tuple(events))
+    return _NormalFit(coding, solution, kept, int(table.n_rows - empty), tuple(events))
 
 
 def _design_columns(problem: Problem, coding: Coding) -> tuple[list[np.ndarray], list[str]]:
@@ -115,7 +115,7 @@ def _design_columns(problem: Problem, coding: Coding) -> tuple[list[np.ndarray],
             columns.append(column)
         for part in (coding.parts[index] for index in term.parts):
             for name in holes.keys() & part.variables:
-                column[rule_is_open(table, name) if part.gaps else holes[name]] = np.nan
+                column[rule_is_open(table, name) if part.blanks else holes[name]] = np.nan
                 if part.level is not None or len(term.parts) > 1 or (uses[name] > 1 and term.name != name):
                     approximated.append(term.group)
     return columns, list(dict.fromkeys(approximated))
@@ -195,9 +195,9 @@ def components(problem: Problem) -> tuple[Estimate, Coding]:
     k = len(estimate.params) // (p + 1)
 
     # Each parameter changes by u' dR v, where R is the matrix that was decomposed and v is its component.
-    gaps = values[:k, None] - values
-    gaps[np.abs(gaps) <= 1e-10 * values[:k, None]] = np.inf
-    u = np.vstack([*((vectors / gap) @ vectors.T for gap in gaps), vectors.T[:k]])
+    spacings = values[:k, None] - values
+    spacings[np.abs(spacings) <= 1e-10 * values[:k, None]] = np.inf
+    u = np.vstack([*((vectors / each) @ vectors.T for each in spacings), vectors.T[:k]])
     v = vectors.T[np.r_[np.repeat(np.arange(k), p), :k]]
     matrix = (vectors * values) @ vectors.T
     by_variance = (u * (v @ matrix) + v * (u @ matrix)) / 2 * family.options.standardize

@@ -1,4 +1,4 @@
-"""A problem's columns as tables of numbers for the multivariate normal, and the way back to its cells."""
+"""A problem's columns as tables of numbers for the multivariate normal, and the map from those back to its holes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Variable:
     codes
         The levels that occur, the reference last; None for a numeric column.
     draws, cells
-        Which of its holes, in the order of `Patterns.hole_rows`, fill which of the column's unknown cells.
+        Which of its holes, in the order of `Patterns.hole_rows`, fill which of the column's own holes.
     span
         Its positions in y; empty if it never varies, and so needs no model.
     """
@@ -56,11 +56,11 @@ class NormalTable:
     adrift: np.ndarray
 
     def names(self, positions: np.ndarray) -> list[str]:
-        """The columns behind some positions in z."""
+        """The source columns behind some positions in the normal model's vector."""
         return [name for name, inputs in self.inputs.items() if np.isin(self.data.place[inputs], positions).any()]
 
     def values(self, variable: Variable, standard: np.ndarray) -> np.ndarray:
-        """Standard units back in a variable's own; for levels, shares along the last axis."""
+        """Standardised values in a variable's own units; for levels, shares along the last axis."""
         return self.data.centre[variable.inputs] + self.data.scale[variable.inputs] * standard
 
     def only_value(self, variable: Variable) -> float:
@@ -104,7 +104,7 @@ def bounds(problem: Problem, name: str) -> tuple[float, float]:
 def normal_tables(problem: Problem) -> list[NormalTable]:
     """One table or, where columns do not always apply, one for each set of columns that do.
 
-    Rows in a set too small for a model of its own, and rows in which a rule is itself unknown, are filled from
+    Rows in a set too small for a model of its own, and rows in which a rule reads a hole, are filled from
     a model of the whole table.
     """
     table, columns = problem.table, model_columns(problem)
@@ -139,7 +139,7 @@ def _strata(problem: Problem, blanks: dict[str, np.ndarray]) -> Iterator[tuple[n
 
 
 def rule_is_open(table: Table, name: str) -> np.ndarray:
-    """Mask of the rows in which holes leave it unknown whether a column applies."""
+    """Mask of the rows in which holes leave it open whether a column applies."""
     rule = table.columns[name].applies_when
     return np.zeros(table.n_rows, bool) if rule is None else np.isnan(expression(rule).evaluate(table))
 
@@ -176,7 +176,7 @@ def _table(
 
 
 def empty_fills(problem: Problem, m: int) -> dict[str, np.ndarray]:
-    """Room for `Imputed.fills`."""
+    """Arrays of the shape of `Imputed.fills`, for m imputations."""
     return {name: np.full((m, np.count_nonzero(unknown(problem.table, name))), np.nan) for name in problem.incomplete}
 
 
