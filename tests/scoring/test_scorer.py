@@ -236,7 +236,7 @@ def test_bad_input_is_named(train):
         scorer.score(train[["x", "x", "amount"]])
     with pytest.raises(DataError, match="DataFrame, not dict"):
         scorer.score({"x": 1})
-    with pytest.raises(StudyError, match="pca family, which makes no predictions"):
+    with pytest.raises(StudyError, match="pca family, which predicts no outcome"):
         scorer_for(train, "~ x + amount", "mean", family="pca")
 
 

@@ -27,7 +27,7 @@ _MOMENT_ROWS = 200_000  # completed rows; past this, a further imputation adds n
 def why_unscorable(study: Study) -> str | None:
     """Why the study's model makes no predictions, if it makes none."""
     family = family_for(study)
-    return None if family.can_score else f"The study fits {family.title}, which makes no predictions."
+    return None if family.can_score else f"The study fits {family.title}, which predicts no outcome."
 
 
 def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:

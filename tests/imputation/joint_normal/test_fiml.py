@@ -136,7 +136,7 @@ def test_structural_blanks_get_an_indicator_but_cannot_share_a_column_with_holes
     ("settings", "reason"),
     [
         ({"family": "poisson"}, "not of the poisson family"),
-        ({"link": "log"}, "not of the log link"),
+        ({"link": "log"}, "gaussian family with the log link"),
         ({"analysis": len}, "your own analysis"),
         ({"weights": "helper"}, "rules out weights"),
         ({"cluster": "g"}, "rules out clusters"),
