@@ -1,6 +1,7 @@
 import doctest
 import subprocess
 import sys
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -43,8 +44,10 @@ print([name for name in heavy if name in sys.modules])
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_docstring_examples_run():
-    assert doctest.testmod(sys.modules[gapfit.analyze.__module__]).failed == 0
+@pytest.mark.parametrize("module", ["analysis", "pooling.rubin", "normal.estimation", "normal.little"])
+def test_docstring_examples_run(module):
+    failed, attempted = doctest.testmod(import_module(f"gapfit.{module}"))
+    assert attempted and not failed
 
 
 def test_the_studys_rules_apply(loans):

@@ -19,18 +19,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Analysis": "analysis",
-    "GapfitError": "errors",
-    "GapfitWarning": "errors",
-    "Imputations": "imputation.completed",
-    "Study": "study",
-    "analyze": "analysis",
-    "impute": "analysis",
-    "load_model": "publishing.model",
-    "load_study": "graph.loading",
-    "pool": "pooling.rubin",
-    "profile": "analysis",
-    "read": "ingest",
+    "analysis": ("Analysis", "analyze", "impute", "profile"),
+    "errors": ("GapfitError", "GapfitWarning"),
+    "graph.loading": ("load_study",),
+    "imputation.completed": ("Imputations",),
+    "ingest": ("read",),
+    "pooling.rubin": ("pool",),
+    "publishing.model": ("load_model",),
+    "study": ("Study",),
 }
 _MODULES = ("example", "plots")
 
@@ -43,9 +39,10 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"gapfit.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gapfit' has no attribute {name!r}")
-    return getattr(import_module(f"gapfit.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"gapfit.{home}"), name)
+    raise AttributeError(f"module 'gapfit' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

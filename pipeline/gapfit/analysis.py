@@ -47,8 +47,19 @@ def _raw(data: pd.DataFrame, study: Study) -> Raw:
 def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Profile":
     """What is missing, in which patterns, and what predicts it.
 
-    With a formula, also whether each column's missingness predicts the outcome. Other keywords are keys of the
-    study file, such as `columns`.
+    Parameters
+    ----------
+    data
+        The table. It is not changed.
+    formula
+        With one, the profile also tests whether each column's missingness predicts the outcome.
+    **settings
+        Other keys of the study file, such as `columns`.
+
+    Examples
+    --------
+    >>> profile(pd.DataFrame({"x": [1.0, 2, 3], "z": [2.0, None, 5]})).n_complete
+    2
     """
     study = Study.parse({"formula": formula, **settings})
     return in_memory(study, raw=_raw(data, study))["profile"]
@@ -57,9 +68,15 @@ def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
 def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Imputations:
     """Fill the holes of a table.
 
-    Keywords are the method's options (`m`, `iterations`) and keys of the study file (`seed`, `columns`). With a
-    `formula` and its `family`, the imputations suit that model, and only its columns and the `auxiliary` ones
-    are filled.
+    Parameters
+    ----------
+    data
+        The table. It is not changed.
+    method
+        A name in `gapfit.imputation.METHODS`. All assume that the holes are missing at random, or more.
+    **settings
+        The method's options (`m`, `iterations`) and keys of the study file (`seed`, `columns`). With a `formula`
+        and its `family`, the imputations suit that model, and only its columns and the `auxiliary` ones are filled.
 
     Examples
     --------
@@ -87,7 +104,16 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
 
 
 def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis":
-    """Fit a model under each way of handling the holes. Keywords are keys of the study file.
+    """Fit a model under each way of handling the holes.
+
+    Parameters
+    ----------
+    data
+        The table. It is not changed.
+    formula
+        The model, such as `"default ~ income + age"`.
+    **settings
+        Other keys of the study file, such as `family`, `variants` and `seed`.
 
     Examples
     --------
@@ -105,7 +131,21 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
 
 
 class Analysis:
-    """A study's results. Each is computed on first use, and kept."""
+    """A study's results, from `analyze`. Each is computed on first use, and kept.
+
+    Wherever a method takes `variant`, that is the name of one of the study's variants.
+
+    Examples
+    --------
+    >>> from gapfit.example import loan_book
+    >>> analysis = analyze(loan_book(500), "default ~ income + age", family="binomial")
+    >>> analysis.glance()["variant"].tolist()
+    ['listwise', 'informative', 'mean', 'chained']
+    >>> len(analysis.fits("chained").estimates), analysis.imputations("chained").complete(0)["income"].hasnans
+    (20, False)
+    >>> analysis.scorer("informative").score(loan_book(500).head(3))["prediction"].between(0, 1).tolist()
+    [True, True, True]
+    """
 
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
@@ -135,7 +175,21 @@ class Analysis:
         return self.pooled.tests.copy()
 
     def test(self, *terms: str, variant: str = "chained", method: str = "D1") -> JointTest:
-        """Test that some formula terms together have no effect, by `D1`, `D2` or `D3`."""
+        """Test that some formula terms together have no effect.
+
+        Parameters
+        ----------
+        *terms
+            As the formula writes them. A categorical one stands for all its levels.
+        method
+            How to pool: `D1` (Wald), `D2` (chi-squared statistics) or `D3` (likelihood ratios).
+
+        Examples
+        --------
+        >>> from gapfit.example import loan_book
+        >>> analyze(loan_book(500), "default ~ income + age", family="binomial").test("income", "age").df1
+        2
+        """
         fits, chosen = self.fits(variant), self._variant(variant)
         if method.upper() not in ("D1", "D2", "D3"):
             raise StudyError(f"There is no test {method!r}. Choose D1, D2 or D3.")
@@ -183,7 +237,15 @@ class Analysis:
         return self._walk["comparison"]
 
     def simulate(self, **settings: Any) -> "Simulation":
-        """Each variant's bias and coverage on this data. Keywords are keys of the `simulation` block."""
+        """Each variant's bias and coverage on this data. Keywords are keys of the `simulation` block.
+
+        Examples
+        --------
+        >>> from gapfit.example import loan_book
+        >>> simulation = analyze(loan_book(500), "income ~ age", variants=["listwise"]).simulate(repetitions=5)
+        >>> "coverage" in simulation.tidy()
+        True
+        """
         study = Study.parse({**dict(self.study), "simulation": settings or self.study.simulation or {}})
         return in_memory(study, raw=self._walk["raw"])["simulation"]
 

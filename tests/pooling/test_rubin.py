@@ -3,13 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from gapfit.errors import DataError
 from gapfit.pooling.rubin import imputations_needed, pool, pool_r_squared
-from outside import reference
+from outside import data, reference
 
 Q, U = [13, 14, 15, 16, 17], [3, 4, 5, 6, 7]
 
@@ -108,3 +111,65 @@ def test_the_imputations_needed_use_the_upper_bound_of_fmi():
     odds = 0.3 / 0.7 * np.exp(1.959964 * (2 / 20) ** 0.5)
     assert imputations_needed([0.1, np.nan, 0.3], 20) == np.ceil(1 + 200 * (odds / (1 + odds)) ** 2) == 41
     assert (imputations_needed(0, 20), imputations_needed(1, 20)) == (2, 201)
+
+
+COLUMNS = ["term", "estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
+
+
+@pytest.mark.parametrize(
+    ("model", "fit"),
+    [
+        ("linear", lambda table: smf.ols("chl ~ age + bmi", table).fit()),
+        ("linear", lambda table: smf.glm("chl ~ age + bmi", table).fit()),
+        ("logistic", lambda table: smf.logit("I(1 * (hyp == 'yes')) ~ bmi + chl", table).fit(disp=False)),
+    ],
+)
+def test_statsmodels_results_match_mice(model, fit):
+    expected = pd.DataFrame(reference("pooling")[model]["pooled"]).T
+    tables = data("nhanes2_completed")
+    pooled = pool(fit(table) for _, table in tables.groupby(tables.columns[0]))
+    assert list(pooled) == COLUMNS
+    theirs = expected[["estimate", "se", "df", "p", "ci_low", "ci_high", "fmi"]].astype(float)
+    np.testing.assert_allclose(pooled[COLUMNS[1:]], theirs, rtol=1e-6)
+
+
+def rows(seed):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame({"a": rng.normal(size=120), "b": rng.normal(size=120)})
+    return np.digitize(x["a"] + rng.logistic(size=120), [-1, 1]), x
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda y, x: sm.MNLogit(y, x).fit(disp=False),
+        lambda y, x: sm.PHReg(y + 1.0, x).fit(),
+        lambda y, x: OrderedModel(y, x).fit(method="bfgs", disp=False),
+        lambda y, x: sm.QuantReg(y, x).fit(),
+        lambda y, x: sm.Poisson(y, x).fit(disp=False),
+    ],
+)
+def test_each_kind_of_result_pairs_every_estimate_with_its_own_error(fit, labelled):
+    results = [fit(y, x if labelled else x.to_numpy()) for y, x in map(rows, range(3))]
+    q, errors = (np.array([np.asarray(getattr(one, key)).T.ravel() for one in results]) for key in ("params", "bse"))
+    pooled = pool(results)
+    assert pooled["term"].is_unique and pooled["term"][0].endswith("a" if labelled else "x1")
+    np.testing.assert_allclose(pooled["estimate"], q.mean(axis=0))
+    np.testing.assert_allclose(pooled["std_error"] ** 2, (errors**2).mean(axis=0) + 4 / 3 * q.var(axis=0, ddof=1))
+
+
+def test_results_are_matched_by_name_and_refused_if_they_cannot_be_pooled():
+    (y, x), (other_y, other_x) = rows(0), rows(1)
+    first, second = sm.OLS(y, x).fit(), sm.OLS(other_y, other_x).fit()
+    pd.testing.assert_frame_equal(pool([first, sm.OLS(other_y, other_x[["b", "a"]]).fit()]), pool([first, second]))
+    assert (pool([first, second], df_complete=5)["df"] < 5).all()
+    for results, message in [
+        ([first], "at least 2 fits"),
+        (first, "at least 2 fits"),
+        ([first, sm.OLS(y, x[["a"]]).fit()], "differ in 'b'"),
+        ([first.model, second.model], "got OLS. Call fit"),
+        (Q, "got int"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            pool(results)

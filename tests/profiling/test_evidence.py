@@ -6,7 +6,7 @@ from scipy import stats
 
 import gapfit
 from gapfit.example import FORMULA, loan_book
-from gapfit.profiling.moments import Feature, Moments, step_up, tail_probability
+from gapfit.profiling.moments import CrossProducts, Feature, tail_probability
 
 NAN = np.nan
 ALARMS = ["depends on others", "predicts outcome"]
@@ -59,13 +59,8 @@ def test_regressions_agree_with_statsmodels(loans):
     assert row["partial_effect"] == pytest.approx(slope / frame["default"].std())
 
 
-def test_step_up_agrees_with_scipy():
-    p_values = np.random.default_rng(0).random(30) ** 3
-    np.testing.assert_allclose(step_up(p_values), stats.false_discovery_control(p_values))
-
-
 def p_value(values, blank):
-    contrasts = Moments.of([Feature("x", values)], blank[None], None).contrasts(0)
+    contrasts = CrossProducts.of([Feature("x", values)], blank[None], None).contrasts(0)
     return tail_probability(contrasts.z, contrasts.skew)[0]
 
 

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import gapfit
 from gapfit.errors import DataError, StudyError
 from gapfit.scoring import Scorer
-from gapfit.scoring.conditional import Moments
+from gapfit.scoring.conditional import DesignMoments
 from gapfit.store import codec
 
 EVERYTHING = (
@@ -206,7 +206,7 @@ def test_conditional_means_match_the_textbook_formula(seed, p):
     mean, covariance, spread = design.mean(axis=0), np.atleast_2d(np.cov(design.T)), design.std(axis=0)
     rows = np.where(rng.random((30, p)) < 0.4, np.nan, design[:30])
     filled = rows.copy()
-    Moments.learn([design[:100].copy(), design[100:].copy()]).fill(filled)
+    DesignMoments.learn([design[:100].copy(), design[100:].copy()]).fill(filled)
     for row, found in zip(rows, filled, strict=True):
         seen = ~np.isnan(row)
         expected = mean + covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], (row - mean)[seen])
@@ -216,7 +216,7 @@ def test_conditional_means_match_the_textbook_formula(seed, p):
 def test_aliased_and_constant_columns_leave_the_fill_defined():
     x = np.linspace(0, 1, 50)
     rows = np.array([[0.1, 0.9, np.nan], [np.nan, np.nan, np.nan]])
-    Moments.learn([np.column_stack([np.full(50, 0.1), x, 2 * x])]).fill(rows)
+    DesignMoments.learn([np.column_stack([np.full(50, 0.1), x, 2 * x])]).fill(rows)
     np.testing.assert_allclose(rows, [[0.1, 0.9, 1.8], [0.1, 0.5, 1]], atol=1e-6)
 
 

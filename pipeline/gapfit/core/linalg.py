@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from scipy.linalg import lapack
 
 ALIAS_TOLERANCE = 1e-11
 
@@ -11,7 +12,7 @@ def ordered_cholesky(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np
     """Factor a Gram matrix, pivoting out each column that the earlier ones explain.
 
     A column is aliased if less than `tolerance` of its sum of squares is left, so the verdict does not depend
-    on units, and of two twins it is always the later that goes.
+    on units, and of two duplicates it is always the later that goes.
 
     Returns
     -------
@@ -37,3 +38,21 @@ def ordered_cholesky(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np
             kept[rank] = j
             rank += 1
     return factor[:rank, :rank].copy(), kept[:rank]
+
+
+def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve `factor @ factor.T @ solution = right` for a lower triangular factor, which may be empty."""
+    return lapack.dpotrs(factor.T, right)[0] if right.size else right
+
+
+def solve_kept(factored: tuple[np.ndarray, np.ndarray], right: np.ndarray) -> np.ndarray:
+    """Solve the normal equations from the result of `ordered_cholesky`, with zeros for the aliased columns."""
+    factor, kept = factored
+    solution = np.zeros(right.shape)
+    solution[kept] = cholesky_solve(factor, right[kept])
+    return solution
+
+
+def invert(gram: np.ndarray) -> np.ndarray:
+    """The inverse of a Gram matrix, with zeros for any column that rounding has made dependent."""
+    return solve_kept(ordered_cholesky(gram, 0.0), np.eye(len(gram)))

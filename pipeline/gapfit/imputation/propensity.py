@@ -20,7 +20,7 @@ from gapfit.models.newton import Point, maximize
 
 GROUPS = 5
 _LEAST_DONORS = 2  # one donor would give every imputation the same fill
-_RIDGE = 0.1  # on standardised slopes: it keeps them finite under separation, twins, or more columns than rows
+_RIDGE = 0.1  # on standardised slopes: it keeps them finite under separation, aliasing, or more columns than rows
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Predictor:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _PropensityModel:
     """One column's rows, and its logistic model: `slopes`, and the `scores` with every hole at its mean."""
 
     name: str
@@ -55,10 +55,10 @@ class _Plan:
 
 
 def _impute(job: Job, options: MultipleOptions) -> Imputed:
-    problem, plans = job.problem, _plans(job.problem)
+    problem, models = job.problem, _propensity_models(job.problem)
     fills, merged = empty_fills(problem, len(job.imputations)), set()
-    cells = problem.table.n_rows * len(plans)
-    for i, drawn in enumerate(job.workers.map(_draw, (replace(job, workers=SERIAL), plans), job.imputations, cells)):
+    cells = problem.table.n_rows * len(models)
+    for i, drawn in enumerate(job.workers.map(_draw, (replace(job, workers=SERIAL), models), job.imputations, cells)):
         merged |= drawn.short
         for name, values in drawn.fills.items():
             fills[name][i] = values
@@ -71,12 +71,12 @@ def _impute(job: Job, options: MultipleOptions) -> Imputed:
     )
 
 
-def _plans(problem: Problem) -> list[_Plan]:
+def _propensity_models(problem: Problem) -> list[_PropensityModel]:
     if not problem.incomplete:
         return []
     table, (design, predictors) = problem.table, _design(problem)
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
-    order, plans = sorted(holes, key=lambda name: len(holes[name])), []
+    order, models = sorted(holes, key=lambda name: len(holes[name])), []
     for position, name in enumerate(order):
         used = np.ones(design.shape[1], bool)
         # A later column that is blank in all these holes, as after dropout, could only tell donors apart.
@@ -84,8 +84,8 @@ def _plans(problem: Problem) -> list[_Plan]:
             used[predictors[other].span] = False
         slopes = _logistic(design, used, np.isnan(table[name]), ~not_applicable(table, name))
         donors = np.flatnonzero(~np.isnan(table[name]))
-        plans.append(_Plan(name, predictors[name], donors, holes[name], slopes, design @ slopes))
-    return plans
+        models.append(_PropensityModel(name, predictors[name], donors, holes[name], slopes, design @ slopes))
+    return models
 
 
 def _design(problem: Problem) -> tuple[np.ndarray, dict[str, _Predictor]]:
@@ -143,26 +143,26 @@ class _Drawn(Resumable):
     short: set[str]
 
 
-def _draw(shared: tuple[Job, list[_Plan]], imputation: int) -> _Drawn:
-    job, plans = shared
+def _draw(shared: tuple[Job, list[_PropensityModel]], imputation: int) -> _Drawn:
+    job, models = shared
     rng, short = job.stream(imputation), set()
     fills: dict[str, np.ndarray] = {}
-    for position, plan in enumerate(plans):
-        scores = plan.scores.copy()
-        for earlier in plans[:position]:
-            scores[earlier.holes] += earlier.predictor.effect(plan.slopes, fills[earlier.name])
-        scores = scores[np.r_[plan.donors, plan.holes]].round(6)  # equal rows must stay tied, whatever the units
+    for position, model in enumerate(models):
+        scores = model.scores.copy()
+        for earlier in models[:position]:
+            scores[earlier.holes] += earlier.predictor.effect(model.slopes, fills[earlier.name])
+        scores = scores[np.r_[model.donors, model.holes]].round(6)  # equal rows must stay tied, whatever the units
         edges = np.quantile(scores, np.arange(1, GROUPS) / GROUPS, method="lower")
-        donor_group, hole_group = np.split(sum(scores > edge for edge in edges), [len(plan.donors)])
-        values, drawn = job.problem.table[plan.name][plan.donors], np.empty(len(plan.holes))
+        donor_group, hole_group = np.split(sum(scores > edge for edge in edges), [len(model.donors)])
+        values, drawn = job.problem.table[model.name][model.donors], np.empty(len(model.holes))
         for group in np.flatnonzero(np.bincount(hole_group)):
             for reach in range(GROUPS):
                 if len(pool := values[np.abs(donor_group - group) <= reach]) >= _LEAST_DONORS:
                     break
-                short.add(plan.name)
+                short.add(model.name)
             recipients = np.flatnonzero(hole_group == group)
             drawn[recipients] = rng.choice(rng.choice(pool, len(pool)), len(recipients))
-        fills[plan.name] = drawn
+        fills[model.name] = drawn
     return _Drawn(fills, short)
 
 

@@ -4,9 +4,8 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
 
-from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky, solve_kept
 from gapfit.core.workers import one_blas_thread
 from gapfit.errors import DataError
 from gapfit.normal.kernels import fill_means
@@ -100,6 +99,13 @@ def fit_normal(values: np.ndarray, *, max_iterations: int = MAX_ITERATIONS, tole
     Columns may be constant or collinear. The data say nothing of the partial covariance of two columns that
     are never observed together, and it stays near 0.
 
+    Parameters
+    ----------
+    values
+        The rows.
+    max_iterations, tolerance
+        EM stops after so many steps, or once no parameter moves by `tolerance` residual standard deviations.
+
     Examples
     --------
     >>> fit_normal(np.array([[1, 2], [2, 5], [3, 5], [4, 8], [5, np.nan]])).mean.round(2).tolist()
@@ -121,11 +127,11 @@ def maximise(
         if patterns.is_monotone and not likelihood.prior.gram.any():
             solution = Solution(likelihood, _factored(likelihood))
         else:
-            solution = Solution(likelihood, *_climb(likelihood, max_iterations, tolerance))
+            solution = Solution(likelihood, *_accelerated_em(likelihood, max_iterations, tolerance))
         if not _overfitted(solution, width):
             return solution
     likelihood = Likelihood(patterns, likelihood.prior + Prior.ridge(patterns, width))
-    return Solution(likelihood, *_climb(likelihood, max_iterations, tolerance), ridge=width)
+    return Solution(likelihood, *_accelerated_em(likelihood, max_iterations, tolerance), ridge=width)
 
 
 def maximise_without_twins(
@@ -133,8 +139,8 @@ def maximise_without_twins(
 ) -> tuple[Solution, Patterns, np.ndarray]:
     """Find the maximum after leaving out columns until none with holes is an exact function of others.
 
-    Of two twins the one in the higher tier goes, else the one with more holes. Returns the solution, its rows
-    before they were condensed, and the positions of the columns that stay.
+    Of two such columns, the one with the higher `tiers` entry goes, else the one with more holes. Returns the
+    solution, its rows before they were condensed, and the positions of the columns that stay.
     """
     kept = np.arange(len(columns))
     while True:
@@ -158,7 +164,7 @@ def _overfitted(solution: Solution, width: int) -> bool:
     return bool(data.counts[~data.missing[:, involved].any(axis=1)].sum() < width)
 
 
-def _climb(likelihood: Likelihood, max_iterations: int, tolerance: float) -> tuple[Parameters, int, bool]:
+def _accelerated_em(likelihood: Likelihood, max_iterations: int, tolerance: float) -> tuple[Parameters, int, bool]:
     """EM with Anderson's acceleration (Walker and Ni, 2011): leap to the mix of recent points that would move least.
 
     A leap that lowers the likelihood is taken back, and the next ones are shorter.
@@ -204,9 +210,8 @@ def _factored(likelihood: Likelihood) -> Parameters:
         gram -= lacking.T @ lacking
         earlier = order[:done]
         inputs = np.r_[:fixed, fixed + earlier]
-        factor, kept = ordered_cholesky(gram[np.ix_(inputs, inputs)], 100 * ALIAS_TOLERANCE)
-        beta = np.zeros(len(inputs))
-        beta[kept] = cho_solve((factor, True), gram[inputs[kept], fixed + j])
+        factored = ordered_cholesky(gram[np.ix_(inputs, inputs)], 100 * ALIAS_TOLERANCE)
+        beta = solve_kept(factored, gram[inputs, fixed + j])
         residual = (gram[fixed + j, fixed + j] - beta @ gram[inputs, fixed + j]) / data.counts[:first].sum()
         slopes[:, j] = beta[:fixed] + slopes[:, earlier] @ beta[fixed:]
         covariance[j] = covariance[:, j] = covariance[:, earlier] @ beta[fixed:]

@@ -110,9 +110,9 @@ def expect(
     return cross, log_det
 
 
-@_compiled
+@njit(cache=True, nogil=True, error_model="numpy")
 def fill_means(rows: np.ndarray, starts: np.ndarray, missing: np.ndarray, precision: np.ndarray) -> None:
-    """Put each hole's conditional mean into `rows`."""
+    """Put each hole's conditional mean into `rows`. Scores use it, so no `fastmath`: a row's bits never vary."""
     q, p = precision.shape
     holes, w, factor = np.empty(q + 1, np.uint32), np.empty(q), np.empty((q, q))
     for g in range(len(missing)):

@@ -33,6 +33,13 @@ def little_test(values: np.ndarray) -> LittleTest:
     The statistic sums n (m - mu)' inverse(Sigma) (m - mu) over the patterns, where m is a pattern's mean over
     the columns that it has, and mu and Sigma are the maximum-likelihood moments. It is chi-squared on the
     number of such means less p. A column that is constant or a function of others adds nothing, and is not counted.
+
+    Examples
+    --------
+    >>> values = np.random.default_rng(0).normal(size=(200, 2))
+    >>> values[values[:, 0] > 0.5, 1] = np.nan
+    >>> little_test(values).p_value < 0.001
+    True
     """
     if not values.size:
         return LittleTest(np.nan, 0, np.nan, 0, "There are no values to test.")
@@ -70,7 +77,6 @@ def _statistic(data: Patterns, solution: Solution) -> float:
     for block in (sums[some] for some in row_blocks(*sums.shape)):
         x = block[:, : data.fixed] @ basis.T
         residual = (block[:, data.fixed :] - x @ parameters.slopes) @ parameters.axes
-        total += (np.square(x[:, 1:]).sum(axis=1) + np.square(residual) @ (1 / parameters.variances)) @ (
-            1 / block[:, 0]
-        )
+        distance = np.square(x[:, 1:]).sum(axis=1) + np.square(residual) @ (1 / parameters.variances)
+        total += distance @ (1 / block[:, 0])
     return float(total)

@@ -1,4 +1,4 @@
-"""The parameters of the normal model for y given x, and the likelihood that EM climbs."""
+"""The parameters of the normal model for y given x, and the likelihood that EM maximises."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from gapfit.normal.kernels import expect
 from gapfit.normal.patterns import Patterns
 
 FLOOR = 1e-10
-"""The least variance, in standard units, of any combination of columns: twins then predict each other."""
+"""The least variance, in standard units, of any combination of columns: duplicates then predict each other."""
 SINGULAR = 10 * FLOOR
 """A combination with less variance than this is taken for an exact relation."""
 
@@ -118,7 +118,7 @@ class Likelihood:
         return Parameters(np.zeros((len(self.basis), q)), np.ones(q), np.eye(q))
 
     def precision(self, slopes: np.ndarray, whitener: np.ndarray) -> np.ndarray:
-        """The matrix that the inner loops work from, shape (q, p). See `Parameters.whitener`."""
+        """The matrix that the loops in `kernels` work from, shape (q, p). See `Parameters.whitener`."""
         inverse = whitener @ whitener.T
         return np.ascontiguousarray(np.hstack([-inverse @ (slopes.T @ self.basis), inverse]))
 

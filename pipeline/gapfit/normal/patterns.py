@@ -1,4 +1,4 @@
-"""A table with holes, standardised and sorted by pattern, as the inner loops want it."""
+"""A table with holes, standardised and sorted by pattern, for the compiled loops in `kernels`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from gapfit.models.columns import row_blocks
 class Patterns:
     """Rows z = (1, x, y), where x holds the columns with no hole and y the q others.
 
-    Only y given x needs a model, so x may hold anything: indicators, twins, constants. Every formula is linear
+    Only y given x needs a model, so x may hold anything: indicators, duplicates, constants. Every formula is linear
     in z or in z z', so a pattern's rows can be swapped for any others with the same cross products.
 
     Attributes

@@ -35,8 +35,8 @@ def convergence_rate(solution: Solution, rng: np.random.Generator) -> float:
 
 
 @dataclass(frozen=True)
-class Chain:
-    """One chain's outcome, in standard units.
+class ChainDraws:
+    """What one chain drew, in standard units.
 
     Attributes
     ----------
@@ -71,7 +71,7 @@ class Sampler:
     def _runs(self) -> list[slice]:
         return [slice(j + 1 - self.sizes[j], j + 1) for j in np.flatnonzero(self.sizes)]
 
-    def run(self, steps: int, rng: np.random.Generator) -> Chain:
+    def run(self, steps: int, rng: np.random.Generator) -> ChainDraws:
         """Take `steps` steps on the solution's condensed rows, then fill the real ones."""
         likelihood, sizes, fixed = self.solution.likelihood, self.sizes, self.data.fixed
         low, high, drawn = np.full(len(sizes), -np.inf), np.full(len(sizes), np.inf), self.data.holes.copy()
@@ -93,7 +93,7 @@ class Sampler:
             sums[step], squares[step] = cross[:, 0], 2 * cross.diagonal(fixed)
             state = self._draw_parameters(self.data.with_fills(cross), rng)
         impute(self.data, state, self.low, self.high)
-        return Chain(np.split(fills, ends[:-1]), sums, squares)
+        return ChainDraws(np.split(fills, ends[:-1]), sums, squares)
 
     def _draw_parameters(self, gram: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """The P-step: an inverse Wishart covariance by Bartlett's factor, then normal slopes."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -57,9 +57,15 @@ class PooledRSquared:
     fmi: float
 
 
+@overload
+def pool(estimates: Any, *, df_complete: float | None = ..., terms: Sequence[str] | None = ...) -> pd.DataFrame: ...
+@overload
 def pool(
-    estimates: Any, covariances: Any, df_complete: float = math.inf, terms: Sequence[str] | None = None
-) -> PooledEstimate:
+    estimates: Any, covariances: Any, df_complete: float | None = ..., terms: Sequence[str] | None = ...
+) -> PooledEstimate: ...
+def pool(
+    estimates: Any, covariances: Any = None, df_complete: float | None = None, terms: Sequence[str] | None = None
+) -> PooledEstimate | pd.DataFrame:
     """Pool m fits by Rubin's rules, with Barnard and Rubin's (1999) degrees of freedom.
 
     With W the mean of the variances and B the variance of the estimates, the total variance is
@@ -69,14 +75,20 @@ def pool(
     Parameters
     ----------
     estimates
-        Shape (m,) or (m, k): lists, arrays, a DataFrame, or one Series for each fit.
+        m statsmodels results. Or, with `covariances`, numbers of shape (m,) or (m, k): lists, arrays, a
+        DataFrame, or one Series for each fit.
     covariances
         Variances in the shape of `estimates`, or covariance matrices, shape (m, k, k). Labelled fits are
         matched by their labels.
     df_complete
-        The residual degrees of freedom that one fit would have if nothing were missing.
+        The residual degrees of freedom that one fit would have if nothing were missing. By default that of
+        the statsmodels results, else infinite.
     terms
         The k names, if the fits carry none.
+
+    Returns
+    -------
+    For statsmodels results, a table with the columns of `Analysis.tidy` from `term` to `fmi`. Else a `PooledEstimate`.
 
     Examples
     --------
@@ -84,6 +96,9 @@ def pool(
     >>> print(pooled.total_variance, pooled.df.round(3))
     [8.] [10.137]
     """
+    if covariances is None:
+        estimates, covariances, df = _unpack_results(estimates)
+        return pool(estimates, covariances, df if df_complete is None else df_complete, terms).tidy().loc[:, :"fmi"]
     q, u, names = stack_fits(estimates, covariances, terms)
     nu = complete_df(df_complete)
     m = len(q)
@@ -91,22 +106,14 @@ def pool(
     within, between = within_matrix.diagonal().copy(), between_matrix.diagonal().copy()
     added = (1 + 1 / m) * between
     total = within + added
-    std_error = np.sqrt(total)
     with np.errstate(divide="ignore", invalid="ignore"):
         riv, share = np.where(added > 0, added / within, 0.0), np.where(added > 0, added / total, 0.0)
         observed = 0.0 if math.isinf(nu) else (nu + 3) / ((1 - share) * nu * (nu + 1))
         df = 1 / (share**2 / (m - 1) + observed)
-        p_value = np.where(df > 0, 2 * stdtr(df, -np.abs(np.where(estimate == 0, 0, estimate / std_error))), 1)
-        margin = np.where(df > 0, stdtrit(df, 0.975), np.inf) * std_error
     return PooledEstimate(
         terms=names,
         m=m,
-        estimate=estimate,
-        std_error=std_error,
-        df=df,
-        p_value=p_value,
-        conf_low=estimate - margin,
-        conf_high=estimate + margin,
+        **t_inference(estimate, np.sqrt(total), df),
         fmi=share + (1 - share) * 2 / (df + 3),
         riv=riv,
         lambda_=share,
@@ -116,6 +123,35 @@ def pool(
         mc_error=np.sqrt(between / m),
         covariance=within_matrix + (1 + 1 / m) * between_matrix,
     )
+
+
+def t_inference(estimate: np.ndarray, std_error: np.ndarray, df: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of `tidy()` from `estimate` to `conf_high`: two-sided p-values and 95% intervals."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = np.where(df > 0, 2 * stdtr(df, -np.abs(np.where(estimate == 0, 0, estimate / std_error))), 1)
+        margin = np.where(df > 0, stdtrit(df, 0.975), np.inf) * std_error
+    interval = {"conf_low": estimate - margin, "conf_high": estimate + margin}
+    return {"estimate": estimate, "std_error": std_error, "df": df, "p_value": p_value, **interval}
+
+
+def _unpack_results(results: Any) -> tuple[list[pd.Series], list[pd.DataFrame], float]:
+    """The labelled estimates and covariances of statsmodels results, and their least residual degrees of freedom."""
+    estimates, covariances, df = [], [], math.inf
+    for result in results if np.iterable(results) else [results]:
+        if not hasattr(result, "cov_params"):
+            raise DataError(
+                f"Pooling needs fitted statsmodels results, but got {type(result).__name__}. "
+                "Call fit() on each model, or give the estimates and then their covariances."
+            )
+        # MNLogit has a column of parameters for each level, and names each by a pair.
+        names = [": ".join(map(str, name)) if isinstance(name, tuple) else name for name in result.model.data.cov_names]
+        estimates.append(pd.Series(np.ravel(result.params, order="F"), names))
+        covariances.append(pd.DataFrame(np.asarray(result.cov_params()), names, names))
+        df = min(df, getattr(result, "df_resid_inference", result.df_resid))  # the first is set by clustered errors
+        if hasattr(result.model, "status"):  # PHReg, whose information comes from its events
+            df = min(df, max(np.count_nonzero(result.model.status) - len(names), 1))
+            df = df if result.groups is None else min(df, len(np.unique(result.groups)) - 1)
+    return estimates, covariances, df
 
 
 def pool_r_squared(values: Any, n: int) -> PooledRSquared:

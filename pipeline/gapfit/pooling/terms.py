@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from gapfit.errors import FitError, listing
 from gapfit.models.base import Estimate
-from gapfit.pooling.rubin import pool
+from gapfit.pooling.rubin import pool, t_inference
 
 FIGURES = ("estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi", "riv", "lambda", "mc_error")
 
@@ -27,23 +26,10 @@ def coefficients(estimates: Sequence[Estimate]) -> dict[str, np.ndarray]:
         pooled = pool(params, variances, min(estimate.df_residual for estimate in estimates))
         figures = {name: getattr(pooled, name.replace("lambda", "lambda_")) for name in FIGURES}
     else:
-        figures = _ordinary(params[0], np.sqrt(variances[0]), first.df_residual if first.t_based else np.inf)
+        df = np.full(known.sum(), first.df_residual if first.t_based else np.inf)
+        figures = t_inference(params[0], np.sqrt(variances[0]), df)
     columns = {"term": np.array(first.terms, object)}
     for name in FIGURES:
         columns[name] = np.full(len(known), np.nan)
         columns[name][known] = figures.get(name, np.nan)
     return columns | {"note": np.array([notes.get(term, "") for term in first.terms], object)}
-
-
-def _ordinary(estimate: np.ndarray, error: np.ndarray, df: float) -> dict[str, np.ndarray]:
-    margin = special.stdtrit(df, 0.975) * error
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * special.stdtr(df, -np.abs(estimate / error))
-    return {
-        "estimate": estimate,
-        "std_error": error,
-        "df": np.full(len(estimate), df),
-        "p_value": p_value,
-        "conf_low": estimate - margin,
-        "conf_high": estimate + margin,
-    }

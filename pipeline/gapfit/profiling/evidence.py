@@ -12,7 +12,7 @@ from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.errors import GapfitError, listing
 from gapfit.profiling.mask import MissingnessMask
-from gapfit.profiling.moments import Feature, Moments, step_up, tail_probability
+from gapfit.profiling.moments import CrossProducts, Feature, tail_probability
 from gapfit.profiling.outcome import Measure, level_features, outcome_measures
 from gapfit.profiling.result import FEWEST_ROWS
 
@@ -50,10 +50,10 @@ def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence
     """
     study = survey.study
     events: list[Event] = []
-    gapped = np.flatnonzero(survey.blank.any(axis=1))
-    blank = survey.blank[gapped]
+    incomplete = np.flatnonzero(survey.blank.any(axis=1))
+    blank = survey.blank[incomplete]
     by_rule: dict[str, dict[str, int]] = defaultdict(dict)
-    for indicator, position in enumerate(gapped):
+    for indicator, position in enumerate(incomplete):
         if np.count_nonzero(survey.holes[position]) >= FEWEST_ROWS:
             name = survey.names[position]
             by_rule[study.column(name).applies_when or ""][name] = indicator
@@ -68,7 +68,7 @@ def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence
         except GapfitError as error:
             events.append(Event("not_computed", f"The holes cannot be compared with {outcome.label!r}. {error}"))
     if len(features) + len(blank) > _WIDEST:
-        message = f"With over {_WIDEST:,} columns, levels and gaps to compare, no test is run. Name fewer in a formula."
+        message = f"No test is run on over {_WIDEST:,} columns, levels and indicators. Name fewer in a formula."
         events.append(Event("not_computed", message))
         by_rule.clear()
 
@@ -78,14 +78,14 @@ def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence
     every = [*features, *(measure.score for measure in measures)]
     for rule, targets in by_rule.items():
         rows = survey.applies.get(rule)
-        moments = Moments.of(every, blank, rows)
-        _test_predictors(moments, features, targets, joint, predictors)
+        sums = CrossProducts.of(every, blank, rows)
+        _test_predictors(sums, features, targets, joint, predictors)
         if measures:
             counted = ~np.isnan(measures[0].score.values) & (True if rows is None else rows)
-            if np.count_nonzero(counted) < moments.n_rows:
-                moments = Moments.of(every, blank, counted)
+            if np.count_nonzero(counted) < sums.n_rows:
+                sums = CrossProducts.of(every, blank, counted)
             others = {name: indicator for name, indicator in targets.items() if name not in of_outcome}
-            outcomes += _test_outcome(moments, measures, others, blank, counted)
+            outcomes += _test_outcome(sums, measures, others, blank, counted)
 
     for row in (*joint, *predictors, *outcomes):
         row["p_adjusted"] = min(row["p_adjusted"] * (len(joint) + len(outcomes)), 1.0)
@@ -108,18 +108,24 @@ def _features(survey: MissingnessMask, barred: set[str | None], events: list[Eve
 
 
 def _test_predictors(
-    moments: Moments, features: Sequence[Feature], targets: dict[str, int], joint: list[Row], predictors: list[Row]
+    sums: CrossProducts,
+    features: Sequence[Feature],
+    targets: dict[str, int],
+    joint: list[Row],
+    predictors: list[Row],
 ) -> None:
-    kept, inverse = moments.inverse(np.arange(len(features)))
+    from scipy.stats import false_discovery_control
+
+    kept, inverse = sums.inverse(np.arange(len(features)))
     owners = np.array([features[position].name for position in kept], object)
     for name, indicator in targets.items():
-        contrasts = moments.contrasts(indicator)
+        contrasts = sums.contrasts(indicator)
         tested = np.flatnonzero(~np.isnan(contrasts.z[: len(features)]))
         if not len(tested):
             continue
         p_values = tail_probability(contrasts.z[tested], contrasts.skew[tested])
-        adjusted = step_up(p_values)
-        r_squared = _explained(moments, len(moments.count) + indicator, kept, inverse, owners == name)
+        adjusted = false_discovery_control(p_values)  # the least of these is Simes's joint test
+        r_squared = _explained(sums, len(sums.count) + indicator, kept, inverse, owners == name)
         joint.append({"column": name, "r_squared": r_squared, "p_value": adjusted.min(), "p_adjusted": adjusted.min()})
         for rank in np.lexsort((-np.abs(contrasts.z[tested]), p_values))[:_PREDICTORS_KEPT]:
             position = tested[rank]
@@ -128,25 +134,25 @@ def _test_predictors(
             predictors.append({**which, **figures, "p_value": p_values[rank], "p_adjusted": adjusted[rank]})
 
 
-def _explained(moments: Moments, target: int, kept: np.ndarray, inverse: np.ndarray, own: np.ndarray) -> float:
+def _explained(sums: CrossProducts, target: int, kept: np.ndarray, inverse: np.ndarray, own: np.ndarray) -> float:
     """The adjusted R² of an indicator on the features in `kept`, less its `own` column's, by a partitioned inverse."""
-    products = moments.gram[kept, target]
+    products = sums.gram[kept, target]
     slopes = inverse @ products
     explained = products @ slopes - slopes[own] @ np.linalg.solve(inverse[np.ix_(own, own)], slopes[own])
-    spare = moments.n_rows - 1 - np.count_nonzero(~own)
-    left = 1 - explained / moments.gram[target, target]
-    return float(np.clip(1 - left * (moments.n_rows - 1) / spare, 0, 1)) if spare > 0 else np.nan
+    spare = sums.n_rows - 1 - np.count_nonzero(~own)
+    left = 1 - explained / sums.gram[target, target]
+    return float(np.clip(1 - left * (sums.n_rows - 1) / spare, 0, 1)) if spare > 0 else np.nan
 
 
 def _test_outcome(
-    moments: Moments, measures: Sequence[Measure], targets: dict[str, int], blank: np.ndarray, counted: np.ndarray
+    sums: CrossProducts, measures: Sequence[Measure], targets: dict[str, int], blank: np.ndarray, counted: np.ndarray
 ) -> list[Row]:
-    last = len(moments.count)
+    last = len(sums.count)
     first = last - len(measures)
-    kept, inverse = moments.inverse(np.r_[last : len(moments.gram), :first])
+    kept, inverse = sums.inverse(np.r_[last : len(sums.gram), :first])
     found = []
     for name, indicator in targets.items():
-        contrasts = moments.contrasts(indicator)
+        contrasts = sums.contrasts(indicator)
         z, skew = contrasts.z[first:], contrasts.skew[first:]
         if np.isnan(z).all():
             continue
@@ -154,7 +160,7 @@ def _test_outcome(
         measure, position = measures[best], first + best
         lacking, having = counted & blank[indicator], counted & ~blank[indicator]
         excess = 1.0 if measure.base is None else _excess_spread(measure.score.values[counted], lacking[counted])
-        partial_effect, partial_z = _partial(moments, position, last + indicator, kept, inverse)
+        partial_effect, partial_z = _partial(sums, position, last + indicator, kept, inverse)
         plain, partial = tail_probability(np.array([z[best], partial_z]) / excess, skew[best])
         p_value, partial_p_value = np.minimum(np.array([plain, partial]) * np.count_nonzero(~np.isnan(z)), 1)
         found.append(
@@ -181,15 +187,17 @@ def _excess_spread(scores: np.ndarray, lacking: np.ndarray) -> float:
     return max(float(np.sqrt((squares * weights).mean() / squares.mean() / weights.mean())), 1.0)
 
 
-def _partial(moments: Moments, score: int, target: int, kept: np.ndarray, inverse: np.ndarray) -> tuple[float, float]:
+def _partial(
+    sums: CrossProducts, score: int, target: int, kept: np.ndarray, inverse: np.ndarray
+) -> tuple[float, float]:
     """One indicator's slope, in standard deviations, and its t value, in the regression of a score on `kept`."""
-    products, total = moments.gram[kept, score], moments.gram[score, score]
+    products, total = sums.gram[kept, score], sums.gram[score, score]
     slopes = inverse @ products
-    spare, left = moments.n_rows - 1 - len(kept), total - products @ slopes
+    spare, left = sums.n_rows - 1 - len(kept), total - products @ slopes
     if target not in kept or spare < FEWEST_ROWS or left <= 1e-9 * total:
         return np.nan, np.nan
     at = int(np.argmax(kept == target))
-    return slopes[at] / np.sqrt(total / (moments.n_rows - 1)), slopes[at] / np.sqrt(inverse[at, at] * left / spare)
+    return slopes[at] / np.sqrt(total / (sums.n_rows - 1)), slopes[at] / np.sqrt(inverse[at, at] * left / spare)
 
 
 def _frame(rows: list[Row], types: dict[str, str]) -> pd.DataFrame:

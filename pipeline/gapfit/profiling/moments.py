@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
 from scipy.special import gammainc
 
-from gapfit.core.linalg import ordered_cholesky
+from gapfit.core.linalg import cholesky_solve, ordered_cholesky
 from gapfit.profiling.result import FEWEST_ROWS
 
 _ROWS_AT_ONCE = 4_096
@@ -34,7 +33,7 @@ class Contrasts:
     """Each feature in the rows that lack one column, against the rest. NaN where there is nothing to compare.
 
     `z` is the feature's sum over the blank rows, standardised by its exact mean and variance when the holes are
-    dealt out at random among the rows that have the feature. `skew` bounds how far from normal that sum is.
+    permuted among the rows that have the feature. `skew` bounds how far from normal that sum is.
     """
 
     when_blank: np.ndarray
@@ -45,7 +44,7 @@ class Contrasts:
 
 
 @dataclass(frozen=True)
-class Moments:
+class CrossProducts:
     """Sums over `n_rows` rows, for f features and then q indicators of blanks.
 
     Attributes
@@ -53,7 +52,7 @@ class Moments:
     centre, scale, count
         Each feature's mean, range and observed rows. Features are centred, scaled, and zero where not observed.
     lumpiness
-        How much a few large values weigh in each feature: see `tail_probability`.
+        One plus the larger of each feature's squared skewness and excess kurtosis: see `tail_probability`.
     gram
         The cross-products about the mean, shape (f + q, f + q).
     n_blank
@@ -69,7 +68,7 @@ class Moments:
     n_blank: np.ndarray
 
     @classmethod
-    def of(cls, features: Sequence[Feature], blank: np.ndarray, rows: np.ndarray | None) -> "Moments":
+    def of(cls, features: Sequence[Feature], blank: np.ndarray, rows: np.ndarray | None) -> "CrossProducts":
         """Sum over the rows in a mask, or all of them. `blank` is a mask of shape (q, rows)."""
         chosen = None if rows is None else np.flatnonzero(rows)
         n, f = blank.shape[1] if chosen is None else len(chosen), len(features)
@@ -115,7 +114,7 @@ class Moments:
     def inverse(self, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of some positions in `gram` that are not aliased, and the inverse of their block."""
         factor, kept = ordered_cholesky(self.gram[np.ix_(among, among)], _ALIASED)
-        return among[kept], cho_solve((factor, True), np.eye(len(kept))) if len(kept) else factor
+        return among[kept], cholesky_solve(factor, np.eye(len(kept)))
 
 
 def _summary(values: np.ndarray) -> tuple[float, float, int]:
@@ -137,10 +136,3 @@ def tail_probability(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
     """
     rate = skew**-2.0
     return np.minimum(2 * gammainc(rate + np.abs(z) / skew, rate), 1)
-
-
-def step_up(p_values: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's adjusted p-values. The least of them is Simes's joint test."""
-    order = np.argsort(p_values)
-    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
-    return np.minimum.accumulate(scaled[::-1])[::-1][np.argsort(order)]

@@ -14,7 +14,7 @@ from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
 from gapfit.models import Estimate, Family, family_for
 from gapfit.pooling.joint import average
-from gapfit.scoring.conditional import Moments
+from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import LINEAR, Scorer
 from gapfit.scoring.separation import Diverged, refit_with_prior, separated_columns
@@ -106,7 +106,7 @@ def _outcome_equation(estimate: Estimate, problem: Problem) -> list[int]:
     return [k for k, column in enumerate(estimate.design_column) if column >= 0 or not linear]
 
 
-def _moments(fitter: Fitter, coding: Coding) -> Moments:
+def _moments(fitter: Fitter, coding: Coding) -> DesignMoments:
     problem, imputed, rows = fitter.problem, fitter.imputed, fitter.rows
     if fitter.variant.method.impute is None and set(problem.incomplete).intersection(problem.formula.predictors):
         # The method completes no table, and the coding's means in the holes would weaken every correlation.
@@ -116,4 +116,4 @@ def _moments(fitter: Fitter, coding: Coding) -> Moments:
     count = min(imputed.m if imputed.fills else 1, ceil(_MOMENT_ROWS / rows.sum()))
     tables = (imputed.complete(problem.table, i).take(rows) for i in range(count))
     with one_blas_thread():
-        return Moments.learn(map(coding.matrix, tables))
+        return DesignMoments.learn(map(coding.matrix, tables))

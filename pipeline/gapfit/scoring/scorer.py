@@ -16,7 +16,7 @@ from gapfit.expressions import expression
 from gapfit.fitting import fit_named
 from gapfit.imputation import Imputed
 from gapfit.models import FAMILIES, Estimate, Family, family_for
-from gapfit.scoring.conditional import Moments
+from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.rows import MissingCodes, encode
 from gapfit.scoring.separation import Diverged
 from gapfit.study import ModelSettings
@@ -79,7 +79,7 @@ class Scorer:
     missing_codes: MissingCodes = field(default_factory=dict)
     incomplete: tuple[str, ...] = ()
     fills: dict[str, float] = field(default_factory=dict)
-    moments: Moments | None = None
+    moments: DesignMoments | None = None
     diverged: Diverged | None = None
     fences: dict[str, tuple[float, float]] = field(default_factory=dict)
     kind: str = LINEAR

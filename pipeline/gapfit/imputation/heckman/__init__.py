@@ -14,7 +14,7 @@ from gapfit.design.model_frame import Problem, study_formula
 from gapfit.errors import FitError, StudyError
 from gapfit.expressions import not_applicable, unknown
 from gapfit.imputation.base import Imputed, Method, Options
-from gapfit.imputation.heckman.selection import Sample, Selection, maxima, probit, two_step
+from gapfit.imputation.heckman.selection import Selection, SelectionData, maxima, probit, two_step
 from gapfit.imputation.joint_normal.moments import linear_model_obstacle
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
@@ -111,7 +111,7 @@ def _estimate(problem: Problem, options: HeckmanOptions, imputed: Imputed) -> tu
     require_variation(Response(y))
     first, second = _Equation(formula, table, "selection: "), _Equation(problem.formula, table.take(seen))
     shift, unit = y.mean() * problem.formula.intercept, y.std()
-    sample = Sample(first.columns[seen], first.columns[~seen], second.columns, (y - shift) / unit)
+    sample = SelectionData(first.columns[seen], first.columns[~seen], second.columns, (y - shift) / unit)
     events += [*first.coding.events, *_exclusion(formula, problem.formula, sample)]
 
     optimum = probit(sample)
@@ -156,7 +156,7 @@ def _estimate(problem: Problem, options: HeckmanOptions, imputed: Imputed) -> tu
     return estimate, second.coding
 
 
-def _exclusion(selection: Formula, outcome: Formula, sample: Sample) -> list[Event]:
+def _exclusion(selection: Formula, outcome: Formula, sample: SelectionData) -> list[Event]:
     """Warn unless selection has a column of its own, which the outcome's terms do not already span."""
     across = sample.x.T @ sample.seen
     gram = np.block([[sample.x.T @ sample.x, across], [across.T, sample.seen.T @ sample.seen]])

@@ -18,8 +18,8 @@ _BOUNDARY = 0.99999
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Columns that are orthogonal with unit mean square, and an outcome of about unit size.
+class SelectionData:
+    """Both equations' data, scaled: orthogonal columns of unit mean square, and an outcome of about unit size.
 
     `seen` and `unseen` hold z for the rows with and without an outcome; `x` and `y` go with `seen`.
     """
@@ -36,7 +36,7 @@ class Sample:
 
     def r_squared(self, g: np.ndarray, b: np.ndarray, mills: float) -> float:
         """The share of the observed outcomes' variance that their mean given selection explains."""
-        residual = self.y - self.x @ b - mills * _tail(self.seen @ g)[1]
+        residual = self.y - self.x @ b - mills * _log_cdf(self.seen @ g)[1]
         return float(1 - np.square(residual).mean() / self.y.var())
 
 
@@ -51,19 +51,19 @@ class Selection:
     loglik: float = np.nan
 
 
-def _tail(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _log_cdf(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """log Phi(index), its slope (the inverse Mills ratio), and minus its curvature."""
     log_chance = log_ndtr(index)
     mills = np.exp(-(index**2) / 2 - log_chance) / np.sqrt(2 * np.pi)
     return log_chance, mills, mills * (mills + index)
 
 
-def probit(sample: Sample) -> Optimum:
-    """The first step, with the inverse of its observed information."""
+def probit(sample: SelectionData) -> Optimum:
+    """The first step. Its errors need the observed information, where the binomial family gives the expected."""
     signed = np.vstack([sample.seen, -sample.unseen])
 
     def at(g: np.ndarray) -> Point:
-        log_chance, mills, bend = _tail(signed @ g)
+        log_chance, mills, bend = _log_cdf(signed @ g)
         return Point(
             log_chance.sum(),
             lambda: (mills @ signed, (signed.T * bend) @ signed),
@@ -73,12 +73,12 @@ def probit(sample: Sample) -> Optimum:
     return maximize(at, sample.n, np.zeros(signed.shape[1]), predictors=signed.__matmul__)
 
 
-def two_step(sample: Sample, first: Optimum) -> Selection:
+def two_step(sample: SelectionData, first: Optimum) -> Selection:
     """Least squares on x and the inverse Mills ratio, with Greene's (1981) corrected errors.
 
     `rho` may lie beyond 1 in size. The errors then take it as 1, or a variance could be negative.
     """
-    _, mills, bend = _tail(sample.seen @ first.params)
+    _, mills, bend = _log_cdf(sample.seen @ first.params)
     x = np.column_stack([sample.x, mills])
     if len(ordered_cholesky(gram := x.T @ x, 1e-10)[1]) < len(gram):
         raise FitError(
@@ -97,14 +97,17 @@ def two_step(sample: Sample, first: Optimum) -> Selection:
     return Selection(np.r_[first.params, b], covariance, sigma, b[-1] / sigma)
 
 
-def maxima(sample: Sample, start: Selection) -> list[Selection | None]:
+def maxima(sample: SelectionData, start: Selection) -> list[Selection | None]:
     """The maximum reached from `start`, then from other values of rho. None stands for a run to rho = 1 or -1."""
     k = sample.seen.shape[1]
     first = np.r_[start.params[:k], start.params[k:-1] / start.sigma, 1 / start.sigma]
-    return [_climb(sample, np.r_[first, np.arctanh(rho)]) for rho in (np.clip(start.rho, -0.95, 0.95), *_OTHER_STARTS)]
+    return [
+        _maximum_from(sample, np.r_[first, np.arctanh(rho)])
+        for rho in (np.clip(start.rho, -0.95, 0.95), *_OTHER_STARTS)
+    ]
 
 
-def _climb(sample: Sample, start: np.ndarray) -> Selection | None:
+def _maximum_from(sample: SelectionData, start: np.ndarray) -> Selection | None:
     """Newton's method in (g, b / sigma, 1 / sigma, atanh rho), in which the likelihood is concave for any one rho."""
     try:
         optimum = maximize(lambda params: _point(sample, params), sample.n, start)
@@ -120,13 +123,13 @@ def _climb(sample: Sample, start: np.ndarray) -> Selection | None:
     return Selection(params, jacobian @ optimum.inverse @ jacobian.T, sigma, rho, optimum.point.loglik)
 
 
-def _point(sample: Sample, params: np.ndarray) -> Point:
+def _point(sample: SelectionData, params: np.ndarray) -> Point:
     """A seen row adds log(phi(e) / sigma) + log Phi(z'g cosh a + e sinh a), and an unseen one log Phi(-z'g)."""
     z, k, n = sample.seen, sample.seen.shape[1], len(sample.y)
     g, precision, cosh, sinh = params[:k], params[-2], np.cosh(params[-1]), np.sinh(params[-1])
     chance, e = z @ g, precision * sample.y - sample.x @ params[k:-2]
     index = chance * cosh + e * sinh
-    (log_seen, mills, bend), (log_unseen, unseen_mills, unseen_bend) = _tail(index), _tail(-sample.unseen @ g)
+    (log_seen, mills, bend), (log_unseen, unseen_mills, unseen_bend) = _log_cdf(index), _log_cdf(-sample.unseen @ g)
 
     by_e = np.column_stack([-sample.x, sample.y])
     by_index = np.column_stack([z * cosh, by_e * sinh, chance * sinh + e * cosh])

@@ -25,7 +25,7 @@ from gapfit.imputation.joint_normal.normal_tables import (
 )
 from gapfit.normal.estimation import maximise
 from gapfit.normal.model import Prior
-from gapfit.normal.sampling import Chain, Sampler, convergence_rate
+from gapfit.normal.sampling import ChainDraws, Sampler, convergence_rate
 from gapfit.study import Study
 
 _MEMORY = 0.01  # how much of its start a chain may remember
@@ -114,7 +114,7 @@ def _impute(job: Job, options: McmcOptions) -> Imputed:
 
 @dataclass(frozen=True)
 class _Chains(Resumable):
-    each: list[Chain]
+    each: list[ChainDraws]
 
 
 def _run(shared: tuple[Job, list[Sampler], int], imputation: int) -> _Chains:
@@ -198,7 +198,7 @@ def _burn_in(samplers: list[Sampler], rng: np.random.Generator, events: list[Eve
 
 
 def _collect(
-    table: NormalTable, chain: Chain, i: int, fills: dict[str, np.ndarray], traces: dict[str, np.ndarray]
+    table: NormalTable, chain: ChainDraws, i: int, fills: dict[str, np.ndarray], traces: dict[str, np.ndarray]
 ) -> None:
     """Store one chain's fills, and merge its draws into each column's running count, mean and variance."""
     for variable in (variable for variable in table.variables if variable.span):
