@@ -32,6 +32,12 @@ def build_definitions(
         Overrides for all these studies, such as a Dask scheduler or a store. The launchpad starts from them.
     publish
         False leaves out `model` and `scores`, and so the drift checks, the schedule and the sensor.
+
+    Examples
+    --------
+    >>> defs = build_definitions({"name": "loans", "source": "loans.csv", "formula": "income ~ age"})
+    >>> [job.name for job in defs.jobs]
+    ['loans_retrain']
     """
     loaded = [load_study(study, folder) for study in studies]
     names = [identifier(study.name) for study in loaded]

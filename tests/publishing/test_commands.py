@@ -131,7 +131,7 @@ def test_explain_and_diff(published, book, command):
 def test_a_model_that_cannot_score_publishes_nothing(desk, book, command):
     desk.write(book[:200], formula="~ income + age", family="pca", variants=["mean"])
     assert "No model is published" in command("run", "study.yaml").text
-    assert "no outcome to predict" in command("score", "loans.csv", "--out", "s.csv").err
+    assert "makes no predictions" in command("score", "loans.csv", "--out", "s.csv").err
 
 
 def test_gc_keeps_what_is_needed_and_export_reads_it(desk, book, command):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapfit.publishing.baseline import Census
+from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import drift_checks
 from gapfit.study import ColumnSettings
 from gapfit.study.operations import DriftSettings
@@ -14,8 +14,8 @@ from outside import data, reference
 
 def checks(training, new, **declared):
     columns = {name: Column.learn(name, training[name], ColumnSettings(**declared.get(name, {}))) for name in training}
-    census = Census.learn(Table.encode(training, columns), list(columns))
-    return drift_checks(census, {"rows": census.recount(Table.encode(new, columns))}, DriftSettings())
+    baseline = Baseline.learn(Table.encode(training, columns), list(columns))
+    return drift_checks(baseline, {"rows": baseline.recount(Table.encode(new, columns))}, DriftSettings())
 
 
 def with_holes(rows, share):
@@ -45,9 +45,11 @@ def test_small_batches_do_not_trip_the_checks_by_chance(book):
     frame = book.drop(columns=["loan_id", "default"])
     columns = {name: Column.learn(name, frame[name], ColumnSettings()) for name in frame}
     table, rng = Table.encode(frame, columns), np.random.default_rng(0)
-    census = Census.learn(table, list(columns))
+    baseline = Baseline.learn(table, list(columns))
     batches = (table.take(rng.integers(len(frame), size=size)) for size in [1, 5, 20, 50, 100] * 120)
-    passed = [[c.passed for c in drift_checks(census, {"rows": census.recount(b)}, DriftSettings())] for b in batches]
+    passed = [
+        [c.passed for c in drift_checks(baseline, {"rows": baseline.recount(b)}, DriftSettings())] for b in batches
+    ]
     assert (len(passed) - np.sum(passed, axis=0)).max() <= 4  # 0.6 are due at the stated level, and 5 once in 2,500
 
 
@@ -85,5 +87,7 @@ def test_counts_add_up_over_batches(values, cut):
     def table(cells):
         return Table(columns, {"x": np.array(cells), "c": np.array(cells)}, len(cells))
 
-    census = Census.learn(table([0.0, 1.0, np.nan, 2.0]), ["x", "c"])
-    assert census.recount(table(values[:cut])) + census.recount(table(values[cut:])) == census.recount(table(values))
+    baseline = Baseline.learn(table([0.0, 1.0, np.nan, 2.0]), ["x", "c"])
+    assert baseline.recount(table(values[:cut])) + baseline.recount(table(values[cut:])) == baseline.recount(
+        table(values)
+    )

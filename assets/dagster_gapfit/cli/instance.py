@@ -40,7 +40,7 @@ def local_instance(study: Study, run_id: str) -> Iterator[dg.DagsterInstance]:
 
 
 def _close_killed(instance: dg.DagsterInstance, store: Store, running: Path) -> None:
-    """Else the UI would show a killed run as going on for ever, and `gapfit gc` would spare its results."""
+    """Mark killed runs as failed, or the UI would show them as running and `gapfit gc` would keep their results."""
     for path in running.glob("*"):
         with suppress(Timeout):
             with FileLock(path, blocking=False):

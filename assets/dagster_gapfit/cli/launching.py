@@ -30,7 +30,7 @@ class StageRecord:
 
 @dataclass
 class Outcome:
-    """What a run came to. `metadata` has each materialized asset's, and `warnings` the checks that only warn."""
+    """A run's result. `metadata` has each materialized asset's, and `warnings` the checks that only warn."""
 
     run_id: str
     stages: dict[str, StageRecord]

@@ -10,7 +10,7 @@ from gapfit.core.formats import counted
 from gapfit.errors import StudyError, listing
 
 if TYPE_CHECKING:
-    from gapfit.publishing.audit import Account
+    from gapfit.publishing.audit import Tables
     from gapfit.study import Study
 
 Version = Annotated[str | None, typer.Option(help="A version such as v3; by default, the champion.")]
@@ -43,10 +43,10 @@ def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple
     return entries[0].load(), others
 
 
-def _show(account: "Account", nothing: str) -> None:
+def _show(tables: "Tables", nothing: str) -> None:
     from dagster_gapfit.cli import display
 
-    for title, table in account.items():
+    for title, table in tables.items():
         display.heading(title)
         if table.empty:
             display.sentences([nothing])
@@ -188,11 +188,11 @@ def gc(
     from gapfit.graph.runs import open_store
     from gapfit.publishing.garbage import collect
 
-    sweep = collect(open_store(_study(words, store)[0]), dry_run=dry_run)
-    for path in sweep.garbage if dry_run else ():
+    collection = collect(open_store(_study(words, store)[0]), dry_run=dry_run)
+    for path in collection.garbage if dry_run else ():
         typer.echo(path)
-    amount = f"{counted(len(sweep.garbage), 'item')} ({sum(sweep.garbage.values()) / 1e6:,.1f} MB)"
-    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {amount}, keeping {sweep.kept / 1e6:,.1f} MB.")
+    amount = f"{counted(len(collection.garbage), 'item')} ({sum(collection.garbage.values()) / 1e6:,.1f} MB)"
+    typer.echo(f"{'Would remove' if dry_run else 'Removed'} {amount}, keeping {collection.kept / 1e6:,.1f} MB.")
 
 
 COMMANDS = (score, history, promote, explain, diff, export, gc)

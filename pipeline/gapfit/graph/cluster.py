@@ -143,14 +143,14 @@ class Cluster:
         return self._client.submit(function, *arguments, workers=[worker], pure=False)
 
     def _wait(self, running: list[distributed.Future]) -> None:
-        """Until one ends, but not for long: a worker may come or go."""
+        """Wait for a task to end, but for a second at most, since a worker may come or go."""
         if running:
             with self._client.as_current(), suppress(TimeoutError):
                 distributed.wait(running, timeout=1, return_when="FIRST_COMPLETED")
 
 
 class _Parcel(cloudpickle.Pickler):
-    """A value taken apart: its large `arrays` by a hash of their content, and an `outline` of the rest."""
+    """A pickled value in two parts: its large `arrays`, by a hash of their content, and the `outline` of the rest."""
 
     def __init__(self, value: Any) -> None:
         file = io.BytesIO()

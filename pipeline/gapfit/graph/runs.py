@@ -76,7 +76,7 @@ def recipe_version(study: Study, stage: Stage) -> str:
 
 @dataclass(frozen=True)
 class Description:
-    """What an asset says about a result. It is stored too, so that reuse neither loads nor draws anything."""
+    """A result's metadata and checks. It is stored too, so that reuse neither loads nor draws anything."""
 
     summary: Summary
     checks: tuple[Check, ...]
@@ -201,7 +201,7 @@ class Run(Walk):
         return Step(manifest, self._describe(stage, fresh=True), reused=False, repaired=repaired)
 
     def _within_limits(self, stage: Stage, compute: Callable[[], Any]) -> Any:
-        """Once a stage is refused the run cannot end well, so no other branch keeps the user waiting."""
+        """Compute a stage if memory allows. Once one stage is past a limit, all later ones fail at once."""
         if self._refusal:
             raise LimitError(self._refusal)
         try:

@@ -9,12 +9,12 @@ import pandas as pd
 from gapfit.core import formats
 from gapfit.design.learning import FILLED
 from gapfit.errors import StudyError, suggestion
-from gapfit.publishing.baseline import ColumnCensus
+from gapfit.publishing.baseline import ColumnBaseline
 from gapfit.publishing.challenger import CHOSEN
 from gapfit.publishing.model import Model
 from gapfit.publishing.registry import Registry
 
-Account = dict[str, pd.DataFrame]
+Tables = dict[str, pd.DataFrame]
 
 
 def history(registry: Registry) -> pd.DataFrame:
@@ -23,7 +23,7 @@ def history(registry: Registry) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["time (UTC)", "version", "action", "champion", "why"])
 
 
-def explain(model: Model, term: str | None = None, variant: str | None = None) -> Account:
+def explain(model: Model, term: str | None = None, variant: str | None = None) -> Tables:
     """Trace a model, or the terms that have a name or come from a column, to their data, settings, code and run."""
     manifest, variant = model.manifest, model.scorer(variant).variant
     terms = model.terms(variant)
@@ -53,7 +53,7 @@ def explain(model: Model, term: str | None = None, variant: str | None = None) -
     }
 
 
-def diff(a: Model, b: Model) -> Account:
+def diff(a: Model, b: Model) -> Tables:
     """What changed from one version to another. A table is empty where nothing did."""
 
     def changed(what: str, describe: Callable[[Model], dict[str, str]]) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def diff(a: Model, b: Model) -> Account:
         rows = [(key, before.get(key, ""), after.get(key, "")) for key in before | after]
         return pd.DataFrame([row for row in rows if row[1] != row[2]], columns=[what, a.version, b.version])
 
-    def by_column(figure: Callable[[ColumnCensus], str]) -> pd.DataFrame:
+    def by_column(figure: Callable[[ColumnBaseline], str]) -> pd.DataFrame:
         return changed("column", lambda model: {name: figure(c) for name, c in model.release.census.columns.items()})
 
     return {

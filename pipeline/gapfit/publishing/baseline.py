@@ -1,4 +1,4 @@
-"""Counts of a table's holes, patterns and values, which add up over batches. Drift compares two of them."""
+"""The drift baseline: counts of a table's holes, patterns of holes and binned values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,13 @@ _DECILES = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True)
-class ColumnCensus:
-    """One column's counts. A stored format.
+class ColumnBaseline:
+    """One column's counts.
 
     Attributes
     ----------
     rows, holes
-        The rows to which the column applies, and those in which it is blank.
+        The rows to which the column applies, and those in which it has a hole.
     cuts, counts
         For numbers, the training deciles and the values in each right-closed bin. For levels there are no cuts,
         and the last count is of the levels that training never saw.
@@ -45,36 +45,36 @@ class ColumnCensus:
         """The mean of the observed numbers; NaN for levels."""
         return np.nan if self.total is None else self.total / max(sum(self.counts), 1)
 
-    def __add__(self, other: "ColumnCensus") -> "ColumnCensus":
+    def __add__(self, other: "ColumnBaseline") -> "ColumnBaseline":
         total = None if self.total is None or other.total is None else self.total + other.total
         counts = tuple(map(add, self.counts, other.counts))
-        return ColumnCensus(self.rows + other.rows, self.holes + other.holes, self.cuts, counts, total)
+        return ColumnBaseline(self.rows + other.rows, self.holes + other.holes, self.cuts, counts, total)
 
 
 @dataclass(frozen=True)
-class Census:
-    """A table's counts. A stored format.
+class Baseline:
+    """The training rows' counts or, from `recount`, those of other rows in the same bins. Batches add up with `+`.
 
-    `patterns` are the commonest sets of columns that were blank together in training. `pattern_counts` has a
+    `patterns` are the commonest sets of columns that had holes together in training. `pattern_counts` has a
     count for each, and then one for all other sets.
     """
 
     n_rows: int
-    columns: dict[str, ColumnCensus]
+    columns: dict[str, ColumnBaseline]
     patterns: tuple[tuple[str, ...], ...]
     pattern_counts: tuple[int, ...]
 
     @classmethod
-    def learn(cls, table: Table, names: Sequence[str]) -> "Census":
+    def learn(cls, table: Table, names: Sequence[str]) -> "Baseline":
         """Choose bins and patterns from training rows, and count those rows."""
-        columns = {name: ColumnCensus(0, 0, _deciles(table, name), (), None) for name in names}
+        columns = {name: ColumnBaseline(0, 0, _deciles(table, name), (), None) for name in names}
         holes = _holes(table, names)
         _, firsts, counts = np.unique(_pattern_codes(holes), return_index=True, return_counts=True)
         commonest = firsts[np.argsort(-counts, kind="stable")[:_PATTERNS]]
         patterns = tuple(tuple(compress(names, holes[row])) for row in commonest)
         return cls(0, columns, patterns, ()).recount(table)
 
-    def recount(self, table: Table) -> "Census":
+    def recount(self, table: Table) -> "Baseline":
         """The counts of other rows, which have the same frozen levels, in these bins and patterns."""
         names = list(self.columns)
         holes = _holes(table, names)
@@ -82,9 +82,9 @@ class Census:
         codes = _pattern_codes(holes)
         known = _pattern_codes(np.array([[name in pattern for name in names] for pattern in self.patterns], bool))
         counts = [int(np.count_nonzero(codes == code)) for code in known]
-        return Census(table.n_rows, columns, self.patterns, (*counts, table.n_rows - sum(counts)))
+        return Baseline(table.n_rows, columns, self.patterns, (*counts, table.n_rows - sum(counts)))
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: "Baseline") -> "Baseline":
         return replace(
             self,
             n_rows=self.n_rows + other.n_rows,
@@ -114,7 +114,7 @@ def _deciles(table: Table, name: str) -> tuple[float, ...]:
     return tuple(np.unique(np.quantile(values, _DECILES)).tolist())
 
 
-def _count(table: Table, name: str, holes: np.ndarray, cuts: tuple[float, ...]) -> ColumnCensus:
+def _count(table: Table, name: str, holes: np.ndarray, cuts: tuple[float, ...]) -> ColumnBaseline:
     column, values = table.columns[name], table[name][~np.isnan(table[name])]
     n_holes = int(np.count_nonzero(holes))
     rows, total = len(values) + n_holes, None
@@ -123,4 +123,4 @@ def _count(table: Table, name: str, holes: np.ndarray, cuts: tuple[float, ...]) 
         counts, total = np.bincount(np.searchsorted(cuts, values), minlength=len(cuts) + 1), float(values.sum())
     else:
         counts = np.bincount(np.minimum(values, len(column.levels)).astype(np.intp), minlength=len(column.levels) + 1)
-    return ColumnCensus(rows, n_holes, cuts, tuple(counts.tolist()), total)
+    return ColumnBaseline(rows, n_holes, cuts, tuple(counts.tolist()), total)

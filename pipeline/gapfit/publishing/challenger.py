@@ -14,7 +14,7 @@ from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
-from gapfit.publishing.baseline import Census
+from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.release import Loss, Release, TrainingRows
 from gapfit.publishing.row_hashes import data_digest, row_ids
@@ -143,14 +143,14 @@ class Challenger:
             reading=run["raw"].reading.select({*scorer.inputs, *filter(None, [study.key])}),
             key=study.key,
             columns=self.content_columns,
-            census=Census.learn(scorer.encode(run.frame), scorer.predictors),
+            census=Baseline.learn(scorer.encode(run.frame), scorer.predictors),
             loss_name=scorer.family.loss_name,
             losses={name: self.mean(rows)[1] for name, rows in losses.items() if np.isfinite(rows).any()},
             coefficients=pd.concat(map(_coefficients, self.fits.values()), ignore_index=True),
             failed_checks={c.name: c.message for c in checks if c.name in _PREDICTION_CHECKS and not c.passed},
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
-            outcome=Census.learn(run.problem().table, [study.event or scorer.outcome]),
+            outcome=Baseline.learn(run.problem().table, [study.event or scorer.outcome]),
             optimism=self._optimism(scorer),
         )
 

@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from gapfit.core.formats import counted, percent
 from gapfit.core.records import Check
 from gapfit.errors import listing
-from gapfit.publishing.baseline import Census
+from gapfit.publishing.baseline import Baseline
 from gapfit.study.operations import DriftSettings
 
 ALL_ROWS, NEW_ROWS = "rows", "new rows"
@@ -36,21 +36,21 @@ def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
 
 
 def drift_checks(
-    training: Census, found: Mapping[str, Census], settings: DriftSettings, *, scoring: bool = False
+    training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings, *, scoring: bool = False
 ) -> tuple[Check, ...]:
     """Compare some kinds of rows, such as all and the new ones, with the training rows.
 
     Each check shares `settings.significance` among its tests (Bonferroni). In `scoring`, an unseen level is as
     useless as a hole, so many of them block too; a challenger would learn the level.
     """
-    found = {rows: census for rows, census in found.items() if census.n_rows}
+    found = {rows: current for rows, current in found.items() if current.n_rows}
     if not found:
         return unmeasured(settings, "There are no rows.")
     shares = _missing_shares(training, found, settings, scoring)
     return shares, _patterns(training, found, settings), _values(training, found, settings)
 
 
-def _missing_shares(training: Census, found: Mapping[str, Census], settings: DriftSettings, scoring: bool) -> Check:
+def _missing_shares(training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings, scoring: bool) -> Check:
     level = settings.significance / max(len(training.columns) * len(found), 1)
 
     def shifted(before: tuple[int, int], now: tuple[int, int]) -> bool:
@@ -58,8 +58,8 @@ def _missing_shares(training: Census, found: Mapping[str, Census], settings: Dri
         return shift >= max(settings.missing_shift, FEWEST_CELLS / max(now[1], 1)) and fisher(before, now) < level
 
     metrics, faults, largest = {}, {}, 0.0
-    for rows, census in found.items():
-        for name, now in census.columns.items():
+    for rows, current in found.items():
+        for name, now in current.columns.items():
             before = training.columns[name]
             shift = abs(now.missing - before.missing) if now.rows else 0.0
             largest = max(largest, shift)
@@ -85,48 +85,48 @@ def _missing_shares(training: Census, found: Mapping[str, Census], settings: Dri
     )
 
 
-def _patterns(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
+def _patterns(training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings) -> Check:
     """The shift is the total variation distance: the share of rows that would have to change pattern."""
     metrics, message, before = {}, "", np.array(training.pattern_counts) / training.n_rows
-    for rows, census in found.items():
-        now = np.array(census.pattern_counts) / census.n_rows
+    for rows, current in found.items():
+        now = np.array(current.pattern_counts) / current.n_rows
         shift = float(np.abs(now - before).sum() / 2)
         metrics[f"pattern changed, % of {rows}"] = 100 * shift
-        chance = _homogeneity(training.pattern_counts, census.pattern_counts)
+        chance = _homogeneity(training.pattern_counts, current.pattern_counts)
         if shift >= settings.pattern_shift and chance < settings.significance / len(found):
             grown = int(np.argmax(now - before))
             kinds = [f"only {listing(each)} blank" if each else "no blank" for each in training.patterns]
             message = (
-                f"The patterns of blanks have shifted: {percent(now[grown])} of the {census.n_rows:,} {rows} have "
+                f"The patterns of blanks have shifted: {percent(now[grown])} of the {current.n_rows:,} {rows} have "
                 f"{[*kinds, 'a rare or new pattern'][grown]}, against {percent(before[grown])} in training."
             )
-        message = message or _all_blank(training, census, rows, settings.significance / len(found))
+        message = message or _all_blank(training, current, rows, settings.significance / len(found))
     return Check("pattern_drift", not message, message or "The patterns of blanks are steady.", False, metrics)
 
 
-def _all_blank(training: Census, census: Census, rows: str, level: float) -> str:
+def _all_blank(training: Baseline, current: Baseline, rows: str, level: float) -> str:
     """Name the columns with no value at all, which says something even in too few rows for the other tests."""
-    judged = {name: now for name, now in census.columns.items() if now.rows >= _FEWEST_BLANK_ROWS}
+    judged = {name: now for name, now in current.columns.items() if now.rows >= _FEWEST_BLANK_ROWS}
     chances = {name: training.columns[name].missing ** now.rows for name, now in judged.items()}
     blank = [
         name
         for name, now in judged.items()
         if now.holes == now.rows and sum(chance for chance in chances.values() if chance <= chances[name]) < level
     ]
-    return f"All {census.n_rows:,} {rows} are blank in {listing(blank)}." if blank else ""
+    return f"All {current.n_rows:,} {rows} are blank in {listing(blank)}." if blank else ""
 
 
-def _values(training: Census, found: Mapping[str, Census], settings: DriftSettings) -> Check:
+def _values(training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings) -> Check:
     level = settings.significance / max(len(training.columns) * len(found), 1)
     metrics, faults = {}, {}
-    for rows, census in found.items():
-        for name, now in census.columns.items():
+    for rows, current in found.items():
+        for name, now in current.columns.items():
             before = training.columns[name]
             if not (sum(now.counts) and sum(before.counts)):
                 continue
             index = metrics[f"psi of {name} in {rows}"] = stability_index(before.counts, now.counts)
             if index >= settings.psi and _homogeneity(before.counts, now.counts) < level:
-                faults[name] = f"The values of {name} have drifted: PSI {index:.2f} in the {census.n_rows:,} {rows}."
+                faults[name] = f"The values of {name} have drifted: PSI {index:.2f} in the {current.n_rows:,} {rows}."
     message = _joined(list(faults.values())) or "No column's values have drifted."
     largest = max(metrics.values(), default=0.0)
     return Check("value_drift", not faults, message, False, {"psi, largest": largest, **metrics})

@@ -13,8 +13,8 @@ _VERSION = re.compile(r"[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """The size in bytes of each file or folder that goes, by its path within the study; and of all that stays."""
+class Collection:
+    """Sizes in bytes: of each file or folder that is removed, by its path within the study, and of all that is kept."""
 
     garbage: dict[str, int]
     kept: int
@@ -30,10 +30,10 @@ def latest_versions(store: Store) -> dict[str, str]:
     return store.files.read_json(f"{store.home}/latest.json") or {}
 
 
-def collect(store: Store, *, dry_run: bool = False) -> Sweep:
+def collect(store: Store, *, dry_run: bool = False) -> Collection:
     """Keep every version, and the results of champions, the newest challenger, the latest run and running jobs."""
     if not store.files.find(store.home):
-        return Sweep({}, 0)
+        return Collection({}, 0)
     with leases.guard(store), changing(store) as registry:
         live = leases.live(store)
         wanted = {*(record.champion for record in registry.history), *list(registry.versions)[-1:]}
@@ -51,7 +51,7 @@ def collect(store: Store, *, dry_run: bool = False) -> Sweep:
         if not dry_run:
             for unit in garbage:
                 store.files.remove(f"{store.home}/{unit}")
-    return Sweep(garbage, kept)
+    return Collection(garbage, kept)
 
 
 def _unneeded(store: Store, path: str, needed: set[str], *, idle: bool) -> str | None:

@@ -14,7 +14,7 @@ from gapfit.graph.loading import StudyLike, load_study, located
 from gapfit.graph.runs import open_store
 from gapfit.ingest import batches, write_table
 from gapfit.ingest.sources.delimited import text_encoding
-from gapfit.publishing.baseline import Census
+from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
 from gapfit.publishing.registry import MODELS, manifest_of, read_registry
 from gapfit.publishing.release import Release
@@ -89,6 +89,15 @@ class Model:
     def score(self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False) -> pd.DataFrame:
         """Score each row. Drift in a missing share raises `DriftError` unless it is allowed; other drift warns.
 
+        Parameters
+        ----------
+        frame
+            The rows, with the columns that the model reads. The outcome is not needed.
+        variant
+            By default the published one.
+        allow_drift
+            Score even if a missing share has drifted, with a warning.
+
         Returns
         -------
         DataFrame
@@ -114,7 +123,7 @@ class Model:
         *,
         allow_drift: bool = False,
     ) -> Scored:
-        """Stream a source's scores to a CSV or Parquet file, which appears only if the whole source passes."""
+        """Like `score`, but stream `source` to the CSV or Parquet file `out`, which appears only if all rows pass."""
         scorer, scored = self.scorer(variant), Scored(self.version)
         rows = self._read(source, list(scorer.inputs), self.release.key)
         write_table(self._scores(rows, scorer, scored, allow_drift), out)
@@ -135,10 +144,10 @@ class Model:
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores. After the last, `scored` is complete and the drift gate is applied."""
         key, training = self.release.key, self.release.census
-        census: Census | None = None
+        current: Baseline | None = None
         for frame in frames:
             counts = training.recount(self.release.scorer.encode(frame))
-            census = census + counts if census else counts
+            current = current + counts if current else counts
             scores = scorer.score(frame)
             scored.n_rows += len(scores)
             scored.n_flagged += int((scores["flags"] != "").sum())
@@ -148,8 +157,8 @@ class Model:
             if key in frame:
                 scores.insert(0, key, frame[key], allow_duplicates=True)
             yield scores
-        assert census is not None
-        scored.checks = drift_checks(training, {ALL_ROWS: census}, self.drift, scoring=True)
+        assert current is not None
+        scored.checks = drift_checks(training, {ALL_ROWS: current}, self.drift, scoring=True)
         for check in scored.checks:
             if check.blocking and not check.passed and not allow_drift:
                 raise DriftError(
@@ -195,8 +204,19 @@ def load_model(study: StudyLike, version: str | int | None = None, *, name: str 
     ----------
     study
         A study file, a mapping of its keys, or a store's folder or URL.
+    version
+        Such as `"v3"` or `3`.
     name
         Which study, in a store that has published several.
+
+    Examples
+    --------
+    >>> import subprocess, sys, tempfile
+    >>> from gapfit.example import loan_book, write_example
+    >>> study = write_example(tempfile.mkdtemp())
+    >>> _ = subprocess.check_output([sys.executable, "-m", "dagster_gapfit.cli", "run", study])  # gapfit run
+    >>> load_model(study).score(loan_book(500, seed=1))["model_version"].iloc[0]
+    'v1'
     """
     if not isinstance(study, str | PathLike) or fspath(study).lower().endswith((".yaml", ".yml")):
         return Model.of(load_study(study), version)

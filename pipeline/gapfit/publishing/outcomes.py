@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gapfit.core.formats import number, percent
-from gapfit.publishing.baseline import Census, ColumnCensus
+from gapfit.publishing.baseline import Baseline, ColumnBaseline
 from gapfit.publishing.drift import FEWEST_CELLS, fisher
 from gapfit.table import Column
 
@@ -16,13 +16,13 @@ _LOST_SHARE = 0.1
 
 
 def outcome_shift(
-    training: Census, found: Mapping[str, Census], columns: Mapping[str, Column], significance: float
+    training: Baseline, found: Mapping[str, Baseline], columns: Mapping[str, Column], significance: float
 ) -> str | None:
     """Say so if, among the rows that have an outcome, the odds of some kind have moved grossly and significantly."""
     tests = [
         (name, rows, kind, before, now)
-        for rows, census in found.items()
-        for name, column in census.columns.items()
+        for rows, current in found.items()
+        for name, column in current.columns.items()
         for kind, before, now in _kinds(columns[name], training.columns[name], column)
     ]
     for name, rows, kind, before, now in reversed(tests):
@@ -38,7 +38,7 @@ def outcome_shift(
 
 
 def _kinds(
-    column: Column, before: ColumnCensus, now: ColumnCensus
+    column: Column, before: ColumnBaseline, now: ColumnBaseline
 ) -> list[tuple[str, tuple[int, int], tuple[int, int]]]:
     """Each level or, for numbers, those above the middle decile: its rows and all rows, before and now."""
     if column.is_numeric:

@@ -12,7 +12,7 @@ from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import unmeasured
 from gapfit.publishing.identity import content_hash, same_model
-from gapfit.publishing.registry import MODELS, Marks, Registry, changing, manifest_of, next_version, read_registry
+from gapfit.publishing.registry import MODELS, Hashes, Registry, changing, manifest_of, next_version, read_registry
 from gapfit.publishing.release import Release
 from gapfit.publishing.rules import Ruling, judge
 from gapfit.store import Manifest, code_version
@@ -42,7 +42,7 @@ class Decision:
 
     @property
     def advice(self) -> str | None:
-        """The way through, if the run's model is not the champion."""
+        """What the user can do, if the run's model is not the champion."""
         if self.version == self.champion:
             return None
         accept = f"`gapfit promote {self.version}`"
@@ -86,23 +86,23 @@ def publish(run: Run) -> Decision:
 
 def _known(registry: Registry, challenger: Challenger) -> str | None:
     """The version that was made in the same way as the challenger or, failing that, has the same content."""
-    for version, marks in registry.versions.items():
-        if (marks.recipe, marks.code) == (challenger.recipe, code_version()):
+    for version, hashes in registry.versions.items():
+        if (hashes.recipe, hashes.code) == (challenger.recipe, code_version()):
             return version
-    own = _marks(challenger)
-    for version, marks in registry.versions.items():
-        if marks.code != own.code:  # other code's hashes mean nothing here
+    own = _hashes(challenger)
+    for version, hashes in registry.versions.items():
+        if hashes.code != own.code:  # other code's hashes mean nothing here
             with suppress(DamagedError):
                 release = challenger.run.store.result(manifest_of(challenger.run.store, version), Release)
-                marks = registry.versions[version] = Marks("", own.code, content_hash(release))
-        if marks.content == own.content:
+                hashes = registry.versions[version] = Hashes("", own.code, content_hash(release))
+        if hashes.content == own.content:
             registry.versions[version] = own
             return version
     return None
 
 
-def _marks(challenger: Challenger) -> Marks:
-    return Marks(challenger.recipe, code_version(), content_hash(challenger.release))
+def _hashes(challenger: Challenger) -> Hashes:
+    return Hashes(challenger.recipe, code_version(), content_hash(challenger.release))
 
 
 def _is_version(challenger: Challenger, version: str) -> bool:
@@ -126,7 +126,7 @@ def _store(registry: Registry, challenger: Challenger) -> str:
     version = next_version(run.store, registry)
     run.store.save(challenger.training_rows(), Manifest(f"{MODELS}/{version}", "rows", run=run.name))
     run.store.save(challenger.release, Manifest(MODELS, version, run.versions(), challenger.settings, run.name))
-    registry.versions[version] = _marks(challenger)
+    registry.versions[version] = _hashes(challenger)
     return version
 
 

@@ -30,7 +30,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Marks:
+class Hashes:
     """Hashes that let a run find a version without opening it: of what it was made from, and of its numbers.
 
     They hold only for the gapfit whose hash is `code`. Another works them out again from the stored version.
@@ -46,7 +46,7 @@ class Registry:
     """The contents of `registry.json`."""
 
     champion: str | None = None
-    versions: dict[str, Marks] = field(default_factory=dict)
+    versions: dict[str, Hashes] = field(default_factory=dict)
     history: list[Record] = field(default_factory=list)
     format: int = FORMAT
 
@@ -64,7 +64,7 @@ class Registry:
         return next((record for record in reversed(self.history) if record.version == version), None)
 
     def overruling(self, version: str) -> Record | None:
-        """The latest promotion by a person, if it chose another version when this one was there to be chosen."""
+        """The latest promotion by a person, if this version existed then and they chose another."""
         existed, found = False, None
         for record in self.history:
             if record.action == "promoted" and existed:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gapfit.core.records import Frame
 from gapfit.ingest import Reading
-from gapfit.publishing.baseline import Census
+from gapfit.publishing.baseline import Baseline
 from gapfit.scoring import Scorer
 
 
@@ -29,7 +29,7 @@ class Release:
     key, columns
         What tells one row from another: the key or, if there is none, these columns.
     census
-        The training rows' counts, against which drift is measured.
+        The drift baseline: the training rows' counts.
     coefficients
         `variant, term, estimate, std_error, design_column, source_columns`.
     failed_checks
@@ -48,14 +48,14 @@ class Release:
     reading: Reading
     key: str | None
     columns: tuple[str, ...]
-    census: Census
+    census: Baseline
     loss_name: str
     losses: dict[str, Loss]
     coefficients: Frame
     failed_checks: dict[str, str]
     origin: str
     data: str
-    outcome: Census | None = None
+    outcome: Baseline | None = None
     optimism: float = 0.0
 
     @property

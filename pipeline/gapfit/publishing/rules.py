@@ -1,4 +1,4 @@
-"""A challenger against the champion: has the data drifted or broken, and is the new model clearly worse?"""
+"""The promotion rules, which judge a challenger against the champion: has the data drifted, or is the model worse?"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,32 +40,32 @@ def judge(challenger: Challenger, release: Release, champion: str, previous: str
     `previous` is a later version than the champion, which did not take its place.
     """
     run, settings = challenger.run, challenger.run.study.drift
-    rival = _Rival(challenger, champion)
+    other = _StoredVersion(challenger, champion)
     try:
-        table = rival.release.scorer.encode(run.frame)
+        table = other.release.scorer.encode(run.frame)
     except DataError as error:
         why = f"The champion {champion} cannot read this data, so the two cannot be compared. {error}"
         return Ruling("held", why, unmeasured(settings, why))
     # Appended to a large old table, a broken feed would hardly move the shares of the whole.
-    parts = {NEW_ROWS: rival.new} if not rival.new.all() else {}
-    if previous and ((latest := rival.new & _Rival(challenger, previous).new) != rival.new).any():
+    parts = {NEW_ROWS: other.new} if not other.new.all() else {}
+    if previous and ((latest := other.new & _StoredVersion(challenger, previous).new) != other.new).any():
         parts[f"rows that are new since {previous}"] = latest
-    training, found = rival.release.census, {}
+    training, found = other.release.census, {}
     for rows, some in ({ALL_ROWS: table} | {rows: table.take(mask) for rows, mask in parts.items()}).items():
-        census = training.recount(some)
-        used = {name: column for name, column in census.columns.items() if name in release.census.columns}
-        found[rows] = replace(census, columns=used)
+        current = training.recount(some)
+        used = {name: column for name, column in current.columns.items() if name in release.census.columns}
+        found[rows] = replace(current, columns=used)
     checks = drift_checks(training, found, settings)
     if blocking := [check.message for check in checks if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(blocking), checks)
-    if objection := _incomparable(release, rival) or _broken_outcomes(rival, parts) or _unsound(release, rival):
+    if objection := _incomparable(release, other) or _broken_outcomes(other, parts) or _unsound(release, other):
         return Ruling("held", objection, checks)
-    return replace(_by_losses(release, rival), checks=checks)
+    return replace(_by_losses(release, other), checks=checks)
 
 
 @dataclass(frozen=True)
-class _Rival:
-    """An earlier version, and what it knows of the challenger's rows. Every mask has shape (n,)."""
+class _StoredVersion:
+    """A stored version, with its training rows matched to the challenger's. Every mask has shape (n,)."""
 
     challenger: Challenger
     version: str
@@ -75,14 +75,16 @@ class _Rival:
         return self.challenger.run.store.load(MODELS, self.version, Release)
 
     @cached_property
-    def kept(self) -> pd.DataFrame:
-        """Its `TrainingRows`."""
+    def training_rows(self) -> pd.DataFrame:
         return self.challenger.run.store.load(f"{MODELS}/{self.version}", "rows", TrainingRows).rows
 
     @cached_property
     def earlier(self) -> pd.DataFrame:
         """For each row, its `labelled` and `influence` in training, or NaN if it is new or cannot be matched."""
-        kept, ids = self.kept.set_index("id")[["labelled", "influence"]].astype(float), self._ids(self.release.key)
+        kept, ids = (
+            self.training_rows.set_index("id")[["labelled", "influence"]].astype(float),
+            self._ids(self.release.key),
+        )
         return kept[:0].reindex(range(len(self.challenger.run.frame))) if ids is None else kept.reindex(ids)
 
     @cached_property
@@ -100,17 +102,22 @@ class _Rival:
         return row_losses(self.release.scorer, run.frame, run.study)
 
     @cached_property
-    def lost_track(self) -> bool:
+    def unmatched(self) -> bool:
         """Whether most of its rows are unmatched, and yet may be here under other keys or with edited values.
 
         A table is plainly new only if it has other keys and other values as well.
         """
-        if 2 * (~self.new).sum() >= len(self.kept):
+        if 2 * (~self.new).sum() >= len(self.training_rows):
             return False
         key, contents = self.release.key, self._ids(None)
-        if key is None or key not in self.challenger.run.frame or contents is None or "content" not in self.kept:
+        if (
+            key is None
+            or key not in self.challenger.run.frame
+            or contents is None
+            or "content" not in self.training_rows
+        ):
             return True
-        return bool(self.kept["content"].isin(contents[self.new]).mean() >= 0.5)
+        return bool(self.training_rows["content"].isin(contents[self.new]).mean() >= 0.5)
 
     def _ids(self, key: str | None) -> np.ndarray | None:
         frame = self.challenger.run.frame
@@ -121,47 +128,47 @@ class _Rival:
         return row_ids(frame, key, self.release.columns)
 
 
-def _incomparable(release: Release, rival: _Rival) -> str | None:
-    for key in rival.release.target | release.target:
-        if (before := rival.release.target.get(key, "none")) != (now := release.target.get(key, "none")):
-            return f"The {key} changed from {before} to {now}, so it cannot be compared with {rival.version}."
+def _incomparable(release: Release, other: _StoredVersion) -> str | None:
+    for key in other.release.target | release.target:
+        if (before := other.release.target.get(key, "none")) != (now := release.target.get(key, "none")):
+            return f"The {key} changed from {before} to {now}, so it cannot be compared with {other.version}."
     return None
 
 
-def _broken_outcomes(rival: _Rival, parts: dict[str, np.ndarray]) -> str | None:
+def _broken_outcomes(other: _StoredVersion, parts: dict[str, np.ndarray]) -> str | None:
     """Why the outcomes seem to have been lost, cut short or rewritten, if they do."""
-    challenger, reigning, known = rival.challenger, rival.release, ~rival.new
+    challenger, champion, known = other.challenger, other.release, ~other.new
     study, problem = challenger.run.study, challenger.run.problem()
-    if lost := lost_outcomes(rival.trained_on[known], problem.has_outcome[known], keyed=bool(reigning.key)):
+    if lost := lost_outcomes(other.trained_on[known], problem.has_outcome[known], keyed=bool(champion.key)):
         return lost
-    if 2 * (now := int(problem.has_outcome.sum())) < (before := int(rival.kept["labelled"].sum())):
-        return f"It has {counted(now, 'row')} with an outcome, less than half of the {before:,} of {rival.version}."
-    if training := reigning.outcome:
+    if 2 * (now := int(problem.has_outcome.sum())) < (before := int(other.training_rows["labelled"].sum())):
+        return f"It has {counted(now, 'row')} with an outcome, less than half of the {before:,} of {other.version}."
+    if training := champion.outcome:
         found = {ALL_ROWS: training.recount(problem.table)}
         if not (study.event or study.exposure):  # else young rows rightly have fewer events
             found |= {rows: training.recount(problem.table.take(mask)) for rows, mask in parts.items()}
         if shift := outcome_shift(training, found, problem.table.columns, study.drift.significance):
             return shift
-    losses, old = np.where(rival.trained_on, rival.losses, np.nan), reigning.losses.get(reigning.default)
+    losses, old = np.where(other.trained_on, other.losses, np.nan), champion.losses.get(champion.default)
     if old and (n_rows := int(np.isfinite(losses).sum())) >= study.publish.min_new_rows:
         loss = challenger.mean(losses)[1]
         least = loss.value - stdtrit(n_rows - 1, 1 - study.drift.significance) * loss.std_error
         if least - old.value > _FAR * abs(old.value):
             return (
-                f"Old rows have been rewritten: on {n_rows:,} rows that {rival.version} was trained on, its loss is "
+                f"Old rows have been rewritten: on {n_rows:,} rows that {other.version} was trained on, its loss is "
                 f"now {number(loss.value)}, against a cross-validated {number(old.value)} then."
             )
     return None
 
 
-def _unsound(release: Release, rival: _Rival) -> str | None:
+def _unsound(release: Release, other: _StoredVersion) -> str | None:
     for name, message in release.failed_checks.items():
-        if name not in rival.release.failed_checks:
-            return f"It fails the check {name}, which {rival.version} passed. {message}"
+        if name not in other.release.failed_checks:
+            return f"It fails the check {name}, which {other.version} passed. {message}"
     if release.default not in release.losses:
-        comparison = rival.challenger.run["comparison"]
+        comparison = other.challenger.run["comparison"]
         why = comparison.failures.get(release.default) or comparison.reason or "It scores none of the held-out rows."
-        return f"It could not be cross-validated, so it cannot be compared with {rival.version}. {why}"
+        return f"It could not be cross-validated, so it cannot be compared with {other.version}. {why}"
     return None
 
 
@@ -182,36 +189,36 @@ class _Excess:
         return bool(far or beyond > stdtrit(self.n_rows - 1, _CONFIDENCE) * self.std_error)
 
 
-def _by_losses(release: Release, rival: _Rival) -> Ruling:
-    challenger, settings = rival.challenger, rival.challenger.run.study.publish
+def _by_losses(release: Release, other: _StoredVersion) -> Ruling:
+    challenger, settings = other.challenger, other.challenger.run.study.publish
     own, name = challenger.losses(release.default), release.loss_name.replace("_", " ")
-    theirs = np.where(~rival.trained_on & np.isfinite(own), rival.losses, np.nan)
+    theirs = np.where(~other.trained_on & np.isfinite(own), other.losses, np.nan)
     n_new, measures = int(np.isfinite(theirs).sum()), []
     enough = n_new >= settings.min_new_rows
-    if (old := rival.release.losses.get(rival.release.default)) and (rival.lost_track or not enough):
+    if (old := other.release.losses.get(other.release.default)) and (other.unmatched or not enough):
         new = release.losses[release.default]
         # The two losses err together on the rows that they share, which makes their difference far more exact.
-        shared = challenger.influence @ rival.earlier["influence"].fillna(0).to_numpy()
+        shared = challenger.influence @ other.earlier["influence"].fillna(0).to_numpy()
         error = np.sqrt(max(new.std_error**2 + old.std_error**2 - 2 * shared * new.std_error * old.std_error, 0))
         why = f"with {counted(n_new, 'new row')} to judge by,"
-        if rival.lost_track:
-            why = f"most rows of {rival.version} cannot be matched, so old rows cannot be told from new ones, and"
+        if other.unmatched:
+            why = f"most rows of {other.version} cannot be matched, so old rows cannot be told from new ones, and"
         basis = f"{why} its cross-validated {name}"
         measures.append(_Excess(basis, old.value, new.value - old.value, error, int(np.isfinite(own).sum())))
     if enough:
         basis = f"on {n_new:,} new rows its {name}"
-        if rival.lost_track:
-            theirs += rival.release.optimism
-            basis = f"on {n_new:,} unmatched rows, even if {rival.version} was trained on them all, its {name}"
+        if other.unmatched:
+            theirs += other.release.optimism
+            basis = f"on {n_new:,} unmatched rows, even if {other.version} was trained on them all, its {name}"
         difference = challenger.mean(own - theirs)[1]
         measures.append(_Excess(basis, challenger.mean(theirs)[1].value, difference.value, difference.std_error, n_new))
     if not measures:
-        return Ruling("published", f"{rival.version} was never cross-validated, so it cannot be shown to be better.")
+        return Ruling("published", f"{other.version} was never cross-validated, so it cannot be shown to be better.")
     worse = [measure for measure in measures if measure.is_clear(settings.tolerance)]
     shown = (worse or measures)[0]
     loss = shown.before + shown.value
     reason = (
-        f"It is {'clearly' if worse else 'not clearly'} worse than {rival.version}: {shown.basis} is {number(loss)} "
+        f"It is {'clearly' if worse else 'not clearly'} worse than {other.version}: {shown.basis} is {number(loss)} "
         f"against {number(shown.before)} (standard error {number(shown.std_error, 2)})."
     )
     figures = {"Challenger's loss": loss, "Champion's loss": shown.before, "New rows": n_new}

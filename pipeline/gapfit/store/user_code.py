@@ -43,8 +43,8 @@ def _describe(part: Any) -> Any:
         return _describe(type(part))
     if is_dataclass(part):
         return _describe((type(part), vars(part)))
-    if callable(part) and getattr(np, getattr(part, "__name__", ""), None) is part:  # such as np.mean
-        return part.__name__
+    if callable(part) and getattr(np, name := getattr(part, "__name__", ""), None) is part:  # such as np.mean
+        return name
     raise TypeError(f"{part!r} cannot be hashed")
 
 
