@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gapfit
+from gapfit.fitting import FITS, Fit
 from gapfit.graph.runs import stage_settings
 from gapfit.graph.stages import stage_graph
 from gapfit.imputation import METHODS, Method
@@ -17,6 +18,7 @@ from small_study import computed, table, walk, write_study
 
 OWN = """
 import numpy as np
+from gapfit.fitting import fit_named
 from gapfit.imputation import Imputed
 from gapfit.models.gaussian import Gaussian
 
@@ -26,6 +28,9 @@ def fill(job, options, shift=0):
 
 def mean(rows):
     return {"mean": rows["x"].mean() + 0.0}, [1.0]
+
+def learn(fitter, options, workers):
+    return fit_named("ml").learn(fitter, options, workers)
 
 class Plain(Gaussian):
     pass
@@ -84,6 +89,14 @@ def test_an_edited_family_is_run_again(tmp_path, monkeypatch, load):
         load(text)
         refitted.append("fits/mean" in computed(walk(study)[1]))
     assert refitted == [True, False, True]
+
+
+def test_an_edited_fit_is_run_again_on_the_same_fills(tmp_path, monkeypatch, load):
+    study, found = write_study(tmp_path, variants={"mean": {"fit": "own"}}), []
+    for text in (OWN, OWN, OWN.replace('"ml"', "'ml'")):
+        monkeypatch.setitem(FITS, "own", Fit("The family's own.", load(text).learn))
+        found.append(computed(walk(study)[1]))
+    assert found[1:] == [[], ["fits/mean", "pooled"]]
 
 
 def test_an_edited_analysis_function_is_run_again(tmp_path, load):

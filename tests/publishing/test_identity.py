@@ -26,7 +26,7 @@ GROWN = pd.read_csv(FROZEN / "policies_grown.csv", dtype=str, keep_default_na=Fa
 SAME_NUMBERS = [
     {},
     {"seed": 0, "errors": "model", "variants": {"informative": {"method": "informative"}, "mean": {}}},
-    {"link": "logit"},
+    {"link": "logit", "variants": {"informative": {"fit": "ml"}, "mean": {}}},
     {"columns": KEYS["columns"] | {"age": {"type": "numeric", "max_missing": 0.9, "min": 0}}},
     {"seed": 7, "comparison": {"folds": 3}, "min_rows": 5, "drift": {"psi": 0.2}},
     {"formula": "lapsed~area+age+log(value)+garage+garage_size"},
