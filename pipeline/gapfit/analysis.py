@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from gapfit import variants
@@ -17,6 +18,7 @@ from gapfit.graph.walk import Walk
 from gapfit.imputation.completed import Imputations
 from gapfit.ingest import Raw, apply_rules
 from gapfit.models import family_class
+from gapfit.models.regression import Regression
 from gapfit.pooling.joint import JointTest
 from gapfit.pooling.pooled import Pooled
 from gapfit.pooling.variable_tests import design_columns, joint_test
@@ -216,6 +218,37 @@ class Analysis:
             raise FitError(f"The variant {variant!r} failed: {imputed.failure.message}")
         return Imputations(self._walk.frame, problem, imputed)
 
+    def to_statsmodels(self, variant: str | None = None, i: int = 0) -> Any:
+        """The fitted statsmodels result for one completed table. Its errors take the fills as known: see `pool`.
+
+        Parameters
+        ----------
+        variant
+            By default the one recommended for inference, else `chained`.
+        i
+            Which completed table, from 0.
+
+        Examples
+        --------
+        >>> from gapfit.example import loan_book
+        >>> analysis = analyze(loan_book(500), "default ~ income + age", family="binomial")
+        >>> analysis.to_statsmodels("chained", 3).params.index.tolist()
+        ['Intercept', 'income', 'age']
+        """
+        family = self._walk.problem().family
+        if not isinstance(family, Regression) or "twin" not in vars(type(family)):
+            raise StudyError(f"statsmodels has no twin of {family.title}. imputations(variant) has the tables.")
+        chosen = self._variant(variant or self._for_inference())
+        estimates, fitter = self.fits(chosen.name).estimates, self._walk.fitter(chosen)
+        if (chosen.method.estimate and not fitter.imputed.downgrade) or not chosen.fit.maximizes_likelihood:
+            raise StudyError(f"{chosen.name!r} is no ordinary fit to a completed table. Name another, such as chained.")
+        if not isinstance(i, int | np.integer) or not 0 <= i < len(estimates):
+            raise StudyError(f"i is {i!r}, but the tables of {chosen.name!r} are numbered 0 to {len(estimates) - 1}.")
+        (x, response), outcome = fitter.data(i), fitter.problem.formula.outcome
+        rows = self._walk.frame.index[fitter.rows]
+        y = pd.Series(response.y, rows, name=outcome and outcome.label)
+        return family.to_statsmodels(y, pd.DataFrame(x, rows, fitter.coding.names), response, estimates[i])
+
     def events(self) -> pd.DataFrame:
         """All that was dropped, merged or decided on the way to the coefficients."""
         stages = ["raw", "validated", *(name for name in self._walk.stages if "/" in name)]
@@ -273,6 +306,13 @@ class Analysis:
 
     def _repr_html_(self) -> str:
         return self.pooled.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
+
+    def _for_inference(self) -> str:
+        from gapfit.evaluation.comparison import Comparison
+        from gapfit.recommendation import recommend
+
+        unneeded = Comparison(reason="Inference does not depend on it.")
+        return recommend(self.profile(), self.pooled, unneeded).inference.variant or "chained"
 
     def _variant(self, name: str) -> Variant:
         if name not in self.study.variants:

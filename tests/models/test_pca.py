@@ -1,8 +1,10 @@
 """Principal components."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import gapfit
 from gapfit.errors import FitError
 from gapfit.models import Response
 from models.samples import errors, family
@@ -34,8 +36,9 @@ def test_errors_match_the_spread_over_samples(standardize, draw):
     # A standard deviation over 400 samples is itself uncertain by 3.5%.
     np.testing.assert_allclose(np.mean([errors(each) for each in fits], axis=0), spread, rtol=0.14)
     if draw == "normal":
-        moments = family("pca", standardize=standardize).from_moments(MIXING.T @ MIXING, 2000, "abc")
-        np.testing.assert_allclose(errors(moments), spread, rtol=0.14)
+        frame = pd.DataFrame(tables[0], columns=list("abc"))
+        em = gapfit.analyze(frame, "~ a + b + c", family="pca", standardize=standardize, variants=["em"])
+        np.testing.assert_allclose(em.tidy()["std_error"], spread, rtol=0.14)
 
 
 def test_alignment_removes_arbitrary_turns_and_keeps_real_differences():
@@ -49,9 +52,9 @@ def test_alignment_removes_arbitrary_turns_and_keeps_real_differences():
 
 
 def test_an_axis_that_is_arbitrary_is_undetermined():
-    estimate = family("pca").from_moments(np.eye(3) + 1, 100, "abc")
+    estimate, *derivative = family("pca").from_moments(np.zeros(3), np.eye(3) + 1, 100, "abc")
     assert {term[:3] for term in estimate.undetermined} == {"PC2", "PC3"}
-    assert np.isfinite(estimate.covariance).all()
+    assert all(np.isfinite(part).all() for part in derivative)
 
 
 def test_hopeless_tables_are_refused():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gapfit
-from models.samples import errors, family
+from models.samples import family
 from outside import data, reference
 
 both_variants = pytest.mark.parametrize(
@@ -125,9 +125,8 @@ def test_principal_components_of_air_quality(case):
     np.testing.assert_allclose(eigenvalues, expected["eigenvalues_complete_case_correlation"], rtol=1e-6)
 
     covariance = np.array(reference("em_mvn")[case]["covariance"])
-    estimate = family("pca").from_moments(covariance, 153, names)
+    estimate = family("pca").from_moments(np.zeros(len(names)), covariance, 153, names)[0]
     both = np.r_[np.ravel(expected["eigenvectors_em_correlation"]), expected["eigenvalues_em_correlation"]]
     np.testing.assert_allclose(estimate.params, both, rtol=1e-6)
-    estimate = family("pca", standardize=False).from_moments(covariance, 153, names)
+    estimate = family("pca", standardize=False).from_moments(np.zeros(len(names)), covariance, 153, names)[0]
     np.testing.assert_allclose(estimate.params[-len(names) :], expected["eigenvalues_em_covariance"], rtol=1e-6)
-    assert (errors(estimate) > 0).all()

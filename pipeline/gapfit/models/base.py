@@ -42,6 +42,11 @@ class Response:
         """The mean of the weights, which is 1 if there are none."""
         return 1.0 if self.weights is None else float(self.weights.mean())
 
+    @property
+    def relative_weights(self) -> np.ndarray:
+        """The weights scaled to a mean of 1, so that an optimiser's tolerances do not depend on their units."""
+        return self.weigh(np.ones(len(self.y))) / self.mean_weight
+
 
 @dataclass(frozen=True)
 class Estimate:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from gapfit.models.base import Estimate, Response
-from gapfit.models.glm import GeneralisedLinear, Rows, statsmodels_link
+from gapfit.models.glm import GeneralisedLinear, RowDeviance, statsmodels_link
 from gapfit.models.links import LEAST_PROBABILITY, bounded_exp
 
 
@@ -12,18 +12,15 @@ class Binomial(GeneralisedLinear):
     """P(y = 1) = inverse link(x @ beta). R² is McFadden's, which for 0/1 data is the deviance's."""
 
     outcome = "binary"
+    twin = "GLM"
     links = ("logit", "probit", "cloglog")
     loss_name = "log_loss"
     power = 0
 
-    @property
-    def ratio(self) -> str | None:
-        return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(self.link)
-
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return -2 * np.log(np.maximum(np.where(y > 0, mu, 1 - mu), LEAST_PROBABILITY))
 
-    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> RowDeviance:
         # Each tail is computed by itself, since 1 − mu is rounding noise just where separation is decided.
         link, sign = statsmodels_link(self.link), 2.0 * y - 1
         if self.link == "cloglog":
@@ -34,12 +31,12 @@ class Binomial(GeneralisedLinear):
             eta = eta * sign
             seen, unseen = link.inverse(eta), link.inverse(-eta)
         if self.link == "logit":
-            return Rows(-2 * np.log(seen), sign * unseen, seen * unseen)
+            return RowDeviance(-2 * np.log(seen), sign * unseen, seen * unseen)
         density = link.inverse_deriv(eta)
         hazard = density / seen
         bend = sign * (1 - rate) if self.link == "cloglog" else -eta
         observed = np.maximum(hazard * (hazard - bend), 0)
-        return Rows(-2 * np.log(seen), sign * hazard, hazard * density / unseen, observed)
+        return RowDeviance(-2 * np.log(seen), sign * hazard, hazard * density / unseen, observed)
 
     def _row_deviance(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         eta = x @ estimate.params

@@ -4,26 +4,16 @@ The dual problem is to maximise y @ a subject to Z.T @ a = (1 − tau) Z.T @ w a
 Mehrotra's predictor and corrector (Portnoy and Koenker 1997), at one weighted Gram matrix an iteration.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import njit
 
-from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky, solve_kept
 from gapfit.errors import FitError
-from gapfit.models.columns import Columns, cholesky_solve
+from gapfit.models.columns import Columns
 
 _ITERATIONS = 300
 _GAP = 1e-12
-_TO_THE_WALL = 0.9995
-
-
-class Minimum(NamedTuple):
-    """The coefficients; each row's weighted subgradient, which sum to zero against Z; and if no others do as well."""
-
-    params: np.ndarray
-    subgradient: np.ndarray
-    unique: bool
+_STEP_SHARE = 0.9995  # how far a step may go towards the nearest bound
 
 
 def check_loss(residual: np.ndarray, tau: float) -> np.ndarray:
@@ -31,13 +21,18 @@ def check_loss(residual: np.ndarray, tau: float) -> np.ndarray:
     return residual * (tau - (residual < 0))
 
 
-def minimize_check_loss(columns: Columns, y: np.ndarray, weights: np.ndarray, tau: float) -> Minimum:
-    """Minimise `weights @ check_loss(y − Z @ params, tau)`, for weights whose mean is 1."""
-    params = cholesky_solve(columns.factor, columns.project(y))
+def minimize_check_loss(
+    columns: Columns, y: np.ndarray, weights: np.ndarray, tau: float
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Minimise `weights @ check_loss(y − Z @ params, tau)`, for weights whose mean is 1.
+
+    Returns the coefficients, each row's weighted subgradient, and whether the minimum is unique.
+    """
+    params = columns.regress(y)
     residual = y - columns.times(params)
     unit = np.abs(residual).mean()
     if unit <= 1e-14 * np.abs(y).mean():
-        return Minimum(params, np.zeros(len(y)), True)
+        return params, np.zeros(len(y)), True
     change, state = _interior_point(columns, residual / unit, weights, tau)
     params = params + change * unit
 
@@ -47,18 +42,10 @@ def minimize_check_loss(columns: Columns, y: np.ndarray, weights: np.ndarray, ta
     unique = len(ordered_cholesky(columns.gram(through * 1.0), ALIAS_TOLERANCE)[1]) == columns.size
     residual = y - columns.times(params)
     closeness = through / (over / slack + under / a)
-    step = _solve(ordered_cholesky(columns.gram(closeness), 1e-15), columns.project(closeness * residual))
+    step = solve_kept(ordered_cholesky(columns.gram(closeness), 1e-15), columns.project(closeness * residual))
     if weights @ (check_loss(residual - columns.times(step), tau) - check_loss(residual, tau)) <= 0:
         params += step
-    return Minimum(params, a - (1 - tau) * weights, unique)
-
-
-def _solve(factored: tuple[np.ndarray, np.ndarray], right: np.ndarray) -> np.ndarray:
-    """Solve the normal equations, holding still the directions that rounding has lost."""
-    factor, kept = factored
-    solution = np.zeros(len(right))
-    solution[kept] = cholesky_solve(factor, right[kept])
-    return solution
+    return params, a - (1 - tau) * weights, unique
 
 
 def _interior_point(columns: Columns, y: np.ndarray, weights: np.ndarray, tau: float) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +64,7 @@ def _interior_point(columns: Columns, y: np.ndarray, weights: np.ndarray, tau: f
         moves[:] = 0
         for _ in ("predictor", "corrector"):
             pull = _pull(state, moves, aim)
-            step = _solve(factored, columns.project(closeness * pull + a) - target)
+            step = solve_kept(factored, columns.project(closeness * pull + a) - target)
             dual, primal, reached = _move(state, moves, aim, closeness * (pull - columns.times(step)))
             aim = (reached / gap) ** 3 * gap / (2 * n)
         params += primal * step
@@ -98,14 +85,14 @@ def _pull(state: np.ndarray, moves: np.ndarray, aim: float) -> np.ndarray:
 def _move(state: np.ndarray, moves: np.ndarray, aim: float, of_a: np.ndarray) -> tuple[float, float, float]:
     """Replace `moves` by the changes in a, over and under. Return the two step lengths and the gap after them."""
     a, slack, over, under = state[0], state[1], state[2], state[3]
-    dual = primal = _TO_THE_WALL
+    dual = primal = _STEP_SHARE
     for i, change in enumerate(of_a):
         of_over = (aim + moves[0, i] * moves[1, i] + over[i] * change) / slack[i] - over[i]
         of_under = (aim - moves[0, i] * moves[2, i] - under[i] * change) / a[i] - under[i]
         moves[0, i], moves[1, i], moves[2, i] = change, of_over, of_under
         dual = max(dual, -change / a[i], change / slack[i])
         primal = max(primal, -of_over / over[i], -of_under / under[i])
-    dual, primal, gap = _TO_THE_WALL / dual, _TO_THE_WALL / primal, 0.0
+    dual, primal, gap = _STEP_SHARE / dual, _STEP_SHARE / primal, 0.0
     for i, change in enumerate(of_a):
         gap += (a[i] + dual * change) * (under[i] + primal * moves[2, i])
         gap += (slack[i] - dual * change) * (over[i] + primal * moves[1, i])

@@ -1,13 +1,12 @@
-"""The design matrix as a fit works on it: centred, without its aliases, and sparse where that pays."""
+"""The design matrix that a fit works on: centred, without aliased columns, and sparse where that is faster."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numba import njit
-from scipy.linalg import lapack
 
-from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.linalg import ALIAS_TOLERANCE, cholesky_solve, ordered_cholesky
 from gapfit.errors import FitError, listing
 
 _BLOCK_CELLS = 1 << 16
@@ -19,19 +18,6 @@ def row_blocks(rows: int, width: int) -> Iterator[slice]:
     """Slices of rows that fit in the processor's cache."""
     size = max(_BLOCK_CELLS // max(width, 1), 512)
     return (slice(first, first + size) for first in range(0, rows, size))
-
-
-def cholesky_solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Solve `factor @ factor.T @ solution = right` for a lower triangular factor."""
-    return lapack.dpotrs(factor.T, right)[0] if right.size else right
-
-
-def invert(gram: np.ndarray) -> np.ndarray:
-    """The inverse of a Gram matrix, with zeros for any column that rounding has made dependent."""
-    factor, kept = ordered_cholesky(gram, 0.0)
-    inverse = np.zeros(gram.shape)
-    inverse[kept[:, None], kept] = cholesky_solve(factor, np.eye(len(kept)))
-    return inverse
 
 
 @njit(cache=True, nogil=True)
@@ -51,6 +37,8 @@ class Columns:
 
     Attributes
     ----------
+    design, names
+        The matrix as it was given, and its columns' names. Z stands for the r working columns.
     kept, centre
         The positions of those columns in the design, and what was taken from each. Shape (r,).
     aliased
@@ -60,6 +48,7 @@ class Columns:
     """
 
     def __init__(self, x: np.ndarray, names: Sequence[str], implied: bool = False) -> None:
+        self.design, self.names = x, names
         self.rows, self._width = x.shape
         if self._width > self.rows or not self.rows:
             raise FitError(
@@ -133,6 +122,10 @@ class Columns:
             block = np.hstack([block, self._sparse[rows].toarray()])
         return block[:, self._place]
 
+    def regress(self, values: np.ndarray) -> np.ndarray:
+        """The least-squares coefficients of Z for `values`, shape (n,). Not for a constant that is `implied`."""
+        return cholesky_solve(self.factor, self.project(values))
+
     def to_design(self) -> np.ndarray:
         """The matrix, shape (p, r), that turns coefficients of Z into those of the design."""
         matrix = np.zeros((self._width, self.size))
@@ -149,20 +142,10 @@ class Columns:
         return working
 
 
-@njit(cache=True, nogil=True)
 def _typical_values(x: np.ndarray) -> np.ndarray:
     """Each column's median in a few rows. Unlike a mean, it ignores outliers and leaves zeros as zeros."""
-    sample = np.empty(min(len(x), 15))
-    typical = np.empty(x.shape[1])
-    for j in range(x.shape[1]):
-        for i in range(len(sample)):
-            value, place = x[i * len(x) // len(sample), j], i
-            while place and sample[place - 1] > value:
-                sample[place] = sample[place - 1]
-                place -= 1
-            sample[place] = value
-        typical[j] = sample[len(sample) // 2]
-    return typical
+    size = min(len(x), 15)
+    return np.sort(x[np.arange(size) * len(x) // size], axis=0)[size // 2].astype(np.float64)
 
 
 @njit(cache=True, nogil=True)

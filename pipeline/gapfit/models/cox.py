@@ -1,22 +1,27 @@
 """Cox's proportional hazards model, with Efron's (1977) treatment of tied times."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns, add_rows, row_blocks
-from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
-from gapfit.models.links import bounded_exp, linear_predictor
+from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
+from gapfit.models.regression import (
+    Regression,
+    rows_with_weight,
+    usable_start,
+)
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
 
 _LOSS_PIECES = 10
 
 
-class Cox(Family):
+class Cox(Regression):
     """hazard(t) = baseline(t) · exp((x − centre) @ beta). It predicts that relative hazard.
 
     `nuisance` holds the `centre`, which is the mean row of the fit, and the baseline's `cumulative_hazard` at
@@ -24,44 +29,43 @@ class Cox(Family):
     """
 
     outcome = "time"
+    twin = "PHReg"
     has_intercept = False
     roles = ROLES
     links = ("log",)
+    log_link_ratio = "hazard ratio"
     loss_name = "survival_loss"
-
-    @property
-    def ratio(self) -> str:
-        return "hazard ratio"
 
     def for_scoring(self, nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
         steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
         return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
-    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        x, response, events = rows_with_weight(x, response)
-        columns, sets = Columns(x, names, implied=True), _RiskSets(response)
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        sets, names = _RiskSets(response), columns.names
         warm = columns.from_design(start.params) if (start := usable_start(start, names)) else None
         optimum = maximize(partial(sets.at, columns), columns.rows, np.zeros(columns.size), warm, columns.times)
         eta = columns.times(optimum.params)
         loglik, null = (sets.unscaled_loglik(each) for each in (eta, np.zeros(columns.rows)))
-        estimate = conclude(
-            optimum,
-            Reported.coefficients(columns, names, optimum.params),
-            columns,
-            response,
-            robust=self.settings.errors == "robust",
-            variance=1 / response.mean_weight,
-            statistics=survival_statistics(response, eta, loglik, null),
-            nuisance={
-                "centre": x.mean(axis=0),
-                "times": sets.times,
-                "cumulative_hazard": sets.cumulative_hazard(eta - eta.mean()),
-            },
-            events=events,
-        )
+        hazard = sets.cumulative_hazard(eta - eta.mean())
+        nuisance = {"centre": columns.design.mean(axis=0), "times": sets.times, "cumulative_hazard": hazard}
+        statistics = survival_statistics(response, eta, loglik, null)
+        estimate = self._conclude(optimum, columns, response, statistics, nuisance=nuisance)
         # The information comes from the events, however many rows are censored.
         return replace(estimate, df_residual=min(estimate.df_residual, max(len(sets.failed) - columns.size, 1.0)))
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.duration.hazard_regression import PHReg, PHRegResults
+
+        self._twin_lacks(weights=response.weights)
+        model = PHReg(y, x, event_flags(response), ties="efron")
+        result = model.fit(start_params=estimate.params)
+        if "cov_type" in errors:  # its own sandwich ignores Efron's ties, and is NaN if a row is never at risk
+            model.groups = response.cluster
+            result = PHRegResults(model, result.params, estimate.covariance, covariance_type="robust")
+        return result
 
     def shift(self, estimate: Estimate) -> float:
         return -float(linear_predictor(estimate.nuisance["centre"][None], estimate.params)[0])
@@ -75,9 +79,6 @@ class Cox(Family):
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
         x, response, _ = rows_with_weight(x, response)
         return _RiskSets(response).unscaled_loglik(x @ estimate.params)
-
-    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
-        return bounded_exp(linear_predictor(x, estimate.params) + self.shift(estimate))
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """Minus the log-likelihood of each row's time, which is a proper score.
@@ -106,7 +107,7 @@ class _RiskSets:
     def __init__(self, response: Response) -> None:
         self.event = require_events(response)
         self._mean_weight = response.mean_weight
-        self.weights = response.weigh(np.ones(len(self.event))) / self._mean_weight
+        self.weights = response.relative_weights
         order = np.argsort(response.y)
         self.failed = order[self.event[order]]
         self.times, first, ties = np.unique(response.y[self.failed], return_index=True, return_counts=True)

@@ -17,13 +17,11 @@ class Gamma(GeneralisedLinear):
     """y ~ Gamma with mean mu and shape weight / dispersion."""
 
     outcome = "positive"
+    twin = "GLM"
     links = ("log", "inverse", "identity")
+    log_link_ratio = "mean ratio"
     has_dispersion = True
     power = 2
-
-    @property
-    def ratio(self) -> str | None:
-        return "mean ratio" if self.link == "log" else None
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return gamma_deviance(y, mu)

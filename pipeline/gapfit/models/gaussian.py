@@ -1,14 +1,15 @@
 """Linear regression, and the normal GLM under other links."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from gapfit.core.linalg import cholesky_solve, invert
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns, cholesky_solve, invert
-from gapfit.models.glm import GeneralisedLinear, Rows, Solution
+from gapfit.models.columns import Columns
+from gapfit.models.glm import GeneralisedLinear, GlmSolution, RowDeviance
 from gapfit.models.newton import Optimum, Point
 
 _LEAST_VARIANCE = 1e-300  # an exact fit still has a likelihood that can be compared
@@ -18,6 +19,7 @@ class Gaussian(GeneralisedLinear):
     """y ~ Normal(mu, dispersion / weight). R² is the ordinary one, taken about zero if there is no intercept."""
 
     outcome = "numeric"
+    twin = "OLS, WLS or GLM"
     links = ("identity", "log", "inverse")
     loss_name = "squared_error"
     has_dispersion = True
@@ -30,10 +32,18 @@ class Gaussian(GeneralisedLinear):
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return (y - mu) ** 2
 
-    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
+        return _least_squares(columns, response) if self.link == "identity" else super()._solve(columns, response, warm)
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.api import OLS, WLS
+
         if self.link != "identity":
-            return super()._fit(columns, names, response, start)
-        return self._conclude(_least_squares(columns, response), columns, names, response)
+            return super()._fit_twin(y, x, response, estimate, errors)
+        model = OLS(y, x) if response.weights is None else WLS(y, x, response.weights)
+        return model.fit("qr", "HC1", use_t=True) if errors.get("cov_type") == "HC0" else model.fit("qr", **errors)
 
     def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
         return {
@@ -47,7 +57,7 @@ class Gaussian(GeneralisedLinear):
         return (log_weights - deviance / variance - len(response.y) * math.log(2 * math.pi * variance)) / 2
 
 
-def _least_squares(columns: Columns, response: Response) -> Solution:
+def _least_squares(columns: Columns, response: Response) -> GlmSolution:
     """One solve of the normal equations, and one correction that wins back the digits lost in forming them."""
     size, weigh = columns.size, response.weigh
     if response.weights is None:
@@ -68,4 +78,4 @@ def _least_squares(columns: Columns, response: Response) -> Solution:
         lambda rows: columns.block(rows) * score[rows, None],
     )
     optimum = Optimum(params, point, inverse, np.empty((size, 0)))
-    return Solution(optimum, Rows(residual**2, residual, np.ones(1)), 1.0, deviance, weigh(centred) @ centred)
+    return GlmSolution(optimum, RowDeviance(residual**2, residual, np.ones(1)), 1.0, deviance, weigh(centred) @ centred)

@@ -4,6 +4,7 @@ A row has mean mu = inverse link(x @ beta + offset) and variance dispersion · V
 Nelder 1989, chapter 2). Standard errors come from the expected information, as in R's `glm`.
 """
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,20 +12,21 @@ from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from gapfit.core.linalg import invert
 from gapfit.errors import FitError, StudyError
-from gapfit.models.base import Estimate, Family, Response
-from gapfit.models.columns import Columns, cholesky_solve, invert
-from gapfit.models.inference import (
-    Reported,
-    conclude,
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.links import INVERSE_LINKS
+from gapfit.models.newton import Optimum, Point, maximize
+from gapfit.models.regression import (
+    Regression,
     require_spare_rows,
     require_variation,
     rows_with_weight,
     usable_start,
 )
-from gapfit.models.links import INVERSE_LINKS, linear_predictor
-from gapfit.models.newton import Optimum, Point, maximize
 from gapfit.study import ModelSettings
 
 # The links whose predictor has no units, and how far it can go before a mean or a weight is lost in rounding.
@@ -41,10 +43,10 @@ def statsmodels_link(name: str) -> Any:
     return getattr(links, classes.get(name, name.capitalize()))()
 
 
-class Rows(NamedTuple):
+class RowDeviance(NamedTuple):
     """Each row's unweighted deviance, and the derivatives of minus half of it in the linear predictor.
 
-    `observed` is the observed information, where that differs from the expected and is fit to steer by.
+    `observed` is the observed information, where that differs from the expected and is not negative.
     """
 
     deviance: np.ndarray
@@ -54,21 +56,21 @@ class Rows(NamedTuple):
 
     @property
     def curvature(self) -> np.ndarray:
-        """The information that Newton's method steers by."""
+        """The information that Newton's method uses."""
         return self.expected if self.observed is None else self.observed
 
 
-class Solution(NamedTuple):
+class GlmSolution(NamedTuple):
     """A fitted GLM. The optimum's log-likelihood is −deviance / (2 · `scale`)."""
 
     optimum: Optimum
-    rows: Rows
+    rows: RowDeviance
     scale: float
     deviance: float
     null_deviance: float
 
 
-class GeneralisedLinear(Family):
+class GeneralisedLinear(Regression):
     """What the GLM families share. Unless one says otherwise, V(mu) = mu ** `power`."""
 
     power: float
@@ -90,17 +92,31 @@ class GeneralisedLinear(Family):
                 f"Exposure multiplies a rate, which means nothing under the {self.link} link. Use the log link "
                 "(cloglog for a binomial outcome), or put the column in the formula."
             )
-        x, response, events = rows_with_weight(x, response)
-        columns = Columns(x, names)
+        return super().fit(x, names, response, usable_start(start, names))
+
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         require_variation(response)
         if self.has_dispersion:
             require_spare_rows(columns)
-        estimate = self._fit(columns, names, response, usable_start(start, names))
-        return replace(estimate, events=events + estimate.events) if events else estimate
-
-    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
         solution = self._solve(columns, response, columns.from_design(start.params) if start else None)
-        return self._conclude(solution, columns, names, response)
+        return self._summarise(solution, columns, response)
+
+    def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
+        """The member of `statsmodels.genmod.families` with this variance function."""
+        return getattr(families, type(self).__name__)(link, check_link=False)
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.api import GLM, families
+
+        family = self._twin_family(families, statsmodels_link(self.link), estimate)
+        model = GLM(y, x, family, response.offset, var_weights=response.weights)
+        # Only on this path does its sandwich use the expected information.
+        expected = {"method": "newton", "optim_hessian": "eim"} if "cov_type" in errors else {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "cov_type not fully supported with var_weights")  # the tests cover it
+            return model.fit(estimate.params, **expected, **errors)
 
     def _variance(self, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """V(mu), and its elasticity d log V / d log mu."""
@@ -108,7 +124,7 @@ class GeneralisedLinear(Family):
 
         return Power(self.power)(mu), self.power
 
-    def _rows(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+    def _rows(self, y: np.ndarray, eta: np.ndarray) -> RowDeviance:
         low, high = _PREDICTOR_RANGE.get(self.link, (-np.inf, np.inf))
         if low <= eta.min() and eta.max() <= high:
             return self._rows_in_range(y, eta)
@@ -118,7 +134,7 @@ class GeneralisedLinear(Family):
         deviance = rows.deviance - 2 * rows.score * (eta - edge)
         return rows._replace(deviance=deviance, observed=rows.curvature * (eta == edge))
 
-    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> Rows:
+    def _rows_in_range(self, y: np.ndarray, eta: np.ndarray) -> RowDeviance:
         link = statsmodels_link(self.link)
         if self.link != "log" and self.power:
             eta = np.where(eta > 0, eta, np.nan)
@@ -129,7 +145,7 @@ class GeneralisedLinear(Family):
         score, expected, observed = (y - mu) * ratio, slope * ratio, None
         if self.link == "log" and 1 < self.power <= 2:
             observed = np.maximum(expected + score * (elasticity - 1), 0)
-        return Rows(self._deviance(y, mu), score, expected, observed)
+        return RowDeviance(self._deviance(y, mu), score, expected, observed)
 
     def _null_model(self, response: Response) -> tuple[float, float]:
         """The intercept and the deviance of the model that has nothing else but the offset."""
@@ -147,7 +163,7 @@ class GeneralisedLinear(Family):
         optimum = maximize(likelihood.at, n, np.array([intercept]))
         return optimum.params[0], -2 * likelihood.scale * optimum.point.loglik
 
-    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> Solution:
+    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
         intercept, null_deviance = self._null_model(response)
         # In these units the optimiser's tolerances mean the same for any outcome and any weights.
         scale = max(null_deviance / columns.rows, 0) or 1.0
@@ -155,7 +171,7 @@ class GeneralisedLinear(Family):
             cold = np.zeros(columns.size)
             cold[0] = intercept
         else:
-            cold = cholesky_solve(columns.factor, columns.project(np.full(columns.rows, intercept)))
+            cold = columns.regress(np.full(columns.rows, intercept))
         likelihood = _Likelihood(self._rows, columns, response, scale)
         predictors = columns.times if self.link in _PREDICTOR_RANGE else None
         optimum = maximize(likelihood.at, columns.rows, cold, warm, predictors)
@@ -165,31 +181,23 @@ class GeneralisedLinear(Family):
         if rows.observed is not None:
             expected = columns.gram(response.weigh(rows.expected)) / scale
             optimum = replace(optimum, inverse=_invert_like(expected, optimum))
-        return Solution(optimum, rows, scale, -2 * scale * optimum.point.loglik, null_deviance)
+        return GlmSolution(optimum, rows, scale, -2 * scale * optimum.point.loglik, null_deviance)
 
-    def _conclude(self, solution: Solution, columns: Columns, names: Sequence[str], response: Response) -> Estimate:
+    def _summarise(self, solution: GlmSolution, columns: Columns, response: Response) -> Estimate:
         optimum, rows, scale, deviance, null_deviance = solution
         pearson = response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
         dispersion = pearson / (columns.rows - columns.size) if self.has_dispersion else 1.0
         nuisance = self._nuisance(response, deviance, dispersion)
-        return conclude(
-            optimum,
-            Reported.coefficients(columns, names, optimum.params),
-            columns,
-            response,
-            robust=self.settings.errors == "robust",
-            variance=dispersion / scale,
-            t_based=self.has_dispersion,
-            nuisance=nuisance,
-            statistics={
-                "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
-                "loglik": self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan,
-                "deviance": deviance,
-                "null_deviance": null_deviance,
-                "pearson_chi2": pearson,
-                "dispersion": dispersion,
-            },
-        )
+        statistics = {
+            "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
+            "loglik": self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan,
+            "deviance": deviance,
+            "null_deviance": null_deviance,
+            "pearson_chi2": pearson,
+            "dispersion": dispersion,
+        }
+        variance, t_based = dispersion / scale, self.has_dispersion
+        return self._conclude(optimum, columns, response, statistics, None, variance, nuisance, t_based=t_based)
 
     def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
         """`dispersion` is Pearson's, for errors and draws; `ml_dispersion` is the one that `loglik` uses."""
@@ -226,10 +234,6 @@ class GeneralisedLinear(Family):
         x, response, _ = rows_with_weight(x, response)
         return float(self._loglik(response, self._row_deviance(x, response, estimate).sum(), estimate.nuisance))
 
-    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
-        eta = linear_predictor(x, estimate.params)
-        return INVERSE_LINKS[self.link](eta if offset is None else eta + offset)
-
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         return self._deviance(response.y, self._possible(predictions, response) if self.power else predictions)
 
@@ -243,7 +247,7 @@ class _Likelihood:
     """−deviance / (2 · scale) as a function of the coefficients. It keeps the `latest` rows that it computed."""
 
     def __init__(
-        self, rows: Callable[[np.ndarray, np.ndarray], Rows], columns: Columns, response: Response, scale: float
+        self, rows: Callable[[np.ndarray, np.ndarray], RowDeviance], columns: Columns, response: Response, scale: float
     ) -> None:
         self._rows, self._columns, self._response, self.scale = rows, columns, response, scale
 

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.records import Event
 from gapfit.errors import listing
-from gapfit.models.base import Estimate, Family, Response
-from gapfit.models.inference import require_variation
+from gapfit.models.base import Estimate, Response
 from gapfit.models.links import LEAST_PROBABILITY
+from gapfit.models.regression import Regression, require_variation
 
 
 class LevelsPresent:
@@ -39,7 +40,13 @@ class LevelsPresent:
         return {"r_squared": 1 - loglik / null, "loglik": loglik, "null_loglik": null, "deviance": -2 * loglik}
 
 
-class LevelFamily(Family):
+def labelled_levels(y: pd.Series, response: Response) -> pd.Series:
+    """The outcome's codes as an ordered categorical of the levels that occur."""
+    levels = pd.Categorical.from_codes(y.astype(int), response.levels, ordered=True)
+    return pd.Series(levels.remove_unused_categories(), y.index, name=y.name)
+
+
+class LevelFamily(Regression):
     """A family whose prediction is a probability for each level."""
 
     loss_name = "log_loss"
@@ -55,9 +62,6 @@ class LevelFamily(Family):
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         own = self._own_log_probability(x, response.y.astype(np.intp), estimate)
         return response.weigh(np.maximum(own, -1e100))  # a level that the fit never saw is impossible
-
-    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
-        return float(self.row_loglik(x, response, estimate).sum())
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         own = predictions[np.arange(len(predictions)), response.y.astype(np.intp)]

@@ -1,19 +1,23 @@
 """Multinomial logistic regression for an outcome whose levels have no order."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.limits import TERMS, require_at_most
 from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
-from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
-from gapfit.models.levels import LevelFamily, LevelsPresent
+from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
+from gapfit.models.regression import (
+    Reported,
+    usable_start,
+)
 
 
 class Multinomial(LevelFamily):
@@ -24,17 +28,13 @@ class Multinomial(LevelFamily):
     """
 
     outcome = "nominal"
+    twin = "MNLogit"
     links = ("logit",)
 
-    @property
-    def ratio(self) -> str:
-        return "odds ratio"
-
-    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        others, width = response.levels[1:], len(names)
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        others, names, width = response.levels[1:], columns.names, len(columns.names)
         require_at_most(len(others) * width, TERMS, "multinomial terms", "Merge levels of the outcome.")
-        x, response, events = rows_with_weight(x, response)
-        columns, levels = Columns(x, names), LevelsPresent(response)
+        levels = LevelsPresent(response)
         terms = [f"{level}: {name}" for level in others for name in names]
         fitted = levels.present[1:] - 1
         cold, warm = np.zeros((len(fitted), columns.size)), None
@@ -42,27 +42,27 @@ class Multinomial(LevelFamily):
             cold[:, 0] = np.log(levels.totals[1:] / levels.totals[0])
         if start := usable_start(start, terms):
             warm = columns.from_design(start.params.reshape(len(others), width)[fitted].T).T.ravel()
-        weights = response.weigh(np.ones(columns.rows)) / response.mean_weight
-        at = partial(_at, columns, levels, weights)
+        at = partial(_at, columns, levels, response.relative_weights)
         optimum = maximize(at, columns.rows, cold.ravel(), warm, partial(_log_odds, columns, len(fitted)))
 
-        reason = levels.absence
+        reason, events = levels.absence, levels.events
         if levels.present[0]:
             reference = f"The reference level is {response.levels[levels.present[0]]!r}, the first that has rows."
-            reason, events = f"{reason} {reference}", (*events, Event("reference_level", reference))
+            reason, events = f"{reason} {reference}", (Event("reference_level", reference), *events)
         absent = {f"{others[j]}: {name}": reason for j in set(range(len(others))) - set(fitted) for name in names}
         jacobian = np.kron(np.eye(len(others))[:, fitted], columns.to_design())
-        return conclude(
-            optimum,
-            Reported(terms, [*range(width)] * len(others), jacobian @ optimum.params, jacobian, absent),
-            columns,
-            response,
-            robust=self.settings.errors == "robust",
-            variance=1 / response.mean_weight,
-            statistics=levels.statistics(optimum.point.loglik * response.mean_weight),
-            nuisance={"present": np.isin(np.arange(len(response.levels)), levels.present).astype(float)},
-            events=events + levels.events,
-        )
+        reported = Reported(terms, [*range(width)] * len(others), jacobian @ optimum.params, jacobian, absent)
+        statistics = levels.statistics(optimum.point.loglik * response.mean_weight)
+        nuisance = {"present": np.isin(np.arange(len(response.levels)), levels.present).astype(float)}
+        return self._conclude(optimum, columns, response, statistics, reported, nuisance=nuisance, events=events)
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.api import MNLogit
+
+        self._twin_lacks(weights=response.weights)
+        return MNLogit(labelled_levels(y, response), x).fit(estimate.params, disp=False, **errors)
 
     def _own_log_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
         return _log_probabilities(x, estimate)[codes, np.arange(len(x))]

@@ -1,8 +1,8 @@
 """Negative binomial regression for counts that vary more than Poisson's."""
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma
@@ -14,6 +14,9 @@ from gapfit.models.columns import Columns
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.poisson import poisson_deviance, y_log_ratio
+from gapfit.models.regression import (
+    require_variation,
+)
 
 _LEAST_THETA = 1e-8
 _MOST_THETA = 1e6  # times the mean count, if that is above 1
@@ -24,13 +27,11 @@ class NegativeBinomial(GeneralisedLinear):
     """Var(y) = mu + mu² / theta. As in R's `glm.nb`, theta is fitted by ML and the errors hold it fixed."""
 
     outcome = "count"
+    twin = "GLM"
     links = ("log", "identity", "sqrt")
+    log_link_ratio = "rate ratio"
     power = 1.5  # between Poisson's and the gamma's, whatever theta is
     theta = np.inf
-
-    @property
-    def ratio(self) -> str | None:
-        return "rate ratio" if self.link == "log" else None
 
     def _given(self, theta: float | np.ndarray) -> "NegativeBinomial":
         """The GLM with a known theta. It is a copy because threads share a family."""
@@ -38,7 +39,8 @@ class NegativeBinomial(GeneralisedLinear):
         known.theta = float(theta)
         return known
 
-    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        require_variation(response)
         most = _MOST_THETA * max(1.0, response.y.mean())
         theta = min(float(start.nuisance["theta"]), most) if start else most
         params = columns.from_design(start.params) if start else None
@@ -48,17 +50,20 @@ class NegativeBinomial(GeneralisedLinear):
             eta = columns.times(solution.optimum.params)
             params = None if solution.optimum.diverging.size else solution.optimum.params
             mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
-            theta = _likeliest_theta(response, mu, theta, most)
+            theta = _ml_theta(response, mu, theta, most)
             if abs(1 / theta - 1 / known.theta) < 1e-8 * (1 / theta + 1e3 / most):
                 break
         else:
             raise FitError("The negative binomial's theta did not converge. Try 'poisson' with robust errors.")
-        estimate = known._conclude(solution, columns, names, response)
+        estimate = known._summarise(solution, columns, response)
         estimate.statistics["theta"] = known.theta
         if theta < most:
             return estimate
         message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
         return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+
+    def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
+        return families.NegativeBinomial(link, 1 / float(estimate.nuisance["theta"]), check_link=False)
 
     def _variance(self, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return mu + mu**2 / self.theta, 1 + mu / (mu + self.theta)
@@ -85,7 +90,7 @@ class NegativeBinomial(GeneralisedLinear):
         return poisson_deviance(response.y, self._possible(predictions, response))
 
 
-def _likeliest_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:
+def _ml_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:
     """The root of theta's score at fixed means, or the bound that it lies beyond."""
     from scipy.optimize import brentq
 

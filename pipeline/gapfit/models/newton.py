@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapfit.core.linalg import ordered_cholesky
+from gapfit.core.linalg import cholesky_solve, ordered_cholesky, solve_kept
 from gapfit.errors import FitError
-from gapfit.models.columns import cholesky_solve
 
 # Newton decrements (twice the gain that a step promises), for each row.
 _SETTLING, _SETTLED, _CONVERGED = 1e-8, 1e-12, 1e-17
@@ -57,15 +56,15 @@ def maximize(
     warm: np.ndarray | None = None,
     predictors: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Optimum:
-    """Climb from `warm`, or from `cold` unless that leads straight to a finite maximum.
+    """Maximise `at` from the start `warm`. If that does not soon reach a finite maximum, start again from `cold`.
 
     `predictors` is the linear map from parameters to the rows' log-odds or log-rates. It is used to shorten
     steps that would throw a small group of rows far into a tail, where Newton's method is lost.
     """
     with np.errstate(all="ignore"):
-        found = None if warm is None else _climb(at, rows, warm, predictors, _WARM_STEPS)
+        found = None if warm is None else _newton_steps(at, rows, warm, predictors, _WARM_STEPS)
         if found is None or found.diverging.size:
-            found = _climb(at, rows, cold, predictors, _COLD_STEPS)
+            found = _newton_steps(at, rows, cold, predictors, _COLD_STEPS)
     if found is None:
         raise FitError(
             "The fit did not converge: the likelihood has no maximum among the values that the model allows. "
@@ -74,7 +73,7 @@ def maximize(
     return found
 
 
-def _climb(
+def _newton_steps(
     at: Callable[[np.ndarray], Point],
     rows: int,
     start: np.ndarray,
@@ -91,8 +90,7 @@ def _climb(
         if not np.isfinite(information).all():
             return None
         factor, kept = ordered_cholesky(information, _SINGULAR)
-        step = np.zeros(len(params))
-        step[kept] = cholesky_solve(factor, gradient[kept])
+        step = solve_kept((factor, kept), gradient)
         decrement, singular = gradient @ step, len(kept) < len(params)
         if earlier is None or decrement > _SETTLING * size:
             earlier = information

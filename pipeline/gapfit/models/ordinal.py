@@ -1,18 +1,22 @@
 """Cumulative-link regression for an ordered outcome: proportional odds, or ordered probit."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import log_ndtr, logit, ndtri
 
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
-from gapfit.models.inference import Reported, conclude, rows_with_weight, usable_start
-from gapfit.models.levels import LevelFamily, LevelsPresent
+from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
+from gapfit.models.regression import (
+    Reported,
+    usable_start,
+)
 
 _NEVER = 40.0  # how far out a threshold is put if no row lies beyond it
 _FAR = 1e100  # stands for infinity, but can be squared and multiplied by zero
@@ -25,16 +29,12 @@ class Ordinal(LevelFamily):
     """
 
     outcome = "ordered"
+    twin = "OrderedModel"
     has_intercept = False
     links = ("logit", "probit")
 
-    @property
-    def ratio(self) -> str | None:
-        return "odds ratio" if self.link == "logit" else None
-
-    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        x, response, events = rows_with_weight(x, response)
-        columns, levels = Columns(x, names, implied=True), LevelsPresent(response)
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        names, levels = columns.names, LevelsPresent(response)
         terms = [*names, *(f"{low}|{high}" for low, high in pairwise(response.levels))]
         shares = np.cumsum(levels.totals)[:-1] / levels.totals.sum()
         cold = np.r_[np.zeros(columns.size), (logit if self.link == "logit" else ndtri)(shares)]
@@ -42,19 +42,28 @@ class Ordinal(LevelFamily):
         if start := usable_start(start, terms):
             slopes = columns.from_design(start.params)
             warm = np.r_[slopes, start.params[len(names) + levels.present[:-1]] - columns.centre @ slopes]
-        weights = response.weigh(np.ones(columns.rows)) / response.mean_weight
-        at = partial(self._at, columns, levels.codes, weights)
+        at = partial(self._at, columns, levels.codes, response.relative_weights)
         optimum = maximize(at, columns.rows, cold, warm, lambda params: columns.times(params[: columns.size]))
-        return conclude(
-            optimum,
-            _reported(optimum.params, terms, columns, levels, len(names)),
-            columns,
-            response,
-            robust=self.settings.errors == "robust",
-            variance=1 / response.mean_weight,
-            statistics=levels.statistics(optimum.point.loglik * response.mean_weight),
-            events=events + levels.events,
-        )
+        reported = _reported(optimum.params, terms, columns, levels, len(names))
+        statistics = levels.statistics(optimum.point.loglik * response.mean_weight)
+        return self._conclude(optimum, columns, response, statistics, reported, events=levels.events)
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.miscmodels.ordinal_model import OrderedModel
+        from statsmodels.tools.numdiff import approx_fprime, approx_hess
+
+        self._twin_lacks(weights=response.weights)
+        model = OrderedModel(labelled_levels(y, response), x, distr=self.link)
+        slopes, thresholds = np.split(estimate.params, [x.shape[1]])
+        cuts = model.transform_reverse_threshold_params(np.r_[np.unique(thresholds), np.inf])
+        # Its own finite differences ignore the columns' units, which puts an income's standard error 10% out.
+        steps = 3e-4 / np.r_[x.abs().max(), np.ones(len(cuts))]
+        model.hessian = partial(approx_hess, f=model.loglike, epsilon=steps)
+        model.score = partial(approx_fprime, f=model.loglike, epsilon=steps, centered=True)
+        model.score_obs = partial(approx_fprime, f=model.loglikeobs, epsilon=steps, centered=True)
+        return model.fit(np.r_[slopes, cuts], "newton", disp=False, **errors)
 
     def _log_between(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """The log of the probability between two bounds, from the nearer tail so that it keeps its digits."""

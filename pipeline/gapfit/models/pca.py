@@ -1,7 +1,7 @@
 """Principal components, with a large-sample covariance so that they can be pooled."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -13,8 +13,8 @@ from gapfit.core.records import Event
 from gapfit.errors import FitError, listing
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import row_blocks
-from gapfit.models.inference import symmetric
 from gapfit.models.links import linear_predictor
+from gapfit.models.regression import symmetric
 
 _DEFAULT_COMPONENTS = 10
 _ROUNDING = 1e-10
@@ -62,14 +62,20 @@ class PrincipalComponents(Family):
         for rows in row_blocks(n, p):
             block = x[rows] - mean
             covariance += block.T @ block
-        return self._estimate(
-            covariance / (n - 1), n, names, mean, partial(_Axes.observed_spread, x=x, mean=mean), start
-        )
+        estimate, axes, jacobian = self._decompose(mean, covariance / (n - 1), n, names, start)
+        return replace(estimate, covariance=symmetric(jacobian @ axes.observed_spread(x, mean) @ jacobian.T / n))
 
-    def from_moments(self, covariance: np.ndarray, n: int, names: Sequence[str]) -> Estimate:
-        """The components of a (p, p) covariance matrix, with the errors that n complete normal rows would give."""
+    def from_moments(
+        self, mean: np.ndarray, covariance: np.ndarray, n: int, names: Sequence[str]
+    ) -> tuple[Estimate, np.ndarray, np.ndarray, np.ndarray]:
+        """The components of a (p, p) covariance S, without errors, and `left`, `right` and `combination` to find them.
+
+        To first order, the parameters change by `combination @ diag(left @ dS @ right.T)`.
+        """
         self._require_rows(n, len(names))
-        return self._estimate(covariance, n, names, np.zeros(len(names)), _Axes.normal_spread, None)
+        estimate, axes, jacobian = self._decompose(mean, covariance, n, names, None)
+        left, right = (np.vstack([axes.vectors.T[side], np.eye(len(names))]) / axes.scale for side in (axes.i, axes.j))
+        return estimate, left, right, np.hstack([jacobian, -jacobian @ axes.by_variance])
 
     def _require_rows(self, n: int, p: int) -> None:
         if n <= p or not p:
@@ -80,15 +86,10 @@ class PrincipalComponents(Family):
         if (asked := self.options.components or 0) > p:
             raise FitError(f"There are only {p:,} columns, but 'components' is {asked:,}. Lower it.")
 
-    def _estimate(
-        self,
-        covariance: np.ndarray,
-        n: int,
-        names: Sequence[str],
-        mean: np.ndarray,
-        spread: Callable[["_Axes"], np.ndarray],
-        start: Estimate | None,
-    ) -> Estimate:
+    def _decompose(
+        self, mean: np.ndarray, covariance: np.ndarray, n: int, names: Sequence[str], start: Estimate | None
+    ) -> tuple[Estimate, "_Axes", np.ndarray]:
+        """The estimate with a covariance of zero, its axes, and `_Axes.jacobian`."""
         p, standardize = len(names), self.options.standardize
         k = self.options.components or min(p, _DEFAULT_COMPONENTS)
         require_at_most(k * (p + 1), TERMS, "loadings and eigenvalues", "Lower 'components'.")
@@ -99,8 +100,7 @@ class PrincipalComponents(Family):
         labels = [f"PC{i + 1}" for i in range(k)]
         terms = (*(f"{pc}: {name}" for pc in labels for name in names), *(f"{pc} eigenvalue" for pc in labels))
         turn = axes.turn_to(start, n) if start is not None and start.terms == terms else np.eye(p)
-        aligned, jacobian = axes.vectors @ turn, axes.jacobian(turn)
-        params_covariance = jacobian @ spread(axes) @ jacobian.T / n
+        aligned = axes.vectors @ turn
 
         events = [
             Event("close_components", f"The eigenvalues of {listing(close)} are too close to tell their axes apart.")
@@ -111,11 +111,11 @@ class PrincipalComponents(Family):
             events.append(
                 Event("components", f"The first {k} of {p:,} components are kept. Set 'components' for more.")
             )
-        return Estimate(
+        estimate = Estimate(
             terms=terms,
             design_column=(-1,) * len(terms),
             params=np.r_[aligned[:, :k].T.ravel(), axes.values[:k]],
-            covariance=symmetric(params_covariance),
+            covariance=np.zeros((len(terms), len(terms))),
             n_rows=n,
             df_residual=n - 1.0,
             undetermined={
@@ -127,6 +127,7 @@ class PrincipalComponents(Family):
             statistics={"r_squared": float(axes.values[:k].sum() / axes.values.sum()), "loglik": np.nan},
             events=tuple(events),
         )
+        return estimate, axes, axes.jacobian(turn)
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         """Zeros: with no outcome, the model asks nothing of a fill."""
@@ -149,36 +150,27 @@ class _Axes:
     def __init__(self, covariance: np.ndarray, standardize: bool, k: int) -> None:
         p, self._k = len(covariance), k
         self.scale = np.sqrt(covariance.diagonal()) if standardize else np.ones(p)
-        self._matrix = covariance / np.outer(self.scale, self.scale)
-        values, vectors = np.linalg.eigh(self._matrix)
+        values, vectors = np.linalg.eigh(covariance / np.outer(self.scale, self.scale))
         self.values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
         largest = np.abs(vectors).round(10).argmax(axis=0)
         self.vectors = vectors * np.sign(vectors[largest, np.arange(p)])
-        self._gaps = self.values[:, None] - self.values
-        self.tied = np.abs(self._gaps) <= _ROUNDING * self.values[:, None] + 1e-15 * p * self.values[0]
-        self._i, self._j = np.divmod(np.arange(k * p), p)
-        self._products = (self.vectors[:, self._i] * self.vectors[:, self._j]).T
+        self._spacing = self.values[:, None] - self.values
+        self.tied = np.abs(self._spacing) <= _ROUNDING * self.values[:, None] + 1e-15 * p * self.values[0]
+        self.i, self.j = np.divmod(np.arange(k * p), p)
+        products = (self.vectors[:, self.i] * self.vectors[:, self.j]).T
         # A correlation also moves with the variances that it is divided by.
-        self._by_variance = self._products * ((self.values[self._i] + self.values[self._j]) / 2 * standardize)[:, None]
+        self.by_variance = products * ((self.values[self.i] + self.values[self.j]) / 2 * standardize)[:, None]
 
     def observed_spread(self, x: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """n times the covariance of the entries, from each row's influence on them."""
-        total, squares = np.zeros(len(self._i)), np.zeros((len(self._i), len(self._i)))
-        for rows in row_blocks(len(x), len(self._i)):
+        total, squares = np.zeros(len(self.i)), np.zeros((len(self.i), len(self.i)))
+        for rows in row_blocks(len(x), len(self.i)):
             standard = (x[rows] - mean) / self.scale
             along = standard @ self.vectors
-            influence = along[:, self._i] * along[:, self._j] - standard**2 @ self._by_variance.T
+            influence = along[:, self.i] * along[:, self.j] - standard**2 @ self.by_variance.T
             total += influence.sum(axis=0)
             squares += influence.T @ influence
         return (squares - np.outer(total, total) / len(x)) / (len(x) - 1)
-
-    def normal_spread(self) -> np.ndarray:
-        """The same for normal rows, by Isserlis' theorem."""
-        i, j = self._i, self._j
-        both = (self.values[i] * self.values[j])[:, None]
-        paired = np.eye(len(i)) + ((i[:, None] == j) & (j[:, None] == i))
-        cross = (2 * both * self._products - self._by_variance @ self._matrix**2) @ self._by_variance.T
-        return both * paired - cross - cross.T
 
     def turn_to(self, start: Estimate, n: int) -> np.ndarray:
         """The orthogonal matrix that aligns these axes with those of `start`.
@@ -194,8 +186,8 @@ class _Axes:
 
     def jacobian(self, turn: np.ndarray) -> np.ndarray:
         """The parameters' derivatives in the entries, shape (k · p + k, k · p)."""
-        k, i, j = self._k, self._i, self._j
-        moves = self.vectors[:, j] / np.where(self.tied, np.inf, self._gaps)[i, j]
+        k, i, j = self._k, self.i, self.j
+        moves = self.vectors[:, j] / np.where(self.tied, np.inf, self._spacing)[i, j]
         # Where the last component kept is rotated with one left out, its own variation stands for both.
         left, _, right = np.linalg.svd(turn[:k, :k])
         loadings = (left @ right).T[:, None, i] * moves

@@ -21,12 +21,10 @@ class Poisson(GeneralisedLinear):
     """y ~ Poisson(mu). Under the log link, mu is a rate times the exposure."""
 
     outcome = "count"
+    twin = "GLM"
     links = ("log", "identity", "sqrt")
+    log_link_ratio = "rate ratio"
     power = 1
-
-    @property
-    def ratio(self) -> str | None:
-        return "rate ratio" if self.link == "log" else None
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return poisson_deviance(y, mu)

@@ -1,21 +1,25 @@
 """Linear quantile regression (Koenker and Bassett 1978)."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 from scipy.special import ndtri
 
+from gapfit.core.linalg import invert
 from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.check_loss import check_loss, minimize_check_loss
-from gapfit.models.columns import Columns, invert
+from gapfit.models.columns import Columns
 from gapfit.models.gaussian import Gaussian
-from gapfit.models.inference import Reported, conclude, require_spare_rows, require_variation, rows_with_weight
-from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Optimum, Point
+from gapfit.models.regression import (
+    Regression,
+    require_spare_rows,
+    require_variation,
+)
 from gapfit.study import ModelSettings
 
 _NOT_UNIQUE = Event(
@@ -23,7 +27,7 @@ _NOT_UNIQUE = Event(
 )
 
 
-class Quantile(Family):
+class Quantile(Regression):
     """The `tau` quantile of y is x @ beta. R² is Koenker and Machado's share of the check loss explained.
 
     Errors always come from Powell's sandwich. The likelihoods are those of an asymmetric Laplace distribution,
@@ -31,6 +35,7 @@ class Quantile(Family):
     """
 
     outcome = "numeric"
+    twin = "QuantReg"
     has_likelihood = False
     loss_name = "check_loss"
 
@@ -53,12 +58,11 @@ class Quantile(Family):
     def for_imputing(self) -> Family:
         return Gaussian(ModelSettings())
 
-    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        x, response, events = rows_with_weight(x, response)
-        columns, tau, y = Columns(x, names), self.tau, response.y
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        tau, y = self.tau, response.y
         require_variation(response)
         require_spare_rows(columns)
-        weights = response.weigh(np.ones(len(y))) / response.mean_weight
+        weights = response.relative_weights
         level = np.quantile(y, tau, weights=response.weights, method="inverted_cdf") * columns.has_intercept
         params, subgradient, unique = minimize_check_loss(columns, y - level, weights, tau)
         residual = y - level - columns.times(params)
@@ -73,18 +77,20 @@ class Quantile(Family):
             lambda: (columns.project(subgradient), information),
             lambda rows: columns.block(rows) * score[rows, None],
         )
-        return conclude(
-            Optimum(params, point, invert(information), np.empty((columns.size, 0))),
-            Reported.coefficients(columns, names, params),
-            columns,
-            response,
-            robust=True,
-            variance=1.0,
-            t_based=True,
-            statistics={"r_squared": 1 - loss / null_loss, "loglik": np.nan, "check_loss": loss},
-            nuisance={"scale": np.array(max(loss / len(y), 1e-150))},
-            events=events if unique else (*events, _NOT_UNIQUE),
+        optimum = Optimum(params, point, invert(information), np.empty((columns.size, 0)))
+        statistics = {"r_squared": 1 - loss / null_loss, "loglik": np.nan, "check_loss": loss}
+        nuisance, events = {"scale": np.array(max(loss / len(y), 1e-150))}, () if unique else (_NOT_UNIQUE,)
+        return self._conclude(
+            optimum, columns, response, statistics, nuisance=nuisance, events=events, t_based=True, robust=True
         )
+
+    def _fit_twin(
+        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
+    ) -> Any:
+        from statsmodels.api import QuantReg
+
+        self._twin_lacks(weights=response.weights, cluster=response.cluster)
+        return QuantReg(y, x).fit(self.tau, max_iter=10_000, p_tol=1e-10)
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         return -response.weigh(check_loss(response.y - x @ estimate.params, self.tau)) / estimate.nuisance["scale"]
@@ -92,9 +98,6 @@ class Quantile(Family):
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
         height = np.log(self.tau * (1 - self.tau) / estimate.nuisance["scale"])
         return float(self.row_loglik(x, response, estimate).sum() + len(x) * height)
-
-    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
-        return linear_predictor(x, estimate.params)
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         return check_loss(response.y - predictions, self.tau)

@@ -1,6 +1,6 @@
 """Tweedie regression for amounts that are often exactly zero, such as pure premiums."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -18,7 +18,9 @@ class Tweedie(GeneralisedLinear):
     """Var(y) = dispersion · mu ** power / weight. The density has no closed form, so `loglik` is quasi."""
 
     outcome = "non_negative"
+    twin = "GLM"
     links = ("log", "identity", "sqrt", "inverse")
+    log_link_ratio = "mean ratio"
     has_dispersion = True
     has_likelihood = False
 
@@ -29,17 +31,16 @@ class Tweedie(GeneralisedLinear):
         super().__init__(settings)
         self.power = self.options.power
 
-    @property
-    def ratio(self) -> str | None:
-        return "mean ratio" if self.link == "log" else None
-
-    def _fit(self, columns: Columns, names: Sequence[str], response: Response, start: Estimate | None) -> Estimate:
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         if self.power >= 2 and not response.y.all():
             raise FitError(
                 f"The outcome is zero in {(response.y == 0).sum():,} rows, which a Tweedie power of "
                 f"{self.power:g} does not allow. Choose a power between 1 and 2."
             )
-        return super()._fit(columns, names, response, start)
+        return super()._fit(columns, response, start)
+
+    def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
+        return families.Tweedie(link, self.power, check_link=False)
 
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         if self.power in (1, 2):

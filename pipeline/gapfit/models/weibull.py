@@ -1,30 +1,27 @@
 """Weibull regression for times that may be censored, as an accelerated failure time model."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from gapfit.errors import FitError
-from gapfit.models.base import Estimate, Family, Response
-from gapfit.models.columns import Columns, cholesky_solve
-from gapfit.models.inference import (
+from gapfit.models.base import Estimate, Response
+from gapfit.models.columns import Columns
+from gapfit.models.newton import Point, maximize
+from gapfit.models.regression import (
+    Regression,
     Reported,
-    conclude,
     require_spare_rows,
     require_variation,
-    rows_with_weight,
     usable_start,
 )
-from gapfit.models.links import bounded_exp, linear_predictor
-from gapfit.models.newton import Point, maximize
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
 
 _LOG_LOG_2 = math.log(math.log(2))
 
 
-class Weibull(Family):
+class Weibull(Regression):
     """log(time) = x @ beta + scale · W, where exp(W) is exponential, as in R's `survreg`.
 
     It predicts the median time. The last parameter is `Log(scale)`; the Weibull shape is 1 / scale. The fit is in
@@ -34,15 +31,11 @@ class Weibull(Family):
     outcome = "time"
     roles = ROLES
     links = ("log",)
+    log_link_ratio = "time ratio"
     loss_name = "survival_loss"
 
-    @property
-    def ratio(self) -> str:
-        return "time ratio"
-
-    def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        x, response, events = rows_with_weight(x, response)
-        columns, event, terms = Columns(x, names), require_events(response), [*names, "Log(scale)"]
+    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        event, terms = require_events(response), [*columns.names, "Log(scale)"]
         require_variation(response)
         require_spare_rows(columns)
         if response.y.min() <= 0:
@@ -50,7 +43,7 @@ class Weibull(Family):
                 f"A Weibull time must be positive, but one is {response.y.min():g}. Correct it, or use 'cox'."
             )
         n, log_time = columns.rows, np.log(response.y)
-        weights = response.weigh(np.ones(n)) / response.mean_weight
+        weights = response.relative_weights
         origin = np.zeros(columns.size)
         origin[: columns.has_intercept] = log_time.mean()
         centred = log_time - columns.times(origin)
@@ -59,7 +52,7 @@ class Weibull(Family):
         guess = np.array([np.log(weights @ np.exp(shape * (centred - centred.max())) / (weights @ event)), shape])
         guess[0] += shape * centred.max()
         null = maximize(partial(_at, Columns(np.ones((n, 1)), ["Intercept"]), centred, event, weights), n, guess)
-        level = cholesky_solve(columns.factor, columns.project(np.full(n, null.params[0])))
+        level = columns.regress(np.full(n, null.params[0]))
         warm = None
         if start := usable_start(start, terms):
             warm = np.r_[columns.from_design(start.params) - origin, 1] * np.exp(-start.params[-1])
@@ -80,28 +73,14 @@ class Weibull(Family):
             response.mean_weight * (fit.point.loglik - weights @ (event * log_time)) for fit in (optimum, null)
         )
         statistics = survival_statistics(response, -columns.times(slopes), loglik, null_loglik)
-        return conclude(
-            optimum,
-            Reported(terms, [*range(len(names)), -1], params, jacobian),
-            columns,
-            response,
-            robust=self.settings.errors == "robust",
-            variance=1 / response.mean_weight,
-            statistics=statistics | {"scale": scale},
-            events=events,
-        )
+        reported = Reported(terms, [*range(len(terms) - 1), -1], params, jacobian)
+        return self._conclude(optimum, columns, response, statistics | {"scale": scale}, reported)
 
     def shift(self, estimate: Estimate) -> float:
         return math.exp(estimate.params[-1]) * _LOG_LOG_2
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         return response.weigh(_log_density(response, x @ estimate.params[:-1], estimate.params[-1]))
-
-    def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
-        return float(self.row_loglik(x, response, estimate).sum())
-
-    def predict(self, x: np.ndarray, estimate: Estimate, offset: np.ndarray | None = None) -> np.ndarray:
-        return bounded_exp(linear_predictor(x, estimate.params[:-1]) + self.shift(estimate))
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """Minus the log-likelihood of each row's time."""

@@ -18,7 +18,7 @@ from gapfit.imputation.heckman.selection import Selection, SelectionData, maxima
 from gapfit.imputation.joint_normal.moments import linear_model_obstacle
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
-from gapfit.models.inference import require_spare_rows, require_variation
+from gapfit.models.regression import require_spare_rows, require_variation
 from gapfit.study import Study
 from gapfit.table import Table
 

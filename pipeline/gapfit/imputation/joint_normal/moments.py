@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_solve
 
-from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
+from gapfit.core.linalg import ALIAS_TOLERANCE, cholesky_solve, ordered_cholesky
 from gapfit.core.records import Event
 from gapfit.design import Coding, learn_coding
 from gapfit.design.model_frame import Problem, study_formula
@@ -139,7 +138,7 @@ def regression(problem: Problem) -> tuple[Estimate, Coding]:
             "likelihood has no maximum. Remove any term that gives the outcome away."
         )
     x, variance = x[:-1], factor[-1, -1] ** 2
-    inverse = cho_solve((factor[:-1, :-1], True), np.eye(len(x))) if len(x) else np.empty((0, 0))
+    inverse = cholesky_solve(factor[:-1, :-1], np.eye(len(x)))
     slopes = inverse @ moments[x, y]
 
     left, residual = np.zeros((len(x) + 1, len(mean) + 1)), np.zeros(len(mean) + 1)
@@ -190,32 +189,15 @@ def components(problem: Problem) -> tuple[Estimate, Coding]:
             f"Other columns determine {listing(twins)} exactly, so the likelihood has no maximum. Remove it."
         )
     p = len(names)
-    estimate = family.from_moments(summary.covariance[:p, :p], fit.n_rows, names)
-    vectors, values = estimate.nuisance["vectors"], estimate.nuisance["eigenvalues"]
-    k = len(estimate.params) // (p + 1)
-
-    # Each parameter changes by u' dR v, where R is the matrix that was decomposed and v is its component.
-    spacings = values[:k, None] - values
-    spacings[np.abs(spacings) <= 1e-10 * values[:k, None]] = np.inf
-    u = np.vstack([*((vectors / each) @ vectors.T for each in spacings), vectors.T[:k]])
-    v = vectors.T[np.r_[np.repeat(np.arange(k), p), :k]]
-    matrix = (vectors * values) @ vectors.T
-    by_variance = (u * (v @ matrix) + v * (u @ matrix)) / 2 * family.options.standardize
-    embed = np.zeros((p, len(scale) + 1))
-    embed[:, 1 : p + 1] = np.diag(scale[:p] / estimate.nuisance["scale"])
-    covariance, unidentified = sampling_covariance(
-        fit.solution,
-        np.vstack([u @ embed, embed]),
-        np.vstack([v @ embed, embed]),
-        np.hstack([np.eye(len(u)), -by_variance]),
-    )
+    estimate, *sides, combination = family.from_moments(summary.mean[:p], summary.covariance[:p, :p], fit.n_rows, names)
+    left, right = (np.pad(side * scale[:p], ((0, 0), (1, len(scale) - p))) for side in sides)
+    covariance, unidentified = sampling_covariance(fit.solution, left, right, combination)
     np.fill_diagonal(covariance, covariance.diagonal().clip(0))
     lost, lost_events = _lost(estimate.terms, unidentified)
     estimate = replace(
         estimate,
         covariance=covariance,
         undetermined=lost | estimate.undetermined,
-        nuisance={**estimate.nuisance, "mean": summary.mean[:p]},
         statistics={**estimate.statistics, "loglik": summary.loglik},
         events=(*fit.events, *estimate.events, *lost_events),
     )
