@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gapfit
-from gapfit.errors import StudyError
+from gapfit.errors import FitError, StudyError
 from gapfit.models import FAMILIES
 from gapfit.models.poisson import Poisson
 from models.samples import LEVELS, outcome
@@ -58,13 +58,19 @@ def test_an_ordinal_twin_has_our_slopes(link, errors):
     assert_pools_to_tidy(analysis("ordinal", link=link, **errors), slice(3), rtol=1e-4)
 
 
+def test_a_separated_ordinal_twin_is_refused():
+    study = analysis("ordinal", "y ~ w + top", ["listwise"], lambda t: t.assign(top=(t["y"] == "High") & (t["w"] < 1)))
+    with pytest.warns(match="Separation"), pytest.raises(FitError, match="fail under separation"):
+        study.to_statsmodels()
+
+
 def test_a_quantile_twin_has_our_estimates():
     study = analysis("quantile", "y ~ income", tau=0.73)
     theirs = study.to_statsmodels("pmm", 1).params
     np.testing.assert_allclose(theirs, study.fits("pmm").estimates[1].params, rtol=1e-4)  # it stops short of the vertex
 
 
-@pytest.mark.parametrize("name", ["binomial", "multinomial", "cox", "ordinal"])
+@pytest.mark.parametrize("name", ["binomial", "multinomial", "cox"])
 def test_terms_with_no_estimate_are_warned_of_and_leave_the_others_alone(name):
     def edit(frame):
         rare = frame["seen"] == 0 if name == "cox" else frame["y"] == frame["y"].min()

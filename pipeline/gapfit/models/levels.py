@@ -32,7 +32,7 @@ class LevelsPresent:
         self.codes = (np.cumsum(totals > 0) - 1)[declared]
         absent = [level for level, total in zip(response.levels, totals, strict=True) if not total]
         self.absence = f"The outcome is never {listing(absent)} in the rows fitted, so that is never predicted."
-        self.events = (Event("absent_level", self.absence),) if absent else ()
+        self.events: tuple[Event, ...] = (Event("absent_level", self.absence),) if absent else ()
 
     def statistics(self, loglik: float) -> dict[str, float]:
         """The log-likelihood, that of the levels' shares alone, and McFadden's R²."""

@@ -147,7 +147,7 @@ def _unpack_results(results: Any) -> tuple[list[pd.Series], list[pd.DataFrame], 
         names = [": ".join(map(str, name)) if isinstance(name, tuple) else name for name in result.model.data.cov_names]
         estimates.append(pd.Series(np.ravel(result.params, order="F"), names))
         covariances.append(pd.DataFrame(np.asarray(result.cov_params()), names, names))
-        df = min(df, getattr(result, "df_resid_inference", result.df_resid))  # the first is set by clustered errors
+        df = min(df, float(getattr(result, "df_resid_inference", result.df_resid)))  # clusters set the first
         if hasattr(result.model, "status"):  # PHReg, whose information comes from its events
             df = min(df, max(np.count_nonzero(result.model.status) - len(names), 1))
             df = df if result.groups is None else min(df, len(np.unique(result.groups)) - 1)
