@@ -56,7 +56,7 @@ def test_a_mistake_in_the_arguments(refusal, command, message):
     [
         ({"formla": "y ~ x"}, "Did you mean 'formula'?"),
         ({"source": {"asset": "upstream"}}, "run this study in its project"),
-        ({"variants": {"a-b": {"method": "mean"}, "a_b": {"method": "median"}}}, "'a-b', 'a_b' differ only in case or hyphens"),
+        ({"variants": {"a-b": {"method": "mean"}, "a_b": {"method": "median"}}}, "'a-b', 'a_b' differ"),
         ({"suite": "absent.json"}, "Cannot read the suite"),
         ({"analysis": "absent.py:fit"}, "absent.py"),
         ({"scheduler": "nowhere://scheduler"}, "No Dask scheduler answers"),

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gapfit.design.formula import Factor
 from gapfit.errors import DataError
+from gapfit.imputation.predictors import nelson_aalen
 from gapfit.models import family_for
 from gapfit.profiling.mask import MissingnessMask, evaluate
 from gapfit.profiling.moments import Feature
@@ -81,8 +82,7 @@ def _positive(values: np.ndarray) -> np.ndarray:
 def _event_rate(time: np.ndarray, event: np.ndarray, name: str) -> Measure:
     """Events over time at risk, tested by log-rank scores: the event less the Nelson-Aalen hazard up to its time."""
     counted = (time > 0) & ((event == 0) | (event == 1))
-    _, place, leaving = np.unique(time[counted], return_inverse=True, return_counts=True)
-    hazard = np.cumsum(np.bincount(place, event[counted]) / np.cumsum(leaving[::-1])[::-1])
     score = np.full(len(time), np.nan)
-    score[counted] = event[counted] - hazard[place]
+    if counted.any():
+        score[counted] = event[counted] - nelson_aalen(time[counted], event[counted])
     return Measure(f"rate of events per unit of {name}", Feature(name, score), event, time)
