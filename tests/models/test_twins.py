@@ -35,7 +35,7 @@ def assert_pools_to_tidy(study, terms=slice(None), rtol=1e-6):
 
 
 @pytest.mark.parametrize("errors", ERRORS, ids=str)
-@pytest.mark.parametrize("name", [*GLMS, "multinomial", "cox"])
+@pytest.mark.parametrize("name", [*GLMS, "multinomial", "cox", "quantile"])
 def test_the_twins_pool_to_our_own_table(name, errors):
     study = analysis(name, **errors)
     assert_pools_to_tidy(study)
@@ -58,16 +58,24 @@ def test_an_ordinal_twin_has_our_slopes(link, errors):
     assert_pools_to_tidy(analysis("ordinal", link=link, **errors), slice(3), rtol=1e-4)
 
 
-def test_a_separated_ordinal_twin_is_refused():
-    study = analysis("ordinal", "y ~ w + top", ["listwise"], lambda t: t.assign(top=(t["y"] == "High") & (t["w"] < 1)))
-    with pytest.warns(match="Separation"), pytest.raises(FitError, match="fail under separation"):
+def test_a_twin_that_disagrees_is_refused(monkeypatch):
+    monkeypatch.setattr(Poisson, "_twin_family", lambda self, families, link, estimate: families.Gaussian(link))
+    with pytest.raises(FitError, match="same estimate or error for 'Intercept', 'income'"):
+        analysis("poisson").to_statsmodels()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_twin_that_fails_under_separation_says_so():
+    study = analysis("tweedie", "y ~ w + kind", ["listwise"], lambda t: t.assign(y=t.y * (t.kind != "p")), power=1.7)
+    with pytest.warns(match="Separation"), pytest.raises(FitError, match="statsmodels' GLM"):
         study.to_statsmodels()
 
 
-def test_a_quantile_twin_has_our_estimates():
-    study = analysis("quantile", "y ~ income", tau=0.73)
-    theirs = study.to_statsmodels("pmm", 1).params
-    np.testing.assert_allclose(theirs, study.fits("pmm").estimates[1].params, rtol=1e-4)  # it stops short of the vertex
+def test_a_quantile_twin_is_where_statsmodels_own_fit_heads():
+    result = analysis("quantile", "y ~ income", tau=0.73).to_statsmodels("pmm", 1)
+    refitted = result.model.fit(result.q, max_iter=10_000, p_tol=1e-10)
+    np.testing.assert_allclose(result.params, refitted.params, rtol=1e-4)  # it stops short of the vertex
+    assert result.prsquared == pytest.approx(refitted.prsquared, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["binomial", "multinomial", "cox"])
@@ -108,7 +116,7 @@ class Rate(Poisson):
         ("cox", {"weights": "w"}, (), "PHReg takes no 'weights'"),
         ("ordinal", {"weights": "w"}, (), "OrderedModel takes no 'weights'"),
         ("multinomial", {"weights": "w"}, (), "MNLogit takes no 'weights'"),
-        ("quantile", {"cluster": "school"}, (), "QuantReg takes no 'cluster'"),
+        ("quantile", {"weights": "w"}, (), "QuantReg takes no 'weights'"),
         ("gaussian", {"variants": ["em"]}, ("em",), "'em' is no ordinary fit"),
         ("gaussian", {"variants": ["fiml"]}, (), "'fiml' is no ordinary fit"),
         ("gaussian", {}, ("pmm", 2), "numbered 0 to 1"),

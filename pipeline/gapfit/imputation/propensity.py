@@ -127,7 +127,7 @@ def _logistic(design: np.ndarray, used: np.ndarray, y: np.ndarray, rows: np.ndar
             return ((rows * (y - chance)) @ design)[used] - _RIDGE * params, gram[np.ix_(used, used)]
 
         loglik = rows @ (y * eta - np.logaddexp(0, eta)) - _RIDGE * params @ params / 2
-        return Point(loglik, derivatives, lambda some: (design[some] * (rows * (y - chance))[some, None])[:, used])
+        return Point(loglik, derivatives)
 
     start = np.zeros(used.sum())
     start[-1] = np.log(y[rows].mean() / (1 - y[rows].mean()))

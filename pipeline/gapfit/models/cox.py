@@ -54,9 +54,7 @@ class Cox(Regression):
         # The information comes from the events, however many rows are censored.
         return replace(estimate, df_residual=min(estimate.df_residual, max(len(sets.failed) - columns.size, 1.0)))
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
         self._twin_lacks(weights=response.weights)

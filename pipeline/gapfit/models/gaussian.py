@@ -35,13 +35,11 @@ class Gaussian(GeneralisedLinear):
     def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
         return _least_squares(columns, response) if self.link == "identity" else super()._solve(columns, response, warm)
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import OLS, WLS
 
         if self.link != "identity":
-            return super()._fit_twin(y, x, response, estimate, errors)
+            return super()._fit_twin(y, x, response, estimate, **errors)
         model = OLS(y, x) if response.weights is None else WLS(y, x, response.weights)
         return model.fit("qr", "HC1", use_t=True) if errors.get("cov_type") == "HC0" else model.fit("qr", **errors)
 

@@ -105,9 +105,7 @@ class GeneralisedLinear(Regression):
         """The member of `statsmodels.genmod.families` with this variance function."""
         return getattr(families, type(self).__name__)(link, check_link=False)
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import GLM, families
 
         family = self._twin_family(families, statsmodels_link(self.link), estimate)

@@ -56,9 +56,7 @@ class Multinomial(LevelFamily):
         nuisance = {"present": np.isin(np.arange(len(response.levels)), levels.present).astype(float)}
         return self._conclude(optimum, columns, response, statistics, reported, nuisance=nuisance, events=events)
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import MNLogit
 
         self._twin_lacks(weights=response.weights)

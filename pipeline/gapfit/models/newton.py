@@ -27,12 +27,13 @@ class Point(NamedTuple):
     """A log-likelihood at some parameters. The costly parts are computed only if they are asked for.
 
     `loglik` is of the order of the number of rows, and is not finite where the parameters are impossible.
-    `derivatives()` gives the gradient and the information; `scores(rows)` those rows' own gradients.
+    `derivatives()` gives the gradient and the information; `scores(rows)` those rows' own gradients,
+    which only robust errors need.
     """
 
     loglik: float
     derivatives: Callable[[], tuple[np.ndarray, np.ndarray]]
-    scores: Callable[[slice], np.ndarray]
+    scores: Callable[[slice], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)

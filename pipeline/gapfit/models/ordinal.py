@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr, logit, ndtri
 
-from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
@@ -49,15 +48,11 @@ class Ordinal(LevelFamily):
         statistics = levels.statistics(optimum.point.loglik * response.mean_weight)
         return self._conclude(optimum, columns, response, statistics, reported, events=levels.events)
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.miscmodels.ordinal_model import OrderedModel
         from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
         self._twin_lacks(weights=response.weights)
-        if estimate.separated:
-            raise FitError("OrderedModel's numerical derivatives fail under separation. Remove the separated terms.")
         model = OrderedModel(labelled_levels(y, response), x, distr=self.link)
         slopes, thresholds = np.split(estimate.params, [x.shape[1]])
         cuts = model.transform_reverse_threshold_params(np.r_[np.unique(thresholds), np.inf])

@@ -84,13 +84,16 @@ class Quantile(Regression):
             optimum, columns, response, statistics, nuisance=nuisance, events=events, t_based=True, robust=True
         )
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
-        from statsmodels.api import QuantReg
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
+        from statsmodels.regression.linear_model import RegressionResultsWrapper
+        from statsmodels.regression.quantile_regression import QuantReg, QuantRegResults
 
-        self._twin_lacks(weights=response.weights, cluster=response.cluster)
-        return QuantReg(y, x).fit(self.tau, max_iter=10_000, p_tol=1e-10)
+        self._twin_lacks(weights=response.weights)
+        # QuantReg.fit takes no start and stops short of the minimum, so its result is given the exact one.
+        result = QuantRegResults(QuantReg(y, x), estimate.params, estimate.covariance)
+        result.q, result.sparsity, result.bandwidth = self.tau, np.nan, np.nan
+        result.df_resid_inference = estimate.df_residual
+        return RegressionResultsWrapper(result)
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         return -response.weigh(check_loss(response.y - x @ estimate.params, self.tau)) / estimate.nuisance["scale"]

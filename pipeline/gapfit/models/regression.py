@@ -125,11 +125,10 @@ class Regression(Family):
             undetermined = dict.fromkeys(diverging, reason) | undetermined
             events += (Event("separation", reason),)
 
-        df, covariance = (
-            columns.rows - rank,
-            (1 / response.mean_weight if variance is None else variance) * optimum.inverse,
-        )
+        df = columns.rows - rank
+        covariance = (1 / response.mean_weight if variance is None else variance) * optimum.inverse
         if robust or self.settings.errors == "robust" or response.cluster is not None:
+            assert optimum.point.scores is not None
             meat, groups = _score_covariance(optimum.point.scores, columns.rows, rank, response.cluster)
             covariance = optimum.inverse @ meat @ optimum.inverse
             if response.cluster is not None:
@@ -150,11 +149,12 @@ class Regression(Family):
         )
 
     def to_statsmodels(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate) -> Any:
-        """Fit `twin` to the labelled outcome and design that gave `estimate`, less any aliased column."""
+        """Fit `twin` to the outcome and design that gave `estimate`, less aliased columns, and check that it agrees."""
         for reason in dict.fromkeys(estimate.undetermined.values()):
             warnings.warn(reason, GapfitWarning, stacklevel=3)
         kept = Columns(x.to_numpy(), list(x), implied=not self.has_intercept).kept
-        fitted = np.array([term in estimate.separated or term not in estimate.undetermined for term in estimate.terms])
+        absent = estimate.undetermined.keys() - estimate.separated
+        fitted = np.array([term not in absent for term in estimate.terms], bool)
         estimate = replace(estimate, params=estimate.params[fitted], covariance=estimate.covariance[fitted][:, fitted])
         errors: dict[str, Any] = {"use_t": estimate.t_based}
         if response.cluster is not None:
@@ -162,13 +162,21 @@ class Regression(Family):
         elif self.settings.errors == "robust":  # outside least squares, statsmodels' HC1 lacks this factor
             errors |= {"cov_type": "HC0", "cov_kwds": {"scaling_factor": len(x) / (len(x) - fitted.sum())}}
         try:
-            return self._fit_twin(y, x.iloc[:, kept], response, estimate, errors)
+            result = self._fit_twin(y, x.iloc[:, kept], response, estimate, **errors)
         except (ValueError, np.linalg.LinAlgError) as error:
             raise FitError(f"statsmodels' {self.twin} cannot fit this table: {error}") from error
+        terms = np.array(estimate.terms)[fitted]
+        slopes = (np.array(estimate.design_column)[fitted] >= 0) & ~np.isin(terms, estimate.separated)
+        ours = np.sqrt(estimate.covariance.diagonal())
+        apart = np.abs([np.ravel(result.params, "F") - estimate.params, np.ravel(result.bse, "F") - ours]).max(axis=0)
+        if (off := slopes & ~(apart <= 0.01 * ours + 1e-9 * np.abs(estimate.params))).any():
+            raise FitError(
+                f"statsmodels' {self.twin} does not reach the same estimate or error for "
+                f"{listing(terms[off].tolist())}, as can happen under separation. Merge rare levels, or use tidy()."
+            )
+        return result
 
-    def _fit_twin(
-        self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, errors: dict[str, Any]
-    ) -> Any:
+    def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         """The fitted result. `estimate` holds only the parameters that it has; `errors` are keywords for its `fit`."""
         raise NotImplementedError
 
@@ -205,7 +213,7 @@ def _separation(optimum: Optimum, reported: Reported) -> tuple[list[str], str]:
 def _score_covariance(
     scores: Callable[[slice], np.ndarray], rows: int, rank: int, cluster: np.ndarray | None
 ) -> tuple[np.ndarray, int]:
-    """The sandwich's filling and the number G of clusters, each row being one if there are none.
+    """The middle matrix of the sandwich estimator, and the number G of clusters (of rows, if there are none).
 
     It carries the factor G/(G − 1) · (n − 1)/(n − k), which without clusters is HC1's n/(n − k).
     """

@@ -14,7 +14,10 @@ _inlined = njit(inline="always")
 
 @_inlined
 def _factor(precision: np.ndarray, missing: np.ndarray, g: int, holes: np.ndarray, factor: np.ndarray) -> int:
-    """List pattern g's `holes` and count them. `factor` gets L, with reciprocals on its diagonal."""
+    """List pattern g's `holes` and count them. `factor` gets L, with reciprocals on its diagonal.
+
+    `ordered_cholesky` allocates and tests for rank, and here makes an E-step over many patterns half as slow again.
+    """
     q, p = precision.shape
     k = 0
     for j in range(q):

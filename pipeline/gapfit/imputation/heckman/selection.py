@@ -64,11 +64,7 @@ def probit(sample: SelectionData) -> Optimum:
 
     def at(g: np.ndarray) -> Point:
         log_chance, mills, bend = _log_cdf(signed @ g)
-        return Point(
-            log_chance.sum(),
-            lambda: (mills @ signed, (signed.T * bend) @ signed),
-            lambda rows: signed[rows] * mills[rows, None],
-        )
+        return Point(log_chance.sum(), lambda: (mills @ signed, (signed.T * bend) @ signed))
 
     return maximize(at, sample.n, np.zeros(signed.shape[1]), predictors=signed.__matmul__)
 
@@ -134,16 +130,10 @@ def _point(sample: SelectionData, params: np.ndarray) -> Point:
     by_e = np.column_stack([-sample.x, sample.y])
     by_index = np.column_stack([z * cosh, by_e * sinh, chance * sinh + e * cosh])
 
-    def scores(rows: slice) -> np.ndarray:
-        every = np.zeros((sample.n, len(params)))
-        np.multiply(by_index, mills[:, None], out=every[:n])
-        every[:n, k:-1] -= by_e * e[:, None]
-        every[:n, -2] += 1 / precision
-        every[n:, :k] = sample.unseen * -unseen_mills[:, None]
-        return every[rows]
-
     def derivatives() -> tuple[np.ndarray, np.ndarray]:
-        gradient, information = scores(slice(None)).sum(axis=0), (by_index.T * bend) @ by_index
+        gradient = mills @ by_index - np.r_[unseen_mills @ sample.unseen, e @ by_e, 0]
+        gradient[-2] += n / precision
+        information = (by_index.T * bend) @ by_index
         information[:k, :k] += (sample.unseen.T * unseen_bend) @ sample.unseen
         information[k:-1, k:-1] += by_e.T @ by_e
         information[-2, -2] += n / precision**2
@@ -153,4 +143,4 @@ def _point(sample: SelectionData, params: np.ndarray) -> Point:
         return gradient, (axes * np.abs(values)) @ axes.T
 
     loglik = log_seen.sum() + log_unseen.sum() + n * np.log(precision / np.sqrt(2 * np.pi)) - e @ e / 2
-    return Point(loglik, derivatives, scores)
+    return Point(loglik, derivatives)
