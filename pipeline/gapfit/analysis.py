@@ -147,6 +147,8 @@ class Analysis:
     (20, False)
     >>> analysis.scorer("informative").score(loan_book(500).head(3))["prediction"].between(0, 1).tolist()
     [True, True, True]
+    >>> analysis.profile().n_rows, analysis.comparison().loss_name, list(analysis.events())
+    (500, 'log_loss', ['stage', 'kind', 'column', 'message'])
     """
 
     def __init__(self, walk: Walk) -> None:

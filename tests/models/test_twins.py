@@ -64,10 +64,9 @@ def test_a_twin_that_disagrees_is_refused(monkeypatch):
         analysis("poisson").to_statsmodels()
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_twin_that_fails_under_separation_says_so():
     study = analysis("tweedie", "y ~ w + kind", ["listwise"], lambda t: t.assign(y=t.y * (t.kind != "p")), power=1.7)
-    with pytest.warns(match="Separation"), pytest.raises(FitError, match="statsmodels' GLM"):
+    with pytest.warns(match="Separation"), pytest.raises(FitError, match="statsmodels' GLM"), np.errstate(all="ignore"):
         study.to_statsmodels()
 
 

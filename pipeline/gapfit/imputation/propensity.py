@@ -111,7 +111,10 @@ def _design(problem: Problem) -> tuple[np.ndarray, dict[str, _Predictor]]:
 
 
 def _logistic(design: np.ndarray, used: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Ridge-penalised slopes of `y` in the masked `rows`, with zeros for the columns that are not `used`."""
+    """Ridge-penalised slopes of `y` in the masked `rows`, with zeros for the columns that are not `used`.
+
+    The binomial family has no penalty, and scikit-learn's fit takes two or three times as long.
+    """
     slopes = np.zeros(len(used))
 
     def at(params: np.ndarray) -> Point:

@@ -83,7 +83,7 @@ def _pull(state: np.ndarray, moves: np.ndarray, aim: float) -> np.ndarray:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _move(state: np.ndarray, moves: np.ndarray, aim: float, of_a: np.ndarray) -> tuple[float, float, float]:
-    """Replace `moves` by the changes in a, over and under. Return the two step lengths and the gap after them."""
+    """Replace `moves` by the changes in a, over and under. Return the two step lengths and the duality gap then."""
     a, slack, over, under = state[0], state[1], state[2], state[3]
     dual = primal = _STEP_SHARE
     for i, change in enumerate(of_a):
