@@ -149,7 +149,7 @@ def _unpack_results(results: Any) -> tuple[list[pd.Series], list[pd.DataFrame], 
         covariances.append(pd.DataFrame(np.asarray(result.cov_params()), names, names))
         df = min(df, float(getattr(result, "df_resid_inference", result.df_resid)))  # clusters set the first
         if hasattr(result.model, "status"):  # PHReg, whose information comes from its events
-            df = min(df, max(np.count_nonzero(result.model.status) - len(names), 1))
+            df = min(df, max(int(np.count_nonzero(result.model.status)) - len(names), 1))
             df = df if result.groups is None else min(df, len(np.unique(result.groups)) - 1)
     return estimates, covariances, df
 
