@@ -109,7 +109,7 @@ class Draw(Resumable):
     trace: Array = field(default_factory=lambda: np.empty((0, 0, 2)))
 
 
-Inference = Literal["valid", "complete_cases", "selection", "biased"]
+Inference = Literal["valid", "doubtful", "complete_cases", "selection", "biased"]
 """When a method's slopes and intervals hold: under MAR; if being complete does not depend on the outcome;
 under a selection model; or not even under MCAR."""
 

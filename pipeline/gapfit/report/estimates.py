@@ -16,6 +16,7 @@ from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numb
 _VARIANTS_ACROSS = 6
 _INFERENCE_LABELS = {
     "valid": Cell("valid under MAR", "good"),
+    "doubtful": Cell("doubtful", "warn"),
     "complete_cases": Cell("complete rows only", "warn"),
     "selection": Cell("selection model", "warn"),
     "biased": Cell("biased", "bad"),
