@@ -237,10 +237,12 @@ class Analysis:
         >>> analysis.to_statsmodels("chained", 3).params.index.tolist()
         ['Intercept', 'income', 'age']
         """
+        from gapfit.recommendation import for_inference
+
         family = self._walk.problem().family
         if not isinstance(family, Regression) or "twin" not in vars(type(family)):
             raise StudyError(f"statsmodels has no twin of {family.title}. imputations(variant) has the tables.")
-        chosen = self._variant(variant or self._for_inference())
+        chosen = self._variant(variant or for_inference(self.profile(), self.pooled).variant or "chained")
         estimates, fitter = self.fits(chosen.name).estimates, self._walk.fitter(chosen)
         if (chosen.method.estimate and not fitter.imputed.downgrade) or not chosen.fit.maximizes_likelihood:
             raise StudyError(f"{chosen.name!r} is no ordinary fit to a completed table. Name another, such as chained.")
@@ -308,13 +310,6 @@ class Analysis:
 
     def _repr_html_(self) -> str:
         return self.pooled.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
-
-    def _for_inference(self) -> str:
-        from gapfit.evaluation.comparison import Comparison
-        from gapfit.recommendation import recommend
-
-        unneeded = Comparison(reason="Inference does not depend on it.")
-        return recommend(self.profile(), self.pooled, unneeded).inference.variant or "chained"
 
     def _variant(self, name: str) -> Variant:
         if name not in self.study.variants:

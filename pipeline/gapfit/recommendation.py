@@ -7,7 +7,7 @@ import pandas as pd
 
 from gapfit.core.records import Frame
 from gapfit.errors import listing
-from gapfit.evaluation.comparison import Comparison
+from gapfit.evaluation.comparison.result import SELECTED, Comparison
 from gapfit.imputation import METHODS, method_named
 from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
@@ -72,8 +72,8 @@ def recommend(profile: Profile, pooled: Pooled, comparison: Comparison) -> Recom
     >>> recommend(analysis.profile(), analysis.pooled, analysis.comparison()).inference.variant
     'fiml'
     """
-    changes = _changes(pooled.coefficients)
-    return Recommendations(_prediction(profile, pooled, comparison), _inference(profile, pooled, changes), changes)
+    prediction = _prediction(profile, pooled, comparison)
+    return Recommendations(prediction, for_inference(profile, pooled), _changes(pooled.coefficients))
 
 
 def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Recommendation:
@@ -115,7 +115,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
             f"{name!r} is out of the running. {losses.loc[name, 'note']}" for name in others if losses.loc[name, "note"]
         ]
     evidence += [f"{name!r} could not be compared. {why}" for name, why in comparison.failures.items()]
-    evidence += [event.message for event in comparison.events if event.kind == "selection"]
+    evidence += map(SELECTED.format, pooled.fits["variant"][pooled.fits["inference"] == "selection"])
     for name in comparison.yardsticks:
         better = losses.loc[name, "difference"] < -_CLEAR * losses.loc[name, "difference_std_error"]
         verdict = "clearly better, so the formula leaves something unused" if better else "not clearly better"
@@ -136,7 +136,8 @@ def _gain(gain: pd.DataFrame) -> list[str]:
     ]
 
 
-def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recommendation:
+def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
+    """The half of `recommend` that needs no comparison."""
     fits = pooled.fits.reindex(columns=["variant", "method", "inference", "shifted", "summary"])
     fits = fits.set_index("variant")
     shifted, plain = fits.index[fits["shifted"].astype(bool)], fits[~fits["shifted"].astype(bool)]
@@ -172,7 +173,7 @@ def _inference(profile: Profile, pooled: Pooled, changes: pd.DataFrame) -> Recom
         return Recommendation(None, (*evidence, *failed, remedy))
     if best in valid:
         evidence += _untestable(pooled, best, telling, list(shifted), selection)
-    if len(changes):
+    if len(changes := _changes(pooled.coefficients)):
         evidence.append(f"The sign or significance of {listing(changes['term'])} depends on the variant.")
     return Recommendation(best, tuple(evidence))
 

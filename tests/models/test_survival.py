@@ -12,7 +12,7 @@ from scipy import stats
 
 from gapfit.errors import FitError
 from gapfit.models import Response
-from gapfit.models.survival import concordance
+from gapfit.models.survival import survival_statistics
 from models.samples import design, errors, family, sample
 from outside import program
 
@@ -90,4 +90,5 @@ def test_concordance_counts_every_known_pair(seed):
     known = (time[:, None] < time) | ((time[:, None] == time) & (event == 0))
     pairs = known * np.outer(weights * event, weights)
     expected = (pairs * (1 + np.sign(risk[:, None] - risk)) / 2).sum() / pairs.sum()
-    assert concordance(Response(time, weights=weights, event=event), risk) == pytest.approx(expected)
+    found = survival_statistics(Response(time, weights=weights, event=event), risk, 0.0, 0.0)
+    assert found["concordance"] == pytest.approx(expected)

@@ -11,7 +11,7 @@ from scipy import stats
 
 from gapfit.errors import DataError, FitError
 from gapfit.models import Response
-from gapfit.pooling.joint import average, d1, d2, d3, wald
+from gapfit.pooling.joint import d1, d2, d3, wald
 from gapfit.pooling.rubin import pool
 from models.samples import REGRESSIONS, family, sample
 from outside import data, reference
@@ -27,7 +27,7 @@ def likelihood_ratios(model, tables, null):
         return 2 * (model.loglik(x, response, one) - model.loglik(x[:, null], response, other))
 
     own = [ratio(*table, one, other) for table, one, other in zip(tables, full, small, strict=True)]
-    return own, [ratio(*table, average(full), average(small)) for table in tables], full
+    return own, [ratio(*table, model.average(full), model.average(small)) for table in tables], full
 
 
 @pytest.mark.parametrize("entry", ["tests", "tests_first_3_imputations"])
@@ -103,22 +103,22 @@ def test_what_cannot_be_tested_is_refused():
     with pytest.raises(DataError, match="at least 2 fits"):
         d2([3], 1)
     with pytest.raises(DataError, match="terms differ"):
-        average([family(name).fit(*sample(name)) for name in ("cox", "weibull")])
+        family("cox").average([family(name).fit(*sample(name)) for name in ("cox", "weibull")])
 
 
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_an_average_predicts_like_its_parts(name):
     model, (x, _, response) = family(name), sample(name, seed=9)
     fits = [model.fit(*sample(name, 3000, seed)) for seed in range(3)]
-    mean = average(fits)
+    mean = model.average(fits)
     each = np.mean([model.predict(x, fit) for fit in fits], axis=0)
     np.testing.assert_allclose(model.predict(x, mean), each, rtol=0.02, atol=1e-12)
     assert np.isfinite(model.row_loglik(x, response, mean)).all()
-    assert np.array_equal(model.predict(x, average(fits[:1] * 3)), model.predict(x, fits[0]))
+    assert np.array_equal(model.predict(x, model.average(fits[:1] * 3)), model.predict(x, fits[0]))
 
 
 def test_baselines_average_as_step_functions():
     fits = [family("cox").fit(np.empty((2, 0)), [], Response(np.array(times))) for times in ([1.0, 3], [2.0, 3])]
-    nuisance = average(fits).nuisance
+    nuisance = family("cox").average(fits).nuisance
     assert nuisance["times"].tolist() == [1, 2, 3]
     np.testing.assert_allclose(nuisance["cumulative_hazard"], [0.25, 0.5, 1.5])

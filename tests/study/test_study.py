@@ -2,6 +2,7 @@ import pytest
 
 import gapfit
 from gapfit.errors import LimitError, StudyError
+from gapfit.study import Study
 
 TEXT = """\
 name: claims
@@ -73,3 +74,9 @@ def test_a_bad_file_is_refused(tmp_path, text, error, words):
     (tmp_path / "s.yaml").write_text(text)
     with pytest.raises(error, match=words):
         gapfit.load_study(tmp_path / "s.yaml")
+
+
+def test_the_constructor_refuses_a_key_that_no_family_has():
+    with pytest.raises(ValueError, match=r"unknown key 'tua'\. Did you mean 'tau'"):
+        Study(family="quantile", tua=0.3)
+    assert Study(family="quantile", tau=0.3).family_options == {"tau": 0.3}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.records import Array, Event
-from gapfit.errors import StudyError, suggestion
+from gapfit.errors import DataError, StudyError, suggestion
 from gapfit.models.support import SUPPORTS, Outcome
 from gapfit.study import ModelSettings, Settings
 
@@ -177,6 +177,29 @@ class Family(ABC):
         """What a scorer keeps of `Estimate.nuisance`, which must show no training row."""
         return nuisance
 
+    def average(self, estimates: Sequence[Estimate]) -> Estimate:
+        """The mean of several fits of one model: what D3 evaluates, and what scores new rows.
+
+        Its covariance is the mean of theirs, not Rubin's total. A term that any fit leaves undetermined is so here.
+        """
+        first = estimates[0]
+        if any(estimate.terms != first.terms for estimate in estimates):
+            raise DataError("Fits whose terms differ cannot be averaged. Fix each column's levels before imputing.")
+        return replace(
+            first,
+            params=_mean([estimate.params for estimate in estimates]),
+            covariance=_mean([estimate.covariance for estimate in estimates]),
+            undetermined={term: why for estimate in estimates for term, why in estimate.undetermined.items()},
+            separated=tuple(dict.fromkeys(term for estimate in estimates for term in estimate.separated)),
+            nuisance=self.mean_nuisance([estimate.nuisance for estimate in estimates]),
+            statistics={key: float(np.mean([e.statistics[key] for e in estimates])) for key in first.statistics},
+            events=tuple(dict.fromkeys(event for estimate in estimates for event in estimate.events)),
+        )
+
+    def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """The `average` fit's `Estimate.nuisance`."""
+        return {key: _mean([one[key] for one in each]) for key in each[0]}
+
     def fit_frame(self, frame: pd.DataFrame) -> Estimate:
         """Fit to a completed table in the user's own dtypes, for a family that `reads_frame`."""
         raise NotImplementedError
@@ -225,3 +248,8 @@ class Family(ABC):
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """Each held-out row's `loss_name`, shape (n,), before any weight. Lower is better."""
         return (response.y - predictions) ** 2
+
+
+def _mean(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """The mean, which for identical arrays is the same to the last bit."""
+    return np.asarray(arrays[0] + sum(array - arrays[0] for array in arrays) / len(arrays))

@@ -41,6 +41,12 @@ class Cox(Regression):
         steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
         return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
+    def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """Baseline hazards are step functions, which must first share their steps."""
+        times = np.unique(np.concatenate([one["times"] for one in each]))
+        shared = [one | {"times": times, "cumulative_hazard": _baseline_at(times, one)} for one in each]
+        return super().mean_nuisance(shared)
+
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         sets, names = _RiskSets(response), columns.names
         warm = columns.from_design(start.params) if (start := usable_start(start, names)) else None
@@ -70,8 +76,7 @@ class Cox(Regression):
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         eta = x @ estimate.params + self.shift(estimate)
-        step = np.searchsorted(estimate.nuisance["times"], response.y, side="right")
-        expected = np.append(0, estimate.nuisance["cumulative_hazard"])[step] * np.exp(np.minimum(eta, 300))
+        expected = _baseline_at(response.y, estimate.nuisance) * np.exp(np.minimum(eta, 300))
         return response.weigh(event_flags(response) * eta - expected)
 
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
@@ -93,6 +98,10 @@ class Cox(Regression):
         piece = (np.searchsorted(times, response.y) - 1).clip(0, len(rates) - 1)
         baseline = hazard[piece] + rates[piece] * (response.y - times[piece])
         return baseline * predictions - event_flags(response) * (np.log(rates[piece]) + np.log(predictions))
+
+
+def _baseline_at(times: np.ndarray, nuisance: dict[str, np.ndarray]) -> np.ndarray:
+    return np.append(0, nuisance["cumulative_hazard"])[np.searchsorted(nuisance["times"], times, side="right")]
 
 
 class _RiskSets:

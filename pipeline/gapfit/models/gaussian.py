@@ -32,8 +32,8 @@ class Gaussian(GeneralisedLinear):
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         return (y - mu) ** 2
 
-    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
-        return _least_squares(columns, response) if self.link == "identity" else super()._solve(columns, response, warm)
+    def solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
+        return _least_squares(columns, response) if self.link == "identity" else super().solve(columns, response, warm)
 
     def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import OLS, WLS

@@ -98,7 +98,7 @@ class GeneralisedLinear(Regression):
         require_variation(response)
         if self.has_dispersion:
             require_spare_rows(columns)
-        solution = self._solve(columns, response, columns.from_design(start.params) if start else None)
+        solution = self.solve(columns, response, columns.from_design(start.params) if start else None)
         return self._summarise(solution, columns, response)
 
     def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
@@ -161,7 +161,8 @@ class GeneralisedLinear(Regression):
         optimum = maximize(likelihood.at, n, np.array([intercept]))
         return optimum.params[0], -2 * likelihood.scale * optimum.point.loglik
 
-    def _solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
+    def solve(self, columns: Columns, response: Response, warm: np.ndarray | None) -> GlmSolution:
+        """The maximum in the coefficients of `columns`, from `warm` if it is given."""
         intercept, null_deviance = self._null_model(response)
         # In these units the optimiser's tolerances mean the same for any outcome and any weights.
         scale = max(null_deviance / columns.rows, 0) or 1.0

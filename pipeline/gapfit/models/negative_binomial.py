@@ -46,7 +46,7 @@ class NegativeBinomial(GeneralisedLinear):
         params = columns.from_design(start.params) if start else None
         for _ in range(_ROUNDS):
             known = self._given(theta)
-            solution = known._solve(columns, response, params)
+            solution = known.solve(columns, response, params)
             eta = columns.times(solution.optimum.params)
             params = None if solution.optimum.diverging.size else solution.optimum.params
             mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
@@ -61,6 +61,11 @@ class NegativeBinomial(GeneralisedLinear):
             return estimate
         message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
         return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+
+    def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """The variance is linear in 1 / theta, and one theta at its bound would swamp the rest."""
+        mean = super().mean_nuisance([one | {"theta": 1 / one["theta"]} for one in each])
+        return mean | {"theta": np.asarray(1 / mean["theta"])}
 
     def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
         return families.NegativeBinomial(link, 1 / float(estimate.nuisance["theta"]), check_link=False)

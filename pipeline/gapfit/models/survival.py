@@ -26,55 +26,49 @@ def require_events(response: Response) -> np.ndarray:
 
 def survival_statistics(response: Response, risk: np.ndarray, loglik: float, null: float) -> dict[str, float]:
     """Cox and Snell's R², the log-likelihoods that it compares, the events, and the concordance."""
+    agreeing, known = map(np.sum, concordant_pairs(response, risk))
     return {
         "r_squared": -np.expm1(2 * (null - loglik) / (len(risk) * response.mean_weight)),
         "loglik": loglik,
         "null_loglik": null,
         "events": event_flags(response).sum(),
-        "concordance": concordance(response, risk),
+        "concordance": agreeing / known if known else np.nan,
     }
 
 
-def concordance(response: Response, risk: np.ndarray) -> float:
-    """Harrell's C, in O(n log n): of the pairs whose order is known, the share in which the riskier row fails first.
+def concordant_pairs(response: Response, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the weight of its pairs in which the riskier row fails first, and of all whose order is known.
 
-    Tied risks count a half. A row censored at a time outlives the events at that time. A pair's weight is the
-    product of its rows' weights.
+    Harrell's C is the ratio of their sums, found in O(n log n). Tied risks count a half. A row censored at a time
+    outlives the events at that time. A pair's weight is the product of its rows' weights.
     """
-    event = event_flags(response)
-    order = np.argsort(-response.y)
-    ranks = np.unique(risk, return_inverse=True)[1]
-    weights = response.weigh(np.ones(len(risk)))
-    agreeing, known = _count_pairs(response.y[order].astype(float), event[order], ranks[order], weights[order])
-    return agreeing / known if known else np.nan
+    event, weights = event_flags(response), response.weigh(np.ones(len(risk)))
+    when = 2 * np.unique(response.y, return_inverse=True)[1] + ~event
+    rank, order, failing = np.unique(risk, return_inverse=True)[1], np.argsort(-when), weights * event
+    as_first, as_last = (
+        _later(order, when, rank, weights),
+        _later(order[::-1].copy(), -when, rank.max() - rank, failing),
+    )
+    agreeing, known = failing * as_first + weights * as_last
+    return agreeing, known
 
 
 @njit(cache=True, nogil=True)
-def _count_pairs(time: np.ndarray, event: np.ndarray, rank: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    """Walk back in time, with the survivors' weights in a Fenwick tree over the ranks of risk."""
-    tree, at_rank = np.zeros(len(time) + 1), np.zeros(len(time))
-    agreeing = known = survivors = 0.0
-    first = 0
-    while first < len(time):
-        end = first + 1
-        while end < len(time) and time[end] == time[first]:
-            end += 1
-        for failed in (False, True):
-            for i in range(first, end):
-                if failed and event[i]:
-                    node, safer = rank[i], at_rank[rank[i]] / 2
-                    while node:
-                        safer += tree[node]
-                        node &= node - 1
-                    agreeing += weight[i] * safer
-                    known += weight[i] * survivors
-            for i in range(first, end):
-                if event[i] == failed:
-                    survivors += weight[i]
-                    at_rank[rank[i]] += weight[i]
-                    node = rank[i] + 1
-                    while node < len(tree):
-                        tree[node] += weight[i]
-                        node += node & -node
-        first = end
-    return agreeing, known
+def _later(order: np.ndarray, when: np.ndarray, rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """Shape (2, n): the mass of the later rows that rank lower than each row, and of them all. `order` runs back."""
+    sums, tree, at_rank = np.empty((2, len(order))), np.zeros(len(order) + 1), np.zeros(len(order))
+    added, total = 0, 0.0
+    for i in order:
+        while when[order[added]] > when[i]:
+            j = order[added]
+            added, total, node = added + 1, total + mass[j], rank[j] + 1
+            at_rank[rank[j]] += mass[j]
+            while node < len(tree):  # a Fenwick tree over the ranks
+                tree[node] += mass[j]
+                node += node & -node
+        lower, node = at_rank[rank[i]] / 2, rank[i]
+        while node:
+            lower += tree[node]
+            node &= node - 1
+        sums[0, i], sums[1, i] = lower, total
+    return sums

@@ -1,8 +1,7 @@
 """Tests that several terms are all zero, from one fit or from the fits to m completed tables."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from scipy.special import chdtrc, fdtrc
 
 from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import DataError, FitError
-from gapfit.models.base import Estimate
 from gapfit.pooling.rubin import complete_df, finite_numbers, moments, pool, require_several, stack_fits
 
 
@@ -71,7 +69,7 @@ def d3(own: Any, at_pooled: Any, k: int) -> JointTest:
     """The pooled likelihood-ratio test of k terms (Meng and Rubin 1992).
 
     `own` holds each table's likelihood-ratio statistic at its own estimates, and `at_pooled` the same at the
-    `average` of the full fits and that of the null fits. With r = (m + 1) (mean(own) − mean(at_pooled)) /
+    average of the full fits and that of the null fits. With r = (m + 1) (mean(own) − mean(at_pooled)) /
     (k (m − 1)), the statistic is mean(at_pooled) / (k (1 + r)). Chance can make either negative; it is then zero.
     """
     own, at_pooled = _statistics(own, k), _statistics(at_pooled, k)
@@ -79,45 +77,6 @@ def d3(own: Any, at_pooled: Any, k: int) -> JointTest:
         raise DataError(f"D3 needs both statistics for each table, but there are {m} and {len(at_pooled)}.")
     riv = max((m + 1) / (k * (m - 1)) * (own - at_pooled).mean(), 0.0)
     return _f_test("D3", at_pooled.mean() / (k * (1 + riv)), k, _large_sample_df(riv, k, m), riv)
-
-
-def average(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of several fits of one model: what D3 evaluates, and what scores new rows.
-
-    Its covariance is the mean of theirs, not Rubin's total. A term that any fit leaves undetermined is so here.
-    """
-    first = estimates[0]
-    if any(estimate.terms != first.terms for estimate in estimates):
-        raise DataError("Fits whose terms differ cannot be averaged. Fix each column's levels before imputing.")
-    return replace(
-        first,
-        params=_mean([estimate.params for estimate in estimates]),
-        covariance=_mean([estimate.covariance for estimate in estimates]),
-        undetermined={term: why for estimate in estimates for term, why in estimate.undetermined.items()},
-        separated=tuple(dict.fromkeys(term for estimate in estimates for term in estimate.separated)),
-        nuisance=_mean_nuisance([estimate.nuisance for estimate in estimates]),
-        statistics={key: float(np.mean([e.statistics[key] for e in estimates])) for key in first.statistics},
-        events=tuple(dict.fromkeys(event for estimate in estimates for event in estimate.events)),
-    )
-
-
-def _mean(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean, which for identical arrays is the same to the last bit."""
-    return np.asarray(arrays[0] + sum(array - arrays[0] for array in arrays) / len(arrays))
-
-
-def _mean_nuisance(each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    if "times" in each[0]:  # baseline hazards are step functions, which must first share their steps
-        times = np.unique(np.concatenate([one["times"] for one in each]))
-        places = (np.searchsorted(one["times"], times, side="right") for one in each)
-        each = [
-            one | {"times": times, "cumulative_hazard": np.append(0, one["cumulative_hazard"])[place]}
-            for one, place in zip(each, places, strict=True)
-        ]
-    mean = {key: _mean([one[key] for one in each]) for key in each[0]}
-    if "theta" in mean:  # the variance is linear in 1 / theta, and one theta at its bound would swamp the rest
-        mean["theta"] = np.asarray(1 / _mean([1 / one["theta"] for one in each]))
-    return mean
 
 
 def _large_sample_df(riv: float, k: int, m: int) -> float:

@@ -12,7 +12,7 @@ from gapfit.errors import FitError, StudyError, suggestion
 from gapfit.fitting.fits import Fits, Fitter
 from gapfit.imputation import MultipleOptions
 from gapfit.models.base import Estimate
-from gapfit.pooling.joint import JointTest, average, d1, d2, d3, wald
+from gapfit.pooling.joint import JointTest, d1, d2, d3, wald
 
 COLUMNS = ["variable", "hypothesis", "method", "statistic", "df1", "df2", "p_value", "verdict"]
 ALPHA = 0.05
@@ -59,7 +59,7 @@ def _likelihood_test(fitter: Fitter, fits: Fits, columns: list[int], k: int) -> 
     kept = [j for j in range(len(fitter.coding.terms)) if j not in columns]
     names = [fitter.coding.names[j] for j in kept]
     reduced = [family.fit(x[:, kept], names, response) for x, response in map(fitter.data, range(m))]
-    pooled = average(fits.estimates), average(reduced)
+    pooled = family.average(fits.estimates), family.average(reduced)
     ratios = []
     for i, (x, response) in enumerate(map(fitter.data, range(m))):
         pairs = ((fits.estimates[i], reduced[i]), pooled)

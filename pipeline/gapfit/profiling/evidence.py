@@ -42,29 +42,29 @@ class Evidence:
     events: tuple[Event, ...]
 
 
-def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence:
+def gather_evidence(mask: MissingnessMask, outcome: Factor | None) -> Evidence:
     """Test each incomplete column, in the rows where it applies.
 
     Each column has up to two tests, one against the other columns and one against the outcome. `p_adjusted` is
     multiplied by the number of them all (Bonferroni), so one level holds for all the table's verdicts together.
     """
-    study = survey.study
+    study = mask.study
     events: list[Event] = []
-    incomplete = np.flatnonzero(survey.blank.any(axis=1))
-    blank = survey.blank[incomplete]
+    incomplete = np.flatnonzero(mask.blank.any(axis=1))
+    blank = mask.blank[incomplete]
     by_rule: dict[str, dict[str, int]] = defaultdict(dict)
     for indicator, position in enumerate(incomplete):
-        if np.count_nonzero(survey.holes[position]) >= FEWEST_ROWS:
-            name = survey.names[position]
+        if np.count_nonzero(mask.holes[position]) >= FEWEST_ROWS:
+            name = mask.names[position]
             by_rule[study.column(name).applies_when or ""][name] = indicator
 
     of_outcome = {*outcome.expression.variables, study.event} if outcome else set()
     features, measures = [], []
     if by_rule:
-        features = _features(survey, {*of_outcome, study.cluster}, events)
+        features = _features(mask, {*of_outcome, study.cluster}, events)
     if by_rule and outcome:
         try:
-            measures = outcome_measures(survey, outcome, _LEVELS_EACH, FEWEST_ROWS)
+            measures = outcome_measures(mask, outcome, _LEVELS_EACH, FEWEST_ROWS)
         except GapfitError as error:
             events.append(Event("not_computed", f"The holes cannot be compared with {outcome.label!r}. {error}"))
     if len(features) + len(blank) > _WIDEST:
@@ -77,7 +77,7 @@ def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence
     outcomes: list[Row] = []
     every = [*features, *(measure.score for measure in measures)]
     for rule, targets in by_rule.items():
-        rows = survey.applies.get(rule)
+        rows = mask.applies.get(rule)
         sums = CrossProducts.of(every, blank, rows)
         _test_predictors(sums, features, targets, joint, predictors)
         if measures:
@@ -92,15 +92,15 @@ def gather_evidence(survey: MissingnessMask, outcome: Factor | None) -> Evidence
     return Evidence(_frame(joint, _JOINT), _frame(predictors, _PREDICTORS), _frame(outcomes, _OUTCOMES), tuple(events))
 
 
-def _features(survey: MissingnessMask, barred: set[str | None], events: list[Event]) -> list[Feature]:
-    columns = [column for name, column in survey.table.columns.items() if name not in barred]
+def _features(mask: MissingnessMask, barred: set[str | None], events: list[Event]) -> list[Feature]:
+    columns = [column for name, column in mask.table.columns.items() if name not in barred]
     nominal = [column for column in columns if not column.is_numeric]
     most = int(np.clip(_LEVELS_IN_ALL // max(len(nominal), 1), 2, _LEVELS_EACH))
     if crowded := [column.name for column in nominal if len(column.levels) > most]:
         events.append(Event("levels", f"Only the {most} commonest levels of {listing(crowded)} are tested."))
     features = []
     for column in columns:
-        values = survey.table[column.name]
+        values = mask.table[column.name]
         features += (
             [Feature(column.name, values)] if column.is_numeric else level_features(column, values, most, FEWEST_ROWS)
         )
@@ -114,8 +114,6 @@ def _test_predictors(
     joint: list[Row],
     predictors: list[Row],
 ) -> None:
-    from scipy.stats import false_discovery_control
-
     kept, inverse = sums.inverse(np.arange(len(features)))
     owners = np.array([features[position].name for position in kept], object)
     for name, indicator in targets.items():
@@ -124,7 +122,7 @@ def _test_predictors(
         if not len(tested):
             continue
         p_values = tail_probability(contrasts.z[tested], contrasts.skew[tested])
-        adjusted = false_discovery_control(p_values)  # the least of these is Simes's joint test
+        adjusted = _benjamini_hochberg(p_values)  # the least of these is Simes's joint test
         r_squared = _explained(sums, len(sums.count) + indicator, kept, inverse, owners == name)
         joint.append({"column": name, "r_squared": r_squared, "p_value": adjusted.min(), "p_adjusted": adjusted.min()})
         for rank in np.lexsort((-np.abs(contrasts.z[tested]), p_values))[:_PREDICTORS_KEPT]:
@@ -132,6 +130,13 @@ def _test_predictors(
             figures = {key: getattr(contrasts, key)[position] for key in ("when_blank", "when_observed", "effect")}
             which = {"column": name, "predictor": features[position].name, "level": features[position].level}
             predictors.append({**which, **figures, "p_value": p_values[rank], "p_adjusted": adjusted[rank]})
+
+
+def _benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    """Adjusted p-values. `scipy.stats` has them too, but takes 0.3 s to import."""
+    order = np.argsort(p_values)
+    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
+    return np.minimum.accumulate(scaled[::-1])[::-1][np.argsort(order)]
 
 
 def _explained(sums: CrossProducts, target: int, kept: np.ndarray, inverse: np.ndarray, own: np.ndarray) -> float:

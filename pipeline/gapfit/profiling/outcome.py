@@ -43,12 +43,12 @@ def level_features(column: Column, codes: np.ndarray, most: int, fewest_rows: in
     ]
 
 
-def outcome_measures(survey: MissingnessMask, outcome: Factor, most_levels: int, fewest_rows: int) -> list[Measure]:
+def outcome_measures(mask: MissingnessMask, outcome: Factor, most_levels: int, fewest_rows: int) -> list[Measure]:
     """One measure, or one for each level of an outcome that has several. Raises `GapfitError` if there is none."""
-    study, name = survey.study, outcome.label
-    y = evaluate(outcome.source, survey.table)
+    study, name = mask.study, outcome.label
+    y = evaluate(outcome.source, mask.table)
     y = np.where(np.isfinite(y), y, np.nan)
-    column = survey.table.columns.get(outcome.expression.column or "", Column(name))
+    column = mask.table.columns.get(outcome.expression.column or "", Column(name))
     if column.is_numeric and family_for(study).support.classes:
         column = Column.learn(name, pd.Series(y), ColumnSettings(type="categorical"))
         y = column.encode(pd.Series(y))
@@ -58,21 +58,21 @@ def outcome_measures(survey: MissingnessMask, outcome: Factor, most_levels: int,
             raise DataError(f"No level of it is in {fewest_rows} rows or more.")
         return [Measure(f"share with {name} = {feature.level}", feature) for feature in features]
     if study.event:
-        return [_event_rate(y, _numbers(survey, study.event), name)]
+        return [_event_rate(y, _numbers(mask, study.event), name)]
     if not (study.exposure or study.weights):
         return [Measure(f"mean of {name}", Feature(name, y))]
-    exposure, weights = (_positive(_numbers(survey, role)) if role else 1.0 for role in (study.exposure, study.weights))
+    exposure, weights = (_positive(_numbers(mask, role)) if role else 1.0 for role in (study.exposure, study.weights))
     amount, base = weights * y, weights * exposure + 0 * y
     rate = np.nansum(amount + 0 * base) / (np.nansum(base) or np.nan)
     title = f"rate of {name} per unit of {study.exposure}" if study.exposure else f"weighted mean of {name}"
     return [Measure(title, Feature(name, amount - rate * base), amount, base)]
 
 
-def _numbers(survey: MissingnessMask, name: str) -> np.ndarray:
-    column = survey.table.columns.get(name)
+def _numbers(mask: MissingnessMask, name: str) -> np.ndarray:
+    column = mask.table.columns.get(name)
     if column is None or column.level_numbers is None:
         raise DataError(f"Column {name!r} is not in the data, or is not numeric.")
-    return survey.table.numbers(name)
+    return mask.table.numbers(name)
 
 
 def _positive(values: np.ndarray) -> np.ndarray:

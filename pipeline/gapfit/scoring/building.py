@@ -13,7 +13,6 @@ from gapfit.errors import FitError, StudyError, listing
 from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
 from gapfit.models import Estimate, Family, family_for
-from gapfit.pooling.joint import average
 from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import LINEAR, Scorer
@@ -39,7 +38,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         raise FitError(f"The variant {variant.name!r} failed: {fits.failure.message}")
     assert fits.coding is not None and problem.outcome is not None
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
-    combine = variant.fit.combine or average
+    combine = variant.fit.combine or problem.family.average
     fitted, estimate = combine(fits.estimates), combine(refit_with_prior(fitter, fits).estimates)
     kept = range(len(estimate.terms)) if variant.fit.predict else _outcome_equation(estimate, problem)
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]

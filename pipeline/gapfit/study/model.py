@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from gapfit.errors import suggestion
 from gapfit.study.base import Name, Settings
 from gapfit.study.columns import ColumnSettings, reason_column
-from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
+from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
+from gapfit.study.families import FAMILIES, family_class
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
 from gapfit.study.source import Source
 
@@ -57,7 +58,7 @@ class Study(ModelSettings):
     weights: str | None = None
     event: str | None = None
     cluster: str | None = None
-    auxiliary: tuple[str, ...] = ()
+    auxiliary: OneOrMore[str] = ()
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
     min_rows: int = Field(default=1, ge=1)
     suite: str | None = None
@@ -85,10 +86,15 @@ class Study(ModelSettings):
             return {name: {} if options is None else options for name, options in given.items()}
         return given
 
-    @field_validator("auxiliary", mode="before")
-    @classmethod
-    def _one_name(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
+    @model_validator(mode="after")
+    def _other_keys_are_family_options(self) -> Self:
+        if self.family not in FAMILIES:  # its keys cannot be known; `family_for` refuses the name
+            return self
+        for key in self.family_options:
+            if not any(key in family_class(name).Options.model_fields for name in (self.family, *FAMILIES)):
+                known = [*Study.model_fields, *family_class(self.family).Options.model_fields]
+                raise ValueError(f"unknown key {key!r}. {suggestion(key, known)}")
+        return self
 
     @model_validator(mode="after")
     def _published_variant_exists(self) -> Self:

@@ -10,12 +10,19 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import njit
-from scipy.special import expit, logit
+from scipy.special import logit
 
+from gapfit.errors import FitError
 from gapfit.models import Family, Response
-from gapfit.models.links import LEAST_PROBABILITY, bounded_exp
-from gapfit.models.survival import event_flags
+from gapfit.models.binomial import Binomial
+from gapfit.models.columns import Columns
+from gapfit.models.gaussian import Gaussian
+from gapfit.models.links import LEAST_PROBABILITY
+from gapfit.models.poisson import Poisson
+from gapfit.models.survival import concordant_pairs
+from gapfit.study import ModelSettings
+
+_CANONICAL: dict[str, type[Gaussian | Binomial | Poisson]] = {"identity": Gaussian, "logit": Binomial, "log": Poisson}
 
 
 @dataclass(frozen=True)
@@ -122,42 +129,8 @@ def _lead(rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 
 def concordance(held: HeldOut, risk: np.ndarray) -> Figure:
-    """Harrell's C. A row that is censored at a time outlives the events at that time."""
-    event, weights = event_flags(held.response), held.weights
-
-    def sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        when = 2 * np.unique(held.response.y[rows], return_inverse=True)[1] + ~event[rows]
-        rank, own = np.unique(risk[rows], return_inverse=True)[1], weights[rows]
-        failing = own * event[rows]
-        above, below = failing * _later(when, rank, own) + own * _later(-when, rank.max() - rank, failing)
-        return above, below
-
-    return held.over_pairs(sums)
-
-
-def _later(when: np.ndarray, rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """Shape (2, n): the mass of the later rows that rank lower than each row (ties count half), and of them all."""
-    return _walk_back(np.argsort(-when), when, rank, mass)
-
-
-@njit(cache=True, nogil=True)
-def _walk_back(order: np.ndarray, when: np.ndarray, rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    sums, tree, at_rank = np.empty((2, len(order))), np.zeros(len(order) + 1), np.zeros(len(order))
-    added, total = 0, 0.0
-    for i in order:
-        while when[order[added]] > when[i]:
-            j = order[added]
-            added, total, node = added + 1, total + mass[j], rank[j] + 1
-            at_rank[rank[j]] += mass[j]
-            while node < len(tree):  # a Fenwick tree over the ranks
-                tree[node] += mass[j]
-                node += node & -node
-        lower, node = at_rank[rank[i]] / 2, rank[i]
-        while node:
-            lower += tree[node]
-            node &= node - 1
-        sums[0, i], sums[1, i] = lower, total
-    return sums
+    """Harrell's C."""
+    return held.over_pairs(lambda rows: concordant_pairs(held.response.take(rows), risk[rows]))
 
 
 def calibration_slope(held: HeldOut, predictions: np.ndarray, scale: str) -> Figure:
@@ -179,21 +152,17 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, scale: str) -> Fig
     spread, undefined = centred.std(), Figure(np.nan, np.full(len(y), np.nan))
     if not (spread > 1e-10 * np.abs(score).max() and np.ptp(y) > 0):
         return undefined
-    x = np.array([np.ones(len(y)), centred / spread])
-    change = np.zeros(2)  # from the predictions as they are
-    for _ in range(50):
-        eta = start + change @ x
-        mean = expit(eta) if scale == "logit" else eta if scale == "identity" else bounded_exp(eta)
-        curvature = mean * (1 - mean) if scale == "logit" else 1.0 if scale == "identity" else mean
-        information = (x * (weights * curvature)) @ x.T
-        if not np.isfinite(information).all() or np.linalg.cond(information) > 1e12:
-            break
-        influence = np.linalg.inv(information) @ x * (weights * (y - mean))
-        step = influence.sum(axis=1)
-        if np.abs(step).max() <= 1e-7 * (y.std() if scale == "identity" else 1):
-            return Figure(float(1 + (change + step)[1] / spread), influence[1] / spread)
-        change += step if scale == "identity" else step / max(1, np.abs(step).max())
-    return undefined
+    # With the predictions as an offset, the coefficient is the slope's distance from 1.
+    columns = Columns(np.column_stack([np.ones(len(y)), centred / spread]), ["Intercept", "slope"])
+    response = Response(y - start, weights=weights) if scale == "identity" else Response(y, (), start, weights)
+    try:
+        optimum = _CANONICAL[scale](ModelSettings()).solve(columns, response, np.zeros(2)).optimum
+    except FitError:
+        return undefined
+    if optimum.diverging.size or optimum.point.scores is None:
+        return undefined
+    influence = optimum.point.scores(slice(None)) @ optimum.inverse[1]
+    return Figure(float(1 + optimum.params[1] / spread), influence / spread)
 
 
 def deciles(held: HeldOut, predictions: np.ndarray) -> dict[str, np.ndarray]:

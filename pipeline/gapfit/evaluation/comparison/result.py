@@ -12,6 +12,10 @@ CALIBRATION = ("variant", "decile", "n_rows", "predicted", "observed")
 LIFT = ("variant", "decile", "n_rows", "lift", "cumulative_lift", "captured")
 GAIN = ("column", "gain", "std_error", "share")
 
+SELECTED = (
+    "{!r} predicts for all rows, but can be judged only on those whose outcome was observed, which counts against it."
+)
+
 
 def _empty(columns: tuple[str, ...]) -> pd.DataFrame:
     return pd.DataFrame(columns=list(columns))

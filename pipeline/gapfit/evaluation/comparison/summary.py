@@ -15,7 +15,7 @@ from gapfit.errors import FitError, StudyError, listing
 from gapfit.evaluation.comparison.folds import make_folds
 from gapfit.evaluation.comparison.labelled import is_scored
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure
-from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, Comparison
+from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, SELECTED, Comparison
 from gapfit.evaluation.comparison.trial import ComparisonPlan, Trial, run_fold
 from gapfit.fitting import Variant, variants_of
 from gapfit.models import Family
@@ -27,9 +27,6 @@ _SIMPLEST_FIRST = ("fill", "coding", "conditional", "refuse")
 """A refusing scorer comes last: however well it does here, it has no answer for the first hole to come."""
 
 _ROUNDING = 1e-7  # relative; fits of one model to the same numbers agree to about this
-_SELECTED = (
-    "{!r} predicts for all rows, but can be judged only on those whose outcome was observed, which counts against it."
-)
 
 
 def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design: Design | None = None) -> Comparison:
@@ -69,7 +66,7 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
     causes = {name: [trial.failures[name] for trial in trials if name in trial.failures] for name in names}
     failures = {name: why[0].message for name, why in causes.items() if why}
     selecting = [name for name, variant in plan.variants.items() if variant.method.inference == "selection"]
-    events = (*folds.events, *(Event("selection", _SELECTED.format(name)) for name in selecting))
+    events = (*folds.events, *(Event("selection", SELECTED.format(name)) for name in selecting))
     result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=events)
     result = replace(result, transient=any(failure.transient for why in causes.values() for failure in why))
     if not (scored := [name for name in names if name not in failures]):
