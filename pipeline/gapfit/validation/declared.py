@@ -1,7 +1,7 @@
 """Which checks a study has, and the rules of each. A rule is declared here once, whatever evaluates it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +14,7 @@ from gapfit.fitting import variants_of
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
-from gapfit.validation.rules import Among, Bounded, EnoughRows, Exists, Faultless, Filled, Rule, Unique
-from gapfit.validation.values import CheckedColumn, evaluate
+from gapfit.validation.rules import CheckedColumn, Rule, enough_rows, evaluate, exists, faultless
 
 USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
 
@@ -37,8 +36,8 @@ class Declared:
             try:
                 yield from make(frame, study)
             except GapfitError as error:
-                why = partial("{!r} cannot be checked. {}".format, subject, error)
-                yield Faultless(subject, np.ones(len(frame), bool), "cannot be checked", "", why)
+                why = f"{subject!r} cannot be checked. {error}"
+                yield faultless(subject, "cannot be checked", np.ones(len(frame), bool), why)
 
 
 def check_names(study: Study) -> dict[str, bool]:
@@ -91,11 +90,11 @@ def declared_checks(study: Study) -> dict[str, Declared]:
 
 
 def _columns(frame: pd.DataFrame, study: Study) -> Rules:
-    return (Exists(name, frame.columns) for name in required_columns(study))
+    return (exists(name, frame.columns) for name in required_columns(study))
 
 
 def _row_count(frame: pd.DataFrame, study: Study) -> Rules:
-    yield EnoughRows(len(frame), study.min_rows)
+    yield enough_rows(len(frame), study.min_rows)
 
 
 def _outcome(study: Study) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
@@ -108,13 +107,13 @@ def _no_text(name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _no_hole(role: str, values: CheckedColumn) -> Rule:
-    return Filled(values.name, values.series, values.view, f"Every row needs its {role}: fill in or remove those rows.")
+    return values.filled(f"Every row needs its {role}: fill in or remove those rows.")
 
 
 def _key(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     values = CheckedColumn.of(name, frame, study)
     yield _no_hole("key", values)
-    yield Unique(name, values.series, values.view, "Remove the duplicates, or choose another key.")
+    yield values.unique("Remove the duplicates, or choose another key.")
 
 
 def _cluster(name: str, frame: pd.DataFrame, study: Study) -> Rules:
@@ -127,20 +126,19 @@ def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
     yield values.numeric()
     if values.has_numbers:
         way_out = f"Every {role} must be positive and finite: correct or remove those rows."
-        bounded = partial(Bounded, name, values.numbers, values.numbers_view, way_out)
-        yield bounded("min", 0.0, strict=True)
+        yield values.bounded("min", 0.0, way_out, strict=True)
         infinite = np.isposinf(values.numbers)
         fault = f"Column {name!r} is infinite in {counted(int(infinite.sum()), 'row')}."
-        yield Faultless(name, infinite, "is infinite", way_out, lambda: fault)
+        yield faultless(name, "is infinite", infinite, f"{fault} {way_out}")
 
 
 def _event(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     values = CheckedColumn.of(name, frame, study)
     yield _no_hole("event flag", values)
     way_out = "Recode it as 1 for an event and 0 for a censored row."
-    flags = Among(name, values.series, "as levels", way_out, ("0", "1", "False", "True"))
+    flags = values.among(("0", "1", "False", "True"), way_out)
     yield flags
-    if flags.holds() and not values.is_boolean:
+    if flags.holds and not values.is_boolean:
         yield values.numeric()
 
 
@@ -150,29 +148,26 @@ def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     way_out = f"Its max_missing is {declared.max_missing:g}. Check the source, or raise max_missing."
     if declared.applies_when:
         holes = values.series.isna().to_numpy() & (evaluate(declared.applies_when, frame, study) != 0)
-        marked = np.where(holes, np.float32("nan"), np.float32(0))
-        yield Filled(name, marked, "less structural blanks", way_out, declared.max_missing)
-    else:
-        yield Filled(name, values.series, values.view, way_out, declared.max_missing)
+        values = replace(values, series=pd.Series(np.where(holes, np.nan, 0.0)), view="less structural blanks")
+    yield values.filled(way_out, declared.max_missing)
 
 
 def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     values, declared = CheckedColumn.of(name, frame, study), study.column(name)
-    if declared.type != "numeric" and not (text := values.no_text()).holds():
+    if declared.type != "numeric" and not (text := values.no_text()).holds:
         yield text
     if values.has_numbers:
         way_out = "Correct the values, declare them in missing_codes, or change the column's {}."
-        bounded = partial(Bounded, name, values.numbers, values.numbers_view, private=values.private)
         if declared.min is not None:
-            yield bounded(way_out.format("min"), "min", declared.min)
+            yield values.bounded("min", declared.min, way_out.format("min"))
         if declared.max is not None:
-            yield bounded(way_out.format("max"), "max", declared.max)
+            yield values.bounded("max", declared.max, way_out.format("max"))
 
 
 def _levels(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     values = CheckedColumn.of(name, frame, study)
     way_out = "Correct the values, or add them to the column's levels or missing_codes."
-    yield Among(name, values.series, "as levels", way_out, values.declared.levels or (), values.private)
+    yield values.among(values.declared.levels or (), way_out)
 
 
 def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
@@ -186,10 +181,5 @@ def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     rounded_to = (d for d in range(_MOST_DECIMALS) if np.array_equal(given.round(d), given, equal_nan=True))
     close = np.isclose(given, computed, rtol=1e-6, atol=0.5 * 10.0 ** -next(rounded_to, _MOST_DECIMALS))
     wrong = ~close & ~np.isnan(given) & ~np.isnan(computed)
-    yield Faultless(
-        name,
-        wrong,
-        "contradicts its definition",
-        "Correct the column or its definition.",
-        lambda: f"Column {name!r} differs from {stated.declared.derived!r} in {counted(wrong.sum(), 'row')}.",
-    )
+    fault = f"Column {name!r} differs from {stated.declared.derived!r} in {counted(wrong.sum(), 'row')}."
+    yield faultless(name, "contradicts its definition", wrong, f"{fault} Correct the column or its definition.")

@@ -1,11 +1,8 @@
 """Running suites in Great Expectations. Importing this module imports it, which takes seconds."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import fsspec
 import great_expectations as gx
@@ -30,60 +27,40 @@ _AGGREGATES = ("_count_", "_mean_", "_stdev_", "_proportion_")
 _RUN_OPTIONS = ("catch_exceptions", "result_format", "batch_id")
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """How one expectation fared. `detail` holds counts and aggregates, never a cell's value."""
 
     passed: bool
     detail: str
 
 
-@contextmanager
-def _leaving_the_current_context() -> Iterator[None]:
-    """Great Expectations works in one global context, which may be a host project's own: put it back afterwards."""
-    try:
+def run_suite(frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
+    """A finding for each expectation, in order, from an in-memory context that contacts nothing and writes nothing."""
+    config = DataContextConfig(
+        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        analytics_enabled=False,
+        progress_bars=ProgressBarsConfig(globally=False),
+    )
+    try:  # Great Expectations works in one global context, which may be a host project's own: put it back afterwards
         before = project_manager.get_current_project()
     except DataContextRequiredError:
         before = None
+    items = suite["expectations"]
     try:
-        yield
+        context = gx.get_context(project_config=config, mode="ephemeral")
+        asset = context.data_sources.add_pandas("gapfit").add_dataframe_asset("table")
+        batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
+        results: Any = batch.validate(
+            gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)]),
+            result_format={"result_format": result_format, "partial_unexpected_count": 0},
+            expectation_parameters=suite.get("suite_parameters"),
+        )
+    except SuiteParameterError as error:
+        raise StudyError(f"In the suite: {error}. Give it a value under `suite_parameters`.") from None
     finally:
         project_manager.set_project(before)
-
-
-class Runner:
-    """An in-memory context that contacts nothing and writes nothing."""
-
-    def __init__(self) -> None:
-        config = DataContextConfig(
-            store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-            analytics_enabled=False,
-            progress_bars=ProgressBarsConfig(globally=False),
-        )
-        with _leaving_the_current_context():
-            self._context = gx.get_context(project_config=config, mode="ephemeral")
-            asset = self._context.data_sources.add_pandas("gapfit").add_dataframe_asset("table")
-            self._batches = asset.add_batch_definition_whole_dataframe("whole")
-
-    def run(self, frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
-        """A finding for each of the suite's expectations, in order."""
-        with _leaving_the_current_context():
-            project_manager.set_project(self._context)
-            return self._run(frame, suite, result_format)
-
-    def _run(self, frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
-        items = suite["expectations"]
-        built = gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)])
-        try:
-            results: Any = self._batches.get_batch({"dataframe": frame}).validate(
-                built,
-                result_format={"result_format": result_format, "partial_unexpected_count": 0},
-                expectation_parameters=suite.get("suite_parameters"),
-            )
-        except SuiteParameterError as error:
-            raise StudyError(f"In the suite: {error}. Give it a value under `suite_parameters`.") from None
-        found = {result.expectation_config.meta["position"]: _finding(result) for result in results.results}
-        return [found.get(position, Finding(False, "it was not evaluated")) for position in range(len(items))]
+    found = {result.expectation_config.meta["position"]: _finding(result) for result in results.results}
+    return [found.get(position, Finding(False, "it was not evaluated")) for position in range(len(items))]
 
 
 def read_suite(place: str) -> Suite:

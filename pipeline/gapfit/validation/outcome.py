@@ -11,8 +11,7 @@ from gapfit.design.formula import Factor
 from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.table import Column
-from gapfit.validation.rules import Bounded, Faultless, Filled, LevelCount, Rule, examples
-from gapfit.validation.values import CheckedColumn, evaluate
+from gapfit.validation.rules import CheckedColumn, Rule, evaluate, examples, faultless
 
 _ALL_BUT_ONE = 1 - 1e-12
 
@@ -32,13 +31,12 @@ def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: 
     if most := wanted.classes:
         needs = "exactly two" if most == 2 else f"from 2 to {most:,}"
         way_out = f"{family} needs {needs}. Correct the values, declare missing_codes, or choose another family."
-        levels = LevelCount(y.name, y.series, "as levels", way_out, most)
-        yield levels
+        yield y.level_count(most, way_out)
         if wanted.ordered:
-            yield _in_known_order(y, levels)
+            yield _in_known_order(y)
         return
 
-    yield Filled(y.name, y.series, y.view, "The outcome needs some values. Check the source.", _ALL_BUT_ONE)
+    yield y.filled("The outcome needs some values. Check the source.", _ALL_BUT_ONE)
     if not y.is_boolean:
         yield y.numeric()
     if not wanted.unbounded and y.has_numbers:
@@ -47,16 +45,12 @@ def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: 
             f"{family} needs an outcome that is {'positive' if strict else 'not negative'}. "
             "Correct or remove those rows, declare missing_codes, or choose another family."
         )
-        yield Bounded(y.name, y.numbers, y.numbers_view, way_out, "min", wanted.least, strict)
+        yield y.bounded("min", wanted.least, way_out, strict=strict)
     if wanted.whole and not study.weights:  # a rate, weighted by its exposure, is the same model
         fraction = np.floor(y.numbers) < y.numbers
-        yield Faultless(
-            y.name,
-            fraction,
-            "is a fraction",
-            f"{family} needs counts. For a rate, name its `weights`, or model the count with `exposure`.",
-            lambda: f"Column {y.name!r} is not a whole number {y.such_as(fraction)}.",
-        )
+        fault = f"Column {y.name!r} is not a whole number {y.such_as(y.series[fraction])}."
+        way_out = f"{family} needs counts. For a rate, name its `weights`, or model the count with `exposure`."
+        yield faultless(y.name, "is a fraction", fraction, f"{fault} {way_out}")
 
 
 def event_level(y: CheckedColumn) -> Event:
@@ -71,26 +65,15 @@ def event_level(y: CheckedColumn) -> Event:
 
 def _defined(y: CheckedColumn, inputs: pd.DataFrame) -> Rule:
     wrong = ~np.isfinite(y.numbers) & inputs.notna().all(axis=1).to_numpy()
-    return Faultless(
-        y.name,
-        wrong,
-        "is undefined",
-        "Remove those rows, or declare the values that cause it in missing_codes.",
-        lambda: (
-            f"The outcome {y.name!r} is undefined in {counted(wrong.sum(), 'row')}, as a division by zero would be."
-        ),
-    )
+    fault = f"The outcome {y.name!r} is undefined in {counted(wrong.sum(), 'row')}, as a division by zero would be."
+    way_out = "Remove those rows, or declare the values that cause it in missing_codes."
+    return faultless(y.name, "is undefined", wrong, f"{fault} {way_out}")
 
 
-def _in_known_order(y: CheckedColumn, levels: LevelCount) -> Rule:
+def _in_known_order(y: CheckedColumn) -> Rule:
     typed = isinstance(y.series.dtype, pd.CategoricalDtype) and y.series.dtype.ordered
-    known = y.declared.levels or typed or y.is_boolean or y.no_text().holds()
-    return Faultless(
-        y.name,
-        y.series.notna().to_numpy() & (not known),
-        "has no order",
-        "Declare its levels under `columns`, from lowest to highest.",
-        lambda: (
-            f"The order of the outcome {y.name!r} is not known, as it holds words: {examples(sorted(levels.seen))}."
-        ),
-    )
+    known = y.declared.levels or typed or y.is_boolean or y.no_text().holds
+    words = examples(sorted(y.labels.categories))
+    fault = f"The order of the outcome {y.name!r} is not known, as it holds words: {words}."
+    way_out = "Declare its levels under `columns`, from lowest to highest."
+    return faultless(y.name, "has no order", y.series.notna().to_numpy() & (not known), f"{fault} {way_out}")

@@ -3,9 +3,8 @@
 Most are expectations on an aggregate, since those that map over rows copy the whole batch.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,35 +12,36 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.formats import counted
-from gapfit.errors import listing, suggestion
+from gapfit.design.formula import spell_out
+from gapfit.design.model_frame import derived_columns, require_columns
+from gapfit.errors import DataError, listing, suggestion
+from gapfit.expressions import expression
+from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label
+from gapfit.table import Column, Table, is_number
 
 _VALUES_SHOWN = 5
 _LONGEST_VALUE = 40
 
 
-class Rule(ABC):
-    """A rule about `column`. Its `values` are the source's own, or else are named for what they are."""
+@dataclass(frozen=True)
+class Rule:
+    """An expectation, whether it `holds`, and the `complaint` that says what is wrong if it does not.
 
-    @abstractmethod
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        """The expectation's type and arguments."""
+    `views` are the columns that it reads and the source does not have. `metrics` are worth plotting from run to run.
+    """
 
-    @abstractmethod
-    def holds(self) -> bool:
-        """Whether the expectation would succeed."""
+    expectation: str
+    arguments: dict[str, Any]
+    holds: bool
+    complaint: str
+    views: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
 
-    @abstractmethod
-    def complaint(self) -> str:
-        """What is wrong, and the way out."""
-
-    def batch(self) -> dict[str, Any]:
-        """The columns that the expectation reads and the source does not have."""
-        return {}
-
-    def metrics(self) -> dict[str, float]:
-        """Figures worth plotting from run to run."""
-        return {}
+    def on(self, column: str, view: str, values: Any) -> "Rule":
+        """The rule about some values. `view` says how they come from `column`, and is empty if they are its own."""
+        name = f"{column} ({view})" if view else column
+        return replace(self, arguments={"column": name, **self.arguments}, views={name: values} if view else {})
 
 
 def examples(values: Any) -> str:
@@ -50,216 +50,157 @@ def examples(values: Any) -> str:
     return ", ".join(repr(v[:_LONGEST_VALUE]) if isinstance(v, str) else label(v)[:_LONGEST_VALUE] for v in distinct)
 
 
-@dataclass
-class Exists(Rule):
-    """The table has a column."""
-
-    column: str
-    columns: Collection[str]
-
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_column_to_exist", {"column": self.column}
-
-    def holds(self) -> bool:
-        return self.column in self.columns
-
-    def complaint(self) -> str:
-        return f"The data has no column {self.column!r}. {suggestion(self.column, self.columns)}"
+def exists(column: str, columns: Collection[str]) -> Rule:
+    complaint = "" if column in columns else f"The data has no column {column!r}. {suggestion(column, columns)}"
+    return Rule("expect_column_to_exist", {"column": column}, not complaint, complaint)
 
 
-@dataclass
-class EnoughRows(Rule):
-    """The table has at least `least` rows."""
+def enough_rows(rows: int, least: int) -> Rule:
+    complaint = f"The table has {rows:,} rows, and min_rows is {least:,}. Check the source, or lower min_rows."
+    if not rows:
+        complaint = "The table has no rows. Check the source."
+    rule = Rule("expect_table_row_count_to_be_between", {"min_value": least}, rows >= least, complaint)
+    return replace(rule, metrics={"rows": float(rows)})
 
-    rows: int
-    least: int
 
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_table_row_count_to_be_between", {"min_value": self.least}
-
-    def holds(self) -> bool:
-        return self.rows >= self.least
-
-    def complaint(self) -> str:
-        if not self.rows:
-            return "The table has no rows. Check the source."
-        return f"The table has {self.rows:,} rows, and min_rows is {self.least:,}. Check the source, or lower min_rows."
-
-    def metrics(self) -> dict[str, float]:
-        return {"rows": float(self.rows)}
+def faultless(column: str, view: str, faulty: np.ndarray, complaint: str) -> Rule:
+    """A mask of faulty rows is all False."""
+    rule = Rule("expect_column_sum_to_be_between", {"max_value": 0}, not faulty.any(), complaint)
+    return rule.on(column, view, faulty.view(np.int8))
 
 
 @dataclass
-class ColumnRule(Rule):
-    """A rule on values. `view` says how they were computed from `column`, and is empty if they are its own."""
+class CheckedColumn:
+    """A column of the source, or an expression of some. `view` is empty for the former.
 
-    column: str
-    values: Any
-    view: str
-    way_out: str
+    Nothing here assumes that its values are readable. A `private` column's values are never shown.
+    """
 
-    @property
-    def name(self) -> str:
-        """The values' name in the batch."""
-        return f"{self.column} ({self.view})" if self.view else self.column
-
-    def batch(self) -> dict[str, Any]:
-        return {self.name: self.values} if self.view else {}
-
-
-@dataclass
-class Filled(ColumnRule):
-    """At most a share of the values is missing."""
-
-    most: float = 0.0
-
-    @cached_property
-    def _missing(self) -> int:
-        return int(np.count_nonzero(pd.isna(self.values)))
-
-    @property
-    def _mostly(self) -> float:
-        return round(1 - self.most, 12)  # 1 - 0.7 is above 0.3 in binary
-
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_column_values_to_not_be_null", {"column": self.name, "mostly": self._mostly}
-
-    def holds(self) -> bool:
-        rows = len(self.values)
-        return not rows or (rows - self._missing) / rows >= self._mostly
-
-    def complaint(self) -> str:
-        rows = len(self.values)
-        share = self._missing / rows
-        return f"Column {self.column!r} is missing in {self._missing:,} of {rows:,} rows ({share:.1%}). {self.way_out}"
-
-    def metrics(self) -> dict[str, float]:
-        return {f"share missing: {self.column}": self._missing / max(len(self.values), 1)}
-
-
-@dataclass
-class Unique(ColumnRule):
-    """No value occurs twice. The values are never shown."""
-
-    @cached_property
-    def _repeated(self) -> int:
-        return 0 if self.values.is_unique else int(self.values.dropna().duplicated(keep=False).sum())
-
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_column_values_to_be_unique", {"column": self.name}
-
-    def holds(self) -> bool:
-        return not self._repeated
-
-    def complaint(self) -> str:
-        return f"{self._repeated:,} rows share their value of the key {self.column!r} with another row. {self.way_out}"
-
-    def metrics(self) -> dict[str, float]:
-        return {"rows with a repeated key": float(self._repeated)}
-
-
-@dataclass
-class Bounded(ColumnRule):
-    """An array of numbers, not all NaN, stays on one side of a bound."""
-
-    side: Literal["min", "max"]
-    bound: float
-    strict: bool = False
+    name: str
+    series: pd.Series
+    declared: ColumnSettings
+    view: str = ""
     private: bool = False
 
-    def _beyond(self, values: Any) -> Any:
-        beyond = values < self.bound if self.side == "min" else values > self.bound
-        return beyond | (values == self.bound) if self.strict else beyond
+    @classmethod
+    def of(cls, name: str, frame: pd.DataFrame, study: Study) -> "CheckedColumn":
+        """A source or derived column, or a `GapfitError` if the table cannot give it."""
+        declared = study.column(name)
+        if declared.derived:
+            return cls(name, pd.Series(evaluate(declared.derived, frame, study)), declared, "computed")
+        require_columns(frame, [name])
+        return cls(name, frame[name], declared, private=name == study.key)
 
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"column": self.name, f"{self.side}_value": self.bound, f"strict_{self.side}": self.strict}
-        return f"expect_column_{self.side}_to_be_between", arguments
+    @cached_property
+    def _plain(self) -> bool:
+        return self.series.dtype in (np.float64, np.int64)
 
-    def holds(self) -> bool:
-        return not self._beyond((np.fmin if self.side == "min" else np.fmax).reduce(self.values))
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The values as numbers, with NaN for text."""
+        if self._plain:
+            return self.series.to_numpy()
+        try:
+            return Column(self.name).encode(self.series)
+        except DataError:
+            return pd.to_numeric(self.series.astype(object), errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
-    def complaint(self) -> str:
-        wrong = self.values[self._beyond(self.values)]
-        where = f"{'at or ' * self.strict}{'below' if self.side == 'min' else 'above'} {label(self.bound)}"
-        shown = "" if self.private else f", such as {examples(wrong)}"
-        return f"Column {self.column!r} is {where} in {counted(len(wrong), 'row')}{shown}. {self.way_out}"
+    @property
+    def has_numbers(self) -> bool:
+        """Whether any value is a number."""
+        return not np.isnan(self.numbers).all()
 
-
-@dataclass
-class LevelRule(ColumnRule):
-    """A rule on the labels of a series."""
+    @property
+    def is_boolean(self) -> bool:
+        """Whether the levels are False and True, in that order."""
+        if self._plain or self.declared.levels not in (None, ("False", "True")):
+            return False
+        return {"False", "True"}.issuperset(map(label, self.series.dropna().unique()))
 
     @cached_property
     def labels(self) -> pd.Categorical:
         """Each row's label, with no category that does not occur."""
-        codes, distinct = pd.factorize(self.values)
+        codes, distinct = pd.factorize(self.series)
         merged, texts = pd.factorize(np.array([label(value) for value in distinct], object))
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype="str"))
 
-    @cached_property
-    def seen(self) -> set[str]:
-        """The labels that occur."""
-        distinct = self.values.unique()
-        return {label(value) for value in distinct[~pd.isna(distinct)]}
+    def such_as(self, wrong: Any) -> str:
+        """The count of some wrong values, and a few of them."""
+        return f"in {counted(len(wrong), 'row')}" + ("" if self.private else f", such as {examples(wrong)}")
 
-    def batch(self) -> dict[str, Any]:
-        return {self.name: self.labels}
+    def filled(self, way_out: str, most: float = 0.0) -> Rule:
+        """At most a share of the values is missing."""
+        rows, missing = len(self.series), int(self.series.isna().sum())
+        share, mostly = missing / max(rows, 1), round(1 - most, 12)  # 1 - 0.7 is above 0.3 in binary
+        return Rule(
+            "expect_column_values_to_not_be_null",
+            {"mostly": mostly},
+            not rows or (rows - missing) / rows >= mostly,
+            f"Column {self.name!r} is missing in {missing:,} of {rows:,} rows ({share:.1%}). {way_out}",
+            metrics={f"share missing: {self.name}": share},
+        ).on(self.name, self.view, self.series)
 
-
-@dataclass
-class Among(LevelRule):
-    """Every label is one of `levels`."""
-
-    levels: tuple[str, ...]
-    private: bool = False
-
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_column_distinct_values_to_be_in_set", {"column": self.name, "value_set": list(self.levels)}
-
-    def holds(self) -> bool:
-        return self.seen.issubset(self.levels)
-
-    def complaint(self) -> str:
-        wrong = self.labels[~self.labels.isin(self.levels) & self.labels.notna()]
-        shown = "" if self.private else f", such as {examples(wrong)}"
-        return (
-            f"Column {self.column!r} is not one of {listing(self.levels)} in {counted(len(wrong), 'row')}{shown}. "
-            f"{self.way_out}"
+    def unique(self, way_out: str) -> Rule:
+        """No value occurs twice. The values are never shown."""
+        repeated = 0 if self.series.is_unique else int(self.series.dropna().duplicated(keep=False).sum())
+        complaint = f"{repeated:,} rows share their value of the key {self.name!r} with another row. {way_out}"
+        rule = Rule("expect_column_values_to_be_unique", {}, not repeated, complaint)
+        return replace(rule, metrics={"rows with a repeated key": float(repeated)}).on(
+            self.name, self.view, self.series
         )
 
+    def bounded(self, side: Literal["min", "max"], bound: float, way_out: str, *, strict: bool = False) -> Rule:
+        """The numbers, which must not all be NaN, stay on one side of a bound."""
+        beyond = self.numbers < bound if side == "min" else self.numbers > bound
+        wrong = self.numbers[beyond | (self.numbers == bound) if strict else beyond]
+        where = f"{'at or ' * strict}{'below' if side == 'min' else 'above'} {label(bound)}"
+        return Rule(
+            f"expect_column_{side}_to_be_between",
+            {f"{side}_value": bound, f"strict_{side}": strict},
+            not len(wrong),
+            f"Column {self.name!r} is {where} {self.such_as(wrong)}. {way_out}",
+        ).on(self.name, self.view if self._plain else "as numbers", self.numbers)
 
-@dataclass
-class LevelCount(LevelRule):
-    """There are at least two labels, and at most `most`."""
+    def among(self, levels: tuple[str, ...], way_out: str) -> Rule:
+        """Every label is one of `levels`."""
+        wrong = self.labels[~self.labels.isin(levels) & self.labels.notna()]
+        complaint = f"Column {self.name!r} is not one of {listing(levels)} {self.such_as(wrong)}. {way_out}"
+        rule = Rule(
+            "expect_column_distinct_values_to_be_in_set", {"value_set": list(levels)}, not len(wrong), complaint
+        )
+        return rule.on(self.name, "as levels", self.labels)
 
-    most: int
+    def level_count(self, most: int, way_out: str) -> Rule:
+        """There are at least two labels, and at most `most`."""
+        seen = self.labels.categories
+        shown = f", such as {examples(seen)}" if len(seen) else ""
+        return Rule(
+            "expect_column_unique_value_count_to_be_between",
+            {"min_value": 2, "max_value": most},
+            2 <= len(seen) <= most,
+            f"Column {self.name!r} has {counted(len(seen), 'different value')}{shown}. {way_out}",
+        ).on(self.name, "as levels", self.labels)
 
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"column": self.name, "min_value": 2, "max_value": self.most}
-        return "expect_column_unique_value_count_to_be_between", arguments
+    def no_text(self) -> Rule:
+        """Every value can be read as a number."""
+        text = np.isnan(self.numbers) & self.series.notna().to_numpy()
+        fault = f"Column {self.name!r} must be numeric, but holds text {self.such_as(self.series[text])}."
+        return faultless(self.name, "is text", text, f"{fault} Correct the values, or declare them in missing_codes.")
 
-    def holds(self) -> bool:
-        return 2 <= len(self.seen) <= self.most
+    def numeric(self) -> Rule:
+        """The model takes the values for numbers, rather than for the codes of levels."""
+        rule, declared = self.no_text(), self.declared
+        taken = declared.type == "numeric" or (not declared.type and not declared.levels and is_number(self.series))
+        if taken or not rule.holds:
+            return rule
+        fault = f"Column {self.name!r} must be numeric, but it is read as categorical."
+        levels = self.series.notna().to_numpy()
+        return faultless(self.name, "is a level", levels, f"{fault} Declare it with type: numeric, and no levels.")
 
-    def complaint(self) -> str:
-        shown = f", such as {examples(self.labels.categories)}" if self.seen else ""
-        return f"Column {self.column!r} has {counted(len(self.seen), 'different value')}{shown}. {self.way_out}"
 
-
-@dataclass
-class Faultless(ColumnRule):
-    """A mask of faulty rows is all False. `fault` describes them, and is called only if there are some."""
-
-    fault: Callable[[], str]
-
-    def expectation(self) -> tuple[str, dict[str, Any]]:
-        return "expect_column_sum_to_be_between", {"column": self.name, "max_value": 0}
-
-    def holds(self) -> bool:
-        return not self.values.any()
-
-    def complaint(self) -> str:
-        return f"{self.fault()} {self.way_out}".strip()
-
-    def batch(self) -> dict[str, Any]:
-        return {self.name: self.values.view(np.int8)}
+def evaluate(source: str, frame: pd.DataFrame, study: Study) -> np.ndarray:
+    """An expression's values, or a `GapfitError` if the table cannot give them."""
+    spelled = expression(spell_out(expression(source), derived_columns(study)))
+    require_columns(frame, spelled.variables)
+    columns = {name: Column.learn(name, frame[name], study.column(name)) for name in spelled.variables}
+    return spelled.evaluate(Table.encode(frame, columns))

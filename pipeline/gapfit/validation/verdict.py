@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, fields
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,9 +15,6 @@ from gapfit.study import Study
 from gapfit.validation.declared import USER_CHECKS, declared_checks
 from gapfit.validation.outcome import event_level, outcome_values
 from gapfit.validation.rules import Rule
-
-if TYPE_CHECKING:
-    from gapfit.validation.gx import Runner
 
 _COMPLAINTS_SHOWN = 10
 
@@ -70,28 +66,24 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
     """
     declared = declared_checks(study)
     rules = [(name, rule) for name, check in declared.items() for rule in check.rules(frame, study)]
-    items = [_item(name, rule) for name, rule in rules]
+    items = [{"type": rule.expectation, "kwargs": rule.arguments, "meta": {"check": name}} for name, rule in rules]
     suite = {"name": study.name, "expectations": items}
-    if great_expectations or study.suite:
-        from gapfit.validation.gx import Runner
-
-        runner = Runner()
+    passed = [rule.holds for _, rule in rules]
     if great_expectations:
-        batch = _batch(frame, (rule for _, rule in rules))
-        passed = [finding.passed for finding in runner.run(batch, suite, "BOOLEAN_ONLY")]
-    else:
-        passed = [rule.holds() for _, rule in rules]
+        from gapfit.validation.gx import run_suite
 
+        batch = _batch(frame, (rule for _, rule in rules))
+        passed = [finding.passed for finding in run_suite(batch, suite, "BOOLEAN_ONLY")]
     results = [
-        Result(name, item["type"], item["kwargs"].get("column", ""), held, "" if held else rule.complaint())
-        for (name, rule), item, held in zip(rules, items, passed, strict=True)
+        Result(name, rule.expectation, rule.arguments.get("column", ""), held, "" if held else rule.complaint)
+        for (name, rule), held in zip(rules, passed, strict=True)
     ]
     checks = {}
     for name, check in declared.items():
-        metrics = {key: value for of, rule in rules if of == name for key, value in rule.metrics().items()}
+        metrics = {key: value for of, rule in rules if of == name for key, value in rule.metrics.items()}
         checks[name] = _check(name, results, check.success, True, metrics)
     if study.suite:
-        results += _user_results(runner, frame, study.suite)
+        results += _user_results(frame, study.suite)
         for name, blocking in USER_CHECKS.items():
             count = sum(result.check == name for result in results)
             success = f"The suite holds: {counted(count, ('critical' if blocking else 'other') + ' expectation')}."
@@ -114,14 +106,9 @@ def require_passed(verdict: Verdict) -> None:
         raise CheckError("\n".join(failed.values()))
 
 
-def _item(check: str, rule: Rule) -> dict[str, Any]:
-    kind, arguments = rule.expectation()
-    return {"type": kind, "kwargs": arguments, "meta": {"check": check}}
-
-
 def _batch(frame: pd.DataFrame, rules: Iterable[Rule]) -> pd.DataFrame:
     """The table with the rules' views beside it. No column is copied."""
-    views = {name: getattr(values, "array", values) for rule in rules for name, values in rule.batch().items()}
+    views = {name: getattr(values, "array", values) for rule in rules for name, values in rule.views.items()}
     columns = {name: series.array for name, series in frame.items()}
     return pd.DataFrame(columns | views, copy=False)
 
@@ -135,12 +122,12 @@ def _check(name: str, results: list[Result], success: str, blocking: bool, metri
     return Check(name, not complaints, "\n".join(shown) or success, blocking, metrics)
 
 
-def _user_results(runner: "Runner", frame: pd.DataFrame, place: str) -> list[Result]:
+def _user_results(frame: pd.DataFrame, place: str) -> list[Result]:
     """The user's suite runs on the table alone, so that its expectations on the set of columns see no view."""
-    from gapfit.validation.gx import read_suite
+    from gapfit.validation.gx import read_suite, run_suite
 
     suite, results = read_suite(place), []
-    for item, finding in zip(suite["expectations"], runner.run(frame, suite, "BASIC"), strict=True):
+    for item, finding in zip(suite["expectations"], run_suite(frame, suite, "BASIC"), strict=True):
         arguments = item.get("kwargs", {})
         named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
         column = ", ".join(map(str, named))
