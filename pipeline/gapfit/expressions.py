@@ -47,7 +47,6 @@ def quote(name: str) -> str:
 
 
 def backquote(name: str) -> str:
-    """A column's name in backquotes."""
     return "`" + name.replace("`", "``") + "`"
 
 

@@ -128,7 +128,6 @@ class Coding:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The design columns' names."""
         return tuple(term.name for term in self.terms)
 
     def variables(self, term: Term) -> tuple[str, ...]:

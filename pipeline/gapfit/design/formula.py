@@ -32,7 +32,6 @@ class Factor:
 
     @property
     def expression(self) -> Expression:
-        """The parsed `source`."""
         return expression(self.source)
 
 

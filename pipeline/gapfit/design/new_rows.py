@@ -54,7 +54,6 @@ class Unresolved:
 
     @property
     def rows(self) -> np.ndarray:
-        """The positions of the holes and of the strange values."""
         return np.concatenate([self.holes, self.strange])
 
 

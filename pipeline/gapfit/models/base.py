@@ -127,7 +127,7 @@ class Family(ABC):
 
         None where a prediction is not a single number.
         """
-        return self.link
+        return None if self.support.classes > 2 or not self.support.modelled else self.link
 
     @property
     def nearly_linear(self) -> bool:

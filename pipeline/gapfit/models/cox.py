@@ -11,11 +11,7 @@ from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns, add_rows, row_blocks
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import (
-    Regression,
-    rows_with_weight,
-    usable_start,
-)
+from gapfit.models.regression import Regression, rows_with_weight, usable_start
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
 
 _LOSS_PIECES = 10
@@ -38,7 +34,7 @@ class Cox(Regression):
 
     def for_scoring(self, nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
-        steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, 11).round().astype(int))
+        steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, _LOSS_PIECES + 1).round().astype(int))
         return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
 
     def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -8,7 +8,6 @@ from gapfit.models.glm import GeneralisedLinear
 
 
 def gamma_deviance(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-    """Each row's gamma deviance."""
     ratio = y / mu
     return 2 * (ratio - 1 - np.log(ratio))
 

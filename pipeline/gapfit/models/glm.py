@@ -20,13 +20,7 @@ from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.newton import Optimum, Point, maximize
-from gapfit.models.regression import (
-    Regression,
-    require_spare_rows,
-    require_variation,
-    rows_with_weight,
-    usable_start,
-)
+from gapfit.models.regression import Regression, require_spare_rows, require_variation, rows_with_weight, usable_start
 from gapfit.study import ModelSettings
 
 # The links whose predictor has no units, and how far it can go before a mean or a weight is lost in rounding.

@@ -51,10 +51,6 @@ class LevelFamily(Regression):
 
     loss_name = "log_loss"
 
-    @property
-    def inverse_link(self) -> None:
-        return None
-
     @abstractmethod
     def _own_log_probability(self, x: np.ndarray, codes: np.ndarray, estimate: Estimate) -> np.ndarray:
         """The log of the probability of each row's own level."""

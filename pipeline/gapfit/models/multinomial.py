@@ -14,10 +14,7 @@ from gapfit.models.columns import Columns
 from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import (
-    Reported,
-    usable_start,
-)
+from gapfit.models.regression import Reported, usable_start
 
 
 class Multinomial(LevelFamily):

@@ -14,9 +14,7 @@ from gapfit.models.columns import Columns
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.poisson import poisson_deviance, y_log_ratio
-from gapfit.models.regression import (
-    require_variation,
-)
+from gapfit.models.regression import require_variation
 
 _LEAST_THETA = 1e-8
 _MOST_THETA = 1e6  # times the mean count, if that is above 1

@@ -13,10 +13,7 @@ from gapfit.models.columns import Columns
 from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import (
-    Reported,
-    usable_start,
-)
+from gapfit.models.regression import Reported, usable_start
 
 _NEVER = 40.0  # how far out a threshold is put if no row lies beyond it
 _FAR = 1e100  # stands for infinity, but can be squared and multiplied by zero

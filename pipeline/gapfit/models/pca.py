@@ -42,10 +42,6 @@ class PrincipalComponents(Family):
         standardize: bool = True
 
     @property
-    def inverse_link(self) -> None:
-        return None
-
-    @property
     def from_normal_moments(self) -> Literal["components"] | None:
         return "components" if type(self) is PrincipalComponents else None  # a subclass fits something else
 

@@ -13,7 +13,6 @@ def y_log_ratio(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
 
 
 def poisson_deviance(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-    """Each row's Poisson deviance."""
     return 2 * (y_log_ratio(y, mu) - (y - mu))
 
 

@@ -15,11 +15,7 @@ from gapfit.models.check_loss import check_loss, minimize_check_loss
 from gapfit.models.columns import Columns
 from gapfit.models.gaussian import Gaussian
 from gapfit.models.newton import Optimum, Point
-from gapfit.models.regression import (
-    Regression,
-    require_spare_rows,
-    require_variation,
-)
+from gapfit.models.regression import Regression, require_spare_rows, require_variation
 from gapfit.study import ModelSettings
 
 _NOT_UNIQUE = Event(

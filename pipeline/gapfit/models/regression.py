@@ -28,7 +28,6 @@ def rows_with_weight(x: np.ndarray, response: Response) -> tuple[np.ndarray, Res
 
 
 def require_variation(response: Response) -> None:
-    """Refuse an outcome that has one value."""
     if (value := response.y.min()) == response.y.max():
         shown = repr(response.levels[int(value)]) if response.levels else f"{value:g}"
         raise FitError(

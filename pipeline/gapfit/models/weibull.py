@@ -9,13 +9,7 @@ from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
 from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import (
-    Regression,
-    Reported,
-    require_spare_rows,
-    require_variation,
-    usable_start,
-)
+from gapfit.models.regression import Regression, Reported, require_spare_rows, require_variation, usable_start
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
 
 _LOG_LOG_2 = math.log(math.log(2))

@@ -60,7 +60,6 @@ class Solution:
 
     @property
     def precision(self) -> np.ndarray:
-        """See `Likelihood.precision`."""
         return self.likelihood.precision(self.parameters.slopes, self.parameters.whitener)
 
     def standard_moments(self) -> tuple[np.ndarray, np.ndarray]:

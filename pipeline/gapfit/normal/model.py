@@ -60,7 +60,6 @@ class Parameters:
 
     @classmethod
     def unstack(cls, stacked: np.ndarray) -> "Parameters":
-        """The inverse of `stacked`."""
         return cls.of(*np.split(stacked, [len(stacked) - stacked.shape[1]]))
 
     @cached_property

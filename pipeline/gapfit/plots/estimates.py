@@ -1,6 +1,6 @@
 """Plots of pooled coefficients: by variant, their missing information, and their tipping points."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -28,14 +28,7 @@ _MOST_TERMS = 20
 _MOST_TIPPED = 8
 
 
-class HasPooled(Protocol):
-    """The part of an `Analysis` that a plot needs."""
-
-    @property
-    def pooled(self) -> Pooled: ...
-
-
-def _pooled(result: Pooled | HasPooled) -> Pooled:
+def _pooled(result: Any) -> Pooled:
     return require_result(getattr(result, "pooled", result), Pooled, "gapfit.analyze(data, formula)")
 
 
@@ -44,7 +37,7 @@ def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
     return table.assign(row=rows).dropna(subset="row")
 
 
-def coefficients(result: Pooled | HasPooled) -> "Figure":
+def coefficients(result: Any) -> "Figure":
     """Plot each term's estimate and 95% interval under every variant.
 
     Terms have their own units, so each row has its own scale, and only zero is shared.
@@ -90,7 +83,7 @@ def coefficients(result: Pooled | HasPooled) -> "Figure":
     return layout.figure
 
 
-def missing_information(result: Pooled | HasPooled) -> "Figure":
+def missing_information(result: Any) -> "Figure":
     """Plot each term's fraction of missing information under multiple imputation.
 
     Parameters

@@ -110,6 +110,7 @@ class Layout:
 
     def __init__(self, title: str, note: str, height: float = 0.0, legend: Mapping[str, Mark] | None = None) -> None:
         from matplotlib.figure import Figure
+        from matplotlib.lines import Line2D
 
         lines, entries = textwrap.wrap(note, 142), _legend_entries(legend or {})
         legend_top = 0.36 + 0.165 * len(lines)
@@ -122,7 +123,8 @@ class Layout:
         self._write(0.05, 0.06, title, fontsize=SIZE + 2, fontweight="bold", va="top")
         self._write(0.05, 0.31, "\n".join(lines), color=MUTED, va="top", linespacing=1.35)
         for left, line, label, mark in entries:
-            self._mark(left, legend_top + ROW * (line + 0.5), mark)
+            x, y = self._place(left, legend_top + ROW * (line + 0.5))
+            self.figure.add_artist(Line2D([x], [y], ls="", ms=6.5, mew=0, color=mark.color, marker=mark.marker))
             self._write(left + 0.11, legend_top + ROW * (line + 0.5), label, va="center")
 
     def axes(self, left: float, top: float, across: float, down: float, xlabel: str = "", ylabel: str = "") -> "Axes":
@@ -157,12 +159,6 @@ class Layout:
 
     def _write(self, left: float, top: float, text: str, **style: Any) -> None:
         write(self.figure, *self._place(left, top), text, **style)
-
-    def _mark(self, left: float, top: float, mark: Mark) -> None:
-        from matplotlib.lines import Line2D
-
-        x, y = self._place(left, top)
-        self.figure.add_artist(Line2D([x], [y], ls="", ms=6.5, mew=0, color=mark.color, marker=mark.marker))
 
 
 def panels_height(count: int) -> float:

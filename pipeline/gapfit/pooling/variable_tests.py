@@ -131,8 +131,7 @@ def variable_tests(fitter: Fitter, fits: Fits) -> pd.DataFrame:
     for j, term in enumerate(coding.terms):
         groups.setdefault(term.group, []).append(j)
     for group, columns in groups.items():
-        several = group != "Intercept" and np.isin(owners, columns).sum() > 1
-        if not several:
+        if group == "Intercept" or np.isin(owners, columns).sum() < 2:
             continue
         row = {"variable": group, "hypothesis": "no effect"}
         try:

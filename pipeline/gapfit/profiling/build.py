@@ -33,7 +33,7 @@ def build_profile(raw: Raw, study: Study) -> Profile:
     modelled = set(formula.variables)
     n_complete = n_rows - int(holes[[name in modelled for name in names]].any(axis=0).sum())
 
-    missing = _row_sums(holes)
+    missing = holes.sum(axis=1)
     order = np.argsort(missing, kind="stable")[np.count_nonzero(missing == 0) :]
     incomplete = tuple(names[position] for position in order)
     both = patterns.count_both_missing(holes[order])
@@ -53,7 +53,7 @@ def build_profile(raw: Raw, study: Study) -> Profile:
             "kind": pd.array([mask.kind(name) for name in names], dtype="str"),
             "missing": missing,
             "share": missing / max(n_rows, 1),
-            "not_applicable": _row_sums(mask.blank) - missing,
+            "not_applicable": mask.blank.sum(axis=1) - missing,
             "influx": influx,
             "outflux": outflux,
             "blank_with": pd.array([partners.get(name, "") for name in names], dtype="str"),
@@ -83,10 +83,6 @@ def build_profile(raw: Raw, study: Study) -> Profile:
         reasons=_reasons(raw.frame, mask),
         events=(*mask.events, *evidence.events),
     )
-
-
-def _row_sums(mask: np.ndarray) -> np.ndarray:
-    return np.array([np.count_nonzero(row) for row in mask], np.int64)
 
 
 def _partners(incomplete: tuple[str, ...], correlation: np.ndarray) -> dict[str, str]:

@@ -64,7 +64,7 @@ def gather_evidence(mask: MissingnessMask, outcome: Factor | None) -> Evidence:
         features = _features(mask, {*of_outcome, study.cluster}, events)
     if by_rule and outcome:
         try:
-            measures = outcome_measures(mask, outcome, _LEVELS_EACH, FEWEST_ROWS)
+            measures = outcome_measures(mask, outcome, _LEVELS_EACH)
         except GapfitError as error:
             events.append(Event("not_computed", f"The holes cannot be compared with {outcome.label!r}. {error}"))
     if len(features) + len(blank) > _WIDEST:
@@ -101,18 +101,12 @@ def _features(mask: MissingnessMask, barred: set[str | None], events: list[Event
     features = []
     for column in columns:
         values = mask.table[column.name]
-        features += (
-            [Feature(column.name, values)] if column.is_numeric else level_features(column, values, most, FEWEST_ROWS)
-        )
+        features += [Feature(column.name, values)] if column.is_numeric else level_features(column, values, most)
     return features
 
 
 def _test_predictors(
-    sums: CrossProducts,
-    features: Sequence[Feature],
-    targets: dict[str, int],
-    joint: list[Row],
-    predictors: list[Row],
+    sums: CrossProducts, features: Sequence[Feature], targets: dict[str, int], joint: list[Row], predictors: list[Row]
 ) -> None:
     kept, inverse = sums.inverse(np.arange(len(features)))
     owners = np.array([features[position].name for position in kept], object)

@@ -11,6 +11,7 @@ from gapfit.imputation.predictors import nelson_aalen
 from gapfit.models import family_for
 from gapfit.profiling.mask import MissingnessMask, evaluate
 from gapfit.profiling.moments import Feature
+from gapfit.profiling.result import FEWEST_ROWS
 from gapfit.study import ColumnSettings
 from gapfit.table import Column
 
@@ -34,16 +35,16 @@ class Measure:
         return float(self.amount[rows].sum() / self.base[rows].sum())
 
 
-def level_features(column: Column, codes: np.ndarray, most: int, fewest_rows: int) -> list[Feature]:
+def level_features(column: Column, codes: np.ndarray, most: int) -> list[Feature]:
     """The indicators of a column's `most` commonest levels, or of its last level if it has two."""
     counts = np.bincount(codes[codes == codes].astype(np.intp), minlength=len(column.levels))
     chosen = [1] if len(counts) == 2 else sorted(np.argsort(-counts, kind="stable")[:most])
     return [
-        Feature(column.name, codes, column.levels[code], int(code)) for code in chosen if counts[code] >= fewest_rows
+        Feature(column.name, codes, column.levels[code], int(code)) for code in chosen if counts[code] >= FEWEST_ROWS
     ]
 
 
-def outcome_measures(mask: MissingnessMask, outcome: Factor, most_levels: int, fewest_rows: int) -> list[Measure]:
+def outcome_measures(mask: MissingnessMask, outcome: Factor, most_levels: int) -> list[Measure]:
     """One measure, or one for each level of an outcome that has several. Raises `GapfitError` if there is none."""
     study, name = mask.study, outcome.label
     y = evaluate(outcome.source, mask.table)
@@ -53,9 +54,9 @@ def outcome_measures(mask: MissingnessMask, outcome: Factor, most_levels: int, f
         column = Column.learn(name, pd.Series(y), ColumnSettings(type="categorical"))
         y = column.encode(pd.Series(y))
     if not column.is_numeric:
-        features = level_features(column, y, most_levels, fewest_rows)
+        features = level_features(column, y, most_levels)
         if not features:
-            raise DataError(f"No level of it is in {fewest_rows} rows or more.")
+            raise DataError(f"No level of it is in {FEWEST_ROWS} rows or more.")
         return [Measure(f"share with {name} = {feature.level}", feature) for feature in features]
     if study.event:
         return [_event_rate(y, _numbers(mask, study.event), name)]

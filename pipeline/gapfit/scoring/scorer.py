@@ -114,7 +114,6 @@ class Scorer:
 
     @property
     def family(self) -> Family:
-        """The model family."""
         return family_for(self.model)
 
     @property

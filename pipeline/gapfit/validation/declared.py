@@ -1,6 +1,6 @@
 """Which checks a study has, and the rules of each. A rule is declared here once, whatever evaluates it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +20,8 @@ USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
 
 _MOST_DECIMALS = 6
 
-Rules = Iterator[Rule]
+Rules = Iterable[Rule]
+Maker = Callable[[pd.DataFrame, Study], Rules]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Declared:
     """A blocking check: what it says if it passes, and for each subject, how to make the rules for a table."""
 
     success: str
-    makers: dict[str, Callable[[pd.DataFrame, Study], Rules]]
+    makers: Mapping[str, Maker]
 
     def rules(self, frame: pd.DataFrame, study: Study) -> Rules:
         """The rules. What cannot be checked, as its column is absent or unreadable, gets a rule that fails."""
@@ -53,11 +54,10 @@ def required_columns(study: Study) -> tuple[str, ...]:
 
 
 def declared_checks(study: Study) -> dict[str, Declared]:
-    """The study's own checks, by name."""
-    columns = study.columns.items()
+    columns, derived = study.columns.items(), {name: partial(_derived, name) for name in derived_columns(study)}
 
-    def each(make: Callable[..., Rules], *names: str | None) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
-        return {name: partial(make, name) for name in names if name is not None}
+    def each(make: Callable[[CheckedColumn], Rules], *names: str | None) -> dict[str, Maker]:
+        return {name: partial(_on_column, make, name) for name in names if name is not None}
 
     checks = {
         "columns": Declared("Every column that the study names is there.", {"columns": _columns}),
@@ -65,11 +65,11 @@ def declared_checks(study: Study) -> dict[str, Declared]:
         "unique_key": Declared(f"Every row has its own {study.key!r}.", each(_key, study.key)),
         "numbers": Declared(
             "Every column that is declared numeric holds numbers.",
-            each(_no_text, *(name for name, column in columns if column.type == "numeric")),
+            each(lambda values: [values.no_text()], *(name for name, column in columns if column.type == "numeric")),
         ),
         "missing_shares": Declared(
             "No column is past its max_missing.",
-            each(_missing_share, *(name for name, column in columns if column.max_missing is not None)),
+            {name: partial(_missing_share, name) for name, column in columns if column.max_missing is not None},
         ),
         "bounds": Declared(
             "Every value is within its column's min and max.",
@@ -79,12 +79,12 @@ def declared_checks(study: Study) -> dict[str, Declared]:
             "Every value is among its column's levels.",
             each(_levels, *(name for name, column in columns if column.levels)),
         ),
-        "derived": Declared("No derived column contradicts its definition.", each(_derived, *derived_columns(study))),
+        "derived": Declared("No derived column contradicts its definition.", derived),
         "outcome": Declared(f"The outcome suits the {study.family} family.", _outcome(study)),
         "exposure": Declared("Every exposure is positive.", each(partial(_positive, "exposure"), study.exposure)),
         "weights": Declared("Every weight is positive.", each(partial(_positive, "weight"), study.weights)),
         "event": Declared("Every event flag is 0 or 1.", each(_event, study.event)),
-        "cluster": Declared("Every row has a cluster.", each(_cluster, study.cluster)),
+        "cluster": Declared("Every row has a cluster.", each(partial(_no_hole, "cluster"), study.cluster)),
     }
     return {name: check for name, check in checks.items() if check.makers}
 
@@ -97,44 +97,37 @@ def _row_count(frame: pd.DataFrame, study: Study) -> Rules:
     yield enough_rows(len(frame), study.min_rows)
 
 
-def _outcome(study: Study) -> dict[str, Callable[[pd.DataFrame, Study], Rules]]:
+def _outcome(study: Study) -> dict[str, Maker]:
     outcome, support = study_formula(study).outcome, family_for(study).support
     return {outcome.label: partial(outcome_rules, outcome, support)} if outcome and support.modelled else {}
 
 
-def _no_text(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    yield CheckedColumn.of(name, frame, study).no_text()
+def _on_column(make: Callable[[CheckedColumn], Rules], name: str, frame: pd.DataFrame, study: Study) -> Rules:
+    return make(CheckedColumn.of(name, frame, study))
 
 
-def _no_hole(role: str, values: CheckedColumn) -> Rule:
-    return values.filled(f"Every row needs its {role}: fill in or remove those rows.")
+def _no_hole(role: str, values: CheckedColumn) -> Rules:
+    yield values.filled(f"Every row needs its {role}: fill in or remove those rows.")
 
 
-def _key(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = CheckedColumn.of(name, frame, study)
-    yield _no_hole("key", values)
+def _key(values: CheckedColumn) -> Rules:
+    yield from _no_hole("key", values)
     yield values.unique("Remove the duplicates, or choose another key.")
 
 
-def _cluster(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    yield _no_hole("cluster", CheckedColumn.of(name, frame, study))
-
-
-def _positive(role: str, name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = CheckedColumn.of(name, frame, study)
-    yield _no_hole(role, values)
+def _positive(role: str, values: CheckedColumn) -> Rules:
+    yield from _no_hole(role, values)
     yield values.numeric()
     if values.has_numbers:
         way_out = f"Every {role} must be positive and finite: correct or remove those rows."
         yield values.bounded("min", 0.0, way_out, strict=True)
         infinite = np.isposinf(values.numbers)
-        fault = f"Column {name!r} is infinite in {counted(int(infinite.sum()), 'row')}."
-        yield faultless(name, "is infinite", infinite, f"{fault} {way_out}")
+        fault = f"Column {values.name!r} is infinite in {counted(int(infinite.sum()), 'row')}."
+        yield faultless(values.name, "is infinite", infinite, f"{fault} {way_out}")
 
 
-def _event(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = CheckedColumn.of(name, frame, study)
-    yield _no_hole("event flag", values)
+def _event(values: CheckedColumn) -> Rules:
+    yield from _no_hole("event flag", values)
     way_out = "Recode it as 1 for an event and 0 for a censored row."
     flags = values.among(("0", "1", "False", "True"), way_out)
     yield flags
@@ -152,8 +145,8 @@ def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     yield values.filled(way_out, declared.max_missing)
 
 
-def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values, declared = CheckedColumn.of(name, frame, study), study.column(name)
+def _bounds(values: CheckedColumn) -> Rules:
+    declared = values.declared
     if declared.type != "numeric" and not (text := values.no_text()).holds:
         yield text
     if values.has_numbers:
@@ -164,8 +157,7 @@ def _bounds(name: str, frame: pd.DataFrame, study: Study) -> Rules:
             yield values.bounded("max", declared.max, way_out.format("max"))
 
 
-def _levels(name: str, frame: pd.DataFrame, study: Study) -> Rules:
-    values = CheckedColumn.of(name, frame, study)
+def _levels(values: CheckedColumn) -> Rules:
     way_out = "Correct the values, or add them to the column's levels or missing_codes."
     yield values.among(values.declared.levels or (), way_out)
 

@@ -24,7 +24,6 @@ def outcome_values(outcome: Factor, frame: pd.DataFrame, study: Study) -> Checke
 
 
 def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: Study) -> Iterator[Rule]:
-    """The rules for an outcome of the `wanted` kind."""
     y, family = outcome_values(outcome, frame, study), f"The {study.family} family"
     if y.view:
         yield _defined(y, frame[list(outcome.expression.variables)])

@@ -107,7 +107,6 @@ class CheckedColumn:
 
     @property
     def has_numbers(self) -> bool:
-        """Whether any value is a number."""
         return not np.isnan(self.numbers).all()
 
     @property

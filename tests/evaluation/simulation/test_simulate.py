@@ -38,7 +38,7 @@ def blanks(frame, **settings):
     study = gapfit.load_study({"formula": "y ~ x + z", "simulation": settings})
     problem = Problem.bind(frame, study)
     rule = plan_holes(problem, problem.is_complete, study.simulation)[1]
-    return rule.draw(np.arange(problem.is_complete.sum()), np.random.default_rng(0))
+    return rule(np.arange(problem.is_complete.sum()), np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")

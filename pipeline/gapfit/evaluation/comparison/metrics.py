@@ -56,7 +56,6 @@ class HeldOut:
     groups: np.ndarray | None
 
     def take(self, rows: np.ndarray) -> "HeldOut":
-        """Some of the rows."""
         return HeldOut(self.response.take(rows), self.fold[rows], None if self.groups is None else self.groups[rows])
 
     @property

@@ -1,6 +1,6 @@
 """The rules by which a simulation blanks cells."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -14,41 +14,11 @@ from gapfit.study.evaluation import Mechanism, SimulationSettings
 _SHARE = 0.3
 _OUTCOME_BANDS = 5
 
-
-@dataclass(frozen=True)
-class ByChance:
-    """Each column's chance of a blank in each complete row, shape (n,). Cells are blanked independently."""
-
-    chances: dict[str, np.ndarray]
-
-    def draw(self, rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Each column's mask of blanks, for some of the complete rows."""
-        return {name: rng.random(len(rows)) < chance[rows] for name, chance in self.chances.items()}
+Blanker = Callable[[np.ndarray, np.random.Generator], dict[str, np.ndarray]]
+"""Draws each column's mask of blanks, for some positions among the complete rows."""
 
 
-@dataclass(frozen=True)
-class ByPattern:
-    """A row takes the holes of a random row of the whole table whose outcome is like its own.
-
-    `patterns` has the masks of the table's rows in order of their outcome's band; the rows with no outcome come
-    after `labelled`, and lend their holes to any band. Complete row i draws among `count[i]` rows from `first[i]`.
-    """
-
-    patterns: dict[str, np.ndarray]
-    first: np.ndarray
-    count: np.ndarray
-    labelled: int
-
-    def draw(self, rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """See `ByChance.draw`."""
-        anywhere = rng.integers(len(next(iter(self.patterns.values()))), size=len(rows))
-        donors = np.where(anywhere < self.labelled, self.first[rows] + rng.integers(self.count[rows]), anywhere)
-        return {name: holes[donors] for name, holes in self.patterns.items()}
-
-
-def plan_holes(
-    problem: Problem, complete: np.ndarray, settings: SimulationSettings
-) -> tuple[Mechanism, ByChance | ByPattern, str]:
+def plan_holes(problem: Problem, complete: np.ndarray, settings: SimulationSettings) -> tuple[Mechanism, Blanker, str]:
     """The mechanism, its rule for the rows in the mask `complete`, and the rule in words."""
     for name in settings.columns:
         if name not in problem.modelled:
@@ -78,7 +48,11 @@ def plan_holes(
             raise StudyError("MAR holes depend on a column that stays complete. Name fewer in simulation.columns.")
         chances = dict.fromkeys(columns, _chance(table[drivers[0]], share))
         how = f"more often where {drivers[0]!r} is high"
-    return mechanism, ByChance(chances), f"blanking {share:.0%} of {listing(columns)}, {how}"
+
+    def by_chance(rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {name: rng.random(len(rows)) < chance[rows] for name, chance in chances.items()}
+
+    return mechanism, by_chance, f"blanking {share:.0%} of {listing(columns)}, {how}"
 
 
 def _chance(values: np.ndarray, share: float) -> np.ndarray:
@@ -90,7 +64,8 @@ def _chance(values: np.ndarray, share: float) -> np.ndarray:
     return expit(score + brentq(lambda a: expit(a + score).mean() - share, low, high))
 
 
-def _own_patterns(problem: Problem, complete: np.ndarray, columns: tuple[str, ...]) -> ByPattern:
+def _own_patterns(problem: Problem, complete: np.ndarray, columns: tuple[str, ...]) -> Blanker:
+    """A row takes the holes of a random row whose outcome is like its own. Rows with no outcome lend theirs to any."""
     response = problem.response()
     band = response.y
     if not response.levels:  # by mid-rank, so that a heap of zeros is a band of its own
@@ -98,4 +73,11 @@ def _own_patterns(problem: Problem, complete: np.ndarray, columns: tuple[str, ..
     order = np.argsort(band, kind="stable")
     first, end = (np.searchsorted(band[order], band[complete], side=side) for side in ("left", "right"))
     patterns = {name: unknown(problem.table, name)[order] for name in columns}
-    return ByPattern(patterns, first, end - first, int(problem.has_outcome.sum()))
+    labelled = int(problem.has_outcome.sum())  # in `order`, the rows with no outcome come after these
+
+    def by_pattern(rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        anywhere = rng.integers(len(order), size=len(rows))
+        donors = np.where(anywhere < labelled, first[rows] + rng.integers(end[rows] - first[rows]), anywhere)
+        return {name: holes[donors] for name, holes in patterns.items()}
+
+    return by_pattern

@@ -14,12 +14,11 @@ from gapfit.design.curves import Curve
 from gapfit.design.learning import FILLED
 from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError
-from gapfit.evaluation.simulation.holes import ByChance, ByPattern
+from gapfit.evaluation.simulation.holes import Blanker
 from gapfit.evaluation.simulation.result import CONTROL
 from gapfit.expressions import expression
 from gapfit.fitting import Fits, Fitter, Variant
 from gapfit.pooling.terms import coefficients
-from gapfit.table import Table
 
 _STREAM = 0x51B
 
@@ -45,7 +44,7 @@ class SimulationPlan:
     problems: dict[tuple[str, ...], Problem]
     frame: pd.DataFrame | None
     variants: dict[str, Variant]
-    holes: ByChance | ByPattern
+    holes: Blanker
     truth: pd.Series
     coding: Coding
     units: Sequence[np.ndarray] | None
@@ -86,7 +85,7 @@ def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     rng = np.random.default_rng([_STREAM, study.seed, number])
     rows, roles = _resample(plan, rng)
     whole = plan.problems[()].table.take(rows)
-    blanks = {name: mask & ~np.isnan(whole[name]) for name, mask in plan.holes.draw(rows, rng).items()}
+    blanks = {name: mask & ~np.isnan(whole[name]) for name, mask in plan.holes(rows, rng).items()}
     study = study.model_copy(update={"seed": int(rng.integers(2**62))})
     twinned = sum(int(np.isin(rows[mask], rows[~mask]).sum()) for mask in blanks.values())
     result = Repetition(len(rows), {name: int(mask.sum()) for name, mask in blanks.items()}, twinned)
@@ -94,7 +93,8 @@ def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     for name, variant in plan.variants.items():
         holes = {} if name == CONTROL else blanks
         problem = plan.problems[variant.extra_columns()]
-        table = _blanked(problem.table.take(rows).updated(roles), holes)
+        table = problem.table.take(rows).updated(roles)
+        table = table.updated({column: np.where(mask, np.nan, table[column]) for column, mask in holes.items()})
         problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes)
         try:
             fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves=curves).fit()
@@ -112,10 +112,6 @@ def _resample(plan: SimulationPlan, rng: np.random.Generator) -> tuple[np.ndarra
     drawn = [plan.units[unit] for unit in rng.integers(len(plan.units), size=plan.draws)]
     codes, cluster = np.repeat(np.arange(float(plan.draws)), list(map(len, drawn))), str(problem.study.cluster)
     return np.concatenate(drawn), {} if cluster in problem.modelled else {cluster: codes}
-
-
-def _blanked(table: Table, holes: dict[str, np.ndarray]) -> Table:
-    return table.updated({name: np.where(mask, np.nan, table[name]) for name, mask in holes.items()})
 
 
 def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.ndarray]) -> pd.DataFrame | None:

@@ -76,9 +76,8 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
         twin_share=float(sum(repetition.twinned for repetition in repetitions) / max(blanked.sum(), 1)),
         design=f"{len(repetitions):,} resamples of {n_rows:,} of the {n:,} complete rows, with holes made by {how}.",
     )
-    return replace(
-        result, events=_remarks(result, study, settings, any(variant.method.multiple for variant in each.values()))
-    )
+    imputes = any(variant.method.multiple for variant in each.values())
+    return replace(result, events=_remarks(result, study, settings, imputes))
 
 
 def _clusters(problem: Problem) -> list[np.ndarray] | None:

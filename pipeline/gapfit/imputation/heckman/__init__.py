@@ -41,11 +41,9 @@ class HeckmanOptions(Options):
         return self
 
     def extra_columns(self) -> tuple[str, ...]:
-        """See `Options.extra_columns`."""
         return () if self.selection is None else parse_formula(f"~ {self.selection}").predictors
 
     def check(self, study: Study) -> None:
-        """See `Options.check`."""
         if why := linear_model_obstacle(study):
             raise StudyError(
                 f"heckman cannot be used, since {why}. To doubt MAR in this model, use chained with delta."

@@ -31,7 +31,6 @@ class SelectionData:
 
     @property
     def n(self) -> int:
-        """The number of rows."""
         return len(self.seen) + len(self.unseen)
 
     def r_squared(self, g: np.ndarray, b: np.ndarray, mills: float) -> float:
