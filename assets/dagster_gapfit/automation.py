@@ -44,7 +44,7 @@ def sensors(study: Study, job_name: str) -> list[dg.SensorDefinition]:
         try:
             state = _state(context, source)
         except GapfitError as error:
-            return dg.SensorResult(skip_reason=str(error))
+            return dg.SensorResult(skip_reason=error.recorded)
         if state == context.cursor:
             return dg.SensorResult(skip_reason="The source has not changed.")
         # With the state as its run key, Dagster would skip a change from A to B and back.

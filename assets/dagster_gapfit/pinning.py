@@ -7,16 +7,22 @@ Dagster's IO managers hand a step the latest output, which may be another run's.
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
 
 import dagster as dg
 
 from dagster_gapfit.names import asset_key, resource_key
+from gapfit.core.interrupts import interruptible
 from gapfit.errors import GapfitError, StoreError
 from gapfit.graph.runs import Run, recipe_version
 from gapfit.study import Study
 
 VERSION, RECIPE, REUSED, ERROR = "gapfit/version", "gapfit/recipe", "gapfit/reused", "gapfit/error"
 """Metadata keys: a result's version, the hash of its code and settings, whether it was reused, an error's class."""
+
+RAISED: ContextVar[list[GapfitError]] = ContextVar("RAISED")
+"""A program that executes a job in its own process sets this, to get the errors whole: Dagster's log has no cells."""
 
 
 @contextmanager
@@ -28,13 +34,17 @@ def study_run(context: dg.AssetExecutionContext, study: Study, *, pinned: bool =
     logger, handler = logging.getLogger("gapfit"), _StepLog(context.log)
     logger.addHandler(handler)
     try:
-        run = getattr(context.resources, resource_key(study)).run(study, context.run.run_id)
-        if pinned and not run.versions():
-            run.pin(_raw_version(context, run))
-        yield run
+        with interruptible():
+            run = getattr(context.resources, resource_key(study)).run(study, context.run.run_id)
+            if pinned and not run.versions():
+                run.pin(_raw_version(context, run))
+            yield run
     except GapfitError as error:
+        RAISED.get([]).append(copy(error))
+        # Dagster stores every error in the chain, even one that `from None` hides.
+        error.args, error.__cause__, error.__context__ = (error.recorded,), None, None
         retry = isinstance(error, StoreError)
-        raise dg.Failure(str(error), metadata={ERROR: type(error).__name__}, allow_retries=retry) from None
+        raise dg.Failure(error.recorded, metadata={ERROR: type(error).__name__}, allow_retries=retry) from None
     finally:
         logger.removeHandler(handler)
 

@@ -6,6 +6,8 @@ Names are imported on first use, so that `import gapfit` costs nothing until it 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gapfit.core.kernel_cache import find_kernel_cache
+
 if TYPE_CHECKING:
     from gapfit.analysis import Analysis, analyze, impute, profile
     from gapfit.errors import GapfitError, GapfitWarning
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from gapfit.study import Study
 
 __version__ = "0.1.0"
+
+find_kernel_cache()
 
 _HOMES = {
     "analysis": ("Analysis", "analyze", "impute", "profile"),

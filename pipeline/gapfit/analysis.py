@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit import variants
+from gapfit.core.atomic import write_atomically
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits, Variant, variants_of
@@ -22,7 +23,6 @@ from gapfit.models.regression import Regression
 from gapfit.pooling.joint import JointTest
 from gapfit.pooling.pooled import Pooled
 from gapfit.pooling.variable_tests import design_columns, joint_test
-from gapfit.store.files import write_atomically
 from gapfit.study import ModelSettings, Study
 
 if TYPE_CHECKING:

@@ -1,11 +1,32 @@
 """Every error that gapfit raises on purpose. A message names the column, the value and the way out."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_PRIVATE = re.compile("\ufdd0(.*?)\ufdd1(.*?)\ufdd2", re.DOTALL)  # Unicode keeps these for a program's own use
+_URL = re.compile(
+    r"(?<=\w\w:)(//?)(?:[^\s/?]*@)?"  # the user part
+    r"""([^\s?;#'"]*)"""
+    r"""(?:[?;#][^\s\ufdd0-\ufdd2]*[^\s'".,:)\ufdd0-\ufdd2])?"""  # the query, without the punctuation after it
+)
+
 
 class GapfitError(Exception):
-    """Root of gapfit's errors."""
+    """Root of gapfit's errors. No message shows a URL's user part or query.
+
+    Attributes
+    ----------
+    recorded
+        The message as it may be stored or logged, without the parts that are `private`.
+    marked
+        The message with those parts still marked, for use within another message.
+    """
+
+    def __init__(self, message: str = "") -> None:
+        self.marked = redacted(message)
+        self.recorded = _PRIVATE.sub(r"\2", self.marked)
+        super().__init__(_PRIVATE.sub(r"\1", self.marked))
 
 
 class StudyError(GapfitError):
@@ -42,6 +63,16 @@ class ClusterError(GapfitError):
 
 class GapfitWarning(UserWarning):
     """Root of gapfit's warnings."""
+
+
+def private(text: str, instead: str = "") -> str:
+    """Mark a part of an error's message that quotes cells. The user sees it; logs and stored files get `instead`."""
+    return "\ufdd0" + re.sub("[\ufdd0-\ufdd2]", "", text) + f"\ufdd1{instead}\ufdd2"
+
+
+def redacted(text: str) -> str:
+    """Text whose URLs have lost their user parts and queries, where credentials are kept."""
+    return _URL.sub(r"\1\2", text)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -6,10 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gapfit.core.atomic import write_atomically
+
 FORMULA = (
     "default ~ income + age + credit_score + loan_amount + debt_to_income + years_employed + late_payments"
     " + purpose + home"
 )
+
+NAME = "gapfit-example"
+"""The name under which the command line runs its own copy. No name that is made from a file's has a hyphen."""
 
 TRUE_COEFFICIENTS = {
     "Intercept": 3.0,
@@ -108,11 +113,10 @@ def write_example(folder: str | PathLike[str]) -> Path:
     'study.yaml'
     """
     data, study = Path(folder, "loans.csv"), Path(folder, "study.yaml")
-    study.parent.mkdir(parents=True, exist_ok=True)
     if not data.exists():
-        loan_book().to_csv(data, index=False)
+        write_atomically(data, loan_book().to_csv(index=False).encode())
     if not study.exists():
-        study.write_text(_STUDY, encoding="utf-8")
+        write_atomically(study, _STUDY.encode())
     return study
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from gapfit.errors import DataError
+from gapfit.errors import DataError, private
 from gapfit.study.columns import ColumnSettings, label
 
 _EPOCH = pd.Timestamp(0)
@@ -15,6 +15,8 @@ _DAY = pd.Timedelta(days=1)
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIMES: dict[str, Literal["date", "duration"]] = {"M": "date", "m": "duration"}
 _IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, however short the table
+_FEW_ROWS = 20  # a value in more rows than this is a category, however many there are
+_EMAIL = r"[^\s@]@[\w.-]+\.[^\W\d]{2}"
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Column:
             return series.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:
             raise DataError(
-                f"Column {self.name!r} must be numeric ({error}). Correct the value, or declare it in missing_codes."
+                f"Column {self.name!r} must be numeric{private(f' ({error})')}. "
+                "Correct the value, or declare it in missing_codes."
             ) from None
 
     def decode(self, values: np.ndarray, like: pd.Series) -> pd.Series:
@@ -109,12 +112,26 @@ def is_number(series: pd.Series) -> bool:
     return series.dtype.kind in "iufmM" or (series.dtype == object and pd.api.types.infer_dtype(series) in _NUMBERS)
 
 
-def looks_like_identifier(series: pd.Series) -> bool:
-    """Whether a column is text in which most rows have a value of their own."""
+def is_mostly_unique(series: pd.Series) -> bool:
+    """Whether a column is text in which most rows have a value of their own, so that it cannot be a predictor."""
     if is_number(series):
         return False
     distinct = series.nunique()
     return distinct >= _IDENTIFIER_LEVELS and distinct > series.count() / 2
+
+
+def looks_like_identifier(series: pd.Series) -> bool:
+    """Whether a column's text seems to name people or things, rather than kinds of them.
+
+    That is so if it has many values and the typical one has few rows: at most 2 rows among 20 values, 5 among 50,
+    and 20 among 200 or more. It is also so if it holds mostly e-mail addresses.
+    """
+    if is_number(series):
+        return False
+    counts = series.value_counts(sort=False).loc[lambda rows: rows > 0]
+    if len(counts) >= _IDENTIFIER_LEVELS and counts.median() <= min(len(counts) / 10, _FEW_ROWS):
+        return True
+    return counts.index.astype(str).str.contains(_EMAIL).sum() > len(counts) / 2
 
 
 def _sorted(levels: set[str]) -> list[str]:

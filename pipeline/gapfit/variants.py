@@ -8,6 +8,7 @@ import pandas as pd
 from gapfit.core import limits
 from gapfit.core.records import Check, Event, Failure
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
+from gapfit.design import learn_for_rows
 from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
@@ -15,6 +16,7 @@ from gapfit.fitting import Fits, Fitter, Variant
 from gapfit.imputation import Imputed, Job, MultipleOptions, diagnostics
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shifted
+from gapfit.models.columns import require_rows
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
 from gapfit.pooling.tipping import search
@@ -48,6 +50,7 @@ def impute(
     options = variant.options
     if not isinstance(options, MultipleOptions):
         return _draw(problem, variant, range(1), workers)
+    _require_enough_rows(problem, variant, options)
     if m is not None or options.m != "auto":
         return _draw(problem, variant, range(m or int(options.m)), workers)
     if not (problem.study.formula or problem.family.reads_frame):
@@ -58,6 +61,15 @@ def impute(
     result = _joined(pilot, _draw(problem, variant, range(DEFAULT_M, needed), workers)) if needed > pilot.m else pilot
     chosen = Event("m", f"m: auto made {result.m} imputations; a pilot of {pilot.m} asked for {needed}.")
     return replace(result, events=(*result.events, chosen))
+
+
+def _require_enough_rows(problem: Problem, variant: Variant, options: MultipleOptions) -> None:
+    """Refuse at once a model that no completed table could be fitted to, since imputing so wide a table is slow."""
+    family, keeps_all = problem.family, variant.method.rows == "all" or options.keeps_outcomes(problem)
+    rows = problem.has_outcome | keeps_all
+    is_regression = problem.study.formula and family.support.modelled and not family.reads_frame
+    if is_regression and variant.fit.maximizes_likelihood and 0 < rows.sum() < limits.TERMS:
+        require_rows(len(learn_for_rows(problem, rows, informative=False).terms), int(rows.sum()))
 
 
 def _draw(problem: Problem, variant: Variant, imputations: range, workers: Workers) -> Imputed:

@@ -1,5 +1,11 @@
 """Input past a stated limit, names that reach outside the store, and addresses with secrets in them."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,6 +44,37 @@ def test_interactions_with_too_many_design_columns():
     frame = table(rows=1_000).assign(a=pd.Categorical(rows % 100), b=pd.Categorical(rows // 10))
     with pytest.raises(GapfitError, match="design columns; the limit is 5,000"):
         gapfit.analyze(frame, "y ~ a * b", variants=["mean"]).tidy()
+
+
+def test_more_terms_than_rows_are_refused_before_any_imputing(monkeypatch):
+    monkeypatch.setattr("gapfit.variants._draw", lambda *_: pytest.fail("It began to impute."))
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 30))).add_prefix("x").mask(np.eye(20, 30, 5) > 0)
+    with pytest.raises(GapfitError, match="30 terms but only 20 rows"):
+        gapfit.analyze(frame, "x0 ~ .", variants=["chained"]).tidy()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces ulimit -v.")
+def test_a_small_wide_file_is_read_under_a_cap_on_address_space(tmp_path):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2_000)).round(2)).add_prefix("x").to_csv(tmp_path / "t.csv")
+    script = """
+import resource, gapfit
+from gapfit.core import limits
+resource.setrlimit(resource.RLIMIT_AS, (3_900_000 << 10,) * 2)
+limits.spare_address_space()
+assert gapfit.read("t.csv").shape == (300, 2_000)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_kernels_compile_where_neither_the_package_nor_the_home_can_be_written(tmp_path):
+    shutil.copytree(Path(gapfit.__file__).parent, tmp_path / "gapfit", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in {path.parent for path in tmp_path.rglob("*.py")}:
+        (folder / "__pycache__").touch()  # a file in a folder's place stops even root
+    (tmp_path / "home").touch()
+    variables = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    for first in ("gapfit", "numba"):
+        subprocess.run([sys.executable, "-c", f"import {first}, gapfit.core.linalg"], env=variables, check=True)
+    assert (tmp_path / f"gapfit-kernels-{os.getuid()}").stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize("m", [0, 1_001, 2.5, "many"])

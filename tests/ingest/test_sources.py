@@ -1,6 +1,7 @@
 """Every kind of source gives the same frame, and fails in words."""
 
 import traceback
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyreadstat
 import pytest
 import sqlalchemy
 
-from gapfit.errors import DataError, StudyError
+from gapfit.errors import DataError, LimitError, StudyError
 from gapfit.ingest import batches, content_hash, fingerprint, ingest, read, sources
 from gapfit.study import Source
 from postgres import postgres_url  # noqa: F401
@@ -198,10 +199,9 @@ def test_a_file_that_changes_while_it_is_read_is_refused(save, monkeypatch, chan
     "source",
     [
         {"query": "select 1", "connection": "postgresql://me:hunter2@db/loans"},
-        {"query": "select 1", "connection": "postgresql://db/loans?password=hunter2"},
+        {"query": "select 1", "connection": "DRIVER=any;SERVER=db;PWD=hunter2"},
         {"query": "select 1", "connection_env": "postgresql://me:hunter2@db/loans"},
         {"path": "sftp://me:hunter2@host/t.csv"},
-        {"path": "https://host/t.csv?X-Amz-Signature=hunter2"},
     ],
 )
 def test_a_secret_in_the_study_is_refused_without_repeating_it(source):
@@ -254,6 +254,28 @@ def test_a_failed_connection_shows_no_password(query, postgres_url, monkeypatch,
         ingest(query("select 1"))
     assert "hunter2" not in "".join(traceback.format_exception(error.value))
     assert error.value.__context__ is None
+
+
+def test_a_query_cannot_change_a_sqlite_file(tmp_path):
+    url = f"sqlite:///{tmp_path}/loans.db"
+    TABLE.to_sql("loans", sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool), index=False)
+    with pytest.raises(DataError, match="readonly"):
+        read({"query": "drop table loans", "connection": url})
+    assert len(read({"query": "select * from loans", "connection": url})) == len(TABLE)
+
+
+@pytest.mark.parametrize("name", ["t.csv.zst", "t.xlsx"])
+def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("gapfit.core.limits.UNPACKED_BYTES", 1 << 20)
+    path, rows = tmp_path / name, b"a,b\n" + b"1,2\n" * 2_000_000
+    if name == "t.xlsx":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("xl/worksheets/sheet1.xml", rows)
+    else:
+        with pa.output_stream(path, compression="zstd") as file:
+            file.write(rows)
+    with pytest.raises(LimitError, match="unpacks to more than"):
+        read(path)
 
 
 def test_an_unset_variable_is_named(monkeypatch):

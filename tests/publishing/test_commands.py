@@ -14,6 +14,8 @@ from gapfit.core.formats import percent
 from gapfit.errors import CheckError, GapfitWarning, StoreError
 from gapfit.graph.runs import Run
 from gapfit.publishing import model
+from gapfit.report.summaries import Summary
+from gapfit.store import Manifest
 
 
 @pytest.fixture
@@ -155,9 +157,9 @@ def test_gc_keeps_what_is_needed_and_export_reads_it(desk, book, command):
     desk.write(book[:240], **keys, min_rows=1000)
     assert command("run", "study.yaml").status == 1
     latest = json.loads((home / "latest.json").read_text())["raw"]
-    litter = [home / "checkpoints/0123456789abcdef/0/manifest.json", home / "a.writing", home / "notes.txt"]
-    for path in litter:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    finished.store.save(Summary(), Manifest("checkpoints/0123456789abcdef", "0"))
+    litter = [home / "checkpoints/0123456789abcdef", home / f".{'a' * 32}.writing", home / "notes.txt"]
+    for path in litter[1:]:
         path.write_text("")
 
     assert f"raw/{finished.versions()['raw']}" in command("gc", "--dry-run").out and len(stored()) == 5

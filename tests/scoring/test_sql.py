@@ -75,6 +75,17 @@ def test_expressions_and_curves(database, train, new, rules, terms):
 
 
 @pytest.mark.parametrize(
+    "step", ["log1p({})", "sqrt({} + 1)", "maximum({}, z)", "1 / (1 + {})", "(1 + {})**0.9", "amount * (0 < {} < 9)"]
+)
+def test_nesting_adds_to_the_length_and_does_not_multiply_it(database, train, new, rules, step):
+    term = "amount"
+    for _ in range(10):
+        term = step.format(term)
+    check(database, train, new, f"y ~ I({term})", columns=rules)
+    assert len(to_sql(gapfit.analyze(train, f"y ~ I({term})", columns=rules).scorer())) < 50_000
+
+
+@pytest.mark.parametrize(
     ("outcome", "settings"),
     [
         ("bad", {"family": "binomial"}),

@@ -1,12 +1,13 @@
 """The `gapfit` command. Its modules import the statistics and Dagster only inside a command, so `--help` is quick."""
 
+import signal
 import sys
 
 import typer
 
 from dagster_gapfit.cli import explore, operate, run, ui
 from gapfit.core.limits import spare_address_space
-from gapfit.errors import CheckError, FitError, GapfitError
+from gapfit.errors import CheckError, FitError, GapfitError, redacted
 
 app = typer.Typer(
     help="Fit models to data with missing values. Start with `gapfit run` for the built-in example.",
@@ -23,9 +24,12 @@ for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate,
 def main() -> None:
     """Exit with 0 when done, 1 when a blocking check or a variant failed, and 2 on bad input."""
     spare_address_space()
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         app(prog_name="gapfit")
     except (GapfitError, OSError, MemoryError) as error:
         reason = "Out of memory. Use fewer rows, columns or imputations." if isinstance(error, MemoryError) else error
-        typer.echo(f"Error: {reason}", err=True)
+        typer.echo(redacted(f"Error: {reason}"), err=True)
         sys.exit(1 if isinstance(error, CheckError | FitError) else 2)
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -9,7 +9,6 @@ from gapfit.errors import StudyError
 
 if TYPE_CHECKING:
     from dagster_gapfit.home import Entry
-    from gapfit.study import Study
 
 Target = Annotated[
     str | None,
@@ -24,23 +23,6 @@ StoreOption = Annotated[str | None, typer.Option("--store", help="The store's fo
 def is_study_file(target: str) -> bool:
     """Whether an argument names a study, not a table."""
     return target.lower().endswith((".yaml", ".yml"))
-
-
-def require_no_input(out: str | Path, study: "Study", *more: str | None) -> None:
-    """Refuse to write over a study file, or over anything that the study reads."""
-    if is_study_file(str(out)):
-        raise StudyError(f"--out {out} names a study file. Name another file.")
-    places = [*more, study.suite, study.analysis.rpartition(":")[0] if isinstance(study.analysis, str) else None]
-    for source in filter(None, (study.source, study.score)):
-        places += [source.path, (source.connection or "").partition(":///")[2]]  # a database may be a file
-    if any(is_same_file(out, place) for place in filter(None, places)):
-        raise StudyError(f"--out would replace the data in {out}, which this command reads. Name another place.")
-
-
-def is_same_file(one: str | Path, other: str | Path) -> bool:
-    """Whether two names lead to one file, even through a link."""
-    a, b = (Path(str(place).removeprefix("file://")).expanduser() for place in (one, other))
-    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
 def entry_for(

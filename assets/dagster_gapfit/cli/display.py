@@ -11,14 +11,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gapfit.errors import redacted
+
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
 
 _ROWS = 60
 
 
 def plain(text: object) -> str:
-    """Text without the characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text))
+    """Text without the characters that a terminal would obey, and without the private parts of URLs."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redacted(str(text)))
 
 
 def cell(value: Any) -> str:

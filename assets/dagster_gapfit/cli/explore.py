@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file, require_no_input
+from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file
+from dagster_gapfit.cli.outputs import has_columns, is_page, require_free, sealed
 from gapfit.errors import StudyError
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A table: CSV, Parquet, Excel, SAS, Stata or SPSS.")]
@@ -21,29 +22,29 @@ def profile(
 ) -> None:
     """Say what is missing, in which patterns, and what predicts it."""
     from dagster_gapfit.cli import display
+    from gapfit.core.atomic import write_atomically
     from gapfit.graph.loading import located
     from gapfit.graph.stages import in_memory
     from gapfit.report import profile_report
-    from gapfit.store.files import write_atomically
     from gapfit.study import Study
 
     study = entry_for(data, None, formula, family).load() if formula or is_study_file(data) else None
     study = study or Study.parse({"source": located(data, Path.cwd())})
     path = out if out.suffix.lower() in (".html", ".htm") else out / "profile.html"
-    for place in (out, path):
-        require_no_input(place, study)
+    require_free(path, is_page, study)
     walk = in_memory(study)
     display.console.print(display.plain(repr(walk["profile"])), soft_wrap=True)
-    write_atomically(path, profile_report(walk["profile"], walk["raw"], title=walk["raw"].origin).encode())
+    page = profile_report(walk["profile"], walk["raw"], title=walk["raw"].origin)
+    write_atomically(path, sealed(page, "<!-- {} -->"))
     display.console.print(f"\nReport: {display.plain(path)}", soft_wrap=True)
 
 
 def init(data: Data, out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.yaml")) -> None:
     """Write a commented study file for a table, with guesses for you to check."""
+    from gapfit.core.atomic import write_atomically
     from gapfit.ingest import draft_study
-    from gapfit.store.files import write_atomically
 
-    if out.exists():
+    if out.exists() or out.is_symlink():
         raise StudyError(f"{out} already exists. Remove it, or name another file with --out.")
     write_atomically(out, draft_study(data, out.absolute().parent).encode())
     typer.echo(f"Wrote {out}. Check its guesses, then: gapfit run {out}")
@@ -68,13 +69,12 @@ def simulate(
 
     study = entry_for(target, None, formula, family, variant).load()
     path = out / "simulation.csv" if out and not out.suffix else out
-    if path:
-        require_no_input(path, study)
     given = {"mechanism": mechanism, "columns": column, "share": share, "repetitions": repetitions}
     settings = dict(study.simulation or {}) | {key: value for key, value in given.items() if value is not None}
     with display.console.status("simulating"):
         simulation = Analysis(in_memory(study)).simulate(**settings)
     display.console.print(display.plain(repr(simulation)), soft_wrap=True)
     if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_table([simulation.tidy()], path)
+        table = simulation.tidy()
+        require_free(path, has_columns(list(table)), study)
+        write_table([table], path)

@@ -41,7 +41,7 @@ def local_instance(study: Study, run_id: str) -> Iterator[dg.DagsterInstance]:
 
 def _close_killed(instance: dg.DagsterInstance, store: Store, running: Path) -> None:
     """Mark killed runs as failed, or the UI would show them as running and `gapfit gc` would keep their results."""
-    for path in running.glob("*"):
+    for path in running.glob("????????-????-????-????-????????????"):
         with suppress(Timeout):
             with FileLock(path, blocking=False):
                 if (run := instance.get_run_by_id(path.name)) and not run.is_finished:

@@ -12,7 +12,7 @@ from dagster_gapfit.cli.display import console, plain
 from dagster_gapfit.cli.instance import local_instance
 from dagster_gapfit.definitions import build_definitions, job_name
 from dagster_gapfit.home import LOCATION, Entry, remember
-from dagster_gapfit.pinning import ERROR, REUSED, VERSION
+from dagster_gapfit.pinning import RAISED, REUSED, VERSION
 from dagster_gapfit.resource import StudyResource
 from gapfit import errors
 from gapfit.graph.stages import stage_graph
@@ -52,6 +52,7 @@ def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
         logger.addHandler(_Progress(status))
         logged = dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)})
         job = dg.Definitions.merge(definitions, logged).resolve_job_def(job_name(study))
+        RAISED.set([])
         result = job.execute_in_process(
             {"loggers": {"console": {}}},
             instance,
@@ -84,15 +85,14 @@ def _name(key: dg.AssetKey) -> str:
 def _error(result: dg.ExecuteInProcessResult) -> BaseException:
     """Why a run failed, as the error that the command ends with."""
     failures = [event.step_failure_data for event in result.get_step_failure_events()]
-    for failure in failures:
-        if (ours := failure.user_failure_data) and ERROR in ours.metadata:
-            return getattr(errors, str(ours.metadata[ERROR].value))(ours.description)
+    cause = next((failure.error.cause or failure.error for failure in failures if failure.error), None)
+    if raised := RAISED.get():
+        return raised[0]
     checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
     if blocking := [check for check in checks if check.severity == dg.AssetCheckSeverity.ERROR]:
         lines = (f"  {check.check_name}: {check.metadata['message'].value}" for check in blocking)
         kind = errors.DataError if any(check.check_name == "columns" for check in blocking) else errors.CheckError
         return kind("\n".join(["A blocking check failed.", *lines]))
-    cause = next((failure.error.cause or failure.error for failure in failures if failure.error), None)
     if cause is None or cause.cls_name == dg.DagsterExecutionInterruptedError.__name__:
         console.print("Interrupted. The same command goes on from here.")
         return KeyboardInterrupt("The run was interrupted.")

@@ -1,11 +1,14 @@
 """The commands that work on what is published and stored. None of them imports Dagster."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file, require_no_input
+from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
+from dagster_gapfit.cli.outputs import has_columns, is_scores, is_sql, require_free, sealed
+from gapfit.core.addresses import public
 from gapfit.core.formats import counted
 from gapfit.errors import StudyError, listing
 
@@ -37,6 +40,7 @@ def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple
         return entry_for([*files, "study.yaml"][0], store).load(), others
     entries = remembered(store)
     entries = [entry for entry in entries if entry.publishes] or entries
+    entries = [entry for entry in entries if not entry.is_example] or entries
     if len(entries) != 1:
         known = f"it could be {listing(entry.study for entry in entries)}" if entries else "there is no study.yaml here"
         raise StudyError(f"Name the study file: {known}.")
@@ -72,8 +76,8 @@ def score(
     study, (data,) = _study(words, store, "NEW_DATA")
     source = rows_to_score(study, located(data, Path.cwd()))
     assert source is not None
-    require_no_input(out, study, source.path)
     model = Model.of(study, version)
+    require_free(out, partial(is_scores, model.release.key), study, source.path)
     scored = model.score_to(source, out, variant, allow_drift=allow_drift)
     done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
     typer.echo(display.plain(done))
@@ -151,26 +155,26 @@ def export(
     store: StoreOption = None,
 ) -> None:
     """Write the model as SQL, or a variant's imputations for R or SAS."""
+    from gapfit.core.atomic import write_atomically
     from gapfit.publishing.exports import latest_imputations, model_sql
     from gapfit.publishing.model import Model
-    from gapfit.store.files import write_atomically
 
     study, _ = _study(words, store)
     if sql == bool(imputations):
         raise StudyError("Choose one of --sql and --imputations VARIANT.")
-    if out:
-        require_no_input(out, study)
     if imputations:
         if not out or variant or version:
             raise StudyError("--imputations needs --out FILE, and exports the latest run: no --variant or --version.")
         completed = latest_imputations(study, imputations)
+        require_free(out, has_columns(completed.long_columns(style)), study)
         completed.export(out, style)
-        typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {out}.")
+        typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {public(out)}.")
         return
     model = Model.of(study, version)
     name, text = model_sql(model, variant)
     if out:
-        write_atomically(Path(out), f"{text}\n".encode())
+        require_free(Path(out), is_sql, study)
+        write_atomically(Path(out), sealed(text, "/* {} */"))
     else:
         typer.echo(text)
     other = f" Note that {model.release.default} is the variant that scores by default." * (

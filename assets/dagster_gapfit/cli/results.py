@@ -2,24 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 
 from dagster_gapfit.cli import display
-from dagster_gapfit.cli.arguments import is_same_file, require_no_input
 from dagster_gapfit.cli.launching import Outcome
+from dagster_gapfit.cli.outputs import is_free, is_page, is_within, require_free
 from dagster_gapfit.home import local_folder
 from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
+from gapfit.core.atomic import write_atomically
 from gapfit.design.learning import FILLED
+from gapfit.errors import GapfitError, StoreError
 from gapfit.graph.runs import Run
-from gapfit.ingest import write_table
+from gapfit.ingest.export import csv_bytes
 from gapfit.pooling.pooled import Pooled
 from gapfit.recommendation import recommend
 from gapfit.scoring.building import why_unscorable
-from gapfit.store.files import write_atomically
 from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
@@ -84,52 +87,62 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
 
 
 def prepare(out: Path, study: Study) -> None:
-    """Make the folder ready for a run's files, none of which may be an input of the study."""
+    """Make the folder ready for a run's files. Nothing is removed unless all of them can be written."""
+    hashes = _recorded(out)
     for name in (*_FILES, _RECORD):
-        require_no_input(out / name, study)
+        require_free(out / name, partial(_is_own, name, hashes), study)
     out.mkdir(parents=True, exist_ok=True)
     clear(out)
 
 
 def clear(out: Path, but: str | None = None) -> None:
-    """Remove an earlier run's files, so that a run that fails does not seem to have left them.
+    """Remove an earlier run's files, so that a run that fails does not seem to have left them."""
+    if (hashes := _recorded(out)) is None:
+        return
+    for name in (*_FILES, _RECORD):
+        if is_free(str(out / name), partial(_is_own, name, hashes)) and not (but and is_within(str(out / name), but)):
+            (out / name).unlink(missing_ok=True)
 
-    They are known by the hashes in its `run.json`, so a file of the user's own stays, whatever its name.
-    """
+
+def _recorded(out: Path) -> dict[str, str] | None:
+    """The hashes of the files that an earlier run left, if the folder's `run.json` is that run's."""
     try:
         record = json.loads((out / _RECORD).read_bytes())
-        hashes, _ = dict(record["files"]), record["run_id"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return
-    own = [name for name in _FILES if (out / name).is_file() and _hash(out / name) == hashes.get(name)]
-    for name in (*own, _RECORD):
-        if not (but and is_same_file(out / name, but)):
-            (out / name).unlink()
+        return dict(record["files"]) if record.keys() == {"stages", "run_id", "error", "files"} else None
+    except (OSError, ValueError, AttributeError, TypeError):
+        return None
 
 
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _is_own(name: str, hashes: Mapping[str, str] | None, file: IO[bytes]) -> bool:
+    return hashes is not None and (name == _RECORD or hashlib.sha256(file.read()).hexdigest() == hashes.get(name))
 
 
-def write_record(outcome: Outcome, out: Path, written: Sequence[str] = ()) -> None:
-    """Write `run.json`."""
+def write_files(study: Study, outcome: Outcome, out: Path, files: Mapping[str, bytes] = {}) -> None:
+    """Write `run.json` and then the files that it lists, so that those of a killed run are known too."""
+    error = outcome.error
     record = {
         "stages": [asdict(stage) for stage in outcome.stages.values()],
         "run_id": outcome.run_id,
-        "error": outcome.error and str(outcome.error),
-        "files": {name: _hash(out / name) for name in written},
+        "error": error.recorded if isinstance(error, GapfitError) else error and str(error),
+        "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
-    write_atomically(out / _RECORD, json.dumps(record, indent=1).encode())
+    prepare(out, study)  # again, since a run may take hours
+    for name, data in {_RECORD: json.dumps(record, indent=1).encode(), **files}.items():
+        write_atomically(out / name, data)
 
 
 def write(run: Run, outcome: Outcome, out: Path | None) -> None:
     """Write the tables and the report to `out` or, given none, just the report to the local store."""
     report = out / "report.html" if out else local_folder(run.study.store) / "reports" / f"{run.study.name}.html"
-    write_atomically(report, run["report"].html.encode())
+    page = run["report"].html.encode()
     if out:
         pooled = run["pooled"]
         tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
-        for name, table in (tables | {"comparison": run["comparison"].metrics}).items():
-            write_table([table], out / f"{name}.csv")
-        write_record(outcome, out, _FILES)
+        tables["comparison"] = run["comparison"].metrics
+        files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+        write_files(run.study, outcome, out, files | {report.name: page})
+    elif is_free(str(report), is_page):
+        write_atomically(report, page)
+    else:
+        raise StoreError(f"{report} is in the way: it is not gapfit's report. Move it, or name a folder with --out.")
     display.console.print(f"\nReport: {display.plain(report)}", soft_wrap=True)

@@ -38,13 +38,15 @@ def run(
         results.prepare(out, study)
     outcome = launch(study, entry, force=force)
     stored = Run(study, outcome.run_id)
-    if "report" in outcome.stages:
-        stored.pin(outcome.stages["raw"].version)
-        results.show(stored, outcome)
-        results.write(stored, outcome, out)
-    elif out:
-        results.write_record(outcome, out)
-    stored.finish()
+    try:
+        if "report" in outcome.stages:
+            stored.pin(outcome.stages["raw"].version)
+            results.show(stored, outcome)
+            results.write(stored, outcome, out)
+        elif out:
+            results.write_files(study, outcome, out)
+    finally:
+        stored.finish()
     if outcome.error:
         raise outcome.error
 

@@ -14,6 +14,7 @@ TERMS = 5_000
 IMPUTATIONS = 1_000
 ITERATIONS = 1_000
 STUDY_BYTES = 1_000_000
+UNPACKED_BYTES, UNPACKED_RATIO = 256 << 20, 200  # a compressed file may unpack to the larger of these
 
 _WORTH_CHECKING = 64 << 20
 _RESERVE = 128 << 20  # of address space, for threads' stacks and buffers: BLAS ends the process if it gets none
@@ -33,9 +34,12 @@ def _address_cap() -> int | None:
 
 
 def spare_address_space() -> None:
-    """Under `ulimit -v`, make Arrow use the system allocator: its own reserves 1 GiB. Call it before Arrow loads."""
+    """Under `ulimit -v`, make Arrow use jemalloc. Call it before Arrow loads.
+
+    Its default allocator reserves 1 GiB, and the system's wastes up to a megabyte for each column of a CSV block.
+    """
     if _address_cap():
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
 
 
 def free_memory() -> int:

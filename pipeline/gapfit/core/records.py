@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from pydantic import PlainSerializer, PlainValidator
 
+from gapfit.core.interrupts import stop_if_interrupted
 from gapfit.errors import DataError, FitError, GapfitError, StudyError
 
 # The context of pydantic's dump and validation is the store's codec, which keeps arrays and tables in side files.
@@ -57,7 +58,8 @@ class Failure:
     @classmethod
     def of(cls, error: Exception, place: str) -> "Failure":
         """The record of an error. One that gapfit did not raise on purpose is a bug, and its traceback is logged."""
-        message = str(error) if isinstance(error, GapfitError) else f"{type(error).__name__}: {error}"
+        stop_if_interrupted()  # the error may be an interrupt in disguise
+        message = error.recorded if isinstance(error, GapfitError) else f"{type(error).__name__}: {error}"
         if not isinstance(error, GapfitError | MemoryError):
             logging.getLogger("gapfit").error("Unexpected error in %s.", place, exc_info=error)
             message = _BUG.format(message.rstrip("."))

@@ -17,7 +17,7 @@ from gapfit.models import family_for
 from gapfit.models.base import Family, Response
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import reason_column
-from gapfit.table import Column, Table, looks_like_identifier
+from gapfit.table import Column, Table, is_mostly_unique, looks_like_identifier
 
 
 def study_formula(study: Study, others: Iterable[str] = ()) -> Formula:
@@ -39,10 +39,18 @@ def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[E
     if stated.outcome:
         taken |= {stated.outcome.label, *stated.outcome.expression.variables}
     free = [name for name in frame.columns if name not in taken]
-    names = [name for name in free if not study.column(name).type and looks_like_identifier(frame[name])]
+    names = [name for name in free if is_identifier(study, name, frame[name])]
     message = "{!r} looks like an identifier, so it is left out. To use it, declare its type as categorical."
     events = tuple(Event("identifier", message.format(name), name) for name in names)
     return study_formula(study, (name for name in free if name not in names)), events
+
+
+def is_identifier(study: Study, name: str, series: pd.Series) -> bool:
+    """Whether a column looks like an identifier, and the study does not say that it is wanted."""
+    declared = study.column(name)
+    if declared.type or declared.levels or not looks_like_identifier(series):
+        return False
+    return is_mostly_unique(series) or name not in needed_columns(study, study_formula(study))
 
 
 def needed_columns(study: Study, formula: Formula, extra: Iterable[str] = ()) -> tuple[str, ...]:
@@ -159,7 +167,7 @@ class Problem:
 
 def _learn(series: pd.Series, name: str, study: Study, as_levels: bool) -> Column:
     declared = study.column(name)
-    if not declared.type and not declared.levels and looks_like_identifier(series):
+    if not declared.type and not declared.levels and is_mostly_unique(series):
         raise DataError(
             f"Column {name!r} looks like an identifier: it has {series.nunique():,} different values in "
             f"{len(series):,} rows. Remove it from the model, make it the key, or declare its type as categorical."

@@ -61,12 +61,17 @@ class Cluster:
             self._arrays[worker] = {key: array for key, array in held.items() if key in parcel.arrays}
         calls: dict[str, distributed.Future] = {}
         given: dict[int, tuple[str, distributed.Future]] = {}
+        parked: list[tuple[int, str, distributed.Future]] = []  # with a paused worker, which may yet finish them
         losses: Counter[int] = Counter()
         turn = 0
         while turn < len(items):
-            threads = self._threads()
+            threads, paused = self._threads()
+            parked = [each for each in parked if each[0] >= turn]
+            given |= {position: (worker, future) for position, worker, future in parked if future.status == "finished"}
             for position, (worker, future) in list(given.items()):
-                if worker not in threads or future.status in ("cancelled", "lost"):
+                if worker in paused and not future.done():
+                    parked.append((position, *given.pop(position)))
+                elif worker not in {*threads, *paused} or future.status in ("cancelled", "lost"):
                     del given[position]
                     calls.pop(worker, None)
                     self._arrays.pop(worker, None)
@@ -96,12 +101,17 @@ class Cluster:
                 else:
                     self._wait([future for _, future in given.values() if not future.done()])
 
-    def _threads(self) -> dict[str, int]:
-        """Each worker's number of threads. A worker that is new is first asked for its version."""
+    def _threads(self) -> tuple[dict[str, int], set[str]]:
+        """The threads of each worker that takes tasks, and the workers that Dask has paused for lack of memory.
+
+        A worker that is new is first asked for its version.
+        """
         deadline = time.monotonic() + WORKER_SECONDS
         while True:
             try:
                 threads = self._client.nthreads()
+                about = self._client.scheduler_info(n_workers=-1)["workers"]
+                paused = {worker for worker in threads if about.get(worker, {}).get("status") == "paused"}
                 new = [worker for worker in threads if worker not in self._arrays]
                 versions = self._client.run(code_version, workers=new, on_error="return") if new else {}
             except (OSError, RuntimeError, CancelledError):
@@ -114,12 +124,15 @@ class Cluster:
                         f"The Dask worker {worker} does not have this gapfit and its libraries (it has {version}, "
                         f"not {code_version()}). Install the same versions there and restart it, {_WITHOUT}."
                     )
-            if ready := {worker: count for worker, count in threads.items() if worker in self._arrays}:
-                return ready
+            if ready := {worker: threads[worker] for worker in threads.keys() & self._arrays.keys() - paused}:
+                return dict(sorted(ready.items())), paused
+            if any(about[worker]["metrics"].get("task_counts", {}).get("executing") for worker in paused):
+                deadline = time.monotonic() + WORKER_SECONDS  # it will have memory again when its task ends
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The Dask scheduler at {self.address} has had no worker for {WORKER_SECONDS} s. "
-                    f"Start some with `dask worker {self.address}`, {_WITHOUT}."
+                    + "Those that it has are paused: give them more memory. " * bool(paused)
+                    + f"Start some with `dask worker {self.address}`, {_WITHOUT}."
                 )
             time.sleep(0.2)
 

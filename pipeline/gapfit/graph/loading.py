@@ -1,5 +1,6 @@
 """Read a study, and refuse what makes no sense before any data is touched."""
 
+import re
 from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
@@ -9,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gapfit.core import limits
+from gapfit.core.addresses import holds_password, public
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, study_formula
 from gapfit.errors import StudyError, listing
@@ -18,7 +20,6 @@ from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.models import family_for
 from gapfit.study import Source, Study
-from gapfit.study.source import holds_secret
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 
@@ -53,7 +54,7 @@ def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> S
 
 def default_name(place: str) -> str:
     """A study's name, made from that of its file or its data's."""
-    stem = Path(place.partition("?")[0]).name.partition(".")[0]
+    stem = Path(public(place)).name.partition(".")[0]
     return "".join(c if c.isascii() and c.isalnum() else "_" for c in stem)[:64] or "study"
 
 
@@ -147,9 +148,10 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
 
 def _check_addresses(study: Study) -> None:
     for key, place in (("store", study.store), ("suite", study.suite), ("scheduler", study.scheduler)):
-        if place and (holds_secret(place) or (key == "scheduler" and "@" in place)):
+        stray = {"store": "://.*[?;]", "scheduler": "[@?;]"}.get(key)  # neither has a use for a query
+        if place and (holds_password(place) or (stray and re.search(stray, place))):
             raise StudyError(
-                f"The {key}'s address holds a password or token, which would be saved with the results. Leave it "
+                f"The {key}'s address holds a password or token, or a query that it has no use for. Leave it "
                 "out: file systems and Dask read their own variables, such as AWS_SECRET_ACCESS_KEY."
             )
 

@@ -17,6 +17,8 @@ import fsspec
 import pandas as pd
 
 from gapfit.core import limits
+from gapfit.core.addresses import cause_of, public
+from gapfit.core.interrupts import interruptible
 from gapfit.core.records import Check, Event
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
@@ -49,8 +51,8 @@ def stage_settings(study: Study, stage: Stage) -> dict[str, Any]:
         try:
             with fsspec.open(study.suite) as file:
                 settings["suite"] = hashlib.sha256(file.read()).hexdigest()
-        except OSError as error:
-            raise StudyError(f"Cannot read the suite {study.suite}: {error.strerror or error}.") from None
+        except Exception as error:  # each file system has errors of its own
+            raise StudyError(f"Cannot read the suite {public(study.suite)}: {cause_of(error, study.suite)}.") from None
     return settings | stage.options
 
 
@@ -206,7 +208,8 @@ class Run(Walk):
             raise LimitError(self._refusal)
         try:
             limits.require_room(stage.name)
-            return compute()
+            with interruptible():
+                return compute()
         except (LimitError, MemoryError) as error:
             ran_out = f"{stage.name} ran out of memory. Use fewer rows, columns or levels."
             self._refusal = str(error) if isinstance(error, LimitError) else ran_out

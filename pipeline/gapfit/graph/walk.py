@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from gapfit.core.interrupts import interruptible
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
 from gapfit.fitting import Fitter, Variant
@@ -54,7 +55,9 @@ class Walk:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.results:
-            self.results[name] = self.obtain(self.stages[name])
+            with interruptible():
+                result = self.obtain(self.stages[name])
+            self.results[name] = result
         return self.results[name]
 
     def obtain(self, stage: Stage) -> Any:

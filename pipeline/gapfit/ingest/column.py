@@ -23,7 +23,7 @@ from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, ar
 from gapfit.ingest.reading import ColumnReading, UnreadableColumn
 from gapfit.ingest.text import as_mask, fold, integer_form, is_in, is_text, matches, merge_spellings, strings, trim
 from gapfit.study.columns import label
-from gapfit.table import looks_like_identifier
+from gapfit.table import is_mostly_unique, looks_like_identifier
 
 
 @dataclass
@@ -254,9 +254,12 @@ class ColumnReader:
         values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype="str"), validate=False)
         if not self.training:
             return values
-        if not known and looks_like_identifier(pd.Series(values)):
+        if not known and is_mostly_unique(pd.Series(values)):
             self.how = replace(self.how, kind="text")
             return self._identifiers(text, codes)
+        if events and not known and looks_like_identifier(pd.Series(values)):
+            message = f"In {self.name!r}, spellings that differ only in case or spacing were merged."
+            events = [replace(events[0], message=message)]
         self.events += events
         if len(categories) <= limits.LEVELS:
             self.how = replace(self.how, levels=tuple(sorted({*known, *categories.to_pylist()})))

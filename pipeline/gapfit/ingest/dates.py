@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.errors import private
 from gapfit.ingest.reading import UnreadableColumn
 from gapfit.ingest.text import matches, rewrite
 
@@ -70,9 +71,9 @@ class Dates:
         """Raise on a date such as 03/04/2024. Call it when the order of day and month is not known."""
         if (ambiguous := self.swappable & (self.day != self.month)).any():
             raise UnreadableColumn(
-                f"In column {name!r}, {self.text.filter(ambiguous)[0].as_py()!r} could have the day or the month "
-                "first, and no other date shows which. Add 'date_order: day_first' or 'date_order: month_first' "
-                "to the source.",
+                f"In column {name!r}, a date{private(f' such as {self.text.filter(ambiguous)[0].as_py()!r}')} "
+                "could have the day or the month first, and no other date shows which. Add 'date_order: day_first' "
+                "or 'date_order: month_first' to the source.",
                 source={"date_order": "day_first"},
             )
 

@@ -2,18 +2,21 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from gapfit.core.addresses import public
 from gapfit.errors import DataError
 from gapfit.expressions import quote
 from gapfit.ingest.reading import UnreadableColumn, yaml_text
 from gapfit.ingest.sources import origin
 from gapfit.ingest.training import read_columns
 from gapfit.study import ColumnSettings, Source
+from gapfit.table import looks_like_identifier
 
 _OUTCOME = re.compile(
     r"(is )?(y|target|outcome|label|response|bad|default(ed)?|churn(ed)?|fraud|lapsed?|event)( flag)?"
@@ -48,7 +51,9 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     unfit |= {name: why for name, values in usable.items() if name != key and (why := _unfit(values))}
     candidates = [name for name in usable if name != key and name not in unfit]
     if not candidates:
-        raise DataError(f"No column of {Path(place).name} could be an outcome: all are empty, constant or free text.")
+        raise DataError(
+            f"No column of {Path(public(place)).name} could be an outcome: all are empty, constant or free text."
+        )
     outcome, why_outcome = _outcome(usable[candidates])
     family, why_family = _family(outcome, usable[outcome])
     candidates.remove(outcome)
@@ -67,7 +72,7 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     lines = [
         _comment(f"Drafted from {len(usable):,} rows. Everything below is a guess: check it before you rely on it."),
         f"name: {yaml_text(re.sub(r'[^A-Za-z0-9_]', '_', stem)[:64] or 'study')}",
-        f"source: {yaml_text({'path': local, **found.source} if found.source else local)}",
+        *_source_lines(local, found.source),
         "",
         _comment(f"The outcome is taken to be {outcome}, {why_outcome}."),
         *(_comment(f"Left out: {name} {why}.") for name, why in sorted(unfit.items())),
@@ -139,7 +144,7 @@ def _unfit(values: pd.Series) -> str | None:
         return "is a date"
     if values.dtype.kind == "O" and (values.dtype == "str" or distinct > _MOST_LEVELS):
         return f"has {distinct:,} different values"
-    if values.dtype.kind != "O" and distinct > _MOST_LEVELS and _KEY.fullmatch(_words(str(values.name))):
+    if looks_like_identifier(values) or (distinct > _MOST_LEVELS and _KEY.fullmatch(_words(str(values.name)))):
         return "looks like an identifier"
     return None
 
@@ -183,7 +188,7 @@ def _exposure(frame: pd.DataFrame) -> str | None:
 def _column_lines(name: str, found: _Survey, in_model: bool) -> list[str]:
     """A column's entry under `columns`, below whatever had to be assumed to read it."""
     values, settings = found.frame[name], found.columns.get(name, {})
-    lines = [f"  {_comment(line)}" for doubt in found.doubts.get(name, ()) for line in str(doubt).splitlines()]
+    lines = [f"  {_comment(line)}" for doubt in found.doubts.get(name, ()) for line in doubt.recorded.splitlines()]
     if lines and name not in found.unreadable:
         lines.append(f"  # CHECK: this draft assumes {yaml_text(settings or found.source)}.")
     if not (in_model or settings) or name in found.unreadable:
@@ -199,6 +204,14 @@ def _column_lines(name: str, found: _Survey, in_model: bool) -> list[str]:
             notes.append("if these are codes, use type: categorical or ordered")
     guessed = {"type": "numeric" if numeric else "categorical"} if in_model and values.dtype.kind != "b" else {}
     return [*lines, f"  {yaml_text(name)}: {yaml_text(guessed | settings)}  {_comment('; '.join(notes))}".rstrip(" #")]
+
+
+def _source_lines(place: str, options: Mapping[str, str]) -> list[str]:
+    """The `source` key. Without its query a URL may name other data, so the user must complete that line."""
+    line = f"source: {yaml_text({'path': public(place), **options} if options else public(place))}"
+    if public(place) == place:
+        return [line]
+    return [_comment("CHECK: gapfit never writes down a URL's query or user part. Add it, and uncomment:"), f"# {line}"]
 
 
 def _comment(text: str) -> str:

@@ -1,7 +1,7 @@
 """Write a table as CSV or Parquet."""
 
+import io
 import os
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -12,7 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapfit.errors import DataError, StudyError
+from gapfit.core.addresses import cause_of, public
+from gapfit.core.atomic import atomic_file
+from gapfit.errors import DataError, StudyError, private
 from gapfit.ingest.sources.cells import block_of
 from gapfit.ingest.text import is_text
 
@@ -37,7 +39,14 @@ def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) ->
         with _atomic_file(path) as file:
             write(file, first.schema, chain([first], tables))
     except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise DataError(f"Cannot write {public(path)}: {cause_of(error, path)}.") from None
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """The CSV file that `write_table` would write for one frame."""
+    table, file = _to_arrow(frame), io.BytesIO()
+    _write_csv(file, table.schema, [table])
+    return file.getvalue()
 
 
 @contextmanager
@@ -49,21 +58,12 @@ def _atomic_file(path: str) -> Iterator[IO[bytes]]:
         try:
             system, inner = fsspec.url_to_fs(path)
         except (ValueError, ImportError) as error:
-            raise DataError(f"Cannot write {path}: {error}.") from None
+            raise DataError(f"Cannot write {public(path)}: {cause_of(error, path)}.") from None
         with system.transaction, system.open(inner, "wb") as remote:
             yield remote
         return
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_file(Path(path)) as file:
+        yield file
 
 
 def _to_arrow(frame: pd.DataFrame) -> pa.Table:
@@ -91,7 +91,8 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
                 writer.write_table(table.cast(schema))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
                 raise DataError(
-                    f"A column changes type part of the way down, which Parquet cannot hold ({error}). "
+                    "A column changes type part of the way down, "
+                    f"which Parquet cannot hold{private(f' ({error})')}. "
                     "Write a .csv file instead."
                 ) from None
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapfit.errors import listing
+from gapfit.errors import listing, private
 from gapfit.ingest.dates import looks_like_date
 from gapfit.ingest.numbers import Numerals, are_identifiers
 from gapfit.ingest.reading import ColumnReading, Kind, UnreadableColumn, missing_codes_setting, study_line
@@ -66,7 +66,7 @@ def stray_values_error(
     rows = np.flatnonzero(np.append(wrong, False)[codes])
     shown = listing(word[:40] for word in words)
     where = f"data row {first_row + rows[0] + 1:,}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
-    found = f"Column {name!r} holds {holds}, but also {shown} ({where})."
+    found = f"Column {name!r} holds {holds}, but also {private(shown, 'other text')} ({where})."
     if first_row == rows[-1] == 0 and len(codes) > 1:
         found += " If that row holds units or more headings, remove it."
     if other_mark is not None and other_mark[wrong].all():
@@ -76,7 +76,8 @@ def stray_values_error(
     missing, levels = missing_codes_setting(how, words[:_FEW]), {"type": "categorical"}
     likeliest = levels if len(text) <= _FEW and holds == "numbers" else missing if len(words) <= _FEW else {}
     return UnreadableColumn(
-        f"{found} Correct the data or, if such cells are missing, add to the study:{study_line(name, missing)}"
-        f"If the values are categories, add:{study_line(name, levels)}".rstrip(),
+        f"{found} Correct the data or, if such cells are missing, "
+        + private(f"add to the study:{study_line(name, missing)}", "add their text to its missing_codes. ")
+        + f"If the values are categories, add:{study_line(name, levels)}".rstrip(),
         likeliest,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapfit.errors import listing
+from gapfit.errors import listing, private
 from gapfit.ingest.reading import UnreadableColumn
 from gapfit.ingest.text import LETTER, as_mask, integer_form, matches, normalized, rewrite
 
@@ -72,7 +72,8 @@ class Numerals:
         units = sorted(set(pc.unique(self.units.filter(self.is_number)).to_pylist()) - {""})
         if len(units) > 1:
             raise UnreadableColumn(
-                f"Column {name!r} mixes the units {listing(units)}. Convert its values to one of them."
+                f"Column {name!r} mixes {private(f'the units {listing(units)}', 'units')}. "
+                "Convert its values to one of them."
             )
         return units[0] if units else None
 
@@ -85,8 +86,9 @@ class Numerals:
             value = self.digits.filter(ambiguous)[0].as_py()
             mark, other = (",", ".") if "," in value else (".", ",")
             raise UnreadableColumn(
-                f"In column {name!r}, {value!r} could be {value.replace(mark, '')} or {value.replace(',', '.')}, and "
-                f"no other number shows which. Add to the source 'decimal: \"{other}\"' for the first, or "
+                f"In column {name!r}, {mark!r} could separate thousands or decimals"
+                + private(f": {value!r} could be {value.replace(mark, '')} or {value.replace(',', '.')}")
+                + f", and no other number shows which. Add to the source 'decimal: \"{other}\"' for the first, or "
                 f"'decimal: \"{mark}\"' for the second.",
                 source={"decimal": "." if point_is_usual else ","},
             )

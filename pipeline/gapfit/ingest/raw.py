@@ -55,9 +55,9 @@ class RawBuilder:
         used = [fault for name, fault in self.faults.items() if self.only is None or name in self.only]
         if used:
             more = [f"{len(used) - _FAULTS_SHOWN:,} more columns have faults."] * (len(used) > _FAULTS_SHOWN)
-            raise DataError("\n\n".join([*map(str, used[:_FAULTS_SHOWN]), *more]))
+            raise DataError("\n\n".join([*(fault.marked for fault in used[:_FAULTS_SHOWN]), *more]))
         unused = [
-            Event("unused_fault", f"The study does not use {name!r}, so it is left as it is. {fault}", name)
+            Event("unused_fault", f"The study does not use {name!r}, so it is left as it is. {fault.recorded}", name)
             for name, fault in self.faults.items()
         ]
         names, tokens, counts = zip(*self.counts, strict=True) if self.counts else ((), (), ())

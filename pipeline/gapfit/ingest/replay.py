@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from gapfit.errors import DataError, listing
+from gapfit.errors import DataError, listing, private
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.locale import Locale
@@ -68,8 +68,9 @@ def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[s
     header = respelled(header, names)
     if absent := [name for name in names if name not in header]:
         raise DataError(
-            f"{place} has no column {listing(absent)}, which the model needs; it has {listing(header, 20)}. "
-            "Add the column, empty if its values are unknown."
+            f"{place} has no column {listing(absent)}, which the model needs"
+            + private(f"; it has {listing(header, 20)}")  # which is a record, if the file has no header
+            + ". Add the column, empty if its values are unknown."
         )
     for name in names:
         require_once(name, header)
@@ -139,7 +140,7 @@ def _typed(
             check_sentinels(name, values[name], how)
         except UnreadableColumn as fault:
             advice = "\nA change to the study's columns takes effect once the study has run again."
-            raise DataError(f"{fault}{advice if fault.column else ''}") from None
+            raise DataError(f"{fault.marked}{advice if fault.column else ''}") from None
         if how.reasons:
             why = reason_column(name)
             given = batch.column(positions[why]).cast(pa.string()).to_pandas() if why in positions else None

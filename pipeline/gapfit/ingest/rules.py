@@ -19,7 +19,7 @@ from gapfit.ingest.sources.cells import require_few_columns
 from gapfit.ingest.text import strings, trim
 from gapfit.study import ColumnSettings
 from gapfit.study.columns import label, reason_column
-from gapfit.table import is_number, looks_like_identifier
+from gapfit.table import is_mostly_unique, is_number
 
 _UNDECLARED = ColumnReading()
 
@@ -132,6 +132,6 @@ def _column_reading(name: str, series: pd.Series, how: ColumnReading) -> ColumnR
         return how if series.dtype.kind == "m" else check_sentinels(name, _floats(series), how)
     text, codes = _distinct(series)
     coded = pd.Series(pd.Categorical.from_codes(codes, pd.RangeIndex(len(text)), validate=False))
-    if len(text) > limits.LEVELS or (how.kind is None and looks_like_identifier(coded)):
+    if len(text) > limits.LEVELS or (how.kind is None and is_mostly_unique(coded)):
         return replace(how, kind="text")
     return replace(how, kind="level", levels=tuple(sorted({*how.levels, *text.to_pylist()})))

@@ -28,6 +28,15 @@ def add_rows(totals: np.ndarray, groups: np.ndarray, block: np.ndarray) -> None:
             totals[group, j] += block[i, j]
 
 
+def require_rows(terms: int, rows: int) -> None:
+    """Refuse a model that has more terms than rows."""
+    if terms > rows or not rows:
+        raise FitError(
+            f"The model has {terms:,} terms but only {rows:,} rows to fit them on. "
+            "Use fewer terms, merge rare levels, or choose a variant that keeps more rows."
+        )
+
+
 class Columns:
     """The r columns of a design that are not aliased, each less a typical value of its own.
 
@@ -50,11 +59,7 @@ class Columns:
     def __init__(self, x: np.ndarray, names: Sequence[str], implied: bool = False) -> None:
         self.design, self.names = x, names
         self.rows, self._width = x.shape
-        if self._width > self.rows or not self.rows:
-            raise FitError(
-                f"The model has {self._width:,} terms but only {self.rows:,} rows to fit them on. "
-                "Use fewer terms, merge rare levels, or choose a variant that keeps more rows."
-            )
+        require_rows(self._width, self.rows)
         self.has_intercept = not implied and self._width > 0 and names[0] == "Intercept"
         centre = _typical_values(x) if implied or self.has_intercept else np.zeros(self._width)
         centre[: self.has_intercept] = 0

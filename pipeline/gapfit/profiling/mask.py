@@ -7,12 +7,12 @@ import pandas as pd
 
 from gapfit.core.records import Event
 from gapfit.design.formula import has_dot
-from gapfit.design.model_frame import require_columns
+from gapfit.design.model_frame import is_identifier, require_columns
 from gapfit.errors import DataError, GapfitError, listing
 from gapfit.expressions import expression
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
-from gapfit.table import Column, Table, looks_like_identifier
+from gapfit.table import Column, Table
 from gapfit.validation import required_columns
 
 
@@ -48,9 +48,8 @@ class MissingnessMask:
         for position, name in enumerate(names):
             series = frame[name]
             blank[position] = series.isna()
-            declared = study.column(name)
-            if name != study.key and (declared.type or declared.levels or not looks_like_identifier(series)):
-                columns[name] = Column.learn(name, series, declared)
+            if name != study.key and not is_identifier(study, name, series):
+                columns[name] = Column.learn(name, series, study.column(name))
         table = Table.encode(frame, columns)
 
         applies: dict[str, np.ndarray] = {}

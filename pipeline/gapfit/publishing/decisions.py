@@ -17,6 +17,8 @@ from gapfit.scoring.building import why_unscorable
 from gapfit.store import Store, leases
 from gapfit.study import Study
 
+_SCORES = "scores.parquet"
+
 
 def decision_steps(study: Study) -> dict[str, Stage]:
     """`model` if the study's model can score, and `scores` if the study also names rows to score."""
@@ -56,11 +58,11 @@ def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
     claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
     leases.take(run.store, claim, {})
     try:
-        return champion.score_to(source, scores_address(run.store))
+        return champion.score_to(source, run.store.files.url(f"{run.store.home}/{_SCORES}"))
     finally:
         leases.release(run.store, claim)
 
 
 def scores_address(store: Store) -> str:
     """The file that `scores` replaces."""
-    return store.files.address(f"{store.home}/scores.parquet")
+    return store.files.address(f"{store.home}/{_SCORES}")

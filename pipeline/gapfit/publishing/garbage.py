@@ -1,13 +1,14 @@
 """Remove the stored results that nothing needs."""
 
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from gapfit.core.atomic import DRAFT
 from gapfit.errors import DamagedError
 from gapfit.publishing.registry import MODELS, changing, manifest_of, stored_versions
 from gapfit.store import Store, checkpoints, leases
-from gapfit.store.files import UNFINISHED
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
@@ -41,30 +42,32 @@ def collect(store: Store, *, dry_run: bool = False) -> Collection:
         manifests += filter(None, (store.manifest(MODELS, v) for v in stored_versions(store) - {*registry.versions}))
         claims = (*live.values(), latest_versions(store), *(manifest.inputs for manifest in manifests))
         needed = {version for claim in claims for version in claim.values()}
-        garbage, kept = dict[str, int](), 0
-        for path, size in store.files.find(store.home).items():
-            inner = path.removeprefix(f"{store.home}/")
-            if path not in live and (unit := _unneeded(store, inner, needed, idle=not live)):
-                garbage[unit] = garbage.get(unit, 0) + size
-            else:
-                kept += size
+        sizes = store.files.find(store.home)
+        units = {unit: paths for unit, paths in _unneeded(store, sizes, needed, live) if paths}
         if not dry_run:
-            for unit in garbage:
-                store.files.remove(f"{store.home}/{unit}")
-    return Collection(garbage, kept)
+            store.discard(path for paths in units.values() for path in paths)
+    garbage = {
+        unit.removeprefix(f"{store.home}/"): sum(sizes.get(p, 0) for p in paths) for unit, paths in units.items()
+    }
+    return Collection(garbage, sum(sizes.values()) - sum(garbage.values()))
 
 
-def _unneeded(store: Store, path: str, needed: set[str], *, idle: bool) -> str | None:
-    """The file, or the folder around it, if it can go. What gapfit does not recognise stays."""
-    parts = path.split("/")
-    if parts[0] == "leases":
-        return path
-    if parts[0] == "sources" and path.endswith(".json"):
-        with suppress(DamagedError):
-            if (store.files.read_json(f"{store.home}/{path}") or {}).get("raw") in needed:
-                return None
-        return path
-    folder = parts[:2] if parts[0] == checkpoints.STAGE else parts[:-1]
-    if len(folder) > 1 and _VERSION.fullmatch(folder[-1]) and folder[-1] not in needed:
-        return "/".join(folder)
-    return path if idle and path.endswith((UNFINISHED, ".partial")) else None
+def _unneeded(
+    store: Store, sizes: Mapping[str, int], needed: set[str], live: Mapping[str, object]
+) -> Iterator[tuple[str, list[str]]]:
+    """Each file or result that can go, with its files. Only what gapfit can tell that it wrote is among them."""
+    yield from ((path, [path]) for path in leases.every(store) if path not in live)
+    results = {}
+    for path in sizes:
+        *folder, name = path.removeprefix(f"{store.home}/").split("/")
+        if DRAFT.fullmatch(name):
+            yield path, [] if live else [path]
+        elif folder == ["sources"] and _VERSION.fullmatch(name.removesuffix(".json")):
+            with suppress(DamagedError):
+                pointer = store.files.read_json(path) or {}
+                yield path, [path] if pointer.keys() == {"raw"} and pointer["raw"] not in needed else []
+        elif len(folder) > 1:
+            version = folder[1 if folder[0] == checkpoints.STAGE else -1]
+            if _VERSION.fullmatch(version) and version not in needed:
+                results["/".join(folder[:-1]), folder[-1]] = None
+    yield from ((store.folder(*result), store.written(*result)) for result in results)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from gapfit.core.addresses import public
 from gapfit.fitting import variants_of
 from gapfit.graph.walk import Stage
 from gapfit.report.blocks import Block, Cell, names, table
@@ -25,7 +26,7 @@ def settings_text(study: Study, stages: Mapping[str, Stage]) -> str:
     elif study.analysis:
         settings["analysis"] = PurePath(study.analysis).name
     if study.suite:
-        settings["suite"] = PurePath(study.suite.partition("?")[0]).name
+        settings["suite"] = PurePath(public(study.suite)).name
     settings |= study.model_dump(mode="json", include={"columns"}, exclude_defaults=True)
     settings["variants"] = {
         name: _given(variant.method_settings | variant.fit_settings) for name, variant in variants_of(study).items()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import erfcx
@@ -12,7 +13,7 @@ from gapfit.design.new_rows import blanks_by_source, training_average, unseen_co
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
-from gapfit.scoring.sql_values import ColumnWriter, as_number, double, finite, identifier, joined, lookup, number
+from gapfit.scoring.sql_values import ColumnWriter, as_number, double, finite, identifier, joined, lookup, number, once
 from gapfit.study.columns import reason_column
 
 
@@ -100,7 +101,7 @@ class _Writer(ColumnWriter):
             return self._levels(part.source, {part: 1.0})
         source = expression(part.source)
         value = self.value(source.tree) if source.column else finite(self.value(source.tree))
-        return f"COALESCE({_curve(part.curve, value) if part.curve else value}, {number(part.fill)})"
+        return f"COALESCE({once(partial(_curve, part.curve), value) if part.curve else value}, {number(part.fill)})"
 
     def _levels(self, source: str, weights: dict[Part, float]) -> str:
         """A weighted sum of one column's level parts."""

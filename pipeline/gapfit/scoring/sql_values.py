@@ -5,7 +5,8 @@ infinities, and NULL for its NaN.
 """
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from math import inf, log
 
 import numpy as np
@@ -22,6 +23,7 @@ _SIGNS: dict[type, str] = {
     ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
 _LARGEST_EXPONENT = log(np.finfo(np.float64).max)
+_WORTH_NAMING = 2_000  # characters; a database evaluates a shorter operand twice sooner than it runs a subquery
 _LEAST_EXPONENT = -300  # PostgreSQL takes underflow for an error, also in the product with a coefficient
 
 
@@ -57,9 +59,20 @@ def as_number(condition: str) -> str:
     return double(f"CAST({condition} AS INTEGER)")
 
 
+def once(write: Callable[..., str], *operands: str) -> str:
+    """`write(*operands)`, for SQL that repeats its operands and reads no other column.
+
+    A subquery names long operands, so that nesting adds to the length and does not multiply it.
+    """
+    if sum(map(len, operands)) <= _WORTH_NAMING:
+        return write(*operands)
+    names = [f"operand_{position}" for position in range(len(operands))]
+    return f"(SELECT {write(*names)} FROM (SELECT {', '.join(operands)} OFFSET 0) AS named ({', '.join(names)}))"
+
+
 def finite(value: str) -> str:
     """The value, or NULL for an infinity or NaN (which both databases sort above infinity)."""
-    return f"CASE WHEN abs({value}) < {number(inf)} THEN {value} END"
+    return once(lambda x: f"CASE WHEN abs({x}) < {number(inf)} THEN {x} END", value)
 
 
 def lookup(key: str, values: Mapping[str, str], otherwise: str = "NULL") -> str:
@@ -124,9 +137,9 @@ class ColumnWriter:
             case ast.UnaryOp(ast.USub(), operand):
                 return f"(-{self.value(operand)})"
             case ast.BinOp():
-                return f"NULLIF({self._arithmetic(node)}, {number(np.nan)})"
+                return once(lambda x: f"NULLIF({x}, {number(np.nan)})", self._arithmetic(node))
             case ast.Call(ast.Name(function), arguments):
-                return _call(function, *map(self.value, arguments))
+                return once(partial(_call, function), *map(self.value, arguments))
         return as_number(self._condition(node))
 
     def _arithmetic(self, node: ast.expr) -> str:
@@ -135,12 +148,9 @@ class ColumnWriter:
             case ast.BinOp(left, ast.Pow(), ast.Constant(int() as power)):
                 return f"power({self.value(left)}, {number(power)})"
             case ast.BinOp(left, ast.Pow(), right):
-                return _power(self.value(left), self.value(right))
+                return once(_power, self.value(left), self.value(right))
             case ast.BinOp(left, ast.Div(), right):
-                a, b = self._arithmetic(left), self.value(right)
-                return (
-                    f"({a} * CASE WHEN {b} = 0 THEN {number(inf)} ELSE 1 END / CASE WHEN {b} = 0 THEN 1 ELSE {b} END)"
-                )
+                return once(_quotient, self._arithmetic(left), self.value(right))
             case ast.BinOp(left, op, right):
                 return f"({self._arithmetic(left)} {_SIGNS[type(op)]} {self._arithmetic(right)})"
         return self.value(node)
@@ -152,19 +162,28 @@ class ColumnWriter:
             case ast.BoolOp(op, operands):
                 return joined("OR" if isinstance(op, ast.Or) else "AND", list(map(self._condition, operands)))
             case ast.Compare(left, [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]):
-                found = joined("OR", [self._compare(left, ast.Eq(), item) for item in items])
+                found = self._comparisons("OR", [(left, ast.Eq(), item) for item in items])
                 return found if isinstance(op, ast.In) else f"(NOT {found})"
             case ast.Compare(left, ops, rest):
-                return joined("AND", list(map(self._compare, [left, *rest], ops, rest)))
+                return self._comparisons("AND", list(zip([left, *rest], ops, rest, strict=False)))
         return f"({self.value(node)} <> 0)"
 
-    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
-        sign = _SIGNS[type(op)]
+    def _comparisons(self, operator: str, comparisons: Sequence[tuple[ast.expr, ast.cmpop, ast.expr]]) -> str:
+        sides = [(*self._sides(*each), _SIGNS[type(each[1])]) for each in comparisons]
+        operands = list(dict.fromkeys(side for a, b, _ in sides for side in (a, b)))
+
+        def write(*names: str) -> str:
+            named = dict(zip(operands, names, strict=True))
+            return joined(operator, [f"({named[a]} {sign} {named[b]})" for a, b, sign in sides])
+
+        return once(write, *operands) if len(operands) < 2 * len(sides) else write(*operands)
+
+    def _sides(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> tuple[str, str]:
         match left, right:
             case ast.Name(name), ast.Constant(level):
                 if (code := level_code(self.scorer.columns[name], op, level)) is not None:
-                    return f"({self.column(name)} {sign} {code})"
-        return f"({self.value(left)} {sign} {self.value(right)})"
+                    return self.column(name), str(code)
+        return self.value(left), self.value(right)
 
 
 def _stored(column: Column) -> str:
@@ -202,6 +221,10 @@ def _call(function: str, a: str, b: str = "") -> str:
     if function == "exp":
         return f"CASE {_out_of_range(a)} ELSE exp({a}) END"
     return f"CASE WHEN {a} >= 0 THEN sqrt({a}) END" if function == "sqrt" else f"{function}({a})"
+
+
+def _quotient(a: str, b: str) -> str:
+    return f"({a} * CASE WHEN {b} = 0 THEN {number(inf)} ELSE 1 END / CASE WHEN {b} = 0 THEN 1 ELSE {b} END)"
 
 
 def _power(a: str, b: str) -> str:

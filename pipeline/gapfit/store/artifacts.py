@@ -6,8 +6,12 @@ name, so writing a version again, even from two runs at once, never changes a fi
 
 import hashlib
 import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from gapfit.errors import DamagedError, StoreError
@@ -84,6 +88,35 @@ class Store:
         if seal != digest(fields) or (manifest.stage, manifest.version) != (stage, version):
             raise DamagedError(f"{place} is damaged: it was changed after it was written.")
         return manifest
+
+    def written(self, stage: str, version: str) -> list[str]:
+        """The paths in a result's folder that gapfit can tell it wrote there, the manifest first.
+
+        They are those that the manifest lists, and those of other writes, whose names hold their own checksums.
+        """
+        folder = self.folder(stage, version)
+        try:
+            manifest = self.manifest(stage, version)
+        except StoreError:  # perhaps a user's copy of a result
+            return []
+        listed = (
+            [f"{folder}/{name}" for name in (MANIFEST, *map(manifest.file, manifest.checksums))] if manifest else []
+        )
+        found = self.files.find(folder)
+        return [path for path in listed if path in found] + [
+            path
+            for path in found.keys() - listed
+            if (named := re.fullmatch(r"[^/]+-([0-9a-f]{12})\.\w+", path.removeprefix(f"{folder}/")))
+            and _sha256(self.files.read(path) or b"").startswith(named[1])
+        ]
+
+    def discard(self, paths: Iterable[str]) -> None:
+        """Remove some of the study's files, and the local folders that this leaves empty."""
+        for path in paths:
+            self.files.remove(path)
+            with suppress(OSError):  # the folder holds something else
+                for folder in PurePosixPath(path).relative_to(self.home).parents[:-2] if self.files.is_local else ():
+                    Path(self.files.root, self.home, folder).rmdir()
 
     def verify(self, manifest: Manifest) -> None:
         """Raise `DamagedError` unless every file of a result is as it was written."""

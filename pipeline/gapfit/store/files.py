@@ -1,9 +1,7 @@
 """The store's folder or URL. A file in it is either whole or absent, whatever happens to its writer."""
 
 import json
-import os
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,11 +10,11 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from gapfit.core.addresses import cause_of, public
+from gapfit.core.atomic import write_atomically
+from gapfit.core.interrupts import stop_if_interrupted
 from gapfit.errors import DamagedError, StoreError
 from gapfit.store.migrations import FORMAT
-
-UNFINISHED = ".writing"
-"""Ends the name of a file that is still being written, or whose writer died."""
 
 _LOCK_WAIT, _LOCK_LIFE = 120, 600  # seconds
 
@@ -31,20 +29,6 @@ def format_of(fields: dict[str, Any], what: str) -> int:
             "Upgrade gapfit, or name another store."
         )
     return found
-
-
-def write_atomically(path: Path, data: bytes | memoryview) -> None:
-    """Create or replace a local file in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{uuid.uuid4().hex}{UNFINISHED}")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Files:
@@ -62,7 +46,11 @@ class Files:
         self._marked = marker is not None and format_of(marker, f"The store {location}") == FORMAT
 
     def address(self, path: str) -> str:
-        """Where a user finds a file."""
+        """Where a user finds a file, as it may be shown."""
+        return f"{public(self.location).rstrip('/')}/{path}"
+
+    def url(self, path: str) -> str:
+        """Where a program finds a file."""
         return f"{self.location.rstrip('/')}/{path}"
 
     @contextmanager
@@ -72,7 +60,7 @@ class Files:
         except (StoreError, MemoryError):
             raise
         except Exception as error:  # each fsspec backend has errors of its own
-            cause = getattr(error, "strerror", None) or error
+            cause = cause_of(error, self.location)
             raise StoreError(f"Cannot {verb} {self.address(path)}: {cause}. Nothing in the store was lost.") from error
 
     def read(self, path: str) -> bytes | None:
@@ -94,6 +82,7 @@ class Files:
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         """Create or replace a file in one step. The first write raises the store's format to today's."""
+        stop_if_interrupted()
         if not self._marked and path != "format.json":
             self.write_json("format.json", {"format": FORMAT})
             self._marked = True
@@ -147,8 +136,17 @@ class Files:
         with self._reporting("lock", path):
             try:
                 self.fs.pipe_file(f"{self.root}/{path}", json.dumps({"time": time.time()}).encode(), mode="create")
-            except FileExistsError:
+            except OSError as error:
+                if not _lost_race(error):
+                    raise
                 if (holder := self.read_json(path)) and holder["time"] < time.time() - _LOCK_LIFE:
                     self.remove(path)
                 return False
         return True
+
+
+def _lost_race(error: OSError) -> bool:
+    """Whether another writer was first. s3fs names only some of S3's ways of saying so, 409 and 412."""
+    response = getattr(error.__cause__, "response", None)
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    return isinstance(error, FileExistsError) or status in (409, 412)

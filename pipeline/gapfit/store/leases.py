@@ -2,6 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from gapfit.errors import DamagedError
 from gapfit.store.artifacts import Store
@@ -26,11 +27,16 @@ def release(store: Store, run: str) -> None:
     store.files.remove(f"{store.home}/leases/{run}.json")
 
 
-def live(store: Store) -> dict[str, dict[str, str]]:
-    """Each live lease's path, with the versions that it claims."""
+def every(store: Store) -> dict[str, dict[str, Any]]:
+    """Each lease by its path, live or lapsed. Other files in their folder are none."""
     found = {}
     for path in store.files.find(f"{store.home}/leases"):
         with suppress(DamagedError):
-            if (lease := store.files.read_json(path)) and lease["time"] > time.time() - LIFE:
-                found[path] = lease["versions"]
+            if (lease := store.files.read_json(path)) and lease.keys() == {"time", "versions"}:
+                found[path] = lease
     return found
+
+
+def live(store: Store) -> dict[str, dict[str, str]]:
+    """Each live lease's path, with the versions that it claims."""
+    return {path: lease["versions"] for path, lease in every(store).items() if lease["time"] > time.time() - LIFE}

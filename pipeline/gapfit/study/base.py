@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
-from gapfit.errors import StudyError, suggestion
+from gapfit.errors import StudyError, redacted, suggestion
 
 
 def _safe_name(name: str) -> str:
@@ -36,6 +36,12 @@ class Settings(BaseModel):
                     raise ValueError(f"unknown key {key!r}. {hint}")
         return given
 
+    def __repr__(self) -> str:
+        return redacted(super().__repr__())
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
+
     @classmethod
     def parse(cls, given: Any, where: str = "") -> Self:
         """Validate `given`, raising `StudyError` with one line for each fault, placed under `where`."""
@@ -51,4 +57,4 @@ def _describe(fault: Mapping[str, Any], where: str) -> str:
         return f"In {place}: {fault['ctx']['error']}"
     if fault["type"] == "missing":
         return f"The key {place} is required."
-    return f"In {place}: {fault['msg']}, but it is {str(fault['input'])[:80]!r}."
+    return f"In {place}: {fault['msg']}, but it is {redacted(str(fault['input']))[:80]!r}."

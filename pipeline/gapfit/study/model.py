@@ -11,7 +11,7 @@ from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
 from gapfit.study.families import FAMILIES, family_class
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
-from gapfit.study.source import Source
+from gapfit.study.source import Address, Source
 
 DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
 
@@ -61,7 +61,7 @@ class Study(ModelSettings):
     auxiliary: OneOrMore[str] = ()
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
     min_rows: int = Field(default=1, ge=1)
-    suite: str | None = None
+    suite: Address | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
     seed: int = Field(default=0, ge=0)
     comparison: ComparisonSettings = ComparisonSettings()
@@ -72,8 +72,8 @@ class Study(ModelSettings):
     publish: PublishSettings = PublishSettings()
     drift: DriftSettings = DriftSettings()
     score: Source | None = None
-    store: str | None = None
-    scheduler: str | None = None
+    store: Address | None = None
+    scheduler: Address | None = None
 
     @field_validator("variants", mode="before")
     @classmethod

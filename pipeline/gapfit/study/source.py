@@ -1,27 +1,19 @@
 """Where a study's table comes from, and how to read it."""
 
-import re
 from os import PathLike, fspath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PlainSerializer, field_validator, model_validator
 
+from gapfit.core.addresses import holds_password, public
+from gapfit.errors import redacted
 from gapfit.study.base import Settings
 from gapfit.study.columns import Label
 
 Format = Literal["csv", "parquet", "excel", "sas", "xport", "stata", "spss"]
 
-_SECRET_IN_URL = re.compile(
-    r"://[^/@]*:(?!\d+/)[^@]+@"  # user:password@host
-    r"|https?://[^/@]+@"  # token@host
-    r"|://.*\?.*(password|pwd|secret|token|\bsig|signature|\bkey|api.?key|credential)(=|%3D)",
-    re.IGNORECASE,
-)
-
-
-def holds_secret(place: str) -> bool:
-    """Whether a URL has a password or token in it."""
-    return bool(_SECRET_IN_URL.search(place))
+Address = Annotated[str, PlainSerializer(public)]
+"""A path or URL. Settings that are written out have only its `public` part."""
 
 
 class Source(Settings):
@@ -32,10 +24,10 @@ class Source(Settings):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    path: str | None = None
-    query: str | None = None
+    path: Address | None = None
+    query: Annotated[str, PlainSerializer(redacted)] | None = None
     asset: str | None = None
-    connection: str | None = Field(default=None, description="A SQLAlchemy URL with no password")
+    connection: Address | None = Field(default=None, description="A SQLAlchemy URL with no password")
     connection_env: str | None = Field(default=None, description="The environment variable that holds the URL")
     format: Format | None = None
     sheet: str | None = Field(default=None, description="The name of a workbook's sheet")
@@ -55,13 +47,20 @@ class Source(Settings):
     @field_validator("path", "connection", mode="before")
     @classmethod
     def _no_secret(cls, place: Any) -> Any:
-        if isinstance(place, str) and holds_secret(place):
+        if isinstance(place, str) and holds_password(place):
             raise ValueError(
                 "the URL holds a password or token, which would be saved with the results. Put a database's "
                 "URL in an environment variable and name it with 'connection_env: DATABASE_URL'; file systems "
                 "read their own variables, such as AWS_SECRET_ACCESS_KEY"
             )
         return fspath(place) if isinstance(place, PathLike) else place
+
+    @field_validator("connection")
+    @classmethod
+    def _is_url(cls, place: str | None) -> str | None:
+        if place is not None and "://" not in place:
+            raise ValueError("give a SQLAlchemy URL, or name an environment variable that holds one in connection_env")
+        return place
 
     @field_validator("connection_env")
     @classmethod

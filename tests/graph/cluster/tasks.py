@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from distributed import Status
 from threadpoolctl import threadpool_info
 
 from gapfit.errors import FitError
@@ -17,6 +18,10 @@ def blas_threads(_, item):
 def noted(folder, item):
     (folder / str(item)).touch()
     return item
+
+
+def pause(dask_worker):
+    dask_worker.status = Status.paused
 
 
 def refused(_, item):

@@ -2,7 +2,9 @@
 
 import fsspec
 import pytest
+from botocore.exceptions import ClientError
 from moto.server import ThreadedMotoServer
+from s3fs.errors import translate_boto_error
 
 from gapfit.errors import StoreError
 from gapfit.graph.cluster import Cluster
@@ -81,6 +83,22 @@ def test_a_lock_keeps_others_out_until_its_holder_is_taken_for_dead(s3, monkeypa
         monkeypatch.setattr("gapfit.store.files._LOCK_LIFE", 0)
         leases.take(store, "run", {})
     assert len(leases.live(store)) == 1
+
+
+@pytest.mark.parametrize(("status", "code"), [(409, "ConditionalRequestConflict"), (412, "PreconditionFailed")])
+def test_a_lost_race_for_a_lock_is_waited_out(s3, monkeypatch, status, code):
+    store = Store(f"s3://bucket/race{status}", "study")
+    answer = {"Error": {"Code": code, "Message": "Try again."}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    refusals, put = [translate_boto_error(ClientError(answer, "PutObject"))], store.files.fs.pipe_file
+
+    def refused_once(*arguments, **options):
+        if refusals:
+            raise refusals.pop()
+        return put(*arguments, **options)
+
+    monkeypatch.setattr(store.files.fs, "pipe_file", refused_once)
+    leases.take(store, "run", {})
+    assert not refusals and len(leases.live(store)) == 1
 
 
 def test_a_bucket_that_is_not_there(s3, tmp_path):

@@ -73,6 +73,26 @@ def test_work_and_data_lost_with_the_only_worker_go_to_the_next(empty_farm, tmp_
         list(workers.map(tasks.fatal_once, (values, mark), range(5), 0))
 
 
+def test_a_paused_worker_is_passed_over(empty_farm, tmp_path, monkeypatch):
+    empty_farm.hire(1, 1, env={"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"})
+    client, workers = empty_farm.client, workers_for(empty_farm.address)
+
+    def pause(worker):
+        client.run(tasks.pause, workers=[worker])
+        wait_for(lambda: client.scheduler_info()["workers"][worker]["status"] == "paused")
+
+    first, second = client.nthreads()
+    results = workers.map(tasks.noted, tmp_path, range(12), 0)
+    assert next(results) == 0
+    pause(first)
+    assert list(results) == list(range(1, 12))
+    assert list(workers.map(tasks.noted, tmp_path, range(4), 0)) == [0, 1, 2, 3]
+    pause(second)
+    monkeypatch.setattr(cluster, "WORKER_SECONDS", 0)
+    with pytest.raises(ClusterError, match="are paused"):
+        list(workers.map(tasks.noted, tmp_path, range(4), 0))
+
+
 def test_a_scheduler_that_stops_midway(empty_farm, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     empty_farm.hire(1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from gapfit.errors import DataError, StudyError
+from gapfit.errors import DataError, StudyError, private, redacted
 from gapfit.ingest.sources.cells import Cells, frame_cells
 from gapfit.ingest.sources.delimited import read_delimited
 from gapfit.ingest.sources.files import origin_of, unchanged_while_read, unpacked
@@ -30,7 +30,7 @@ def origin(source: Source | pd.DataFrame) -> str:
     """What to call the source in messages and reports."""
     if isinstance(source, pd.DataFrame):
         return "DataFrame"
-    return origin_of(source.path) if source.path else " ".join(str(source.query).split())
+    return origin_of(source.path) if source.path else redacted(" ".join(str(source.query).split()))
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def opened(source: Source | pd.DataFrame) -> Iterator[Cells]:
             try:
                 yield _file_cells(path, source)
             except pa.ArrowInvalid as error:
-                raise DataError(f"Cannot read {origin(source)}: {error}") from None
+                raise DataError(f"Cannot read {origin(source)}.{private(f' {error}')}") from None
     else:
         raise StudyError(f"The source is the Dagster asset {source.asset!r}, which only a Dagster run can load.")
 

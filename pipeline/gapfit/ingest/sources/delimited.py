@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gapfit.core.records import Event
-from gapfit.errors import DataError
+from gapfit.errors import DataError, private
 from gapfit.ingest.sources.cells import Cells, header, require_few_columns
 from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
 from gapfit.study import Source
@@ -115,25 +115,28 @@ def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) ->
                     column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
                 ),
             )
+            done = 0
             for batch in reader:
                 for column in batch.columns:
-                    _require_closed_quotes(column, separator, width, path.name)
+                    _require_closed_quotes(column, separator, width, path.name, done)
+                done += len(batch)
                 yield pa.Table.from_batches([batch])
     except (pa.ArrowInvalid, UnicodeError) as error:
         if uneven:
             row = uneven[0]
             raise DataError(
-                f"Row {row.number:,} of {path.name} has {row.actual_columns} fields, but the header has {width}: "
-                f"{row.text[:100]!r}. Correct or remove the row; a value that holds {separator!r} needs quotes. "
+                f"Row {row.number:,} of {path.name} has {row.actual_columns} fields, but the header has {width}"
+                + private(f": {row.text[:100]!r}")
+                + f". Correct or remove the row; a value that holds {separator!r} needs quotes. "
                 "If the table was misjudged, set the source's separator or header_row."
             ) from None
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise DataError(f"{path.name} is not {encoding} text throughout. {_OTHER_ENCODING}") from None
         if "Empty CSV" not in str(error):
-            raise DataError(f"{path.name} cannot be read as CSV: {error}. {_UNCLOSED}") from None
+            raise DataError(f"{path.name} cannot be read as CSV{private(f': {error}')}. {_UNCLOSED}") from None
 
 
-def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin: str) -> None:
+def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin: str, done: int) -> None:
     """Refuse a cell that holds whole rows, which a stray quote would otherwise swallow unseen."""
     if b"\n" not in column.buffers()[2].to_pybytes():
         return
@@ -142,6 +145,7 @@ def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin:
     rows = pc.and_(pc.equal(marks, pc.multiply(breaks, width - 1)), pc.greater(marks, 2))
     if swallowed := column.filter(rows):
         raise DataError(
-            f"A quote in {origin} opens at {swallowed[0].as_py()[:60]!r} and runs on over whole rows. "
-            "Close or remove it."
+            f"A quote in {origin} opens in data row {done + pc.index(rows, True).as_py() + 1:,}"
+            + private(f", at {swallowed[0].as_py()[:60]!r},")
+            + " and runs on over whole rows. Close or remove it."
         )

@@ -7,13 +7,15 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
 
-from gapfit.errors import DataError, GapfitError, listing, suggestion
+from gapfit.core import limits
+from gapfit.core.addresses import cause_of, public
+from gapfit.errors import DataError, GapfitError, LimitError, listing, suggestion
 from gapfit.study import Source
 
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -21,8 +23,8 @@ _PACKED = {*_ARROW_CODECS, ".xz", ".zip"}
 
 
 def origin_of(place: str) -> str:
-    """A file's name, or a URL without its query."""
-    return place.partition("?")[0] if "://" in place else Path(place).name
+    """A file's name, or a URL without its user part and query."""
+    return public(place) if "://" in place else Path(place).name
 
 
 def fingerprint(source: Source) -> str | None:
@@ -121,7 +123,7 @@ def _download(url: str, folder: Path) -> Path:
     except FileNotFoundError:
         raise DataError(f"Nothing was found at {origin_of(url)}. Check the address and your access.") from None
     except Exception as error:  # each file system has errors of its own
-        raise DataError(f"Cannot read {origin_of(url)}: {error}") from None
+        raise DataError(f"Cannot read {origin_of(url)}: {cause_of(error, url)}") from None
     return target
 
 
@@ -134,14 +136,35 @@ def unpacked(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             name, packed = _open_packed(path)
-            target = Path(folder, name)
+            target, most = Path(folder, name), min(_most_unpacked(path), shutil.disk_usage(folder).free // 2)
             with packed, target.open("wb") as plain:
-                shutil.copyfileobj(packed, plain, 1 << 20)
+                while chunk := packed.read(1 << 20):
+                    plain.write(chunk)
+                    if plain.tell() > most:
+                        raise _too_large(path, most)
         except GapfitError:
             raise
         except Exception as error:  # each codec has errors of its own
             raise DataError(f"Cannot unpack {path.name}: {error}. Was it written in full?") from None
         yield target
+
+
+def _most_unpacked(path: Path) -> int:
+    return max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * path.stat().st_size)
+
+
+def _too_large(path: Path, most: int) -> LimitError:
+    return LimitError(
+        f"{path.name} unpacks to more than {most / 2**20:,.0f} MiB. The limit is {limits.UNPACKED_RATIO} times its "
+        "size, and half of the temporary folder's free space. If it is sound, unpack it or save it as Parquet."
+    )
+
+
+def require_modest_archive(path: Path) -> None:
+    """Hold a file that is a zip archive inside, as most workbooks are, to the limit on unpacking."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > (most := _most_unpacked(path)):
+            raise _too_large(path, most)
 
 
 def _open_packed(path: Path) -> tuple[str, IO[bytes]]:

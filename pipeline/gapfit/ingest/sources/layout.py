@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.core.records import Event
-from gapfit.errors import DataError, listing
+from gapfit.errors import DataError, listing, private
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.text import is_text, trim
 
@@ -33,11 +33,11 @@ def find_header(rows: Sequence[Sequence[str]], given: int | None, origin: str) -
     numbers = [name for name in names if _NUMBER.fullmatch(name) and not _YEAR_OR_DATE.fullmatch(name)]
     if given is None and len(numbers) >= len(names) / 2:
         raise DataError(
-            f"{origin} seems to have no header: row {at + 1} holds {listing(names)}. Add a row of column names, "
-            f"or, if these are the names, add 'header_row: {at + 1}' to the source."
+            f"{origin} seems to have no header: row {at + 1} holds numbers{private(f', among {listing(names)}')}. "
+            f"Add a row of column names, or, if these are the names, add 'header_row: {at + 1}' to the source."
         )
-    above = [" ".join(" ".join(row).split())[:60] for row, used in zip(rows[:at], filled, strict=False) if used]
-    message = f"The column names are in row {at + 1}. Skipped above them: {listing(above, 3)}."
+    above = [number for number, used in enumerate(filled[:at], 1) if used]
+    message = f"The column names are in row {at + 1}. Rows skipped above them: {listing(above, 3)}."
     return at, [Event("title_rows", message)] if above else []
 
 

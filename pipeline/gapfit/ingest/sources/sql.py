@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from urllib.parse import unquote
 
+from gapfit.core.addresses import cause_of
 from gapfit.errors import DataError, StudyError
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.study import Source
@@ -22,39 +22,29 @@ def read_query(source: Source) -> Iterator[Cells]:
     if not url:
         raise StudyError(
             f"The environment variable {source.connection_env} is not set. "
-            "Set it to the database's URL, such as postgresql://USER:PASSWORD@HOST/DATABASE."
+            "Set it to the database's SQLAlchemy URL, with the user and password."
         )
     try:
         engine = sqlalchemy.create_engine(re.sub("^postgres:", "postgresql:", url), poolclass=sqlalchemy.NullPool)
         connection = engine.connect()
     except Exception as error:  # each driver has errors of its own
-        failure = f"Cannot connect to the database in {source.connection_env or 'connection'}: {_redacted(error, url)}"
+        failure = f"Cannot connect to the database in {source.connection_env or 'connection'}: {_cause(error, url)}"
     else:
         try:
             with connection:
                 connection.execution_options(stream_results=True, no_parameters=True)
                 if engine.dialect.name == "postgresql":
                     connection.execution_options(postgresql_readonly=True)
+                elif engine.dialect.name == "sqlite":  # its driver commits DROP and the like at once
+                    connection.exec_driver_sql("PRAGMA query_only = ON")
                 with connection.exec_driver_sql(str(source.query)) as result:
                     blocks = (block_of(list(zip(*rows, strict=True))) for rows in result.partitions(BLOCK_ROWS))
                     yield Cells(header(result.keys()), blocks)
             return
         except sqlalchemy.exc.SQLAlchemyError as error:
-            failure = f"The query failed: {_redacted(error, url)}"
+            failure = f"The query failed: {_cause(error, url)}"
     raise DataError(failure)  # outside the handlers, so that the driver's error is not attached to it
 
 
-def _redacted(error: Exception, url: str) -> str:
-    """The driver's error message without the URL's secrets, even if a stray @ made a password parse as a host."""
-    text = str(getattr(error, "orig", None) or error).strip()
-    password = url.rpartition("@")[0].partition("://")[2].partition(":")[2]
-    secrets = [
-        url,
-        password,
-        *re.split("[@:/?#]", password),
-        *re.findall(r":(?!\d+\b)([^:@/]+)", url),
-        *re.findall(r"(?:pass|pwd|secret|token|key)\w*(?:=|%3D)([^&;]+)", url, re.IGNORECASE),
-    ]
-    for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
+def _cause(error: Exception, url: str) -> str:
+    return cause_of(getattr(error, "orig", None) or error, url)

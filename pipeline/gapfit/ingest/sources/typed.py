@@ -12,7 +12,7 @@ import pyarrow as pa
 from gapfit.core.records import Event
 from gapfit.errors import DataError, listing, suggestion
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
-from gapfit.ingest.sources.files import parts_of
+from gapfit.ingest.sources.files import parts_of, require_modest_archive
 from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
 from gapfit.study import Source
 from gapfit.study.columns import label
@@ -69,6 +69,7 @@ def read_workbook(path: Path, source: Source) -> Cells:
     """Open the named sheet of a workbook, or else its fullest visible one."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    require_modest_archive(path)
     events = []
     try:
         with CalamineWorkbook.from_path(path) as book:

@@ -1,0 +1,134 @@
+"""Where a command may write. It replaces only an earlier output of the same kind, which it knows by its content."""
+
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from gapfit.core.addresses import cause_of, public
+from gapfit.errors import StudyError
+
+if TYPE_CHECKING:
+    from gapfit.study import Study
+
+IsOwn = Callable[[IO[bytes]], bool]
+"""Tells whether gapfit wrote an open file."""
+
+_SEAL = re.compile(rb"(?:<!--|/\*) gapfit ([0-9a-f]{16}) (?:-->|\*/)\n")
+_HEAD = 1 << 20
+
+
+def require_free(out: str | Path, is_own: IsOwn, study: "Study", *inputs: str | None) -> None:
+    """Refuse a place that the command reads, that is in the store, or that holds a file which `is_own` disowns."""
+    place = str(out)
+    if any(is_within(place, read) for read in (*inputs, *(s.path for s in (study.source, study.score) if s)) if read):
+        raise StudyError(f"--out would replace the data in {out}, which this command reads. Name another place.")
+    if study.store and is_within(place, f"{study.store.rstrip('/')}/studies"):
+        raise StudyError(f"--out {out} is inside the store. Name another place.")
+    if not is_free(place, is_own):
+        raise StudyError(
+            f"{public(place)} is in the way: it is not this command's earlier output, as it was written. "
+            "Move or remove it, or name another place with --out."
+        )
+
+
+def is_free(place: str, is_own: IsOwn) -> bool:
+    """Whether writing there loses nothing: the file is absent, empty or gapfit's own."""
+    try:
+        with _opened(place) as file:
+            if file is None:
+                return False
+            is_empty = not file.read(1)
+            file.seek(0)
+            return is_empty or is_own(file)
+    except FileNotFoundError:
+        return True
+    except Exception as error:  # each file system has errors of its own
+        raise StudyError(f"Cannot write {public(place)}: {cause_of(error, place)}.") from None
+
+
+@contextmanager
+def _opened(place: str) -> Iterator[IO[bytes] | None]:
+    """The file; None for a folder, a pipe or a device."""
+    if (path := _local(place)) is None:
+        import fsspec
+
+        system, inner = fsspec.url_to_fs(place, use_listings_cache=False)
+        with system.open(inner, "rb") as remote:
+            yield remote
+    elif path.exists() and not path.is_file():
+        yield None
+    else:
+        with path.open("rb") as file:
+            yield file
+
+
+def _local(place: str) -> Path | None:
+    place = place.removeprefix("file://")
+    return None if "://" in place else Path(place)
+
+
+def is_within(inner: str, outer: str) -> bool:
+    """Whether a place is a file or folder, or lies in it, even through a link."""
+    path, other = _local(inner), _local(outer)
+    if path is None or other is None:
+        return f"{public(inner)}/".startswith(f"{public(outer).rstrip('/')}/")
+    path, other = path.resolve(), other.expanduser().resolve()
+    return any(
+        each.samefile(other) if each.exists() and other.exists() else each == other for each in (path, *path.parents)
+    )
+
+
+def sealed(text: str, comment: str) -> bytes:
+    """Text that ends in a `comment`, such as "/* {} */", with its hash. An edit then makes it the user's own."""
+    body = f"{text}\n".encode()
+    return body + f"{comment.format(f'gapfit {_hash(body)}')}\n".encode()
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _seal_holds(data: bytes) -> bool | None:
+    """None if there is no seal."""
+    seal = _SEAL.search(data)
+    return seal and seal.end() == len(data) and seal[1].decode() == _hash(data[: seal.start()])
+
+
+def is_sql(file: IO[bytes]) -> bool:
+    """Whether it is a model from `gapfit export`, unedited."""
+    data = file.read(256 * _HEAD)
+    return data.endswith(b"*/\n") and bool(_seal_holds(data))
+
+
+def is_page(file: IO[bytes]) -> bool:
+    """Whether it is one of gapfit's HTML pages, with no broken seal."""
+    head = file.read(_HEAD)
+    has_title = head.lstrip().startswith(b"<!DOCTYPE html>") and " · gapfit</title>".encode() in head
+    return has_title and _seal_holds(head + file.read()) is not False
+
+
+def is_scores(key: str | None, file: IO[bytes]) -> bool:
+    """Whether a table has the columns of `gapfit score`, and no others."""
+    names = [name for name in _columns(file) if name != key and not name.startswith("probability[")]
+    return names in (["prediction", "model_version", "flags"], ["model_version", "flags"])
+
+
+def has_columns(names: list[str]) -> IsOwn:
+    """A test for a table with exactly these columns."""
+    return lambda file: [name.removeprefix("'") for name in _columns(file)] == [n.removeprefix("'") for n in names]
+
+
+def _columns(file: IO[bytes]) -> list[str]:
+    import pyarrow.parquet as pq
+
+    head = file.read(_HEAD)
+    with suppress(ValueError, csv.Error):
+        if head.startswith(b"PAR1"):
+            return pq.read_schema(file).names
+        return next(csv.reader(io.StringIO(head.decode(errors="replace"), newline="")), [])
+    return []
