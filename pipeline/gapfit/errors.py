@@ -23,8 +23,8 @@ class GapfitError(Exception):
         The message with those parts still marked, for use within another message.
     """
 
-    def __init__(self, message: str = "") -> None:
-        self.marked = redacted(message)
+    def __init__(self, message: object = "") -> None:
+        self.marked = redacted(str(message))
         self.recorded = _PRIVATE.sub(r"\2", self.marked)
         super().__init__(_PRIVATE.sub(r"\1", self.marked))
 

@@ -57,7 +57,7 @@ def _unneeded(
 ) -> Iterator[tuple[str, list[str]]]:
     """Each file or result that can go, with its files. Only what gapfit can tell that it wrote is among them."""
     yield from ((path, [path]) for path in leases.every(store) if path not in live)
-    results = {}
+    results: dict[tuple[str, str], None] = {}
     for path in sizes:
         *folder, name = path.removeprefix(f"{store.home}/").split("/")
         if DRAFT.fullmatch(name):
