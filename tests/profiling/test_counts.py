@@ -175,4 +175,4 @@ def test_many_columns_and_levels():
     frame = holed(rng.random((100, 200)) < 0.2)
     assert set(gapfit.profile(frame, "x0 ~ .").columns["finding"]) == {"no evidence"}
     frame = holed(rng.random((10_000, 2)) < 0.2).assign(code=rng.integers(2_000, size=10_000).astype(str))
-    assert "20 commonest levels of 'code'" in repr(gapfit.profile(frame))
+    assert "20 commonest levels of 'code'" in repr(gapfit.profile(frame, columns={"code": {"type": "categorical"}}))

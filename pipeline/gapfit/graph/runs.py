@@ -186,6 +186,8 @@ class Run(Walk):
                 return Step(manifest, self._describe(stage, fresh=False), reused=True)
         except DamagedError as error:
             repaired = str(error)
+        if self._refusal:
+            raise LimitError(self._refusal)
         inputs = [self._input(name, stage.name) for name in stage.inputs]
         result = self.results[stage.name] = self._within_limits(stage, compute)
         transient = getattr(getattr(result, "failure", result), "transient", False)
@@ -204,8 +206,6 @@ class Run(Walk):
 
     def _within_limits(self, stage: Stage, compute: Callable[[], Any]) -> Any:
         """Compute a stage if memory allows. Once one stage is past a limit, all later ones fail at once."""
-        if self._refusal:
-            raise LimitError(self._refusal)
         try:
             limits.require_room(stage.name)
             with interruptible():
