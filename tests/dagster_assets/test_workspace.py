@@ -10,6 +10,9 @@ def test_dagster_dev_shows_the_example_with_telemetry_off(tmp_path):
     with dagster_dev(tmp_path, "-w", "workspace.yaml") as server:
         found = server.graphql("{ instance { info } assetNodes { assetKey { path } dependencyKeys { path } } }")
     graph = {"/".join(asset["assetKey"]["path"]): asset["dependencyKeys"] for asset in found["assetNodes"]}
-    assert server.location == "gapfit" and {"loans/raw", "loans/report", "loans/model"} <= graph.keys()
-    assert graph["loans/fits/chained"] == [{"path": ["loans", "imputed", "chained"]}]
+    assert (
+        server.location == "gapfit"
+        and {"gapfit-example/raw", "gapfit-example/report", "gapfit-example/model"} <= graph.keys()
+    )
+    assert graph["gapfit-example/fits/chained"] == [{"path": ["gapfit-example", "imputed", "chained"]}]
     assert "telemetry: enabled: false" in " ".join(found["instance"]["info"].split())

@@ -232,6 +232,12 @@ def test_a_query_cannot_write(query, postgres_url):  # noqa: F811
         ingest(query("select nextval('untouched')"))
 
 
+def test_a_cell_that_a_query_fails_on_is_not_recorded(query):
+    with pytest.raises(DataError, match="Annabel") as error:
+        ingest(query("select ('Anna' || 'bel')::integer"))
+    assert "Annabel" not in error.value.recorded
+
+
 def test_a_column_that_starts_empty_keeps_its_later_type(query):
     frame = ingest(
         query("select case when n > 66000 then n / 8.0::float end as x from generate_series(1, 66002) n")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gapfit.core.addresses import cause_of
-from gapfit.errors import DataError, StudyError
+from gapfit.errors import DataError, StudyError, private
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.study import Source
 
@@ -42,7 +42,10 @@ def read_query(source: Source) -> Iterator[Cells]:
                     yield Cells(header(result.keys()), blocks)
             return
         except sqlalchemy.exc.SQLAlchemyError as error:
-            failure = f"The query failed: {_cause(error, url)}"
+            cause = _cause(error, url)
+            if isinstance(error, sqlalchemy.exc.DataError):  # the database quotes the cell
+                cause = private(cause, "a value does not suit it.")
+            failure = f"The query failed: {cause}"
     raise DataError(failure)  # outside the handlers, so that the driver's error is not attached to it
 
 
