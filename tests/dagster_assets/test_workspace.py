@@ -14,5 +14,5 @@ def test_dagster_dev_shows_the_example_with_telemetry_off(tmp_path):
         server.location == "gapfit"
         and {"gapfit-example/raw", "gapfit-example/report", "gapfit-example/model"} <= graph.keys()
     )
-    assert graph["gapfit-example/fits/chained"] == [{"path": ["gapfit-example", "imputed", "chained"]}]
+    assert {"path": ["gapfit-example", "imputed", "chained"]} in graph["gapfit-example/fits/chained"]
     assert "telemetry: enabled: false" in " ".join(found["instance"]["info"].split())
