@@ -32,6 +32,7 @@ _QUESTIONS = {
     "every_variant_ran": "Does every variant have a result?",
     "challenger_accepted": "Is this run's model the champion?",
     "missing_share_drift": "Is each predictor about as often blank as in the champion's training rows?",
+    "value_shift": "Are the values free of strays, and of gross shifts that move the scores?",
     "pattern_drift": "Do blanks come in the same combinations as in the champion's training rows?",
     "value_drift": "Are the values spread as in the champion's training rows?",
 }

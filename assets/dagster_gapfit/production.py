@@ -9,8 +9,10 @@ import pandas as pd
 from dagster_gapfit.assets import declare, source_input
 from dagster_gapfit.lineage import model_lineage
 from dagster_gapfit.metadata import check_results
+from dagster_gapfit.names import asset_key
 from dagster_gapfit.pinning import VERSION, study_run
 from gapfit.core.formats import counted
+from gapfit.errors import DamagedError
 from gapfit.graph.walk import Stage
 from gapfit.publishing import audit
 from gapfit.publishing.decisions import decision_steps, score_rows, scores_address
@@ -34,8 +36,13 @@ def _model_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
     @declare(study, step)
     def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         with study_run(context, study) as run:
-            decision, store = publish(run), run.store
-            champion, history = Model.open(store, decision.champion), audit.history(read_registry(store))
+            decision, store = publish(run, _started(context, study)), run.store
+            try:
+                champion, history = Model.open(store, decision.champion), audit.history(read_registry(store))
+            except DamagedError as error:
+                raise DamagedError(
+                    " ".join(filter(None, (decision.headline, decision.reason, decision.advice)))
+                ) from error
         if decision.action == "blocked":  # Dagster's own error names the check, but not the column
             context.log.error(f"{decision.headline} {decision.reason}")
         release, terms = champion.release, champion.terms()
@@ -62,6 +69,19 @@ def _model_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
         )
 
     return model
+
+
+def _started(context: dg.AssetExecutionContext, study: Study) -> float:
+    """When the run that read this data began: this one or one that it re-executes, else the first of those."""
+    instance, run, raw = context.instance, context.run, asset_key(study, "raw")
+    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)):
+        made = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records
+        if any(record.asset_key == raw for record in made):
+            break
+        run = parent
+    return (
+        instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_START, limit=1).records[0].timestamp
+    )
 
 
 def _scores_asset(study: Study, step: Stage) -> dg.AssetsDefinition:

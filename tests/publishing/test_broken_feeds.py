@@ -9,11 +9,10 @@ import pytest
 
 import gapfit
 from gapfit.errors import CheckError, GapfitWarning
-from gapfit.publishing import rules
 from gapfit.publishing.garbage import collect
 from gapfit.store import Manifest
 
-WEAK = "default ~ income + home"
+WEAK = "default ~ income + home + I(credit_score > 800) + I(debt_to_income > 55)"
 
 
 def with_outcome(rows, where, value):
@@ -27,7 +26,7 @@ BROKEN = {
     "events lost": (lambda b: b[:2000].query("default == 0 or index % 10 == 0"), "outcome has shifted"),
     "outcomes blank": (lambda b: with_outcome(b[:2000], b.index[:2000] >= 1400, np.nan), "600 of the 2,000"),
     "truncated": (lambda b: b[:150], "less than half"),
-    "units changed": (lambda b: b[:2000].assign(credit_score=b["credit_score"] / 2), "rewritten"),
+    "misaligned": (lambda b: b[:2000].assign(default=b["default"][1:2001].to_numpy()), "suddenly fails"),
 }
 
 
@@ -42,7 +41,7 @@ def test_broken_outcomes_are_held(desk, book, fault):
 def test_a_numeric_outcome_in_other_units_is_held(desk, book):
     keys = {"formula": "age ~ income", "family": "gaussian"}
     desk.train(book[:1000], **keys)
-    assert "age is above" in desk.train(book[:1000].assign(age=book["age"] / 10), **keys).reason
+    assert "age is below" in desk.train(book[:1000].assign(age=book["age"] / 10), **keys).reason
 
 
 def test_fresh_rows_with_no_outcome_and_a_doubled_rate_are_published(desk, book):
@@ -52,11 +51,6 @@ def test_fresh_rows_with_no_outcome_and_a_doubled_rate_are_published(desk, book)
     assert desk.train(recession).action == "published"
 
 
-def test_a_far_worse_loss_needs_rows_but_no_significance():
-    assert rules._Excess("", 0.5, 0.3, 1.0, 500).is_clear(0.02)
-    assert not rules._Excess("", 0.5, 0.3, 1.0, 50).is_clear(0.02)
-
-
 @pytest.mark.parametrize(("key", "moved"), [(None, "credit_score"), ("loan_id", "loan_id")])
 def test_old_rows_that_look_new_do_not_favour_the_champion(desk, book, key, moved):
     noise = {f"n{k}": values for k, values in enumerate(np.random.default_rng(0).normal(size=(25, 800)))}
@@ -64,7 +58,7 @@ def test_old_rows_that_look_new_do_not_favour_the_champion(desk, book, key, move
     keys = {"key": key, "formula": f"default ~ credit_score + {' + '.join(noise)}"}
     desk.train(rows, **keys)
     decision = desk.train(rows.assign(**{moved: rows[moved] + (10_000 if key else 0.5)}), **keys)
-    assert decision.action == "published" and "cannot be matched" in decision.reason
+    assert decision.action == "published" and "on 800 rows" in decision.reason
 
 
 @pytest.mark.parametrize("key", ["loan_id", None])
@@ -126,7 +120,6 @@ def test_a_file_to_score_is_read_like_the_source_and_needs_no_key(desk, book, co
     "words",
     [
         "run study.yaml --out .",
-        "export --sql --out study.yaml",
         "simulate study.yaml --out tests.csv",
         "simulate study.yaml --out study.yaml",
         "profile study.yaml --out tests.csv",

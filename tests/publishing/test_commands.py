@@ -100,6 +100,7 @@ assert "dagster" not in sys.modules
         ("explain incom", "Did you mean 'income'"),
         ("diff", "name two versions"),
         ("export", "Choose one"),
+        ("export --sql --out study.yaml", "--out"),
         ("export --imputations informative", "--out"),
     ],
 )
@@ -133,7 +134,7 @@ def test_explain_and_diff(published, book, command):
 def test_a_model_that_cannot_score_publishes_nothing(desk, book, command):
     desk.write(book[:200], formula="~ income + age", family="pca", variants=["mean"])
     assert "No model is published" in command("run", "study.yaml").text
-    assert "makes no predictions" in command("score", "loans.csv", "--out", "s.csv").err
+    assert "predicts no outcome" in command("score", "loans.csv", "--out", "s.csv").err
 
 
 def test_gc_keeps_what_is_needed_and_export_reads_it(desk, book, command):

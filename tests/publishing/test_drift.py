@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import drift_checks
+from gapfit.publishing.shifts import Reference
 from gapfit.study import ColumnSettings
 from gapfit.study.operations import DriftSettings
 from gapfit.table import Column, Table
@@ -15,7 +18,16 @@ from outside import data, reference
 def checks(training, new, **declared):
     columns = {name: Column.learn(name, training[name], ColumnSettings(**declared.get(name, {}))) for name in training}
     baseline = Baseline.learn(Table.encode(training, columns), list(columns))
-    return drift_checks(baseline, {"rows": baseline.recount(Table.encode(new, columns))}, DriftSettings())
+    return compare(baseline, Table.encode(new, columns))
+
+
+def compare(baseline, table):
+    """The checks that need no model, for which one that reads no column will do."""
+    scorer = SimpleNamespace(columns=table.columns, predictors=())
+    shares, _, patterns, values = drift_checks(
+        Reference(baseline), {"rows": baseline.recount(table)}, DriftSettings(), scorer
+    )
+    return shares, patterns, values
 
 
 def with_holes(rows, share):
@@ -47,9 +59,7 @@ def test_small_batches_do_not_trip_the_checks_by_chance(book):
     table, rng = Table.encode(frame, columns), np.random.default_rng(0)
     baseline = Baseline.learn(table, list(columns))
     batches = (table.take(rng.integers(len(frame), size=size)) for size in [1, 5, 20, 50, 100] * 120)
-    passed = [
-        [c.passed for c in drift_checks(baseline, {"rows": baseline.recount(b)}, DriftSettings())] for b in batches
-    ]
+    passed = [[c.passed for c in compare(baseline, b)] for b in batches]
     assert (len(passed) - np.sum(passed, axis=0)).max() <= 4  # 0.6 are due at the stated level, and 5 once in 2,500
 
 

@@ -11,7 +11,7 @@ from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import promote
 from gapfit.publishing.row_hashes import row_ids
 
-WEAK = "default ~ income + home"
+WEAK = "default ~ income + home + I(credit_score > 800) + I(debt_to_income > 55)"
 
 
 def outcome(decision):
@@ -60,8 +60,8 @@ def test_the_champion_is_judged_on_rows_that_it_never_saw(desk, book, key):
     new = book[1500:2200]
     chance = gapfit.load_model(desk.path).score(new)["prediction"]
     expected = -np.where(new["default"] == 1, np.log(chance), np.log1p(-chance)).mean()
-    decision = desk.train(book[:2200].sample(frac=1, random_state=0), key=key, formula=WEAK)
-    assert outcome(decision) == ("held", "v2", "v1")
+    decision = desk.train(book[:2200].sample(frac=1, random_state=0), key=key)
+    assert outcome(decision) == ("published", "v2", "v2")
     assert decision.figures["New rows"] == 700
     assert decision.figures["Champion's loss"] == pytest.approx(expected, rel=1e-9)
 
@@ -110,7 +110,7 @@ def test_another_target_waits_for_a_person(desk, book, keys, why):
 
 def test_data_that_the_champion_cannot_read_waits_for_a_person(desk, book):
     desk.train(book[:1000])
-    decision = desk.train(book[:1500].drop(columns="credit_score"), formula=WEAK)
+    decision = desk.train(book[:1500].drop(columns="credit_score"), formula="default ~ income + home")
     assert decision.action == "held" and "'credit_score'" in decision.reason
 
 

@@ -65,7 +65,7 @@ def score(
     version: Version = None,
     store: StoreOption = None,
     allow_drift: Annotated[
-        bool, typer.Option("--allow-drift", help="Score even if missing shares have shifted.")
+        bool, typer.Option("--allow-drift", help="Score even if blanks or values have shifted.")
     ] = False,
 ) -> None:
     """Score new rows with the published model."""
@@ -100,7 +100,7 @@ def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOpt
 
 
 def promote(words: Annotated[list[str], _words("VERSION")], store: StoreOption = None) -> None:
-    """Make a version the champion: roll back, or accept one that was held or blocked."""
+    """Make a version the champion: roll back, accept one that was held or blocked, or rebuild a lost registry."""
     from gapfit.graph.runs import open_store
     from gapfit.publishing import registry
 

@@ -107,7 +107,7 @@ def _facts(model: Model, variant: str) -> dict[str, str]:
     if loss := release.losses.get(variant):
         name = release.loss_name.replace("_", " ")
         facts[f"cross-validated {name}"] = f"{formats.number(loss.value)} ({formats.number(loss.std_error, 2)})"
-    return facts | {f"failed check {name}": message for name, message in release.failed_checks.items()}
+    return facts | ({"doubt": release.doubt} if release.doubt else {})
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

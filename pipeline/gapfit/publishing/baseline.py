@@ -8,10 +8,11 @@ from operator import add
 import numpy as np
 
 from gapfit.design.new_rows import holes_in
-from gapfit.table import Table
+from gapfit.table import Column, Table
 
 _PATTERNS = 20
-_DECILES = np.arange(1, 10) / 10
+_QUANTILES = [0.01, *np.arange(1, 10) / 10, 0.99]
+_DAYS_AHEAD = 3 * 365
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ColumnBaseline:
         and the last count is of the levels that training never saw.
     total
         The sum of the numbers; None for levels.
+    fences, strays
+        For numbers, values that ordinary change does not cross, and how many are above the last and below each other.
     """
 
     rows: int
@@ -34,6 +37,8 @@ class ColumnBaseline:
     cuts: tuple[float, ...]
     counts: tuple[int, ...]
     total: float | None
+    fences: tuple[float, ...] = ()
+    strays: tuple[int, ...] = ()
 
     @property
     def missing(self) -> float:
@@ -47,8 +52,9 @@ class ColumnBaseline:
 
     def __add__(self, other: "ColumnBaseline") -> "ColumnBaseline":
         total = None if self.total is None or other.total is None else self.total + other.total
-        counts = tuple(map(add, self.counts, other.counts))
-        return ColumnBaseline(self.rows + other.rows, self.holes + other.holes, self.cuts, counts, total)
+        counts, strays = tuple(map(add, self.counts, other.counts)), tuple(map(add, self.strays, other.strays))
+        rows, holes = self.rows + other.rows, self.holes + other.holes
+        return replace(self, rows=rows, holes=holes, counts=counts, total=total, strays=strays)
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Baseline:
     @classmethod
     def learn(cls, table: Table, names: Sequence[str]) -> "Baseline":
         """Choose bins and patterns from training rows, and count those rows."""
-        columns = {name: ColumnBaseline(0, 0, _deciles(table, name), (), None) for name in names}
+        columns = {name: _bins(table, name) for name in names}
         holes = _holes(table, names)
         _, firsts, counts = np.unique(_pattern_codes(holes), return_index=True, return_counts=True)
         commonest = firsts[np.argsort(-counts, kind="stable")[:_PATTERNS]]
@@ -78,7 +84,7 @@ class Baseline:
         """The counts of other rows, which have the same frozen levels, in these bins and patterns."""
         names = list(self.columns)
         holes = _holes(table, names)
-        columns = {name: _count(table, name, holes[:, k], self.columns[name].cuts) for k, name in enumerate(names)}
+        columns = {name: _count(table, name, holes[:, k], self.columns[name]) for k, name in enumerate(names)}
         codes = _pattern_codes(holes)
         known = _pattern_codes(np.array([[name in pattern for name in names] for pattern in self.patterns], bool))
         counts = [int(np.count_nonzero(codes == code)) for code in known]
@@ -107,20 +113,34 @@ def _pattern_codes(holes: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _deciles(table: Table, name: str) -> tuple[float, ...]:
+def high_fence(column: Column, value: float) -> float:
+    """A fence that the dates of the next few years do not cross."""
+    return value + _DAYS_AHEAD * (column.time == "date")
+
+
+def _bins(table: Table, name: str) -> ColumnBaseline:
+    """The fences widen the middle 98% of the values by its width. Positive values have more of them towards zero."""
     values = table[name][np.isfinite(table[name])]
     if not (table.columns[name].is_numeric and len(values)):
-        return ()
-    return tuple(np.unique(np.quantile(values, _DECILES)).tolist())
+        return ColumnBaseline(0, 0, (), (), None)
+    low, *deciles, high = np.quantile(values, _QUANTILES).tolist()
+    lows = {2 * low - high}
+    if low >= 0:
+        least = float(10 ** np.floor(np.log10(values.min() / 2))) if values.min() > 0 else 0.0
+        lows = {max(2 * low - high, low / 2), min(least, low / 8), low / 8}
+    fences = (*sorted(lows, reverse=True), high_fence(table.columns[name], 2 * high - low))
+    return ColumnBaseline(0, 0, tuple(sorted(set(deciles))), (), None, fences)
 
 
-def _count(table: Table, name: str, holes: np.ndarray, cuts: tuple[float, ...]) -> ColumnBaseline:
+def _count(table: Table, name: str, holes: np.ndarray, bins: ColumnBaseline) -> ColumnBaseline:
     column, values = table.columns[name], table[name][~np.isnan(table[name])]
     n_holes = int(np.count_nonzero(holes))
-    rows, total = len(values) + n_holes, None
-    if column.is_numeric:
-        values = values[np.isfinite(values)]
-        counts, total = np.bincount(np.searchsorted(cuts, values), minlength=len(cuts) + 1), float(values.sum())
-    else:
+    bins = replace(bins, rows=len(values) + n_holes, holes=n_holes)
+    if not column.is_numeric:
         counts = np.bincount(np.minimum(values, len(column.levels)).astype(np.intp), minlength=len(column.levels) + 1)
-    return ColumnBaseline(rows, n_holes, cuts, tuple(counts.tolist()), total)
+        return replace(bins, counts=tuple(counts.tolist()))
+    values = values[np.isfinite(values)]
+    counts = np.bincount(np.searchsorted(bins.cuts, values), minlength=len(bins.cuts) + 1)
+    beyond = [*(values < low for low in bins.fences[:-1]), *(values > high for high in bins.fences[-1:])]
+    strays = map(int, map(np.count_nonzero, beyond))
+    return replace(bins, counts=tuple(counts.tolist()), total=float(values.sum()), strays=tuple(strays))

@@ -1,6 +1,6 @@
 """A run's fits as a candidate for publishing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ import pandas as pd
 
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
-from gapfit.evaluation.comparison.metrics import Figure, HeldOut
+from gapfit.evaluation.comparison.labelled import is_scored, losses_of
+from gapfit.evaluation.comparison.metrics import HeldOut
 from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
@@ -20,6 +21,7 @@ from gapfit.publishing.release import Loss, Release, TrainingRows
 from gapfit.publishing.row_hashes import data_digest, row_ids
 from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import digest
+from gapfit.table import Table
 
 _ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler"}
 _GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison")
@@ -28,7 +30,7 @@ _GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison")
 CHOSEN = "chosen"
 """The key, among a version's settings, of those that shape the model and were not left to their defaults."""
 
-_PREDICTION_CHECKS = ("chains_settled",)
+_SHUFFLES = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Challenger:
     """Each part is worked out on first use, so that a run whose model is known builds no scorer."""
 
     run: Run
+    _ids: dict[str | tuple[str, ...], np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def fits(self) -> dict[str, Fits]:
@@ -45,13 +48,17 @@ class Challenger:
 
     @cached_property
     def default(self) -> str:
-        """The variant that the study names, else the one recommended for prediction, else the likeliest to be."""
+        """The variant that the study names, else the one recommended for prediction, else the likeliest to be.
+
+        A doubtful one gives way to any other that scores every row.
+        """
         study, comparison = self.run.study, self.run["comparison"]
         each = variants_of(study)
         fallback = sorted(each, key=lambda n: (each[n].method.scoring == "refuse", not each[n].method.informative))
         wanted = [study.publish.variant] if study.publish.variant else [comparison.best, *comparison.tied, *fallback]
-        if chosen := next((name for name in wanted if name in self.fits), None):
-            return chosen
+        if fitted := [name for name in wanted if name in self.fits]:
+            sound = (n for n in fitted if self.fits[n].inference != "doubtful" and each[n].method.scoring != "refuse")
+            return next(sound, fitted[0]) if self.fits[fitted[0]].inference == "doubtful" else fitted[0]
         name = study.publish.variant or fallback[0]
         raise FitError(
             f"Nothing was published. The variant {name!r} failed: {self.run[f'fits/{name}'].failure.message}"
@@ -99,28 +106,33 @@ class Challenger:
             losses[held_out.index] = held_out[variant]
         return losses
 
-    def mean(self, values: np.ndarray) -> tuple[Figure, Loss]:
+    def mean(self, values: np.ndarray) -> Loss:
         """The weighted mean of the finite ones among a value for each row, with an error that respects groups."""
         study, rows = self.run.study, np.flatnonzero(np.isfinite(values))
         group = study.comparison.group or study.cluster
         groups = pd.factorize(self.run.frame[group].iloc[rows], use_na_sentinel=False)[0] if group else None
         figure = HeldOut(self.run.problem().response().take(rows), np.zeros(len(rows), int), groups).mean(values[rows])
-        return figure, Loss(float(figure.value), float(np.nan_to_num(figure.std_error(groups))))
+        return Loss(float(figure.value), float(np.nan_to_num(figure.std_error(groups))))
 
-    @cached_property
-    def influence(self) -> np.ndarray:
-        """Each row's part in the error of the default variant's cross-validated loss: a unit vector."""
-        losses = self.losses(self.default)
-        influence = np.zeros(len(losses))
-        if (known := np.isfinite(losses)).any():
-            influence[known] = self.mean(losses)[0].influence
-        return influence / (np.linalg.norm(influence) or 1)
+    def chance_losses(self, scorer: Scorer, predictions: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """The loss of each row of a mask under the predictions for others of them, shape (n,): that of no skill."""
+        rows = np.flatnonzero(mask & self.run.problem().has_outcome & is_scored(predictions))
+        response, rng = self.run.problem().response().take(rows), np.random.default_rng(0)
+        shuffled = (predictions[rng.permutation(rows)] for _ in range(_SHUFFLES))
+        losses = np.full(len(mask), np.nan)
+        losses[rows] = sum(losses_of(scorer.family, response, each, scorer.estimate) for each in shuffled) / _SHUFFLES
+        return losses
+
+    def row_ids(self, key: str | None, columns: tuple[str, ...]) -> np.ndarray | None:
+        """A hash of each row's key or, with no key, of its `columns`. None if the rows lack any of them."""
+        if (key or columns) not in self._ids and {*([key] if key else columns)} <= {*self.run.frame}:
+            self._ids[key or columns] = row_ids(self.run.frame, key, columns)
+        return self._ids.get(key or columns)
 
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
-        ids = row_ids(self.run.frame, self.run.study.key, self.content_columns)
-        content = row_ids(self.run.frame, None, self.content_columns) if self.run.study.key else ids
-        rows = {"id": ids, "content": content, "labelled": self.run.problem().has_outcome, "influence": self.influence}
+        ids, content = (self.row_ids(key, self.content_columns) for key in (self.run.study.key, None))
+        rows = {"id": ids, "content": content, "labelled": self.run.problem().has_outcome}
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
 
     @cached_property
@@ -135,7 +147,8 @@ class Challenger:
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
         target |= {key: getattr(study, key, "") for key in ("family", "power", "tau", "event", "exposure", "weights")}
         losses = {name: self.losses(name) for name in scorers}
-        checks = (*run[f"imputed/{default}"].checks, *self.fits[default].checks)
+        table, fits = scorer.encode(run.frame), self.fits[default]
+        chance = self.chance_losses(scorer, scorer.predict(table), np.isfinite(losses[default]))
         return Release(
             scorers=scorers,
             default=default,
@@ -143,25 +156,35 @@ class Challenger:
             reading=run["raw"].reading.select({*scorer.inputs, *filter(None, [study.key])}),
             key=study.key,
             columns=self.content_columns,
-            census=Baseline.learn(scorer.encode(run.frame), scorer.predictors),
+            census=_census(scorer, table),
             loss_name=scorer.family.loss_name,
-            losses={name: self.mean(rows)[1] for name, rows in losses.items() if np.isfinite(rows).any()},
+            losses={name: self.mean(rows) for name, rows in losses.items() if np.isfinite(rows).any()},
             coefficients=pd.concat(map(_coefficients, self.fits.values()), ignore_index=True),
-            failed_checks={c.name: c.message for c in checks if c.name in _PREDICTION_CHECKS and not c.passed},
+            doubt=fits.summary if fits.inference == "doubtful" else None,
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
             outcome=Baseline.learn(run.problem().table, [study.event or scorer.outcome]),
             optimism=self._optimism(scorer),
+            chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
 
     def _optimism(self, scorer: Scorer) -> float:
         excess = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
-        return max(self.mean(excess)[1].value, 0.0) if np.isfinite(excess).any() else 0.0
+        return max(self.mean(excess).value, 0.0) if np.isfinite(excess).any() else 0.0
 
 
 def fitted_scorer(walk: Walk, variant: str) -> Scorer:
     """The scorer of one of a walk's variants."""
     return build_scorer(walk.fitter(variants_of(walk.study)[variant]), walk[f"fits/{variant}"])
+
+
+def _census(scorer: Scorer, table: Table) -> Baseline:
+    """An exposure may be as short as it likes, so it has no low fence."""
+    census = Baseline.learn(table, [*dict.fromkeys([*scorer.predictors, *filter(None, [scorer.exposure])])])
+    for name in census.columns.keys() - scorer.predictors:
+        fences = (max(census.columns[name].fences[-1], 1.0),)  # and may always be one unit
+        census.columns[name] = replace(census.columns[name], fences=fences)
+    return census.recount(table) if scorer.exposure else census
 
 
 def _coefficients(fits: Fits) -> pd.DataFrame:

@@ -1,33 +1,37 @@
-"""How far new rows have moved from a model's training rows, as three checks.
+"""How far new rows have moved from a model's training rows, as four checks.
 
 The UI lists a check's metadata by name, so each metric is named to come after `message`.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtrc
 
-from gapfit.core.formats import counted, percent
+from gapfit.core.formats import counted, fixed, percent
 from gapfit.core.records import Check
 from gapfit.errors import listing
-from gapfit.publishing.baseline import Baseline
+from gapfit.publishing.baseline import Baseline, ColumnBaseline
+from gapfit.publishing.influence import score_shift
+from gapfit.publishing.shifts import STRAYS, Reference, Share, Size, crowding, holes, spread, strays
+from gapfit.scoring import Scorer
 from gapfit.study.operations import DriftSettings
+from gapfit.table import Column
 
 ALL_ROWS, NEW_ROWS = "rows", "new rows"
 
-FEWEST_CELLS = 10
-"""A shift of fewer cells is a few odd rows, which scoring flags, however rare such holes were in training."""
-
 _FEWEST_EXPECTED = 5  # in a bin, for the chi-squared approximation to hold
 _FEWEST_BLANK_ROWS = 3
+_FEWEST_NUMBERS = 5
+_LEAP = 3  # how much further than other shifts the passing of time may move a score
 _MOST_NAMED = 8
-_ROUNDING = 1e-12
 
 
 def check_names(settings: DriftSettings) -> dict[str, bool]:
     """The name of each drift check, and whether it blocks."""
-    return {"missing_share_drift": settings.block, "pattern_drift": False, "value_drift": False}
+    blocking = dict.fromkeys(("missing_share_drift", "value_shift"), settings.block)
+    return blocking | {"pattern_drift": False, "value_drift": False}
 
 
 def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
@@ -36,53 +40,91 @@ def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
 
 
 def drift_checks(
-    training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings, *, scoring: bool = False
+    training: Reference,
+    found: Mapping[str, Baseline],
+    settings: DriftSettings,
+    scorer: Scorer,
+    *,
+    accepted: Reference | None = None,
+    scoring: bool = False,
 ) -> tuple[Check, ...]:
-    """Compare some kinds of rows, such as all and the new ones, with the training rows.
+    """Compare some kinds of rows, from all to the newest, with the rows that trained `scorer`.
 
-    Each check shares `settings.significance` among its tests (Bonferroni). In `scoring`, an unseen level is as
-    useless as a hole, so many of them block too; a challenger would learn the level.
+    Each check shares `settings.significance` among its tests (Bonferroni). Missing shares must also be near those of
+    `accepted`, or they could creep from champion to champion. In `scoring`, an unseen level is as useless as a
+    hole, so many of them block too; a challenger would learn the level.
     """
     found = {rows: current for rows, current in found.items() if current.n_rows}
     if not found:
         return unmeasured(settings, "There are no rows.")
-    shares = _missing_shares(training, found, settings, scoring)
-    return shares, _patterns(training, found, settings), _values(training, found, settings)
+    return (
+        _missing_shares([training, *filter(None, [accepted])], found, settings, scoring),
+        _value_shifts(training, found, settings, scorer),
+        _patterns(training.rows, found, settings),
+        _values(training.rows, found, settings),
+    )
 
 
-def _missing_shares(training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings, scoring: bool) -> Check:
+def _missing_shares(
+    references: Sequence[Reference], found: Mapping[str, Baseline], settings: DriftSettings, scoring: bool
+) -> Check:
+    training, points = references[0].rows, settings.missing_shift
     level = settings.significance / max(len(training.columns) * len(found), 1)
-
-    def shifted(before: tuple[int, int], now: tuple[int, int]) -> bool:
-        shift = abs(now[0] / max(now[1], 1) - before[0] / max(before[1], 1)) + _ROUNDING
-        return shift >= max(settings.missing_shift, FEWEST_CELLS / max(now[1], 1)) and fisher(before, now) < level
-
+    size = Size(points, rise=points / 2, fall=points / 10)  # blanks that vanish have mostly become 0, -1 or the like
     metrics, faults, largest = {}, {}, 0.0
     for rows, current in found.items():
         for name, now in current.columns.items():
             before = training.columns[name]
-            shift = abs(now.missing - before.missing) if now.rows else 0.0
-            largest = max(largest, shift)
+            largest = max(largest, abs(now.missing - before.missing) if now.rows else 0.0)
             metrics[f"missing % of {name} in {rows}"] = 100 * now.missing
-            if shifted((before.holes, before.rows), (now.holes, now.rows)):
-                faults[name] = (
-                    f"{name} is missing in {percent(now.missing)} of the {now.rows:,} {rows}, "
-                    f"against {percent(before.missing)} in training."
-                )
+            if name in settings.exempt:
+                continue
+            shifts = (
+                each.shift(name, now, rows, holes, size, level) for each in references if name in each.rows.columns
+            )
+            if shift := next(filter(None, shifts), None):
+                faults[name] = shift
             elif scoring and now.total is None:
                 # Levels that training met once tell how many new ones are due (Good and Turing).
-                due, unseen = before.counts[:-1].count(1), now.counts[-1]
-                if unseen * before.rows > due * now.rows and shifted((due, before.rows), (unseen, now.rows)):
-                    share = percent(unseen / now.rows)
+                due, unseen = Share(before.counts[:-1].count(1), before.rows), Share(now.counts[-1], now.rows)
+                if unseen.value > due.value and Size(points).shifted(due, unseen, level):
+                    share = percent(unseen.value)
                     faults[name] = f"{name} has a level that training never saw in {share} of the {now.rows:,} {rows}."
     message = _joined(list(faults.values())) or "No missing share has shifted both far and significantly."
-    return Check(
-        "missing_share_drift",
-        not faults,
-        message,
-        settings.block,
-        {"missing %, largest shift": 100 * largest, **metrics},
-    )
+    metrics = {"missing %, largest shift": 100 * largest, **metrics}
+    return Check("missing_share_drift", not faults, message, settings.block, metrics)
+
+
+def _value_shifts(training: Reference, found: Mapping[str, Baseline], settings: DriftSettings, scorer: Scorer) -> Check:
+    """Numbers that training all but never had, or a gross shift in a column that matters to the scores."""
+    level = settings.significance / max(3 * len(training.rows.columns) * len(found), 1)
+    points, latest = settings.value_shift, [*found.values()][-1]
+    numbers = [(spread, Size(points, cells=_FEWEST_NUMBERS)), (crowding, Size(rise=points / 5, cells=_FEWEST_NUMBERS))]
+    levels = [(spread, Size(settings.level_shift, rise=settings.level_shift / 4, fall=settings.level_shift / 4))]
+
+    def fault(name: str, now: ColumnBaseline, rows: str) -> str | None:
+        column, shift = scorer.columns.get(name, Column(name)), partial(training.shift, name, now, rows, level=level)
+        if (stray := shift(partial(strays, column), STRAYS)) or name not in scorer.predictors:
+            return stray
+        newest, cuts, least = latest.columns[name], now.cuts, settings.score_shift
+        if column.time == "date" and newest.counts[-1] >= max(0.9 * sum(newest.counts), _FEWEST_NUMBERS):
+            end = 2 * cuts[-1] - cuts[-2:][0]  # time passes, so only the leap from the end of training counts
+            gross = f"{name} is {newest.mean - end:,.0f} days past training in the {latest.n_rows:,} {[*found][-1]}."
+            move, least = score_shift(scorer, training.rows, name, newest, end) * (newest.mean > end), _LEAP * least
+        else:
+            shifts = (shift(partial(shares, column), size) for shares, size in (numbers if cuts else levels))
+            gross = next(filter(None, shifts), "")
+            move = score_shift(scorer, training.rows, name, now) if gross else 0.0
+        return f"{gross} If wrong, that moves a score by {fixed(move)} standard deviations." if move > least else None
+
+    faults = {
+        name: said
+        for rows, current in found.items()
+        for name, now in current.columns.items()
+        if name not in settings.exempt and (said := fault(name, now, rows))
+    }
+    message = _joined(list(faults.values())) or "No column's values have shifted so as to move the scores."
+    return Check("value_shift", not faults, message, settings.block)
 
 
 def _patterns(training: Baseline, found: Mapping[str, Baseline], settings: DriftSettings) -> Check:
@@ -138,14 +180,6 @@ def stability_index(before: Sequence[int], now: Sequence[int]) -> float:
     counts = counts[:, counts.any(axis=0)]
     p, q = np.maximum(counts, 0.5) / counts.sum(axis=1, keepdims=True)
     return float((q - p) @ np.log(q / p))
-
-
-def fisher(before: tuple[int, int], now: tuple[int, int]) -> float:
-    """The p-value of Fisher's exact test that two shares, each as (some, all), are equal: twice the smaller tail."""
-    from scipy.stats import hypergeom
-
-    some = hypergeom(before[1] + now[1], before[0] + now[0], now[1])
-    return 2 * float(min(some.cdf(now[0]), some.sf(now[0] - 1)))
 
 
 def _homogeneity(before: Sequence[int], now: Sequence[int]) -> float:

@@ -1,4 +1,4 @@
-"""A published version at work: it scores frames and files, unless their holes have drifted."""
+"""A published version at work: it scores frames and files, unless they have drifted."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,16 @@ from pathlib import Path
 import pandas as pd
 
 from gapfit.core.records import Check
-from gapfit.errors import CheckError, DataError, GapfitWarning, StoreError, StudyError, listing, suggestion
+from gapfit.errors import (
+    CheckError,
+    DamagedError,
+    DataError,
+    GapfitWarning,
+    StoreError,
+    StudyError,
+    listing,
+    suggestion,
+)
 from gapfit.graph.loading import StudyLike, load_study, located
 from gapfit.graph.runs import open_store
 from gapfit.ingest import batches, write_table
@@ -29,7 +38,7 @@ _BATCH_CELLS = 2_000_000
 
 
 class DriftError(CheckError):
-    """The rows' holes or unseen levels are too far from training's to be scored. `checks` has all the drift checks."""
+    """The rows' holes or values are too far from training's to be scored. `checks` has all the drift checks."""
 
     def __init__(self, message: str, checks: tuple[Check, ...] = ()) -> None:
         super().__init__(message)
@@ -57,9 +66,17 @@ class Model:
     @classmethod
     def open(cls, store: Store, version: str | int | None = None) -> "Model":
         """A version in a store, by default the champion, with the drift settings that it was published under."""
-        manifest = manifest_of(store, read_registry(store).resolve(version))
-        drift = DriftSettings.parse(manifest.settings["drift"])
-        return cls(manifest, store.load(MODELS, manifest.version, Release), drift)
+        registry = read_registry(store)
+        name = registry.resolve(version)
+        try:
+            manifest = manifest_of(store, name)
+            return cls(manifest, store.result(manifest, Release), DriftSettings.parse(manifest.settings["drift"]))
+        except DamagedError as error:
+            others = listing(other for other in reversed(registry.versions) if other != name)
+            raise DamagedError(
+                f"{error} To replace {name}, restore its folder from a backup, or run the study again: the same model "
+                f"takes its place at once, and another after `gapfit promote`. Other versions: {others or 'none'}."
+            ) from None
 
     @classmethod
     def of(cls, study: Study, version: str | int | None = None) -> "Model":
@@ -87,7 +104,7 @@ class Model:
         return table[table["variant"] == self.scorer(variant).variant].drop(columns="variant")
 
     def score(self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False) -> pd.DataFrame:
-        """Score each row. Drift in a missing share raises `DriftError` unless it is allowed; other drift warns.
+        """Score each row. Drift that blocks raises `DriftError` unless it is allowed; other drift warns.
 
         Parameters
         ----------
@@ -96,7 +113,7 @@ class Model:
         variant
             By default the published one.
         allow_drift
-            Score even if a missing share has drifted, with a warning.
+            Score even if blanks or values have drifted, with a warning.
 
         Returns
         -------
@@ -143,10 +160,10 @@ class Model:
         self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores. After the last, `scored` is complete and the drift gate is applied."""
-        key, training = self.release.key, self.release.census
+        key = self.release.key
         current: Baseline | None = None
         for frame in frames:
-            counts = training.recount(self.release.scorer.encode(frame))
+            counts = self.release.count(self.release.scorer.encode(frame))
             current = current + counts if current else counts
             scores = scorer.score(frame)
             scored.n_rows += len(scores)
@@ -158,14 +175,14 @@ class Model:
                 scores.insert(0, key, frame[key], allow_duplicates=True)
             yield scores
         assert current is not None
-        scored.checks = drift_checks(training, {ALL_ROWS: current}, self.drift, scoring=True)
-        for check in scored.checks:
-            if check.blocking and not check.passed and not allow_drift:
-                raise DriftError(
-                    f"Nothing was scored. {check.message} A broken feed gives confident, wrong scores. If the change "
-                    "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python).",
-                    scored.checks,
-                )
+        scored.checks = drift_checks(self.release.reference, {ALL_ROWS: current}, self.drift, scorer, scoring=True)
+        if not allow_drift and (faults := [c.message for c in scored.checks if c.blocking and not c.passed]):
+            raise DriftError(
+                f"Nothing was scored. {' '.join(faults)} A broken feed gives confident, wrong scores. If the change "
+                "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python). List a "
+                "column that differs from batch to batch by design under `drift.exempt`.",
+                scored.checks,
+            )
 
 
 def rows_to_score(study: Study, path: str | None = None) -> Source | None:
@@ -230,4 +247,4 @@ def load_model(study: StudyLike, version: str | int | None = None, *, name: str 
 
 def _publishers(place: str) -> list[str]:
     paths = (path.split("/") for path in Files(place).find("studies"))
-    return sorted(parts[1] for parts in paths if parts[2:] == ["registry.json"])
+    return sorted({parts[1] for parts in paths if parts[2:3] == [MODELS]})

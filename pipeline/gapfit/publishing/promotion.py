@@ -1,6 +1,7 @@
 """Publish a run's model, and decide whether it becomes the champion."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -12,13 +13,28 @@ from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import unmeasured
 from gapfit.publishing.identity import content_hash, same_model
-from gapfit.publishing.registry import MODELS, Hashes, Registry, changing, manifest_of, next_version, read_registry
+from gapfit.publishing.matching import Rival
+from gapfit.publishing.registry import (
+    MODELS,
+    Action,
+    Hashes,
+    Registry,
+    changing,
+    manifest_of,
+    next_version,
+    open_version,
+)
 from gapfit.publishing.release import Release
-from gapfit.publishing.rules import Ruling, judge
+from gapfit.publishing.rules import Case, Ruling, judge
 from gapfit.store import Manifest, code_version
 
 ACCEPTED = "challenger_accepted"
 """The check that warns for as long as a run's model is not the champion."""
+
+_NEWEST_ROWS = 30  # fewer would not show where the data is going
+
+Rivals = Callable[[str], Rival | None]
+"""Opens a version, or gives None if it is damaged."""
 
 
 @dataclass(frozen=True)
@@ -57,26 +73,27 @@ class Decision:
         return (*self.drift, Check(ACCEPTED, self.version == self.champion, message, metrics=self.figures))
 
 
-def publish(run: Run) -> Decision:
+def publish(run: Run, started: float | None = None) -> Decision:
     """Store the run's model as a version unless it is one already, and judge it against the champion.
 
     A known version is judged again, so data that goes from A to B and back brings A's model back. But no run undoes
-    what a person chose.
+    what a person chose. `started` is when the run set out to read its data, in seconds since 1970; by default, now.
     """
-    store, challenger = run.store, Challenger(run)
-    is_version = cache(partial(_is_version, challenger))
-    before = read_registry(store)  # the slow work is done, and cached, before the lock is taken
-    _veto(before, _known(before, challenger), is_version)
+    store, challenger, started = run.store, Challenger(run), started or time.time()
+    is_version, rival = cache(partial(_is_version, challenger)), cache(partial(_rival, challenger))
+    with changing(store) as before:  # under the lock, or another run's first version would look like a lost registry
+        pass
+    _veto(before, _known(before, challenger, rival), is_version)  # the slow work is done, and cached, with no lock
     with changing(store) as registry:
-        version = _known(registry, challenger) or _store(registry, challenger)
-        ruling = _rule(registry, challenger, version)
-        if ruling.action != "blocked" and (veto := _veto(registry, version, is_version)):
-            ruling = replace(ruling, action="held", reason=veto)
+        version = _known(registry, challenger, rival) or _store(registry, challenger, rival)
+        ruling = _rule(registry, challenger, version, started, rival, _veto(registry, version, is_version))
         last = registry.last(version)
         settled = version == registry.champion or (ruling.action == "held" and registry.overruling(version))
         repeated = bool(last and (settled or (last.action, last.champion) == (ruling.action, registry.champion)))
         if not repeated:
             registry.note(version, ruling.action, ruling.reason, run.name)
+        if version == registry.champion:
+            registry.chosen = max(registry.chosen, started)
     assert registry.champion is not None and ruling.action != "promoted"
     if repeated and ruling.action != "blocked":
         reason = f"This data and these settings give {version}." + f" {ruling.reason}" * (version != registry.champion)
@@ -84,10 +101,52 @@ def publish(run: Run) -> Decision:
     return Decision(ruling.action, version, registry.champion, ruling.reason, ruling.checks, ruling.figures)
 
 
-def _known(registry: Registry, challenger: Challenger) -> str | None:
-    """The version that was made in the same way as the challenger or, failing that, has the same content."""
+def _rule(
+    registry: Registry, challenger: Challenger, version: str, started: float, rival: Rivals, veto: str | None
+) -> Ruling:
+    """The first rules of the table in docs/operating.md. `judge` has the rest."""
+
+    def unjudged(action: Action, why: str) -> Ruling:
+        return Ruling(action, why, unmeasured(challenger.run.study.drift, why))
+
+    if (name := registry.champion) is None:
+        doubt = f" But it is doubtful. {doubt}" if (doubt := challenger.release.doubt) else ""
+        return unjudged("published", f"It is the first version, so there is nothing to compare it with.{doubt}")
+    if version == name:
+        return unjudged("published", "It is the champion.")
+    if started < registry.chosen:
+        return unjudged("held", f"Its run is older than the choice of {name}. Run the study again for today's data.")
+    if not (champion := rival(name)):
+        if _hashes(challenger).content == registry.versions[name].content:
+            return unjudged("published", f"It is the same model as {name}, whose files are damaged.")
+        return unjudged("held", f"The files of {name} are damaged, so the two cannot be compared.")
+    names = list(registry.versions)
+    # A blocked version's rows may since have been repaired.
+    later = [v for v in names[names.index(name) + 1 : names.index(version)] if _action(registry, v) != "blocked"]
+    promoted = [record.version for record in registry.history if record.action == "promoted"]
+    accepted = [*promoted[-1:], *(record.champion for record in registry.history)]
+    return judge(Case(challenger, champion, _first(rival, accepted), _first(rival, reversed(later)), veto))
+
+
+def _action(registry: Registry, version: str) -> Action | None:
+    return last.action if (last := registry.last(version)) else None
+
+
+def _rival(challenger: Challenger, version: str) -> Rival | None:
+    with suppress(DamagedError):
+        release, rows = open_version(challenger.run.store, version)
+        return Rival(challenger, version, release, rows.rows)
+    return None
+
+
+def _first(rival: Rivals, versions: Iterable[str]) -> Rival | None:
+    return next(filter(None, map(rival, versions)), None)
+
+
+def _known(registry: Registry, challenger: Challenger, rival: Rivals) -> str | None:
+    """The sound version that was made in the same way as the challenger or, failing that, has the same content."""
     for version, hashes in registry.versions.items():
-        if (hashes.recipe, hashes.code) == (challenger.recipe, code_version()):
+        if (hashes.recipe, hashes.code) == (challenger.recipe, code_version()) and rival(version):
             return version
     own = _hashes(challenger)
     for version, hashes in registry.versions.items():
@@ -95,7 +154,7 @@ def _known(registry: Registry, challenger: Challenger) -> str | None:
             with suppress(DamagedError):
                 release = challenger.run.store.result(manifest_of(challenger.run.store, version), Release)
                 hashes = registry.versions[version] = Hashes("", own.code, content_hash(release))
-        if hashes.content == own.content:
+        if hashes.content == own.content and rival(version):
             registry.versions[version] = own
             return version
     return None
@@ -121,27 +180,14 @@ def _veto(registry: Registry, version: str | None, is_version: Callable[[str], b
     return None
 
 
-def _store(registry: Registry, challenger: Challenger) -> str:
-    run = challenger.run
+def _store(registry: Registry, challenger: Challenger, rival: Rivals) -> str:
+    run, release = challenger.run, challenger.release
     version = next_version(run.store, registry)
+    champions = filter(None, map(rival, dict.fromkeys(record.champion for record in reversed(registry.history))))
+    if (new := next((each.new for each in champions if each.new.sum() >= _NEWEST_ROWS), None)) is not None:
+        outcome = release.outcome and release.outcome.recount(run.problem().table.take(new))
+        release = replace(release, newest=release.count(release.scorer.encode(run.frame[new])), newest_outcome=outcome)
     run.store.save(challenger.training_rows(), Manifest(f"{MODELS}/{version}", "rows", run=run.name))
-    run.store.save(challenger.release, Manifest(MODELS, version, run.versions(), challenger.settings, run.name))
+    run.store.save(release, Manifest(MODELS, version, run.versions(), challenger.settings, run.name))
     registry.versions[version] = _hashes(challenger)
     return version
-
-
-def _previous(registry: Registry, version: str) -> str | None:
-    """The newest version between the champion and this one. A blocked one's rows may since have been repaired."""
-    names = list(registry.versions)
-    between = names[names.index(str(registry.champion)) + 1 : names.index(version)]
-    return next(
-        (name for name in reversed(between) if (last := registry.last(name)) and last.action != "blocked"), None
-    )
-
-
-def _rule(registry: Registry, challenger: Challenger, version: str) -> Ruling:
-    run = challenger.run
-    if registry.champion is None:
-        why = "It is the first version, so there is nothing to compare it with."
-        return Ruling("published", why, unmeasured(run.study.drift, why))
-    return judge(challenger, run.store.load(MODELS, version, Release), registry.champion, _previous(registry, version))

@@ -1,12 +1,14 @@
 """A study's published versions, its champion and its history. The last two are one file, so they change as one."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
 from gapfit.errors import DamagedError, StoreError, StudyError, listing
+from gapfit.publishing.release import Release, TrainingRows
 from gapfit.store import Manifest, Store
 from gapfit.store.codec import parse
 from gapfit.store.files import format_of
@@ -43,11 +45,15 @@ class Hashes:
 
 @dataclass
 class Registry:
-    """The contents of `registry.json`."""
+    """The contents of `registry.json`. `chosen` is when the champion was last chosen, in seconds since 1970.
+
+    For a run, that is when it set out to read its data.
+    """
 
     champion: str | None = None
     versions: dict[str, Hashes] = field(default_factory=dict)
     history: list[Record] = field(default_factory=list)
+    chosen: float = 0.0
     format: int = FORMAT
 
     def resolve(self, version: str | int | None) -> str:
@@ -83,10 +89,19 @@ class Registry:
 
 def read_registry(store: Store) -> Registry:
     """The registry as it is now, which is empty until something is published."""
-    if (fields := store.files.read_json(_path(store))) is None:
-        return Registry()
-    place = store.files.address(_path(store))
-    return parse(Registry, fields, format_of(fields, place), place)
+    registry, place = Registry(), store.files.address(_path(store))
+    try:
+        if (fields := store.files.read_json(_path(store))) is not None:
+            registry = parse(Registry, fields, format_of(fields, place), place)
+        if registry.champion in registry.versions or not (registry.champion or _whole_versions(store)):
+            return registry
+        fault = f"{place} is missing or names no champion, though versions are stored. Restore it from a backup."
+    except DamagedError as error:
+        fault = str(error)
+    stored = (f"{name} ({manifest.created[:10]})" for name, manifest in reversed(_whole_versions(store).items()))
+    raise DamagedError(
+        f"{fault} Or rebuild it with `gapfit promote VERSION`, naming the one that should score: {listing(stored)}."
+    )
 
 
 @contextmanager
@@ -96,8 +111,8 @@ def changing(store: Store) -> Iterator[Registry]:
         registry = read_registry(store)
         before = asdict(registry)
         yield registry
-        if (after := asdict(registry)) != before:
-            store.files.write_json(_path(store), after | {"format": FORMAT})
+        if asdict(registry) != before:
+            _write(store, registry)
 
 
 def stored_versions(store: Store) -> set[str]:
@@ -108,29 +123,75 @@ def stored_versions(store: Store) -> set[str]:
 
 def next_version(store: Store, registry: Registry) -> str:
     """A name that no version has had."""
-    numbers = (name[1:] for name in (*registry.versions, *stored_versions(store)))
-    return f"v{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1}"
+    return f"v{max(_numbers({*registry.versions, *stored_versions(store)}), default=0) + 1}"
 
 
 def manifest_of(store: Store, version: str) -> Manifest:
     """The provenance of a version that is in the registry."""
     if (manifest := store.manifest(MODELS, version)) is None:
-        place = store.files.address(store.folder(MODELS, version))
-        raise DamagedError(f"The files of {version} are missing from {place}. Restore them, or promote another.")
+        raise DamagedError(
+            f"The files of {version} are missing from {store.files.address(store.folder(MODELS, version))}."
+        )
     return manifest
 
 
+def open_version(store: Store, version: str) -> tuple[Release, TrainingRows]:
+    """All of a version, or `DamagedError`."""
+    release = store.result(manifest_of(store, version), Release)
+    if (rows := store.manifest(f"{MODELS}/{version}", "rows")) is None:
+        raise DamagedError(f"The folder rows of {version} is missing.")
+    return release, store.result(rows, TrainingRows)
+
+
 def promote(store: Store, version: str | int) -> Record | None:
-    """Make a version the champion, to roll back or to accept a held one. None if it is the champion already."""
-    read_registry(store).resolve(version)  # before the lock, which would create a store at a mistyped path
+    """Make a version the champion: to roll back, to accept a held one, or to rebuild a damaged registry.
+
+    None if it is the champion already.
+    """
+    try:
+        name = read_registry(store).resolve(version)  # before the lock, which would create a store at a mistyped path
+    except DamagedError:
+        return _rebuild(store, version)
+    open_version(store, name)
     with changing(store) as registry:
-        name = registry.resolve(version)
-        store.verify(manifest_of(store, name))
         if name == registry.champion:
             return None
         served = any(record.champion == name for record in registry.history)
         reason = f"Rolled back from {registry.champion}." if served else f"Accepted in place of {registry.champion}."
+        registry.chosen = time.time()
         return registry.note(name, "promoted", reason)
+
+
+def _rebuild(store: Store, version: str | int) -> Record:
+    """Which versions were held is lost, so all but the chosen one count as turned down. The old file is kept."""
+    with store.files.lock(f"{store.home}/registry.lock"):
+        registry = Registry("", {name: Hashes("", "", "") for name in _whole_versions(store)}, chosen=time.time())
+        registry.champion = chosen = registry.resolve(version)
+        open_version(store, chosen)
+        for name in registry.versions:
+            if name != chosen:
+                registry.note(name, "held", "It was found in the store when the registry was rebuilt.")
+        record = registry.note(chosen, "promoted", "The registry was rebuilt from the stored versions.")
+        if damaged := store.files.read(_path(store)):
+            store.files.write(f"{_path(store)}.damaged", damaged)
+        _write(store, registry)
+    return record
+
+
+def _whole_versions(store: Store) -> dict[str, Manifest]:
+    found = {}
+    for number in _numbers(stored_versions(store)):
+        with suppress(DamagedError):
+            found[f"v{number}"] = manifest_of(store, f"v{number}")
+    return found
+
+
+def _numbers(versions: set[str]) -> list[int]:
+    return sorted(int(name[1:]) for name in versions if name[1:].isdecimal())
+
+
+def _write(store: Store, registry: Registry) -> None:
+    store.files.write_json(_path(store), asdict(registry) | {"format": FORMAT})
 
 
 def _path(store: Store) -> str:

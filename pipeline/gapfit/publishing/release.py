@@ -1,11 +1,16 @@
 """What a published version holds. A change to these classes needs a line in `gapfit.store.migrations`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from gapfit.core.records import Frame
 from gapfit.ingest import Reading
-from gapfit.publishing.baseline import Baseline
+from gapfit.publishing.baseline import Baseline, high_fence
+from gapfit.publishing.shifts import Reference
 from gapfit.scoring import Scorer
+from gapfit.table import Table
 
 
 @dataclass(frozen=True)
@@ -32,14 +37,18 @@ class Release:
         The drift baseline: the training rows' counts.
     coefficients
         `variant, term, estimate, std_error, design_column, source_columns`.
-    failed_checks
-        Name to message, for the default variant's checks that bear on its predictions.
+    doubt
+        Why the default variant is doubtful, if it is.
     origin, data
         Where the training rows were read from, and a hash of them.
     outcome
         The counts of the outcome or, for survival, of the event flag.
     optimism
         How much lower the default variant's loss is on its own training rows than under cross-validation.
+    chance_loss
+        Its loss on them when the predictions are shuffled.
+    newest, newest_outcome
+        `census` and `outcome` for the rows that came last.
     """
 
     scorers: dict[str, Scorer]
@@ -52,16 +61,35 @@ class Release:
     loss_name: str
     losses: dict[str, Loss]
     coefficients: Frame
-    failed_checks: dict[str, str]
+    doubt: str | None
     origin: str
     data: str
     outcome: Baseline | None = None
     optimism: float = 0.0
+    chance_loss: float | None = None
+    newest: Baseline | None = None
+    newest_outcome: Baseline | None = None
 
     @property
     def scorer(self) -> Scorer:
         """The default variant's scorer."""
         return self.scorers[self.default]
+
+    @cached_property
+    def reference(self) -> Reference:
+        """What new rows are compared with. Format 1 had only the scorer's fences, which no training row is beyond."""
+        columns = dict(self.census.columns)
+        for name, (low, high) in self.scorer.fences.items():
+            if name in columns and not columns[name].fences:
+                fences = (low, high_fence(self.scorer.columns[name], high))
+                columns[name] = replace(columns[name], fences=fences, strays=(0, 0))
+        return Reference(replace(self.census, columns=columns), self.newest)
+
+    def count(self, table: Table) -> Baseline:
+        """The counts of other rows, which the default scorer has encoded. They may lack an exposure."""
+        if (exposure := self.scorer.exposure) and exposure not in self.scorer.predictors:
+            table = table.updated({exposure: np.nan_to_num(table[exposure])})
+        return self.reference.rows.recount(table)
 
 
 @dataclass(frozen=True)
@@ -69,8 +97,7 @@ class TrainingRows:
     """Kept beside a release, since scoring has no use for it.
 
     `rows` has `id`, a hash of each training row's key or content; `content`, that of its content alone;
-    `labelled`, whether it had an outcome; and `influence`, its part in the error of the default variant's
-    cross-validated loss.
+    and `labelled`, whether it had an outcome.
     """
 
     rows: Frame

@@ -1,27 +1,25 @@
-"""The promotion rules, which judge a challenger against the champion: has the data drifted, or is the model worse?"""
+"""The promotion rules, in the order of the table in docs/operating.md. The first that applies decides."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtrit
 
 from gapfit.core.formats import counted, number
 from gapfit.core.records import Check
-from gapfit.design.model_frame import require_columns
-from gapfit.errors import DataError
-from gapfit.evaluation.comparison import row_losses
+from gapfit.errors import DataError, listing
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
-from gapfit.publishing.outcomes import lost_outcomes, outcome_shift
-from gapfit.publishing.registry import MODELS, Action
-from gapfit.publishing.release import Release, TrainingRows
-from gapfit.publishing.row_hashes import row_ids
+from gapfit.publishing.matching import Rival
+from gapfit.publishing.registry import Action
+from gapfit.publishing.shifts import FEWEST_CELLS, STRAYS, Reference, Shares, Size, spread, strays
 
 _CONFIDENCE = 0.975  # one-sided
-_FAR = 0.25  # a rise in loss, as a share of it
+_FAR = 0.25  # a change in loss, as a share of it
 _ENOUGH_ROWS = 200  # for such a rise not to be chance
+_FEWEST_ROWS = 20  # to judge the champion by
+_LOST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,192 +32,198 @@ class Ruling:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def judge(challenger: Challenger, release: Release, champion: str, previous: str | None) -> Ruling:
-    """Judge a challenger, whose contents are `release`, against the version `champion`.
-
-    `previous` is a later version than the champion, which did not take its place.
-    """
-    run, settings = challenger.run, challenger.run.study.drift
-    other = _StoredVersion(challenger, champion)
-    try:
-        table = other.release.scorer.encode(run.frame)
-    except DataError as error:
-        why = f"The champion {champion} cannot read this data, so the two cannot be compared. {error}"
-        return Ruling("held", why, unmeasured(settings, why))
-    # Appended to a large old table, a broken feed would hardly move the shares of the whole.
-    parts = {NEW_ROWS: other.new} if not other.new.all() else {}
-    if previous and ((latest := other.new & _StoredVersion(challenger, previous).new) != other.new).any():
-        parts[f"rows that are new since {previous}"] = latest
-    training, found = other.release.census, {}
-    for rows, some in ({ALL_ROWS: table} | {rows: table.take(mask) for rows, mask in parts.items()}).items():
-        current = training.recount(some)
-        used = {name: column for name, column in current.columns.items() if name in release.census.columns}
-        found[rows] = replace(current, columns=used)
-    checks = drift_checks(training, found, settings)
-    if blocking := [check.message for check in checks if check.blocking and not check.passed]:
-        return Ruling("blocked", " ".join(blocking), checks)
-    if objection := _incomparable(release, other) or _broken_outcomes(other, parts) or _unsound(release, other):
-        return Ruling("held", objection, checks)
-    return replace(_by_losses(release, other), checks=checks)
-
-
 @dataclass(frozen=True)
-class _StoredVersion:
-    """A stored version, with its training rows matched to the challenger's. Every mask has shape (n,)."""
+class Case:
+    """What the rules look at.
+
+    Attributes
+    ----------
+    accepted
+        The last version that a person promoted, or else the first.
+    previous
+        A later version than the champion, which did not take its place.
+    veto
+        Why the challenger stays out, if a person has turned this model down.
+    """
 
     challenger: Challenger
-    version: str
+    champion: Rival
+    accepted: Rival | None
+    previous: Rival | None
+    veto: str | None
 
     @cached_property
-    def release(self) -> Release:
-        return self.challenger.run.store.load(MODELS, self.version, Release)
+    def parts(self) -> dict[str, np.ndarray]:
+        """Masks of all rows and of ever newer ones: in a large old table, a broken month would hardly show."""
+        new = self.champion.new
+        parts = {ALL_ROWS: np.ones_like(new)} | ({NEW_ROWS: new} if new.any() and not new.all() else {})
+        if self.previous and ((latest := new & self.previous.new) != new).any() and latest.any():
+            parts[f"rows that are new since {self.previous.version}"] = latest
+        return parts
 
     @cached_property
-    def training_rows(self) -> pd.DataFrame:
-        return self.challenger.run.store.load(f"{MODELS}/{self.version}", "rows", TrainingRows).rows
-
-    @cached_property
-    def earlier(self) -> pd.DataFrame:
-        """For each row, its `labelled` and `influence` in training, or NaN if it is new or cannot be matched."""
-        kept, ids = (
-            self.training_rows.set_index("id")[["labelled", "influence"]].astype(float),
-            self._ids(self.release.key),
-        )
-        return kept[:0].reindex(range(len(self.challenger.run.frame))) if ids is None else kept.reindex(ids)
-
-    @cached_property
-    def new(self) -> np.ndarray:
-        return self.earlier["labelled"].isna().to_numpy()
-
-    @cached_property
-    def trained_on(self) -> np.ndarray:
-        return (self.earlier["labelled"] == 1).to_numpy()
-
-    @cached_property
-    def losses(self) -> np.ndarray:
-        """Its loss on each row."""
-        run = self.challenger.run
-        return row_losses(self.release.scorer, run.frame, run.study)
-
-    @cached_property
-    def unmatched(self) -> bool:
-        """Whether most of its rows are unmatched, and yet may be here under other keys or with edited values.
-
-        A table is plainly new only if it has other keys and other values as well.
-        """
-        if 2 * (~self.new).sum() >= len(self.training_rows):
-            return False
-        key, contents = self.release.key, self._ids(None)
-        if (
-            key is None
-            or key not in self.challenger.run.frame
-            or contents is None
-            or "content" not in self.training_rows
-        ):
-            return True
-        return bool(self.training_rows["content"].isin(contents[self.new]).mean() >= 0.5)
-
-    def _ids(self, key: str | None) -> np.ndarray | None:
-        frame = self.challenger.run.frame
+    def drift(self) -> tuple[Check, ...]:
+        """The drift checks, over the predictors that both models read."""
+        run, release, other = self.challenger.run, self.champion.release, self.accepted
         try:
-            require_columns(frame, [key] if key else self.release.columns)
-        except DataError:
-            return None
-        return row_ids(frame, key, self.release.columns)
+            table = release.scorer.encode(run.frame)
+        except DataError as error:
+            return unmeasured(run.study.drift, f"{self.champion.version} cannot read this data. {error}")
+        found = {}
+        for rows, mask in self.parts.items():
+            current = release.count(table.take(mask))
+            used = {name: each for name, each in current.columns.items() if name in self.challenger.columns}
+            found[rows] = replace(current, columns=used)
+        anchor = replace(other.release.reference, where=f"in the accepted baseline, {other.version}") if other else None
+        return drift_checks(release.reference, found, run.study.drift, release.scorer, accepted=anchor)
+
+    def mean(self, values: np.ndarray, mask: np.ndarray) -> tuple[float, float, int]:
+        """The mean of the finite values in some rows, its standard error, and how many there are."""
+        values = np.where(mask, values, np.nan)
+        if (n_rows := int(np.isfinite(values).sum())) < 2:
+            return np.nan, np.nan, n_rows
+        loss = self.challenger.mean(values)
+        return loss.value, loss.std_error, n_rows
 
 
-def _incomparable(release: Release, other: _StoredVersion) -> str | None:
-    for key in other.release.target | release.target:
-        if (before := other.release.target.get(key, "none")) != (now := release.target.get(key, "none")):
-            return f"The {key} changed from {before} to {now}, so it cannot be compared with {other.version}."
+def judge(case: Case) -> Ruling:
+    """Apply the rules that need a sound champion."""
+    if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
+        return Ruling("blocked", " ".join(drifted), case.drift)
+    objection = (
+        case.veto or _another_model(case) or _broken_outcomes(case) or _champion_fails(case) or _doubtful(case)
+    )  # fmt: skip
+    return replace(Ruling("held", objection) if objection else _by_losses(case), checks=case.drift)
+
+
+def _another_model(case: Case) -> str | None:
+    """Its target or its inputs are not the champion's."""
+    old, new, version = case.champion.release, case.challenger.release, case.champion.version
+    for key in old.target | new.target:
+        if (before := old.target.get(key, "none")) != (now := new.target.get(key, "none")):
+            return f"The {key} changed from {before} to {now}, so it cannot be compared with {version}."
+    was, reads = ({name: each.columns[name].is_numeric for name in each.required} for each in (old.scorer, new.scorer))
+    changes = {
+        "now reads": [name for name in reads if name not in was],
+        "no longer reads": [name for name in was if name not in reads],
+        "reads as another type": [name for name in reads if was.get(name, reads[name]) != reads[name]],
+    }
+    if said := " and ".join(f"{verb} {listing(names)}" for verb, names in changes.items() if names):
+        return f"Its inputs are not those of {version}: it {said}. Check that each is known before the outcome is."
+    try:
+        old.scorer.encode(case.challenger.run.frame)
+    except DataError as error:
+        return f"The champion {version} cannot read this data, so the two cannot be compared. {error}"
     return None
 
 
-def _broken_outcomes(other: _StoredVersion, parts: dict[str, np.ndarray]) -> str | None:
-    """Why the outcomes seem to have been lost, cut short or rewritten, if they do."""
-    challenger, champion, known = other.challenger, other.release, ~other.new
-    study, problem = challenger.run.study, challenger.run.problem()
-    if lost := lost_outcomes(other.trained_on[known], problem.has_outcome[known], keyed=bool(champion.key)):
-        return lost
-    if 2 * (now := int(problem.has_outcome.sum())) < (before := int(other.training_rows["labelled"].sum())):
-        return f"It has {counted(now, 'row')} with an outcome, less than half of the {before:,} of {other.version}."
-    if training := champion.outcome:
-        found = {ALL_ROWS: training.recount(problem.table)}
-        if not (study.event or study.exposure):  # else young rows rightly have fewer events
-            found |= {rows: training.recount(problem.table.take(mask)) for rows, mask in parts.items()}
-        if shift := outcome_shift(training, found, problem.table.columns, study.drift.significance):
-            return shift
-    losses, old = np.where(other.trained_on, other.losses, np.nan), champion.losses.get(champion.default)
-    if old and (n_rows := int(np.isfinite(losses).sum())) >= study.publish.min_new_rows:
-        loss = challenger.mean(losses)[1]
-        least = loss.value - stdtrit(n_rows - 1, 1 - study.drift.significance) * loss.std_error
-        if least - old.value > _FAR * abs(old.value):
+def _broken_outcomes(case: Case) -> str | None:
+    """Outcomes were lost, or have shifted grossly. A model fits such data well enough, so its loss would not tell."""
+    champion, study, problem = case.champion, case.challenger.run.study, case.challenger.run.problem()
+    had, has = champion.trained_on[~champion.new], problem.has_outcome[~champion.new]
+    lost = int((had & ~has).sum() if champion.release.key else had.sum() - has.sum())  # equal rows may change places
+    if lost >= max(FEWEST_CELLS, _LOST_SHARE * had.sum()):
+        return f"{lost:,} of the {int(had.sum()):,} rows that had a value of {problem.outcome} now have none."
+    if 2 * (now := int(problem.has_outcome.sum())) < (before := int(champion.rows["labelled"].sum())):
+        return f"It has {counted(now, 'row')} with an outcome, less than half of the {before:,} of {champion.version}."
+    if not (training := champion.release.outcome):
+        return None
+    ((name, counts),), level = training.columns.items(), study.drift.significance / len(case.parts)
+    column, reference = problem.table.columns[name], Reference(training, champion.release.newest_outcome)
+    kinds = list(usual := spread(column, counts))
+    if column.is_numeric:
+        kinds = [min(kinds, key=lambda kind: abs(usual[kind].value - 0.5))]
+    for rows, mask in reversed(case.parts.items()):
+        tests: list[tuple[Shares, Size]] = [(partial(strays, column), STRAYS)]
+        young = rows != ALL_ROWS and (study.event or study.exposure)  # such rows rightly have fewer events
+        foreseen = column.is_numeric and not study.event and _loss_is_usual(case, mask)  # as a trend in prices is
+        if not (young or foreseen):
+            tests.append((lambda each: {k: spread(column, each)[k] for k in kinds}, Size(rise=0, fall=0)))
+        found = training.recount(problem.table.take(mask)).columns[name]
+        for shares, size in tests:
+            if shift := reference.shift(name, found, f"{rows} that have one", shares, size, level):
+                return f"The outcome has shifted: {shift}"
+    return None
+
+
+def _loss_is_usual(case: Case, mask: np.ndarray) -> bool:
+    usual = case.champion.release.losses.get(case.champion.release.default)
+    loss, error, _ = case.mean(case.champion.losses, mask)
+    return bool(usual and abs(loss - usual.value) < _FAR * abs(usual.value) + min(error, abs(usual.value) / 2))
+
+
+def _champion_fails(case: Case) -> str | None:
+    """A model does not go bad overnight, so the data has. The challenger, which learned from it, would seem to win."""
+    champion, challenger = case.champion, case.challenger
+    release, level = champion.release, challenger.run.study.drift.significance
+    if not (usual := release.losses.get(release.default)):
+        return None
+    chance = partial(challenger.chance_losses, release.scorer, champion.predictions)
+    everywhere = chance(case.parts[ALL_ROWS])
+    usual_chance = release.chance_loss or case.mean(everywhere, case.parts[ALL_ROWS])[0]
+    _, spread_of_skill, n_all = case.mean(everywhere - champion.losses, case.parts[ALL_ROWS])
+    old, known = "rows that it was trained on", champion.trained_on & (not champion.unmatched)  # or an odd few
+    parts = {old: known, NEW_ROWS: ~known} | dict(list(case.parts.items())[2:])
+    for rows, mask in parts.items():
+        loss, error, n_rows = case.mean(champion.losses, mask)
+        if n_rows < _FEWEST_ROWS:
+            continue
+        margin, guesses = stdtrit(n_rows - 1, 1 - level), chance(mask)
+        skill, skill_error, _ = case.mean(guesses - champion.losses, mask)
+        skill_error = np.hypot(max(skill_error, spread_of_skill * np.sqrt(n_all / n_rows)), usual.std_error)
+        # Rows with less to predict, such as young ones with few events, leave less room for skill.
+        due = (usual_chance - usual.value) * np.clip((loss + skill) / (usual_chance or 1), 0, 1)
+        blind = skill < min(due / 2, due - margin * skill_error)
+        rise, far = loss - usual.value, (_FAR if rows == old else 3) * abs(usual.value)  # new rows may be harder
+        if blind or (rise > far and rise > margin * min(error, usual.std_error * np.sqrt(n_all / n_rows))):
             return (
-                f"Old rows have been rewritten: on {n_rows:,} rows that {other.version} was trained on, its loss is "
-                f"now {number(loss.value)}, against a cross-validated {number(old.value)} then."
+                f"The champion suddenly fails, which points to rewritten or misaligned values of "
+                f"{release.scorer.outcome} or of its inputs. On {n_rows:,} {rows}, the loss of {champion.version} is "
+                f"{number(loss)}, against a cross-validated {number(usual.value)} in training and "
+                f"{number(loss + skill)} with its predictions shuffled."
             )
     return None
 
 
-def _unsound(release: Release, other: _StoredVersion) -> str | None:
-    for name, message in release.failed_checks.items():
-        if name not in other.release.failed_checks:
-            return f"It fails the check {name}, which {other.version} passed. {message}"
+def _doubtful(case: Case) -> str | None:
+    """A check of its own run failed, or it has no cross-validated loss."""
+    release, comparison = case.challenger.release, case.challenger.run["comparison"]
+    if release.doubt:
+        return f"Its variant {release.default} is doubtful. {release.doubt}"
     if release.default not in release.losses:
-        comparison = other.challenger.run["comparison"]
         why = comparison.failures.get(release.default) or comparison.reason or "It scores none of the held-out rows."
-        return f"It could not be cross-validated, so it cannot be compared with {other.version}. {why}"
+        return f"It could not be cross-validated, so it cannot be compared with {case.champion.version}. {why}"
     return None
 
 
-@dataclass(frozen=True)
-class _Excess:
-    """How far the challenger's loss is above the champion's, which is `before`. `basis` introduces the figures."""
-
-    basis: str
-    before: float
-    value: float
-    std_error: float
-    n_rows: int
-
-    def is_clear(self, tolerance: float) -> bool:
-        """With no tolerance, honest challengers would be held: their out-of-fold fits had only some of the rows."""
-        beyond = self.value - tolerance * abs(self.before)
-        far = self.n_rows >= _ENOUGH_ROWS and beyond > _FAR * abs(self.before)  # wild losses also swell the error
-        return bool(far or beyond > stdtrit(self.n_rows - 1, _CONFIDENCE) * self.std_error)
-
-
-def _by_losses(release: Release, other: _StoredVersion) -> Ruling:
-    challenger, settings = other.challenger, other.challenger.run.study.publish
-    own, name = challenger.losses(release.default), release.loss_name.replace("_", " ")
-    theirs = np.where(~other.trained_on & np.isfinite(own), other.losses, np.nan)
-    n_new, measures = int(np.isfinite(theirs).sum()), []
-    enough = n_new >= settings.min_new_rows
-    if (old := other.release.losses.get(other.release.default)) and (other.unmatched or not enough):
-        new = release.losses[release.default]
-        # The two losses err together on the rows that they share, which makes their difference far more exact.
-        shared = challenger.influence @ other.earlier["influence"].fillna(0).to_numpy()
-        error = np.sqrt(max(new.std_error**2 + old.std_error**2 - 2 * shared * new.std_error * old.std_error, 0))
-        why = f"with {counted(n_new, 'new row')} to judge by,"
-        if other.unmatched:
-            why = f"most rows of {other.version} cannot be matched, so old rows cannot be told from new ones, and"
-        basis = f"{why} its cross-validated {name}"
-        measures.append(_Excess(basis, old.value, new.value - old.value, error, int(np.isfinite(own).sum())))
-    if enough:
-        basis = f"on {n_new:,} new rows its {name}"
-        if other.unmatched:
-            theirs += other.release.optimism
-            basis = f"on {n_new:,} unmatched rows, even if {other.version} was trained on them all, its {name}"
-        difference = challenger.mean(own - theirs)[1]
-        measures.append(_Excess(basis, challenger.mean(theirs)[1].value, difference.value, difference.std_error, n_new))
-    if not measures:
-        return Ruling("published", f"{other.version} was never cross-validated, so it cannot be shown to be better.")
-    worse = [measure for measure in measures if measure.is_clear(settings.tolerance)]
-    shown = (worse or measures)[0]
-    loss = shown.before + shown.value
-    reason = (
-        f"It is {'clearly' if worse else 'not clearly'} worse than {other.version}: {shown.basis} is {number(loss)} "
-        f"against {number(shown.before)} (standard error {number(shown.std_error, 2)})."
-    )
-    figures = {"Challenger's loss": loss, "Champion's loss": shown.before, "New rows": n_new}
-    return Ruling("held" if worse else "published", reason, figures=figures)
+def _by_losses(case: Case) -> Ruling:
+    """Its out-of-fold loss is clearly worse than the champion's on the same rows, or too good to be true."""
+    champion, release, settings = case.champion, case.challenger.release, case.challenger.run.study.publish
+    own = case.challenger.losses(release.default)
+    # On the rows that it was, or may have been, trained on, the champion looks better than it is by its optimism.
+    fair = champion.losses + champion.release.optimism * (champion.trained_on | champion.unmatched)
+    n_new = int(np.isfinite(own - fair)[~champion.trained_on].sum())
+    parts = {NEW_ROWS: ~champion.trained_on} if n_new >= settings.min_new_rows and not champion.unmatched else {}
+    parts[ALL_ROWS] = case.parts[ALL_ROWS]
+    measures = [(rows, mask, fair, settings.tolerance, _FAR) for rows, mask in parts.items()]
+    if champion.edited:  # no honest challenger beats the champion on the very rows that it was fitted to
+        measures.append(("old rows, some edited,", champion.trained_on, champion.losses, np.inf, settings.tolerance))
+    rulings = []
+    for rows, mask, theirs, worse, better in measures:
+        excess, error, n_rows = case.mean(own - theirs, mask)
+        before = case.mean(theirs, mask & np.isfinite(own))[0]
+        noise, verdict = stdtrit(n_rows - 1, _CONFIDENCE) * error, None
+        # With no tolerance, honest challengers would be held: their out-of-fold fits had only some of the rows.
+        # And wild losses swell the error too, so a far worse loss needs no significance.
+        if excess - worse * abs(before) > min(noise, _FAR * abs(before) if n_rows >= _ENOUGH_ROWS else np.inf):
+            verdict = "It is clearly worse"
+        elif -excess - better * abs(before) > noise:
+            verdict = "The data may be rewritten or leak the outcome, for it is suspiciously better"
+        reason = (
+            f"{verdict or 'It is not clearly worse'} than {champion.version}: on {n_rows:,} {rows} its "
+            f"{release.loss_name.replace('_', ' ')} is {number(before + excess)} against {number(before)} "
+            f"(standard error {number(error, 2)})."
+        )
+        figures = {"Challenger's loss": before + excess, "Champion's loss": before, "New rows": n_new}
+        rulings.append(Ruling("held" if verdict else "published", reason, figures=figures))
+    return next((ruling for ruling in rulings if ruling.action == "held"), rulings[0])

@@ -44,12 +44,19 @@ def _downgrade(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"downgrade": {"inference": "biased", "reason": reasons[-1]} if reasons else None}
 
 
+def _doubt(fields: dict[str, Any]) -> dict[str, Any]:
+    return removed("failed_checks")(fields) | {"doubt": " ".join(fields["failed_checks"].values()) or None}
+
+
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 1 to format 2.
     1: {
+        "ColumnBaseline": [added("fences", []), added("strays", [])],
         "Estimate": [_separated],
         "Imputed": [_downgrade],
         "Part": [renamed("gaps", "blanks")],
+        "Registry": [added("chosen", 0.0)],
+        "Release": [_doubt, added("chance_loss", None), added("newest", None), added("newest_outcome", None)],
         "Scorer": [added("kind", "linear")],
     },
 }

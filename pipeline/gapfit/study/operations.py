@@ -59,7 +59,7 @@ class PublishSettings(Settings):
     """The `publish` block."""
 
     variant: Name | None = Field(default=None, description="Scores by default; else the one recommended for prediction")
-    min_new_rows: int = Field(default=100, ge=10, description="With fewer, cross-validated losses decide")
+    min_new_rows: int = Field(default=100, ge=10, description="With fewer, the losses on all rows decide")
     tolerance: float = Field(default=0.02, ge=0, description="The share by which a challenger's loss may be higher")
 
 
@@ -67,7 +67,11 @@ class DriftSettings(Settings):
     """The `drift` block. A shift counts if it is both as large as its threshold and significant."""
 
     missing_shift: float = Field(default=0.10, gt=0, le=1, description="In a column's missing share")
+    value_shift: float = Field(default=0.25, gt=0, le=1, description="In the share above a training decile")
+    level_shift: float = Field(default=0.20, gt=0, le=1, description="In a level's share")
+    score_shift: float = Field(default=0.10, ge=0, description="In standard deviations of the scores, on average")
+    exempt: tuple[str, ...] = Field(default=(), description="Columns that never block, such as the month of the year")
     pattern_shift: float = Field(default=0.10, gt=0, le=1, description="The share of rows that changed pattern")
     psi: float = Field(default=0.10, gt=0, description="The population stability index of a column's values")
     significance: float = Field(default=0.001, gt=0, lt=1, description="The chance of a false alarm, over all columns")
-    block: bool = Field(default=True, description="False makes a shift in a missing share a warning")
+    block: bool = Field(default=True, description="False makes a shift in blanks or values a warning")

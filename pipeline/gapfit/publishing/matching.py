@@ -1,0 +1,62 @@
+"""A stored version beside a challenger: which of the challenger's rows it knows, and how it does on them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gapfit.evaluation.comparison.labelled import losses_of
+from gapfit.publishing.challenger import Challenger
+from gapfit.publishing.release import Release
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A version's release and the hashes of its training rows. Each array has an entry for each row of the run."""
+
+    challenger: Challenger
+    version: str
+    release: Release
+    rows: pd.DataFrame
+
+    @cached_property
+    def _labelled(self) -> np.ndarray:
+        """Whether a row had an outcome in training, or NaN if it was not there."""
+        labelled, ids = self.rows.set_index("id")["labelled"].astype(float), self._ids(self.release.key)
+        return np.full(len(self.challenger.run.frame), np.nan) if ids is None else labelled.reindex(ids).to_numpy()
+
+    @property
+    def new(self) -> np.ndarray:
+        """Mask of the rows that it has never met."""
+        return np.isnan(self._labelled)
+
+    @property
+    def trained_on(self) -> np.ndarray:
+        """Mask of the rows that it met with an outcome."""
+        return self._labelled == 1
+
+    @property
+    def unmatched(self) -> bool:
+        """Whether most of its rows cannot be found, so that they may be here under other keys or values."""
+        return bool(2 * (~self.new).sum() < len(self.rows))
+
+    @property
+    def edited(self) -> bool:
+        """Whether any row that it knows by its key has other values now, the outcome aside."""
+        contents = self._ids(None) if self.release.key and "content" in self.rows else None
+        return contents is not None and not np.isin(contents[~self.new], self.rows["content"]).all()
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        """Its prediction for each row."""
+        return self.release.scorer.predict(self.release.scorer.encode(self.challenger.run.frame))
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        """Its loss on each row. The two versions must have the same target."""
+        scorer = self.release.scorer
+        return losses_of(scorer.family, self.challenger.run.problem().response(), self.predictions, scorer.estimate)
+
+    def _ids(self, key: str | None) -> np.ndarray | None:
+        return self.challenger.row_ids(key, self.release.columns)
