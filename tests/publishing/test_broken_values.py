@@ -96,7 +96,22 @@ def test_a_leak_waits_for_a_person(desk, loans):
     added = desk.train(rows.assign(RECOVERED=rows["BAD"] + np.random.default_rng(0).normal(0, 0.4, 3300)), **HMEQ)
     assert added.action == "held" and "now reads 'RECOVERED'" in added.reason
     edited = desk.train(rows.assign(NINQ=rows["NINQ"] + 2 * rows["BAD"]), **HMEQ)
-    assert edited.action == "held" and "suspiciously better" in edited.reason
+    assert edited.action == "held" and "coefficient of NINQ" in edited.reason
+
+
+@pytest.mark.parametrize("key", ["loan_id", None])
+def test_a_history_that_is_rewritten_with_the_same_spread_is_held(desk, loans, key):
+    rows, keys = loans[:3300] if key else loans[:3300].drop(columns="loan_id"), HMEQ | {"key": key}
+    desk.train(rows[:3000], **keys)
+    decision = desk.train(rows.assign(DELINQ=np.roll(rows["DELINQ"], 1)), **keys)
+    assert decision.action == "held" and "'DELINQ' was recoded, misaligned" in decision.reason
+
+
+def test_a_leak_that_the_formula_brings_in_is_too_good(desk, loans):
+    rows = loans[:3300].assign(CODE=loans.index[:3300] % 2 * 2 - 1.0)
+    rows["CODE"] *= 1 + rows["BAD"] + np.random.default_rng(0).normal(0, 0.3, 3300)
+    desk.train(rows[:3000], formula="BAD ~ DEBTINC + CODE")
+    assert "suspiciously better" in desk.train(rows, formula="BAD ~ DEBTINC + I(CODE * CODE)").reason
 
 
 def test_blanks_cannot_creep_past_what_a_person_accepted(desk, loans):
@@ -166,6 +181,14 @@ def test_other_families_are_gated_too(desk, name):
     shuffled = old.assign(**{outcome: np.roll(old[outcome], 1), "lapsed": np.roll(old["lapsed"], 1)})
     assert train(shuffled, new).action == "held"
     assert train(old, new).action == "published"
+
+
+@pytest.mark.parametrize("name", ["claims (poisson)", "lapses (cox)"])
+def test_only_young_rows_may_lack_events(desk, name):
+    old, new, train = simulated(desk, name)
+    quiet = new.assign(claims=0, lapsed=0)
+    assert "outcome has shifted" in train(old, quiet).reason
+    assert train(old, quiet.assign(years=0.02, tenure=0.2)).action == "published"
 
 
 def test_an_exposure_may_be_short_or_absent_but_not_in_days(desk):

@@ -131,8 +131,10 @@ class Challenger:
 
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
-        ids, content = (self.row_ids(key, self.content_columns) for key in (self.run.study.key, None))
-        rows = {"id": ids, "content": content, "labelled": self.run.problem().has_outcome}
+        rows = {
+            "id": self.row_ids(self.run.study.key, self.content_columns),
+            "labelled": self.run.problem().has_outcome,
+        }
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
 
     @cached_property

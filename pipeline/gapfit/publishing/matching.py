@@ -23,7 +23,8 @@ class Rival:
     @cached_property
     def _labelled(self) -> np.ndarray:
         """Whether a row had an outcome in training, or NaN if it was not there."""
-        labelled, ids = self.rows.set_index("id")["labelled"].astype(float), self._ids(self.release.key)
+        labelled = self.rows.set_index("id")["labelled"].astype(float)
+        ids = self.challenger.row_ids(self.release.key, self.release.columns)
         return np.full(len(self.challenger.run.frame), np.nan) if ids is None else labelled.reindex(ids).to_numpy()
 
     @property
@@ -41,12 +42,6 @@ class Rival:
         """Whether most of its rows cannot be found, so that they may be here under other keys or values."""
         return bool(2 * (~self.new).sum() < len(self.rows))
 
-    @property
-    def edited(self) -> bool:
-        """Whether any row that it knows by its key has other values now, the outcome aside."""
-        contents = self._ids(None) if self.release.key and "content" in self.rows else None
-        return contents is not None and not np.isin(contents[~self.new], self.rows["content"]).all()
-
     @cached_property
     def predictions(self) -> np.ndarray:
         """Its prediction for each row."""
@@ -57,6 +52,3 @@ class Rival:
         """Its loss on each row. The two versions must have the same target."""
         scorer = self.release.scorer
         return losses_of(scorer.family, self.challenger.run.problem().response(), self.predictions, scorer.estimate)
-
-    def _ids(self, key: str | None) -> np.ndarray | None:
-        return self.challenger.row_ids(key, self.release.columns)

@@ -96,8 +96,7 @@ class Release:
 class TrainingRows:
     """Kept beside a release, since scoring has no use for it.
 
-    `rows` has `id`, a hash of each training row's key or content; `content`, that of its content alone;
-    and `labelled`, whether it had an outcome.
+    `rows` has `id`, a hash of each training row's key or content, and `labelled`, whether it had an outcome.
     """
 
     rows: Frame

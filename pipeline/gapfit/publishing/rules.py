@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from gapfit.core.formats import counted, number
 from gapfit.core.records import Check
@@ -14,6 +14,7 @@ from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
 from gapfit.publishing.matching import Rival
 from gapfit.publishing.registry import Action
 from gapfit.publishing.shifts import FEWEST_CELLS, STRAYS, Reference, Shares, Size, spread, strays
+from gapfit.scoring import Scorer
 
 _CONFIDENCE = 0.975  # one-sided
 _FAR = 0.25  # a change in loss, as a share of it
@@ -90,9 +91,8 @@ def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
     if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(drifted), case.drift)
-    objection = (
-        case.veto or _another_model(case) or _broken_outcomes(case) or _champion_fails(case) or _doubtful(case)
-    )  # fmt: skip
+    rules = (_another_model, _broken_outcomes, _champion_fails, _effect_changed, _doubtful)
+    objection = case.veto or next(filter(None, (rule(case) for rule in rules)), None)
     return replace(Ruling("held", objection) if objection else _by_losses(case), checks=case.drift)
 
 
@@ -133,23 +133,21 @@ def _broken_outcomes(case: Case) -> str | None:
     kinds = list(usual := spread(column, counts))
     if column.is_numeric:
         kinds = [min(kinds, key=lambda kind: abs(usual[kind].value - 0.5))]
+    span = [problem.table[each] for each in (study.exposure, study.event and problem.outcome) if each]
     for rows, mask in reversed(case.parts.items()):
+        if not (mask := mask & problem.has_outcome).any():
+            continue
         tests: list[tuple[Shares, Size]] = [(partial(strays, column), STRAYS)]
-        young = rows != ALL_ROWS and (study.event or study.exposure)  # such rows rightly have fewer events
-        foreseen = column.is_numeric and not study.event and _loss_is_usual(case, mask)  # as a trend in prices is
+        young = span and 2 * np.nanmean(span[0][mask]) < np.nanmean(span[0])  # such rows rightly have fewer events
+        found = training.recount(problem.table.take(mask)).columns[name]
+        expected = case.mean(champion.predictions, mask)[0] if column.is_numeric and not study.event else np.nan
+        foreseen = 2 * abs(found.mean - expected) < abs(found.mean - counts.mean)  # as a trend in prices is
         if not (young or foreseen):
             tests.append((lambda each: {k: spread(column, each)[k] for k in kinds}, Size(rise=0, fall=0)))
-        found = training.recount(problem.table.take(mask)).columns[name]
         for shares, size in tests:
             if shift := reference.shift(name, found, f"{rows} that have one", shares, size, level):
                 return f"The outcome has shifted: {shift}"
     return None
-
-
-def _loss_is_usual(case: Case, mask: np.ndarray) -> bool:
-    usual = case.champion.release.losses.get(case.champion.release.default)
-    loss, error, _ = case.mean(case.champion.losses, mask)
-    return bool(usual and abs(loss - usual.value) < _FAR * abs(usual.value) + min(error, abs(usual.value) / 2))
 
 
 def _champion_fails(case: Case) -> str | None:
@@ -185,6 +183,32 @@ def _champion_fails(case: Case) -> str | None:
     return None
 
 
+def _effect_changed(case: Case) -> str | None:
+    """A coefficient has doubled, halved or changed its sign, as when a column is recoded, misaligned or leaks."""
+    old, new = case.champion.release, case.challenger.release
+    a, b = (each.coefficients[each.coefficients["variant"] == each.default].set_index("term") for each in (old, new))
+    curved = {name for part in new.scorer.coding.parts if part.curve for name in part.variables}  # their knots move
+    sources = b["source_columns"][b.index.isin(a.index)]
+    terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
+    margin = ndtri(1 - case.challenger.run.study.drift.significance / max(2 * len(terms), 1))
+    for term in terms if _structure(old.scorer) == _structure(new.scorer) else ():
+        before, after = a["estimate"][term], b["estimate"][term]
+        noise = margin * np.hypot(a["std_error"][term], b["std_error"][term])
+        if abs(after - before) > noise and 2 * abs(after - before) > max(abs(before), abs(after)):
+            return (
+                f"The coefficient of {term} went from {number(before)} in {case.champion.version} to {number(after)}. "
+                f"Check whether {listing(sources[term])} was recoded, misaligned or leaks the outcome."
+            )
+    return None
+
+
+def _structure(scorer: Scorer) -> tuple[object, ...]:
+    """What gives a coefficient its meaning. A new level, or a first indicator of blanks, does not change it."""
+    terms = {tuple(scorer.coding.parts[k].source for k in term.parts) for term in scorer.coding.terms}
+    references = {name: scorer.columns[name].levels[:1] for name in scorer.predictors}
+    return scorer.method, scorer.kind, scorer.model, references, {term for term in terms if None not in term}
+
+
 def _doubtful(case: Case) -> str | None:
     """A check of its own run failed, or it has no cross-validated loss."""
     release, comparison = case.challenger.release, case.challenger.run["comparison"]
@@ -205,19 +229,16 @@ def _by_losses(case: Case) -> Ruling:
     n_new = int(np.isfinite(own - fair)[~champion.trained_on].sum())
     parts = {NEW_ROWS: ~champion.trained_on} if n_new >= settings.min_new_rows and not champion.unmatched else {}
     parts[ALL_ROWS] = case.parts[ALL_ROWS]
-    measures = [(rows, mask, fair, settings.tolerance, _FAR) for rows, mask in parts.items()]
-    if champion.edited:  # no honest challenger beats the champion on the very rows that it was fitted to
-        measures.append(("old rows, some edited,", champion.trained_on, champion.losses, np.inf, settings.tolerance))
     rulings = []
-    for rows, mask, theirs, worse, better in measures:
-        excess, error, n_rows = case.mean(own - theirs, mask)
-        before = case.mean(theirs, mask & np.isfinite(own))[0]
-        noise, verdict = stdtrit(n_rows - 1, _CONFIDENCE) * error, None
+    for rows, mask in parts.items():
+        excess, error, n_rows = case.mean(own - fair, mask)
+        before = case.mean(fair, mask & np.isfinite(own))[0]
+        noise, far, verdict = stdtrit(n_rows - 1, _CONFIDENCE) * error, _FAR * abs(before), None
         # With no tolerance, honest challengers would be held: their out-of-fold fits had only some of the rows.
         # And wild losses swell the error too, so a far worse loss needs no significance.
-        if excess - worse * abs(before) > min(noise, _FAR * abs(before) if n_rows >= _ENOUGH_ROWS else np.inf):
+        if excess - settings.tolerance * abs(before) > (min(noise, far) if n_rows >= _ENOUGH_ROWS else noise):
             verdict = "It is clearly worse"
-        elif -excess - better * abs(before) > noise:
+        elif -excess - far > noise:
             verdict = "The data may be rewritten or leak the outcome, for it is suspiciously better"
         reason = (
             f"{verdict or 'It is not clearly worse'} than {champion.version}: on {n_rows:,} {rows} its "
