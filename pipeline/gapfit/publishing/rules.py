@@ -190,7 +190,9 @@ def _effect_changed(case: Case) -> str | None:
     curved = {name for part in new.scorer.coding.parts if part.curve for name in part.variables}  # their knots move
     sources = b["source_columns"][b.index.isin(a.index)]
     terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
-    margin = ndtri(1 - case.challenger.run.study.drift.significance / max(2 * len(terms), 1))
+    settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a["std_error"])[terms] ** 2) ** 0.5
+    # In a large table any change is significant, so it must also be some part of all that the model explains.
+    margin = max(ndtri(1 - settings.significance / max(2 * len(terms), 1)), settings.score_shift * signal)
     for term in terms if _structure(old.scorer) == _structure(new.scorer) else ():
         before, after = a["estimate"][term], b["estimate"][term]
         noise = margin * np.hypot(a["std_error"][term], b["std_error"][term])
