@@ -1,6 +1,7 @@
 """The Python interface: the stages on a DataFrame, in memory, each computed only when it is asked for."""
 
 import warnings
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -102,7 +103,7 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
     problem = Problem.bind(frame, study, variant.extra_columns())
     imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
-    return Imputations(frame, problem, imputed, data.columns)
+    return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant))
 
 
 def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis":
@@ -294,13 +295,7 @@ class Analysis:
 
     def report(self, path: str | PathLike[str] | None = None) -> "Report":
         """The HTML report, written to `path` if one is given."""
-        walk = self._walk
-        if "report" not in walk.results:
-            for name, variant in variants_of(self.study).items():
-                walk.results[f"imputed/{name}"] = variants.diagnosed(
-                    walk.problem(variant), variant, walk[f"imputed/{name}"]
-                )
-        report = walk["report"]
+        report = self._walk["report"]
         if path is not None:
             write_atomically(Path(path), report.html.encode())
         return report

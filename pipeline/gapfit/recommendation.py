@@ -15,6 +15,7 @@ from gapfit.profiling import Profile
 CHANGES = ("term", "change", "positive", "negative", "significant", "not_significant")
 
 _LEVEL = 0.05
+_APART = 3.0  # standard errors of the listwise estimate
 _CLEAR = 1.96  # standard errors
 _NAMES = {"auc": "AUC", "rmse": "RMSE"}
 _ALL_AGREE = "The model's columns have no holes, so all the variants agree."
@@ -143,9 +144,8 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
     shifted, plain = fits.index[fits["shifted"].astype(bool)], fits[~fits["shifted"].astype(bool)]
     order = {name: method_named(name).rank for name in plain["method"] if name in METHODS}
     plain = plain.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
-    valid, selection, listwise, biased = (
-        plain.index[plain["inference"] == kind].tolist() for kind in ("valid", "selection", "complete_cases", "biased")
-    )
+    kinds = ("valid", "doubtful", "selection", "complete_cases", "biased")
+    valid, doubtful, selection, listwise, biased = (plain.index[plain["inference"] == kind].tolist() for kind in kinds)
     failed = [f"{name!r} failed: {why}" for name, why in pooled.failures.items()]
     if not _has_holes(profile):
         best = next(iter(listwise + valid), None)
@@ -155,8 +155,10 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
     findings = profile.columns.groupby("finding")["column"].agg(list)
     telling = _strongest_first(profile, findings.get("predicts outcome", []))
     patterned = telling + findings.get("depends on others", [])
-    best = next(iter(valid + selection + (listwise if not patterned else [])), None)
+    # A doubt about a method that assumes little is no reason to trust one that assumes more.
+    best = next(iter(valid + ([] if doubtful else selection + (listwise if not patterned else []))), None)
     evidence = [f"{best!r}: {fits.loc[best, 'summary']}" if best else "No variant here gives intervals to trust."]
+    evidence += [f"{name!r} is doubtful. {fits.loc[name, 'summary']}" for name in doubtful]
     kept = f"keeps {profile.n_complete:,} of {profile.n_rows:,} rows"
     if best in listwise:
         evidence.append(
@@ -165,17 +167,54 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
         )
     elif listwise:
         doubt = f", and the holes in {listing(patterned, 3)} are not completely at random" if patterned else ""
-        evidence.append(f"{listwise[0]!r} {kept}{doubt}.")
+        evidence += [f"{listwise[0]!r} {kept}{doubt}.", _when_listwise_is_safer(pooled, listwise[0], best, telling)]
     if biased:
         evidence.append(f"The slopes and intervals of {listing(biased)} are biased, even if the holes are random.")
     if best is None:
         remedy = "Put that right, or add another method of multiple imputation." if failed else "Add `chained`."
-        return Recommendation(None, (*evidence, *failed, remedy))
+        return Recommendation(None, (*evidence, *failed, _next_steps(fits.loc[doubtful, "method"]) or remedy))
     if best in valid:
         evidence += _untestable(pooled, best, telling, list(shifted), selection)
     if len(changes := _changes(pooled.coefficients)):
         evidence.append(f"The sign or significance of {listing(changes['term'])} depends on the variant.")
     return Recommendation(best, tuple(evidence))
+
+
+def _when_listwise_is_safer(pooled: Pooled, listwise: str, best: str | None, telling: list[str]) -> str:
+    """Complete rows need no model of the holes, so they can be right where every imputer is wrong."""
+    rule = (
+        "It is right whenever the holes do not depend on the outcome, given the predictors, even if they depend on the "
+        "missing values themselves."
+    )
+    if best is None:
+        hint = (
+            f"But blanks in {listing(telling, 3)} do predict the outcome."
+            if telling
+            else "Then it is the safer answer."
+        )
+        return f"{rule} {hint}"
+    table = pooled.coefficients
+    ours, theirs = (table[table["variant"] == name].set_index("term") for name in (best, listwise))
+    distance = (ours["estimate"] - theirs["estimate"]).abs() / theirs["std_error"]
+    if len(apart := distance[distance > _APART].sort_values(ascending=False).index):
+        return (
+            f"{rule} It disagrees with {best!r} about {listing(apart, 3)}, so one of their assumptions is wrong: "
+            "if a predictor's own value is what hides it, listwise deletion is the safer answer."
+        )
+    return rule
+
+
+def _next_steps(doubtful: pd.Series) -> str | None:
+    """What to do when the methods that could be valid are doubtful."""
+    if doubtful.empty:
+        return None
+    if (first := min(METHODS, key=lambda name: method_named(name).rank)) not in doubtful.to_numpy():
+        return f"Add `{first}`, which adapts its models to the data."
+    return (
+        "Follow any advice above, then run again. For a bias or an extrapolation, give the formula the transform, "
+        "curve or interaction that it lacks, name `auxiliary` columns that explain the holes, or leave the column "
+        "out. Until then, report the variants side by side."
+    )
 
 
 def _untestable(pooled: Pooled, best: str, telling: list[str], shifted: list[str], selection: list[str]) -> list[str]:

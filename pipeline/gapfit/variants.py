@@ -1,6 +1,7 @@
 """Run one variant: impute, then fit. A variant that fails says why, and costs the others nothing."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,9 @@ from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
 from gapfit.fitting import Fits, Fitter, Variant
-from gapfit.imputation import Imputed, Job, MultipleOptions, diagnostics
+from gapfit.imputation import Imputed, Job, MultipleOptions, verdict
 from gapfit.imputation.base import DEFAULT_M
-from gapfit.imputation.shifts import shifted
+from gapfit.imputation.shifts import shift_events, shifted
 from gapfit.models.columns import require_rows
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
@@ -25,7 +26,7 @@ from gapfit.pooling.variable_tests import variable_tests
 
 def imputation_checks(variant: Variant) -> tuple[str, ...]:
     """The names of the checks on `imputed/<variant>`."""
-    return diagnostics.CHECKS if variant.method.multiple else ()
+    return verdict.check_names(variant.method)
 
 
 def fit_checks(variant: Variant) -> tuple[str, ...]:
@@ -40,22 +41,25 @@ def impute(
     *,
     m: int | None = None,
     frame: pd.DataFrame | None = None,
+    checked: bool = False,
 ) -> Imputed:
     """Fill a problem's holes, with `m` imputations in place of the variant's own number if it is given.
 
     `m: auto` makes a pilot of 20, fits it (the user's own analysis needs `frame`), and adds as many as von
-    Hippel's (2020) two-stage rule asks for.
+    Hippel's (2020) two-stage rule asks for. `checked` says that `diagnosed` will follow.
     """
     require_observed(problem)
     options = variant.options
+    if variant.method.inference == "valid" and variant.method.multiple:
+        verdict.require_identified(problem)
     if not isinstance(options, MultipleOptions):
         return _draw(problem, variant, range(1), workers)
     _require_enough_rows(problem, variant, options)
     if m is not None or options.m != "auto":
-        return _draw(problem, variant, range(m or int(options.m)), workers)
+        return _draw(problem, variant, range(m or int(options.m)), workers, checked)
     if not (problem.study.formula or problem.family.reads_frame):
         raise StudyError("m: auto needs a formula, since the m that is needed depends on the model. Give m a number.")
-    pilot = _draw(problem, variant, range(DEFAULT_M), workers)
+    pilot = _draw(problem, variant, range(DEFAULT_M), workers, checked)
     table = coefficients(Fitter(problem, variant, pilot, frame).estimates(workers))
     needed = min(imputations_needed(_worst_share(table), pilot.m), limits.IMPUTATIONS)
     result = _joined(pilot, _draw(problem, variant, range(DEFAULT_M, needed), workers)) if needed > pilot.m else pilot
@@ -72,7 +76,7 @@ def _require_enough_rows(problem: Problem, variant: Variant, options: MultipleOp
         require_rows(len(learn_for_rows(problem, rows, informative=False).terms), int(rows.sum()))
 
 
-def _draw(problem: Problem, variant: Variant, imputations: range, workers: Workers) -> Imputed:
+def _draw(problem: Problem, variant: Variant, imputations: range, workers: Workers, checked: bool = False) -> Imputed:
     method, options = variant.method, variant.options
     if method.impute is None:
         return Imputed()
@@ -81,8 +85,11 @@ def _draw(problem: Problem, variant: Variant, imputations: range, workers: Worke
         8 * holes * len(imputations), f"Keeping {len(imputations):,} fills of {holes:,} holes", "Lower m."
     )
     with one_blas_thread():
-        imputed = method.impute(Job(problem, variant.name, problem.study.seed, imputations, workers), options)
-    return shifted(problem, imputed, options.delta) if isinstance(options, MultipleOptions) else imputed
+        imputed = method.impute(Job(problem, variant.name, problem.study.seed, imputations, workers, checked), options)
+    if not isinstance(options, MultipleOptions):
+        return imputed
+    imputed = imputed if method.shifts else shifted(problem, imputed, options.delta)
+    return replace(imputed, events=(*imputed.events, *shift_events(problem, imputed, options.delta)))
 
 
 def _joined(first: Imputed, second: Imputed) -> Imputed:
@@ -102,17 +109,22 @@ def _worst_share(table: dict[str, np.ndarray]) -> float:
 
 
 def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
-    """The result of `impute`, or the record of its failure."""
+    """The result of `impute` with its checks and its verdict, or the record of its failure."""
     try:
-        return impute(problem, variant, workers, frame=frame)
+        return diagnosed(problem, variant, impute(problem, variant, workers, frame=frame, checked=True))
     except Exception as error:
         failure = Failure.of(error, f"imputed/{variant.name}")
         return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
 
 
 def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
-    """A variant's imputations with their diagnostics, if it makes several."""
-    return diagnostics.diagnose(problem, imputed) if variant.method.multiple and not imputed.failure else imputed
+    """A variant's imputations with their diagnostics, the self-check among them, and the verdict that these earn."""
+    method = variant.method
+    if method.self_check and problem.incomplete and "self_check" not in imputed.diagnostics:
+        with one_blas_thread():
+            table = method.self_check(Job(problem, variant.name, problem.study.seed), variant.options)
+        imputed = replace(imputed, diagnostics=imputed.diagnostics | ({} if table is None else {"self_check": table}))
+    return verdict.judged(problem, method, imputed)
 
 
 def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
@@ -125,13 +137,28 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
                 tests = variable_tests(fitter, fits) if variant.fit.maximizes_likelihood else fits.tests
                 fits = replace(fits, tests=tests, checks=_judge(fits))
             if isinstance(variant.options, MultipleOptions) and variant.options.tipping:
-                points, curve = search(fitter, variant.options.tipping, workers)
+                points, curve = search(
+                    fitter, variant.options.tipping, partial(_shifted_further, fitter, workers), workers
+                )
                 fits = replace(fits, tipping=points, tipping_curve=curve)
             return fits
         except Exception as error:
             failure = Failure.of(error, f"fits/{variant.name}")
     method, checks = variant.method, _all_failed(fit_checks(variant), failure)
     return Fits(variant.name, variant.method_name, method.inference, method.summary, checks=checks, failure=failure)
+
+
+def _shifted_further(fitter: Fitter, workers: Workers, name: str, shift: float) -> Imputed:
+    """A variant's imputations with more added to a column's delta. Only other columns' holes need drawing again."""
+    problem, variant, imputed = fitter.problem, fitter.variant, fitter.imputed
+    if not (shift and variant.method.shifts and len(problem.incomplete) > 1):
+        return shifted(problem, imputed, {name: shift})
+    options = variant.options
+    assert isinstance(options, MultipleOptions)
+    delta = options.delta | {name: options.delta.get(name, 0.0) + shift}
+    return _draw(
+        problem, replace(variant, options=options.model_copy(update={"delta": delta})), range(imputed.m), workers
+    )
 
 
 def _all_failed(names: tuple[str, ...], failure: Failure) -> tuple[Check, ...]:
@@ -141,10 +168,10 @@ def _all_failed(names: tuple[str, ...], failure: Failure) -> tuple[Check, ...]:
 def _judge(fits: Fits) -> tuple[Check, ...]:
     table, m = coefficients(fits.estimates), len(fits.estimates)
     lost = {term: note for term, note in zip(table["term"], table["note"], strict=True) if note}
-    verdict = f"No estimate for {listing(lost)}. {next(iter(lost.values()))}" if lost else "Every term has an estimate."
+    found = f"No estimate for {listing(lost)}. {next(iter(lost.values()))}" if lost else "Every term has an estimate."
     checks = [
         Check("fitted", True, f"Fitted to {fits.estimates[0].n_rows:,} rows."),
-        Check("every_term_estimated", not lost, verdict, metrics={"terms_without_estimate": len(lost)}),
+        Check("every_term_estimated", not lost, found, metrics={"terms_without_estimate": len(lost)}),
     ]
     if m > 1:
         # The coefficient of variation of a standard error is lambda / sqrt(2 (m - 1)) (von Hippel, 2020).
@@ -154,7 +181,7 @@ def _judge(fits: Fits) -> tuple[Check, ...]:
             f"With m = {m}, the least certain standard error would move by about {wobble:.0%} under another seed. "
             "The intervals allow for that."
         )
-        if needed > m:
+        if needed > m and round(wobble, 2) > 0.05:
             message += f" To hold it to 5%, use m: {needed} or m: auto."
         checks.append(Check("enough_imputations", wobble <= 0.1, message, metrics={"m": m, "m_needed": needed}))
     return tuple(checks)

@@ -46,6 +46,12 @@ class Check:
     message: str
     blocking: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
+    judged: bool = True
+
+    @classmethod
+    def not_judged(cls, name: str, why: str) -> "Check":
+        """A check that could not be made. It has not passed, and it blocks nothing."""
+        return cls(name, False, f"Not judged: {why}", judged=False)
 
 
 @dataclass(frozen=True)

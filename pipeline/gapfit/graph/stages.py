@@ -186,9 +186,7 @@ def _design(walk: Walk) -> Any:
 
 
 def _imputed(variant: Variant, walk: Walk) -> Any:
-    problem = walk.problem(variant)
-    imputed = variants.imputed_stage(problem, variant, walk["raw"].frame, walk.workers)
-    return variants.diagnosed(problem, variant, imputed) if walk.thorough else imputed
+    return variants.imputed_stage(walk.problem(variant), variant, walk["raw"].frame, walk.workers)
 
 
 def _fits(variant: Variant, walk: Walk) -> Any:

@@ -46,7 +46,7 @@ class Walk:
     """A study's stages, each computed in memory when it is first asked for."""
 
     thorough = False
-    """Whether imputations are diagnosed, and validation runs Great Expectations, not just its rules in NumPy."""
+    """Whether validation runs Great Expectations, not just its rules in NumPy."""
 
     def __init__(self, study: Study, stages: dict[str, Stage], workers: Workers = LOCAL, **results: Any) -> None:
         self.study, self.stages, self.workers = study, stages, workers

@@ -89,6 +89,8 @@ class Job:
     seed: int
     imputations: range = range(1)
     workers: Workers = SERIAL
+    checked: bool = False
+    """Whether the self-check will be asked for. A method that can make it on the way adds it to its diagnostics."""
 
     def stream(self, imputation: int | None = None) -> np.random.Generator:
         """The generator of one imputation or, given none, of the work that they all share."""
@@ -110,8 +112,8 @@ class Draw(Resumable):
 
 
 Inference = Literal["valid", "doubtful", "complete_cases", "selection", "biased"]
-"""When a method's slopes and intervals hold: under MAR; if being complete does not depend on the outcome;
-under a selection model; or not even under MCAR."""
+"""When a method's slopes and intervals hold: under MAR; in theory, but a check of this run failed; if being complete
+does not depend on the outcome; under a selection model; or not even under MCAR."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,10 @@ class Method:
         constant `fill`; or by their `conditional` mean given the row's other predictors.
     rank
         Of several valid methods the lowest rank is recommended, which should be the one that assumes least.
+    self_check
+        Makes the table of that name, from which a run's verdict is earned; see `chained.self_check`.
+    shifts
+        Whether `impute` applies `delta` itself, and feeds it into other columns. Else it is added to finished fills.
     """
 
     summary: str
@@ -205,6 +211,8 @@ class Method:
     informative: bool = False
     scoring: Literal["refuse", "coding", "fill", "conditional"] = "conditional"
     rank: int = 100
+    self_check: Callable[[Job, Any], pd.DataFrame | None] | None = None
+    shifts: bool = False
 
     @property
     def multiple(self) -> bool:

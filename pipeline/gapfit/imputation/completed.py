@@ -1,14 +1,15 @@
 """Completed tables as DataFrames, in the user's own dtypes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 
 import numpy as np
 import pandas as pd
 
 from gapfit.core.formats import counted
-from gapfit.core.records import Event
+from gapfit.core.records import Check, Event
 from gapfit.design import Coding
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import Problem, derived_columns
@@ -59,6 +60,7 @@ class Imputations:
     problem: Problem
     imputed: Imputed
     labels: pd.Index | None = None
+    diagnose: Callable[[Imputed], Imputed] | None = None
 
     @property
     def m(self) -> int:
@@ -80,12 +82,19 @@ class Imputations:
         """The mean and spread of each column's fills along each chain."""
         return self.imputed.traces
 
+    @cached_property
+    def _diagnosed(self) -> Imputed:
+        return self.diagnose(self.imputed) if self.diagnose else self.imputed
+
     @property
     def diagnostics(self) -> dict[str, pd.DataFrame]:
-        """The `convergence` and `distributions` tables."""
-        from gapfit.imputation.diagnostics import diagnose
+        """The tables `self_check`, `convergence`, `distributions` and `histograms`, made on first use."""
+        return self._diagnosed.diagnostics
 
-        return diagnose(self.problem, self.imputed).diagnostics
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """What those tables show, such as `fills_unbiased`."""
+        return self._diagnosed.checks
 
     def complete(self, imputation: int = 0) -> pd.DataFrame:
         """One completed table: the same index, columns, dtypes and observed cells."""

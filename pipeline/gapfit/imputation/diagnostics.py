@@ -1,23 +1,22 @@
-"""Did the chains settle, and do the fills look like the observed values?"""
+"""Tables that describe a run's imputations: did the chains settle, and how do the fills compare with the observed?"""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtri, stdtrit
 
-from gapfit.core.records import Check
 from gapfit.design.model_frame import Problem
-from gapfit.errors import listing
 from gapfit.imputation.base import Imputed
 from gapfit.table import Column
 
-CHECKS = ("chains_settled", "fills_plausible")
-R_HAT_LIMIT = 1.2
-SHIFT_LIMIT = 1.0  # observed standard deviations
-
 _BINS = 30
 _SAMPLE = 200_000
+_FALSE_ALARM = 0.005  # for each column's chains
+_SETTLED_RATIO = 2.0  # between to within variance, in the second half of chains that just forget their start
+_DRIFT_LIMIT = 0.5  # standard deviations between finished chains
+_FEWEST_HOLES = 10  # with fewer, the mean fill of a level or a count can stand still by chance
+_FAR = 20  # times the observed range, outside it
 
 
 def r_hat(chains: np.ndarray) -> tuple[float, float]:
@@ -31,32 +30,48 @@ def r_hat(chains: np.ndarray) -> tuple[float, float]:
     if m < 2 or steps < 3:
         return np.nan, np.nan
     within, between = tail.var(axis=1, ddof=1).mean(), tail.mean(axis=1).var(ddof=1)
-    if within <= 1e-24 * np.square(tail).mean():
+    if within + between <= (rounding := 1e-16 * np.square(tail).mean()):
         return 1.0, 0.0
     change = tail[:, -1] - tail[:, 0]
-    beyond_chance = max(abs(change.mean()) - 3 * change.std(ddof=1) / np.sqrt(m), 0.0)
-    return float(np.sqrt((steps - 1) / steps + between / within)), float(beyond_chance / np.sqrt(within + between))
+    chance = stdtrit(m - 1, 1 - _FALSE_ALARM / 2) * change.std(ddof=1) / np.sqrt(m)
+    drift = max(abs(change.mean()) - chance, 0.0) / np.sqrt(within + between)
+    return float(np.sqrt((steps - 1) / steps + between / max(within, rounding))), float(drift)
 
 
-def _convergence(imputed: Imputed) -> pd.DataFrame:
-    """A row for each column, in one of which `settled` is false if its chains disagree or still drift.
+def r_hat_limit(m: int, sweeps: int) -> float:
+    """The R-hat that m chains which have settled pass only by rare chance.
 
-    Draws are autocorrelated by about the fraction of missing information, which lifts R-hat over a handful
-    of sweeps even at equilibrium. So chains count as unsettled only if they also fail to forget: the finished
-    chains still line up as they did halfway.
+    Over a few correlated sweeps R-hat lies well above 1 even at equilibrium, and with few chains it is noisy.
     """
+    steps = sweeps - sweeps // 2
+    return float(np.sqrt(1 + _SETTLED_RATIO * fdtri(m - 1, m * (steps - 1), 1 - _FALSE_ALARM)))
+
+
+def convergence(imputed: Imputed) -> pd.DataFrame:
+    """A row for each column. `settled` is false if its chains disagree, still drift, or are shorter than `needed`.
+
+    `r_hat` is NaN where the chains are too few or too short to tell, or are held still on purpose.
+    """
+    sweeps = imputed.diagnostics.get("sweeps", pd.DataFrame(columns=["column", "needed", "held"])).set_index("column")
     rows = []
     for name, trace in imputed.traces.groupby("column", sort=False) if len(imputed.traces) else ():
         chains = trace["mean"].to_numpy().reshape(trace["imputation"].nunique(), -1)
-        statistic, drift = r_hat(chains)
-        stuck = statistic > R_HAT_LIMIT and _memory(chains) > max(3 / np.sqrt(len(chains)), 0.5)
-        rows.append((name, statistic, drift, not (stuck or drift > 0.25)))
-    return pd.DataFrame(rows, columns=["column", "r_hat", "drift", "settled"])
+        statistic, drift = (np.nan, np.nan) if sweeps["held"].get(name) else r_hat(chains)
+        needed, few = sweeps["needed"].get(name, np.nan), imputed.fills[str(name)].shape[1] < _FEWEST_HOLES
+        stuck = statistic > r_hat_limit(*chains.shape) or drift > _DRIFT_LIMIT
+        rows.append(
+            (name, statistic, drift, not ((stuck and not few) or needed > chains.shape[1]), chains.shape[1], needed)
+        )
+    return pd.DataFrame(rows, columns=["column", "r_hat", "drift", "settled", "sweeps", "needed"])
 
 
-def _memory(chains: np.ndarray) -> float:
-    halfway, last = chains[:, (chains.shape[1] - 1) // 2], chains[:, -1]
-    return float(np.corrcoef(halfway, last)[0, 1]) if halfway.std() and last.std() else 0.0
+def _impossible(column: Column, observed: np.ndarray, fills: np.ndarray) -> float:
+    """The share of fills that break a declared bound or the column's one sign, or lie absurdly far out."""
+    low, high = observed.min(), observed.max()
+    reach = _FAR * (high - low) + 1e-9 * abs(high)
+    least = max(low - reach, 0.0 if low >= 0 and column.minimum is None else -np.inf)
+    most = min(high + reach, 0.0 if high <= 0 and column.maximum is None else np.inf)
+    return float(np.mean(fills != np.clip(fills.clip(least, most), column.minimum, column.maximum)))
 
 
 def _compare(column: Column, observed: np.ndarray, fills: np.ndarray) -> tuple[tuple, list[tuple]]:
@@ -74,7 +89,7 @@ def _compare(column: Column, observed: np.ndarray, fills: np.ndarray) -> tuple[t
         shift = np.abs(shares[1] - shares[0]).sum()  # for two even levels, the shift in standard deviations
         moments = (np.nan,) * 4
     rows = [(column.name, *where, a, b) for where, a, b in zip(bins, *shares, strict=True)]
-    return (column.name, *moments, shift), rows
+    return (column.name, *moments, shift, _impossible(column, observed, fills) if column.is_numeric else 0.0), rows
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
@@ -82,8 +97,8 @@ def _thinned(values: np.ndarray) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def diagnose(problem: Problem, imputed: Imputed) -> Imputed:
-    """Add the tables `convergence`, `distributions` and `histograms`, and the checks that read them."""
+def describe(problem: Problem, imputed: Imputed) -> dict[str, pd.DataFrame]:
+    """The tables `convergence`, `distributions` and `histograms`."""
     summaries, histograms = [], []
     for name, fills in imputed.fills.items():
         if len(drawn := _thinned(fills.ravel())):
@@ -91,32 +106,9 @@ def diagnose(problem: Problem, imputed: Imputed) -> Imputed:
             summary, bins = _compare(problem.table.columns[name], _thinned(values[~np.isnan(values)]), drawn)
             summaries.append(summary)
             histograms += bins
-    tables = {
-        "convergence": (convergence := _convergence(imputed)),
-        "distributions": pd.DataFrame(
-            summaries, columns=["column", "observed_mean", "imputed_mean", "observed_sd", "imputed_sd", "shift"]
-        ),
+    moments = ["observed_mean", "imputed_mean", "observed_sd", "imputed_sd"]
+    return {
+        "convergence": convergence(imputed),
+        "distributions": pd.DataFrame(summaries, columns=["column", *moments, "shift", "impossible"]),
         "histograms": pd.DataFrame(histograms, columns=["column", "level", "low", "high", "observed", "imputed"]),
     }
-    unsettled = [row.column for row in convergence.itertuples() if not row.settled]
-    worst = convergence["r_hat"].max()
-    moved = [summary[0] for summary in summaries if abs(summary[-1]) > SHIFT_LIMIT]
-    settled = "The chains have settled." if np.isfinite(worst) else "There are no chains long enough to judge."
-    checks = (
-        Check(
-            "chains_settled",
-            not unsettled,
-            f"The chains of {listing(unsettled)} have not settled. Raise `iterations`." if unsettled else settled,
-            metrics={"largest_r_hat": float(worst)} if np.isfinite(worst) else {},
-        ),
-        Check(
-            "fills_plausible",
-            not moved,
-            f"The fills of {listing(moved)} lie over a standard deviation from the observed values. That is right "
-            "if the holes are concentrated where other columns predict such values; see that it makes sense."
-            if moved
-            else "Each column's fills are centred within a standard deviation of its observed values.",
-            metrics={"largest_shift": float(max((abs(summary[-1]) for summary in summaries), default=0))},
-        ),
-    )
-    return replace(imputed, diagnostics={**imputed.diagnostics, **tables}, checks=checks)

@@ -7,8 +7,25 @@ import numpy as np
 from gapfit.design import learn_coding
 from gapfit.design.formula import Formula
 from gapfit.design.model_frame import Problem
+from gapfit.expressions import rule_inputs
 
-EVENT, HAZARD = "(event)", "(cumulative hazard)"
+EVENT, HAZARD, WEIGHTS = "(event)", "(cumulative hazard)", "(weights)"
+EXPOSURE, LOG_EXPOSURE = "(exposure)", "(log exposure)"
+
+
+def has_outcome_model(problem: Problem) -> bool:
+    """Whether the analysis is a model of an outcome given the predictors."""
+    return problem.outcome is not None and problem.family.support.modelled
+
+
+def curved(problem: Problem) -> list[str]:
+    """The incomplete columns that the analysis model uses in an interaction or a non-linear term.
+
+    The input of an `applies_when` rule is one, since it switches another column's effect on and off.
+    """
+    formula = problem.formula
+    bending = formula.nonlinear.union(*(rule_inputs(problem.table, name) for name in formula.predictors))
+    return [name for name in problem.incomplete if name in bending and has_outcome_model(problem)]
 
 
 def fixed_predictors(problem: Problem) -> dict[str, np.ndarray]:
@@ -20,10 +37,10 @@ def fixed_predictors(problem: Problem) -> dict[str, np.ndarray]:
     """
     study, table, found = problem.study, problem.table, {}
     if study.exposure:
-        found["(log exposure)"] = np.log(table.numbers(study.exposure))
-        found["(exposure)"] = table.numbers(study.exposure)
+        found[LOG_EXPOSURE] = np.log(table.numbers(study.exposure))
+        found[EXPOSURE] = table.numbers(study.exposure)
     if study.weights:
-        found["(weights)"] = table.numbers(study.weights)
+        found[WEIGHTS] = table.numbers(study.weights)
     if study.event and problem.outcome:
         response = problem.response()
         assert response.event is not None
@@ -51,12 +68,24 @@ def _complete_terms(problem: Problem) -> dict[str, np.ndarray]:
     return {f"(term {name})": values for name, values in zip(coding.names, coding.matrix(problem.table).T, strict=True)}
 
 
+class RiskSets:
+    """Who is still at risk at each row's time. A row whose time is blank must be given no weight."""
+
+    def __init__(self, time: np.ndarray, event: np.ndarray) -> None:
+        self.event, self.position = event, np.unique(time, return_inverse=True)[1]
+
+    def at_risk(self, weights: np.ndarray) -> np.ndarray:
+        """For each distinct time, the sum over the rows that last as long."""
+        return np.bincount(self.position, weights)[::-1].cumsum()[::-1]
+
+    def hazard(self, risk: np.ndarray | float, weights: np.ndarray) -> np.ndarray:
+        """Breslow's cumulative hazard at each row's own time, which for equal risks is Nelson and Aalen's."""
+        events = np.bincount(self.position, self.event * weights)
+        return (events / np.maximum(self.at_risk(risk * weights), 1e-300)).cumsum()[self.position]
+
+
 def nelson_aalen(time: np.ndarray, event: np.ndarray) -> np.ndarray:
     """The cumulative hazard at each row's own time; their mean where the time is blank."""
     known = ~np.isnan(time)
-    _, position, count = np.unique(time[known], return_inverse=True, return_counts=True)
-    at_risk = count[::-1].cumsum()[::-1]
-    observed = (np.bincount(position, event[known]) / at_risk).cumsum()[position]
-    hazard = np.full(len(time), observed.mean())
-    hazard[known] = observed
-    return hazard
+    hazard = RiskSets(time, event).hazard(1.0, 1.0 * known)
+    return np.where(known, hazard, hazard[known].mean())

@@ -1,6 +1,6 @@
 """Delta adjustment: move a column's fills, to ask what if the holes are not missing at random."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -19,29 +19,36 @@ def is_two_level(problem: Problem, name: str) -> bool:
     )
 
 
-def shifted(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Imputed:
-    """Add each delta to its column's finished fills, so that the shift is exactly the one asked for.
+def moved(problem: Problem, name: str, fills: np.ndarray, latents: np.ndarray | None, delta: float) -> np.ndarray:
+    """A column's fills plus `delta`, in its own units or, with `latents`, in log-odds. They stop at a bound."""
+    column = problem.table.columns[name]
+    if is_two_level(problem, name) and latents is not None:
+        return (latents + delta > 0).astype(np.float64)
+    if not column.is_numeric or is_two_level(problem, name):
+        raise StudyError(
+            f"The fills of {name!r} cannot be shifted. A shift needs a numeric column, or a two-level one "
+            "that is imputed by logistic regression, as `chained` does."
+        )
+    return np.clip(fills + delta, column.minimum, column.maximum)
 
-    A fill that the shift takes past a declared bound stops there.
-    """
-    fills, latents, events = dict(imputed.fills), dict(imputed.latents), []
-    for name, delta in deltas.items():
+
+def shifted(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Imputed:
+    """Add each delta to its column's finished fills, and leave the other columns' as they are."""
+    fills, latents = dict(imputed.fills), dict(imputed.latents)
+    for name in (name for name in deltas if name in fills):
+        fills[name] = moved(problem, name, fills[name], latents.get(name), deltas[name])
+        if name in latents:
+            latents[name] = latents[name] + deltas[name]
+    return replace(imputed, fills=fills, latents=latents)
+
+
+def shift_events(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Iterator[Event]:
+    """Say where a shift changed nothing, or was stopped by a bound."""
+    for name in deltas:
         column = problem.table.columns[name]
-        if name not in fills:
-            events.append(Event("delta", f"{name!r} has no holes, so its shift changes nothing.", name))
-        elif name in latents:
-            latents[name] = latents[name] + delta
-            fills[name] = (latents[name] > 0).astype(np.float64)
+        if name not in imputed.fills:
+            yield Event("delta", f"{name!r} has no holes, so its shift changes nothing.", name)
         elif column.is_numeric and not is_two_level(problem, name):
-            moved = fills[name] + delta
-            fills[name] = np.clip(moved, column.minimum, column.maximum)
-            if stopped := np.mean(np.abs(fills[name] - moved) > 0):
-                events.append(
-                    Event("delta", f"{stopped:.1%} of the shifted fills of {name!r} stop at its bound.", name)
-                )
-        else:
-            raise StudyError(
-                f"The fills of {name!r} cannot be shifted. A shift needs a numeric column, or a two-level one "
-                "that is imputed by logistic regression, as `chained` does."
-            )
-    return replace(imputed, fills=fills, latents=latents, events=(*imputed.events, *events))
+            bound = column.minimum if deltas[name] < 0 else column.maximum
+            if stopped := np.mean(imputed.fills[name] == bound):
+                yield Event("delta", f"{stopped:.1%} of the shifted fills of {name!r} stop at its bound.", name)

@@ -130,11 +130,6 @@ class Family(ABC):
         return None if self.support.classes > 2 or not self.support.modelled else self.link
 
     @property
-    def nearly_linear(self) -> bool:
-        """Whether a predictor, given the outcome and the other predictors, is close to linear in them."""
-        return self.outcome in ("ordered", "nominal")
-
-    @property
     def title(self) -> str:
         """What a message calls it."""
         return f"the {self.settings.family} family" + (f" with the {self.link} link" if self.settings.link else "")
@@ -203,19 +198,6 @@ class Family(ABC):
     def fit_frame(self, frame: pd.DataFrame) -> Estimate:
         """Fit to a completed table in the user's own dtypes, for a family that `reads_frame`."""
         raise NotImplementedError
-
-    def for_imputing(self) -> "Family":
-        """The family whose likelihood to impute from: itself, unless its own describes no data."""
-        return self
-
-    def squared_residuals(
-        self, y: np.ndarray, predictions: np.ndarray, estimate: Estimate
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each row's unweighted squared Pearson residual, and how much it says about the dispersion.
-
-        None where the outcome's kind fixes its spread, so that a weight cannot be a precision.
-        """
-        return None
 
     def shift(self, estimate: Estimate) -> float:
         """The constant that a prediction adds to the linear predictor, besides any intercept."""

@@ -206,20 +206,6 @@ class GeneralisedLinear(Regression):
             mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
             return response.weigh(self._deviance(response.y, np.maximum(mu, 1e-300) if self.power else mu))
 
-    @property
-    def nearly_linear(self) -> bool:
-        return (self.outcome, self.link) in (("numeric", "identity"), ("binary", "logit"), ("binary", "probit"))
-
-    def squared_residuals(
-        self, y: np.ndarray, predictions: np.ndarray, estimate: Estimate
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.outcome == "binary":
-            return None
-        mu = np.maximum(predictions, 1e-100) if self.power else predictions
-        variance = mu + mu**2 / estimate.nuisance["theta"] if "theta" in estimate.nuisance else mu**self.power
-        # A count's squared residual has variance 2 + 1 / mu, so a row of tiny exposure says little.
-        return (y - mu) ** 2 / variance, mu / (mu + 0.5) if self.outcome == "count" else np.ones(len(y))
-
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         return self._row_deviance(x, response, estimate) / (-2 * estimate.nuisance.get("dispersion", 1.0))
 

@@ -13,7 +13,6 @@ from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.check_loss import check_loss, minimize_check_loss
 from gapfit.models.columns import Columns
-from gapfit.models.gaussian import Gaussian
 from gapfit.models.newton import Optimum, Point
 from gapfit.models.regression import Regression, require_spare_rows, require_variation
 from gapfit.study import ModelSettings
@@ -46,13 +45,6 @@ class Quantile(Regression):
     @property
     def boosting_loss(self) -> dict[str, Any]:
         return {"loss": "quantile", "quantile": self.tau}
-
-    @property
-    def nearly_linear(self) -> bool:
-        return True
-
-    def for_imputing(self) -> Family:
-        return Gaussian(ModelSettings())
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         tau, y = self.tau, response.y

@@ -1,5 +1,6 @@
 """The tipping point: how far a column's fills must be off before a conclusion changes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -9,8 +10,8 @@ import pandas as pd
 from gapfit.core.workers import Workers
 from gapfit.errors import DataError, FitError, StudyError, suggestion
 from gapfit.fitting.fits import Fitter
-from gapfit.imputation.base import Tipping
-from gapfit.imputation.shifts import is_two_level, shifted
+from gapfit.imputation.base import Imputed, Tipping
+from gapfit.imputation.shifts import is_two_level
 from gapfit.pooling.terms import coefficients
 
 _STEPS = 6  # grid points on each side of zero
@@ -18,8 +19,12 @@ _HALVINGS = 8
 _CONCLUSIONS = {-1: "negative", 0: "not significant", 1: "positive"}
 
 
-def search(fitter: Fitter, tipping: Tipping, workers: Workers) -> tuple[pd.DataFrame, pd.DataFrame]:
+def search(
+    fitter: Fitter, tipping: Tipping, shifted: Callable[[str, float], Imputed], workers: Workers
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Refit over a grid of shifts, and bisect wherever a term's 95% interval gains or loses zero.
+
+    `shifted` gives the variant's imputations with a column shifted further.
 
     Returns
     -------
@@ -32,7 +37,7 @@ def search(fitter: Fitter, tipping: Tipping, workers: Workers) -> tuple[pd.DataF
 
     @cache
     def at(shift: float) -> pd.DataFrame:
-        moved = replace(fitter, imputed=shifted(problem, fitter.imputed, {name: shift}))
+        moved = replace(fitter, imputed=shifted(name, shift))
         table = pd.DataFrame(coefficients(moved.estimates(workers))).set_index("term")
         return table.assign(sign=(table["conf_low"] > 0).astype(int) - (table["conf_high"] < 0))
 

@@ -102,11 +102,18 @@ def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:
     return list(drawn[plot.__name__])
 
 
+def result_of(check: Check) -> Cell:
+    """How a check came out, in a word or two."""
+    if not check.judged:
+        return Cell("not judged", "plain")
+    return PASSED if check.passed else FAILED if check.blocking else WARNING
+
+
 def checks_table(checks: Mapping[str, Iterable[Check]]) -> list[Block]:
     """The checks of some stages, those that did not pass first."""
     found = sorted(((stage, check) for stage in checks for check in checks[stage]), key=lambda pair: pair[1].passed)
     columns = {
-        "Result": [PASSED if check.passed else FAILED if check.blocking else WARNING for _, check in found],
+        "Result": [result_of(check) for _, check in found],
         "Stage": names(stage for stage, _ in found) if len(checks) > 1 else (),
         "Check": names(formats.in_words(check.name) for _, check in found),
         "Finding": [check.message for _, check in found],

@@ -41,18 +41,40 @@ def describe_imputed(imputed: Imputed) -> list[Block]:
         "Shift": numbers(figures["shift"], formats.fixed),
         "R-hat": numbers(figures["r_hat"], formats.fixed),
         "Chains": [
-            "" if pd.isna(r_hat) else Cell("settled", "good") if settled else Cell("not settled", "warn")
+            Cell("not settled", "warn") if settled is False else "" if pd.isna(r_hat) else Cell("settled", "good")
             for r_hat, settled in zip(figures["r_hat"], figures["settled"], strict=True)
         ],
     }
     if "distributions" not in imputed.diagnostics:
-        return table("Fills", columns, visible=6)
+        return [*table("Fills", columns, visible=6), *_self_check(imputed)]
     note = (
         "Shift is the imputed less the observed mean, in observed standard deviations; for a category, the summed "
         "differences in its levels’ shares. R-hat is near 1 where the chains agree. Over a few iterations it runs "
-        "high if much is missing, so chains count as unsettled only if they also keep their order, or if they drift."
+        "higher, and its limit allows for that."
     )
-    return [*table("Fills", columns, note, 15), *picture(plots.densities, imputed), *picture(plots.traces, imputed)]
+    return [
+        *table("Fills", columns, note, 15),
+        *_self_check(imputed),
+        *picture(plots.densities, imputed),
+        *picture(plots.traces, imputed),
+    ]
+
+
+def _self_check(imputed: Imputed) -> list[Block]:
+    if (found := imputed.diagnostics.get("self_check")) is None or found.empty:
+        return []
+    found = found.loc[(found["bias"] / found["std_error"]).abs().sort_values(ascending=False, kind="stable").index]
+    columns: Columns = {
+        "Term": names(found["term"]),
+        "Bias": numbers(found["bias"]),
+        "Std. error": numbers(found["std_error"]),
+        "Mostly from": names(found["column"]),
+    }
+    note = (
+        "Each column was imputed again where it is observed, and the model's answer compared with that from the true "
+        "values. A bias within about three of its standard errors is no evidence of a fault. Its size is rough."
+    )
+    return table("Self-check", columns, note, 5)
 
 
 def describe_pooled(pooled: Pooled) -> list[Block]:

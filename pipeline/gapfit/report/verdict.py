@@ -7,7 +7,7 @@ import pandas as pd
 from gapfit.core.records import Check
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.pooling.pooled import Pooled
-from gapfit.report.blocks import FAILED, WARNING, Block, names, table
+from gapfit.report.blocks import FAILED, WARNING, Block, names, result_of, table
 
 
 def describe_changes(changes: pd.DataFrame) -> list[Block]:
@@ -34,6 +34,6 @@ def describe_trouble(pooled: Pooled, comparison: Comparison, checks: Mapping[str
         for name, why in comparison.failures.items()
         if name not in pooled.failures
     ]
-    found += [(WARNING, stage, check.message) for stage in checks for check in checks[stage] if not check.passed]
+    found += [(result_of(c), stage, c.message) for stage in checks for c in checks[stage] if not c.passed]
     columns = dict(zip(("Result", "Where", "What is wrong"), zip(*found, strict=True), strict=False))
     return table("Needs attention", columns)

@@ -52,6 +52,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 1 to format 2.
     1: {
         "ColumnBaseline": [added("fences", []), added("strays", [])],
+        "Check": [added("judged", True)],
         "Estimate": [_separated],
         "Imputed": [_downgrade],
         "Part": [renamed("gaps", "blanks")],

@@ -57,7 +57,8 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
 def _for_folds(variant: Variant, settings: ComparisonSettings) -> Variant:
     """The variant with fewer imputations and sweeps: a prediction needs only the mean of a few fits."""
     sweeps = getattr(variant.options, "iterations", None)
-    return variant.with_m(settings.m, **({"iterations": min(sweeps, settings.iterations)} if sweeps else {}))
+    most = settings.iterations if sweeps in (None, "auto") else min(sweeps, settings.iterations)
+    return variant.with_m(settings.m, **({"iterations": most} if sweeps else {}))
 
 
 def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:

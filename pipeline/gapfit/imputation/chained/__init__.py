@@ -1,9 +1,7 @@
 """Chained equations: draw each incomplete column from a model of it given the others, sweep after sweep."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,120 +9,135 @@ import pandas as pd
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL
 from gapfit.errors import listing
-from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method
-from gapfit.imputation.chained import categorical, linear, trees
-from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.compatible import Compatible, equations
-from gapfit.imputation.chained.congeniality import (
-    HIDDEN_TAIL,
-    curved,
-    has_likelihood,
-    needing_the_model,
-    outcome_needs_the_model,
-)
+from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method, MultipleOptions, Options
+from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
-from gapfit.imputation.chained.planning import Plan, make_plan
-
-RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
-    "constant": lambda chain, target, block: chain.fills[target.name],
-    "local_residuals": linear.local_residuals,
-    "pmm": linear.predictive_mean_matching,
-    "regression": linear.normal,
-    "cart": trees.leaf_donors,
-    "logistic": categorical.by_regression,
-    "multinomial": categorical.by_regression,
-    "ordinal": categorical.by_regression,
-    "discriminant": categorical.by_discriminant,
-}
-
-_WARM_UP = 3  # plain sweeps that bring a compatible chain near its target
-_TAIL_ROUNDS = 3  # a hidden tail is rebuilt a little in each sweep, so it gets this many times the sweeps
+from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, MOST_SWEEPS, Pilot
+from gapfit.imputation.chained.planning import make_plan
+from gapfit.imputation.chained.sampler import Sampler
+from gapfit.imputation.chained.self_check import self_check
+from gapfit.imputation.predictors import curved, has_outcome_model
 
 
 @dataclass(frozen=True)
 class _Shared:
+    """`start` is the pilot that the chains branch from if it is `settled`; else each has random fills of its own."""
+
     job: Job
-    plan: Plan
-    memory: dict[str, Any]
+    start: Sampler
+    settled: bool
     sweeps: int
-    compatible: Compatible | None
-    compatible_sweeps: int
+    deltas: dict[str, float]
+
+
+def _swept(shared: _Shared, rng: np.random.Generator) -> tuple[Sampler, np.ndarray]:
+    """A chain after its sweeps, and its trace."""
+    sampler, moments = shared.start.branch(rng), []
+    if not shared.settled:
+        sampler.chain.start_at_random(sampler.plan.targets)
+
+    def record(target: Target, block: Matrix, fills: np.ndarray) -> None:
+        deviations = fills - (mean := fills.sum() / len(fills))
+        moments.append((mean, np.sqrt(deviations @ deviations / len(fills))))
+
+    for sweep in range(shared.sweeps):
+        sampler.chain.is_last_sweep = sweep == shared.sweeps - 1
+        sampler.sweep(record, late=2 * sweep >= shared.sweeps)
+    return sampler, np.reshape(moments, (shared.sweeps, -1, 2)).swapaxes(0, 1)
 
 
 def _run_chain(shared: _Shared, imputation: int) -> Draw:
-    plan, compatible = shared.plan, shared.compatible
-    chain = Chain(plan.matrix, plan.targets, shared.job.stream(imputation))
-    chain.memory.update(shared.memory)
-    trace = np.empty((len(plan.targets), shared.sweeps + shared.compatible_sweeps, 2))
-    fit = None
-    for sweep in range(trace.shape[1]):
-        targets, chain.is_last_sweep = plan.targets, sweep == trace.shape[1] - 1
-        if 2 * sweep >= trace.shape[1]:  # with one sample throughout, R-hat would see chains that never meet
-            chain.resample_anew()
-            targets = plan.late_targets
-        if compatible and sweep >= shared.sweeps:
-            fit, targets = compatible.fit(chain, fit), compatible.targets
-        for position, target in enumerate(targets):
-            block = chain.matrix.take(target.holes)
-            if compatible and fit and target.name in compatible.names:
-                fills = compatible.draw(chain, target, block, fit)
-            else:
-                fills = RECIPES[target.recipe](chain, target, block)
-            chain.fill(target, block, fills)
-            del block  # else it would live until the next one is made
-            mean = fills.sum() / len(fills)
-            deviations = fills - mean
-            trace[position, sweep] = mean, np.sqrt(deviations @ deviations / len(fills))
-    return Draw(
-        {target.name: target.finished(chain.fills[target.name]) for target in plan.targets}, chain.latents, trace
-    )
+    sampler, trace = _swept(shared, shared.job.stream(imputation))
+    return Draw(sampler.finish(shared.deltas, FEWEST_SWEEPS), sampler.chain.latents, trace)
+
+
+def _piloted(sampler: Sampler, options: ChainedOptions) -> tuple[int, int]:
+    """Choose the models and burn in. Returns the sweeps for each chain, and those that it would need."""
+    problem, plan, fixed = sampler.problem, sampler.plan, options.iterations != "auto"
+    pilot = Pilot(sampler, int(options.iterations) if fixed else MOST_SWEEPS)
+    if options.compatible is not False:
+        own = {name for name, column in options.columns.items() if column.method and not options.compatible}
+        plain = own.difference(curved(problem)) | plan.in_identities
+        names = [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant" and not t.ridge]
+        pilot.choose_models(names, with_outcome=has_outcome_model(problem), shortcut=not options.compatible)
+    needed = pilot.sweeps_needed(measure=not fixed)
+    if needed == 1 and plan.one_pass and not (sampler.nodes and sampler.outcome):
+        return 1, 1
+    fewest = FEWEST_SWEEPS * (2 if plan.in_identities else 1)
+    return int(options.iterations) if fixed else min(max(needed, fewest), MOST_SWEEPS), needed
 
 
 def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
-    """Run one chain for each imputation. `default` is the recipe for numbers, or None to choose per column."""
+    """Run one chain for each imputation. `default` is the recipe for numbers, or None to model each column."""
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    asked, events = options.compatible if isinstance(options, ChainedOptions) else False, []
-    may_use_model = asked is not False and has_likelihood(problem)
-    downgrade = None
-    if not may_use_model and (bent := curved(problem)):
+    plan = make_plan(problem, options, default)
+    start, events, downgrade = Sampler(problem, plan, job.stream()), list(plan.events), None
+    if isinstance(options, ChainedOptions):
+        sweeps, needed = _piloted(start, options)
+    else:
+        sweeps, needed = (1, 1) if plan.one_pass else (options.iterations, Pilot(start).fewest_sweeps)
+        start.warm_up()
+    modelled = plan.in_identities.union(start.nodes) if start.outcome else ()
+    if bent := [name for name in curved(problem) if name not in modelled]:
         message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
-        downgrade = Downgrade("biased", f"{message} The default `chained` does not.")
+        downgrade = Downgrade("biased", message + " The default `chained` does not." * bool(default))
         events.append(Event("incompatible", downgrade.reason))
-    spare = equations(problem) if may_use_model and problem.outcome in problem.incomplete else 0
-    plan = make_plan(problem, options, default, spare)
-    reasons = needing_the_model(problem, plan, options, forced=bool(asked)) if may_use_model else {}
-    needed = reasons or (may_use_model and outcome_needs_the_model(problem, options))
-    compatible = Compatible(problem, plan, set(reasons)) if needed else None
-    rounds = _TAIL_ROUNDS if HIDDEN_TAIL in reasons.values() else int(bool(needed))
-    sweeps = 1 if plan.one_pass else min(options.iterations, _WARM_UP) if compatible else options.iterations
-    memory, sent = _warm_starts(job, plan), replace(job, workers=SERIAL)
-    shared = _Shared(sent, plan, memory, sweeps, compatible, options.iterations * rounds)
+    shared = _Shared(replace(job, workers=SERIAL), start, isinstance(options, ChainedOptions), sweeps, options.delta)
 
-    targets = {target.name: target for target in plan.targets}
-    fills = {name: np.empty((m, len(targets[name].holes))) for name in problem.incomplete}
+    fills = {name: np.empty((m, len(plan.whole_targets[name].holes))) for name in problem.incomplete}
     latents = {name: np.empty_like(fills[name]) for name in options.shifted if name in fills}
-    latents = {name: latent for name, latent in latents.items() if targets[name].recipe == "logistic"}
+    latents = {name: latent for name, latent in latents.items() if plan.whole_targets[name].recipe == "logistic"}
     traces = []
     for i, draw in enumerate(job.workers.map(_run_chain, shared, job.imputations, plan.matrix.numbers.size)):
         for kept, drawn in ((fills, draw.fills), (latents, draw.latents)):
             for name in kept:
                 kept[name][i] = drawn[name]
         traces.append(draw.trace)
-    choices = plan.choices | {name: f"from the analysis model ({why})" for name, why in reasons.items()}
-    trace_table = _trace_table(np.stack(traces, axis=1), list(targets), job.imputations)
-    return Imputed(m, fills, latents, choices, trace_table, events=(*plan.events, *events), downgrade=downgrade)
+    names = list(plan.whole_targets)
+    held = [name in plan.in_identities for name in names]
+    diagnostics = {"sweeps": pd.DataFrame({"column": names, "needed": needed, "held": held})}
+    if job.checked and (table := _self_check(shared, options)) is not None:
+        diagnostics["self_check"] = table
+    trace_table = _trace_table(np.stack(traces, axis=1), names, job.imputations)
+    choices = plan.choices | _choices(start)
+    return Imputed(m, fills, latents, choices, trace_table, {}, diagnostics, tuple(events), downgrade=downgrade)
 
 
-def _warm_starts(job: Job, plan: Plan) -> dict[str, Any]:
-    """The categorical models, fitted once from scratch for all the chains."""
-    slow = [target for target in plan.targets if RECIPES[target.recipe] is categorical.by_regression]
-    if not slow:
-        return {}
-    pilot = Chain(plan.matrix, plan.targets, job.stream())
-    return {target.name: categorical.first_fit(pilot, target) for target in slow}
+def _self_check(shared: _Shared, options: SweepOptions) -> pd.DataFrame | None:
+    """From one more chain, or from the pilot itself, which is of no further use."""
+    start = shared.start
+    sampler = start if shared.settled and not start.plan.in_identities else _swept(shared, start.chain.rng)[0]
+    sampler.chain.is_last_sweep = True
+    return self_check(sampler, options.keeps_outcomes(start.problem))
+
+
+def check(default: str | None, job: Job, options: SweepOptions) -> pd.DataFrame | None:
+    """The self-check alone, for imputations that were made without it."""
+    imputed = impute(default, replace(job, imputations=range(1), checked=True), options)
+    return imputed.diagnostics.get("self_check")
+
+
+def check_normal_model(job: Job, options: Options) -> pd.DataFrame | None:
+    """The self-check of a method that takes the columns to be jointly normal, as `regression` does column by column.
+
+    Such a model's estimates rest on its conditional means and variances alone, so they are biased just where the
+    fills of `regression` are.
+    """
+    keep = options.keeps_outcomes(job.problem) if isinstance(options, MultipleOptions) else None
+    return check("regression", job, ChainedOptions.parse({"compatible": False, "keep_missing_outcomes": keep}))
+
+
+def _choices(sampler: Sampler) -> dict[str, str]:
+    """How each column that has a model of its own is drawn, in words."""
+    nodes, outcome, choices = sampler.nodes, sampler.outcome, {}
+    for name, node in (nodes | ({outcome.target.name: outcome} if outcome else {})).items():
+        bends = sum(len(feature) > 1 or feature[0].kind == "wave" for feature in node.features)
+        choices[name] = node.model.title + f", {bends} curves or products" * bool(bends)
+        choices[name] += "; weighed by the analysis model" * bool(outcome and node is not outcome)
+    return {name: choice for name, choice in choices.items() if name in sampler.plan.choices}
 
 
 def _trace_table(traces: np.ndarray, names: list[str], imputations: range) -> pd.DataFrame:
@@ -140,31 +153,26 @@ def _trace_table(traces: np.ndarray, names: list[str], imputations: range) -> pd
     )
 
 
-CHAINED = Method(
-    "Multiple imputation with a model chosen for each column. Valid if the holes are missing at random.",
-    "valid",
-    ChainedOptions,
-    partial(impute, None),
-    rank=1,
+def _method(default: str | None, rank: int, summary: str) -> Method:
+    options, checker = SweepOptions if default else ChainedOptions, partial(check, default)
+    return Method(summary, "valid", options, partial(impute, default), rank=rank, self_check=checker, shifts=True)
+
+
+CHAINED = _method(
+    None, 1, "Multiple imputation with a model chosen for each column. Valid if the holes are missing at random."
 )
-REGRESSION = Method(
+REGRESSION = _method(
+    "regression",
+    5,
     "Multiple imputation by normal regression. Valid if the holes are missing at random and residuals are normal.",
-    "valid",
-    SweepOptions,
-    partial(impute, "regression"),
-    rank=5,
 )
-PMM = Method(
+PMM = _method(
+    "pmm",
+    6,
     "Multiple imputation by near donors' values. It assumes missing at random, and donors wherever there are holes.",
-    "valid",
-    SweepOptions,
-    partial(impute, "pmm"),
-    rank=6,
 )
-CART = Method(
+CART = _method(
+    "cart",
+    7,
     "Multiple imputation from trees. It assumes missing at random, finds interactions, and blunts smooth effects.",
-    "valid",
-    SweepOptions,
-    partial(impute, "cart"),
-    rank=7,
 )

@@ -1,57 +1,77 @@
 """Draws for a column of levels."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from gapfit.core.linalg import ordered_cholesky
 from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.classifiers import Classifier, Mode, Multinomial, ProportionalOdds
+from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
+from gapfit.imputation.chained.conditionals import Discrete, Equation, Levels, Rng
+from gapfit.imputation.chained.features import Predictors
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix
 
 _CELLS = 1 << 16  # probabilities held at once, for a column of many levels
 
 
-def classifier(target: Target, values: np.ndarray) -> Classifier:
-    """The column's model, for the rows in which `values` is not blank."""
-    labels = np.where(np.isnan(values), -1, np.searchsorted(target.classes, values)).astype(np.int32)
-    kind = ProportionalOdds if target.recipe == "ordinal" else Multinomial
-    return kind(labels, len(target.classes), target.predictors)
-
-
-def first_fit(chain: Chain, target: Target) -> tuple[Classifier, Mode]:
-    """A column's model and its mode, for `by_regression` to find in a chain's memory."""
-    model = classifier(target, target.values)
-    return model, model.mode(chain.matrix)
+def levels_model(target: Target, equation: Equation) -> Levels:
+    """The logistic, multinomial or proportional-odds model that a column's recipe names."""
+    return Levels.of(ProportionalOdds if target.recipe == "ordinal" else Multinomial, equation, target)
 
 
 def by_regression(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
-    """A draw from the logistic, multinomial or proportional-odds model, refitted to the observed rows."""
-    model, last = chain.memory[target.name]
-    mode = model.mode(chain.matrix, last)
-    chain.memory[target.name] = model, mode
-    return pick(chain, target, model.draw(chain.matrix, mode, block, chain.rng))
+    """A draw from that model, refitted to the observed rows."""
+    key = target.name, len(target.predictors)
+    model = chain.memory[key] = chain.memory.get(key) or levels_model(target, Equation(target.predictors))
+    model.fit(Predictors(chain.matrix), target.values, target.observed.astype(np.float64), chain.rng)
+    return pick(chain, target.name, *model.probabilities(Predictors(block)))
 
 
 def by_discriminant(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     """A draw from linear discriminant analysis, for more levels than a multinomial model can afford."""
     pieces = discriminant(chain.observed_gram(target, block), target, block, chain.rng)
-    return np.concatenate([pick(chain, target, weights) for weights in pieces])
+    return np.concatenate([pick(chain, target.name, target.classes, weights) for weights in pieces])
 
 
-def pick(chain: Chain, target: Target, weights: np.ndarray) -> np.ndarray:
-    """One class for each column of `weights`, shape (K, rows), which need not sum to one."""
+@dataclass
+class Discriminant(Discrete):
+    """The same as a model of the completed column, on the plain columns alone."""
+
+    equations: list[Equation]
+    target: Target
+    gram: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    seed: int = 0
+    title = "discriminant analysis"
+
+    def __deepcopy__(self, memo: dict) -> "Discriminant":
+        return replace(self)
+
+    def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
+        self.gram, self.seed = given.matrix.gram(weights), int(rng.integers(2**63)) if rng else 0
+
+    def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        raise NotImplementedError  # it is never the outcome's model, and has no rival
+
+    def probabilities(self, given: Predictors) -> tuple[np.ndarray, np.ndarray]:
+        pieces = discriminant(self.gram, self.target, given.matrix, np.random.default_rng(self.seed))
+        return self.target.classes, np.hstack(list(pieces))
+
+
+def pick(chain: Chain, name: str, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One of the classes for each column of `weights`, shape (K, rows), which need not sum to one."""
     uniforms = chain.rng.random(weights.shape[1])
     if len(weights) == 2:
+        low, high = classes.argsort()
         with np.errstate(divide="ignore"):
-            latent = np.log(weights[1] * (1 - uniforms)) - np.log(weights[0] * uniforms)
-        chain.latents[target.name] = latent.clip(-1e3, 1e3)
-        return target.classes[(latent > 0).astype(np.intp)]
+            latent = np.log(weights[high] * (1 - uniforms)) - np.log(weights[low] * uniforms)
+        chain.latents[name] = latent.clip(-1e3, 1e3)
+        return np.where(latent > 0, classes[high], classes[low])
     for k in range(1, len(weights)):
         weights[k] += weights[k - 1]
-    return target.classes[(weights[:-1] < uniforms * weights[-1]).sum(axis=0)]
+    return classes[(weights[:-1] < uniforms * weights[-1]).sum(axis=0)]
 
 
 def discriminant(gram: np.ndarray, target: Target, block: Matrix, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -1,8 +1,9 @@
 """One imputation's state: the completed matrix, its Gram matrices, and its bootstrap sample."""
 
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -32,10 +33,8 @@ class Target:
         The penalty on each standardised slope, where there are too few rows to do without one.
     low, high
         The bounds of a possible value.
-    shape
-        What kind of numbers it holds. A `count` has no last value; a `discrete` column has only those observed.
-    spike
-        A value that many rows share, such as zero claims, and that is never moved by a residual.
+    reach
+        How far a model's fills may lie outside the observed range, as a share of it on a symmetric scale.
     """
 
     name: str
@@ -52,9 +51,8 @@ class Target:
     ridge: float = 0.0
     low: float = -np.inf
     high: float = np.inf
-    spike: float = np.nan
     whole_numbers: bool = False
-    shape: Literal["symmetric", "skewed", "spiked", "count", "discrete"] = "symmetric"
+    reach: float = 0.5
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""
@@ -72,13 +70,31 @@ class Chain:
         self.matrix, self.rng = matrix.copy(), rng
         self.fills: dict[str, np.ndarray] = {}
         self.latents: dict[str, np.ndarray] = {}
-        self.memory: dict[str, Any] = {}
+        self.memory: dict[Any, Any] = {}
         """What a column's recipe keeps from one sweep to start the next."""
         self.is_last_sweep = False
         self._grams: dict[bool, np.ndarray] = {}
+        self.start_at_random(targets)
+
+    def start_at_random(self, targets: list[Target]) -> None:
+        """Fill each hole with a random observed value."""
+        self.forget_grams()
         for target in targets:
-            self.fills[target.name] = target.sample[rng.integers(len(target.sample), size=len(target.holes))]
+            self.fills[target.name] = target.sample[self.rng.integers(len(target.sample), size=len(target.holes))]
             target.place.view(self.matrix)[target.holes] = target.place.stored(self.fills[target.name])
+
+    def branch(self, rng: np.random.Generator) -> "Chain":
+        """An independent chain that goes on from this one's state."""
+        other = copy(self)
+        other.matrix, other.rng, other.memory = self.matrix.copy(), rng, deepcopy(self.memory)
+        other.fills, other.latents = dict(self.fills), {}
+        other._grams = {bootstrap: gram.copy() for bootstrap, gram in self._grams.items()}
+        other.resample_anew()
+        return other
+
+    def forget_grams(self) -> None:
+        """Stop keeping the Gram matrices in step, until one is asked for again."""
+        self._grams.clear()
 
     def resample_anew(self) -> None:
         """Drop the bootstrap sample, so that the next use draws another."""
@@ -127,7 +143,9 @@ class Chain:
     def write(self, place: Place, rows: np.ndarray, block: Matrix, stored: np.ndarray) -> None:
         """Change some cells of one column, and keep the Gram matrices in step."""
         weights = {bootstrap: self.counts[rows] if bootstrap else None for bootstrap in self._grams}
-        if place.is_dummies:
+        if not self._grams:
+            pass
+        elif place.is_dummies:
             for sign in (-1, 1):
                 for bootstrap, gram in self._grams.items():
                     gram += sign * block.gram(weights[bootstrap])

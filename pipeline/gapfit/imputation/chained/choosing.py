@@ -7,8 +7,9 @@ import numpy as np
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
 from gapfit.imputation.chained.chain import Target
-from gapfit.imputation.chained.linear import regress
+from gapfit.imputation.chained.features import SAMPLE
 from gapfit.imputation.chained.matrix import Place
+from gapfit.imputation.chained.scales import skewness
 
 DESCRIPTIONS = {
     "constant": "its one observed value",
@@ -22,9 +23,8 @@ DESCRIPTIONS = {
     "discriminant": "discriminant analysis",
 }
 _FOR_NUMBERS = ("local_residuals", "pmm", "regression", "cart")
-_SAMPLE = 10_000  # rows that are enough to judge a column's shape
 _MULTINOMIAL_LEVELS, _MULTINOMIAL_PARAMETERS = 25, 600
-_DISCRETE, _SPIKE, _SKEWED, _WELL_PREDICTED, _THIN_TAIL = 20, 0.1, 1.0, 0.6, 0.03
+_FEW = 20  # values
 
 
 def describe(
@@ -48,7 +48,7 @@ def describe(
         observed,
         holes,
         outside=holes if len(holes) + len(seen) == len(values) else np.flatnonzero(~observed),
-        sample=seen[:: 1 + len(seen) // _SAMPLE].copy(),
+        sample=seen[:: 1 + len(seen) // SAMPLE].copy(),
         predictors=predictors,
         classes=classes,
         donors=donors,
@@ -58,10 +58,8 @@ def describe(
     )
 
 
-def choose(
-    problem: Problem, target: Target, asked: str | None, default: str | None, gram: np.ndarray
-) -> tuple[Target, str]:
-    """The target with its recipe, and the reason for it."""
+def choose(problem: Problem, target: Target, asked: str | None, default: str | None) -> tuple[Target, str]:
+    """The target with its plain recipe, and the reason for it."""
     column, k, why = problem.table.columns[target.name], len(target.classes), ""
     if k == 1:
         return replace(target, recipe="constant"), ""
@@ -71,7 +69,7 @@ def choose(
         allowed = list(_FOR_NUMBERS)
     else:
         allowed = ["multinomial", "discriminant", "cart"]
-        if k > _MULTINOMIAL_LEVELS or (k - 1) * len(target.predictors) > _MULTINOMIAL_PARAMETERS:
+        if not suits_multinomial(k, len(target.predictors)):
             allowed, why = ["discriminant", *allowed], f"{k} levels by {len(target.predictors) - 1} predictors"
         if column.kind == "ordered":
             allowed, why = ["ordinal", *allowed], ""
@@ -83,42 +81,25 @@ def choose(
     if k or recipe in ("regression", "cart"):
         return replace(target, recipe=str(recipe)), "as asked" if asked else why * (recipe == allowed[0])
 
-    target = _with_shape(target)
-    why = {"symmetric": "continuous", "spiked": "many equal values", "count": "counts"}.get(target.shape, target.shape)
-    if recipe:
-        why = "as asked" * bool(asked)
-    elif len(target.values) - len(target.outside) < 4 * len(target.predictors):
-        recipe, why = "pmm", "few observed rows"
-    elif target.shape == "symmetric":
-        recipe = "local_residuals"
-    elif target.shape in ("skewed", "spiked") and r_squared(gram, target, target.predictors) > _WELL_PREDICTED:
-        # Matching cannot reach past the donors, which costs most where the predictions are sharp.
-        recipe, why = "local_residuals", f"{why}, but well predicted"
-    return replace(target, recipe=recipe or "pmm"), why
+    target = with_possible_values(target)
+    is_normal = not len(target.classes) and abs(skewness(target.sample)) < 1
+    return replace(target, recipe=recipe or ("regression" if is_normal else "pmm")), "as asked" * bool(asked)
 
 
-def _with_shape(target: Target) -> Target:
-    """A numeric target with what its observed values show about the possible ones."""
-    values, sample = target.values, target.sample
-    distinct, counts = np.unique(sample, return_counts=True)
-    whole, standard = all(not (np.abs(v - v.round()) > 0).any() for v in (sample, values)), target.place.stored(sample)
-    spike, shape = np.nan, "symmetric"
-    if len(distinct) <= min(_DISCRETE, len(sample) / 2):
-        open_ended = whole and distinct[0] == 0 and distinct[1] == 1 and counts[-1] < _THIN_TAIL * len(sample)
-        shape = "count" if open_ended else "discrete"
-    elif counts.max() > max(_SPIKE * len(sample), 4):
-        spike, shape = distinct[counts.argmax()], "spiked"
-    elif abs(np.mean(standard * standard * standard)) > _SKEWED:
-        shape = "skewed"
-    low = max(target.low, 0.0) if np.fmin.reduce(values) >= 0 else target.low
-    high = min(target.high, 0.0) if np.fmax.reduce(values) <= 0 else target.high
-    return replace(target, low=low, high=high, spike=spike, whole_numbers=whole, shape=shape)  # type: ignore[arg-type]
+def suits_multinomial(classes: int, predictors: int) -> bool:
+    """Whether a multinomial regression of this size can be refitted in every sweep."""
+    return classes <= _MULTINOMIAL_LEVELS and (classes - 1) * predictors <= _MULTINOMIAL_PARAMETERS
 
 
-def r_squared(gram: np.ndarray, target: Target, predictors: np.ndarray) -> float:
-    """Of a numeric column on some slots, adjusted for their number."""
-    fit, slot = regress(gram, replace(target, predictors=predictors), np.random.default_rng(0)), target.place.index
-    total = gram[slot, slot] - gram[0, slot] ** 2 / fit.n_rows
-    if total <= 0 or fit.n_rows <= fit.rank:
-        return 0.0
-    return 1 - fit.residual_squares / (fit.n_rows - fit.rank) / (total / (fit.n_rows - 1))
+def with_possible_values(target: Target) -> Target:
+    """A numeric target that keeps its sign, stays whole if it is, and has `classes` if it takes few values."""
+    seen = target.values.compress(target.observed)
+    others = np.sort(np.unique(target.sample, return_counts=True)[1])[-2::-1]  # all but the commonest value
+    few = len(others) < min(3 * _FEW, len(target.sample) / 2) and others[:_FEW].sum() >= 0.95 * others.sum()
+    return replace(
+        target,
+        low=max(target.low, 0.0) if seen.min() >= 0 else target.low,
+        high=min(target.high, 0.0) if seen.max() <= 0 else target.high,
+        whole_numbers=bool((seen == seen.round()).all()),
+        classes=np.unique(seen) if few else target.classes,
+    )

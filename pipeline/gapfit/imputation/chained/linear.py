@@ -88,8 +88,7 @@ def predictive_mean_matching(chain: Chain, target: Target, block: Matrix) -> np.
 def local_residuals(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     """The recipient's own prediction plus a near donor's residual, all from a refit to the bootstrap sample.
 
-    The bootstrap is the parameter draw. Where the sum is not a possible value, or the donor sits on the
-    column's spike, the donor's own value is taken.
+    The bootstrap is the parameter draw. Where the sum is not a possible value, the donor's own is taken.
     """
     fit = regress(chain.observed_gram(target, block, bootstrap=True), target, chain.rng)
     place, wanted = target.place, block.dot(fit.beta)
@@ -97,7 +96,7 @@ def local_residuals(chain: Chain, target: Target, block: Matrix) -> np.ndarray:
     # A fit to a bootstrap sample overfits twice over: its residuals have variance sigma² (n - 2q) / n.
     inflation = np.sqrt(fit.n_rows / max(fit.n_rows - 2 * fit.rank, fit.n_rows / 2, 1))
     fills = place.centre + place.scale * (wanted + inflation * (place.stored(given) - scores))
-    return np.where((fills < target.low) | (fills > target.high) | (given == target.spike), given, fills)
+    return np.where((fills < target.low) | (fills > target.high), given, fills)
 
 
 def normal(chain: Chain, target: Target, block: Matrix) -> np.ndarray:

@@ -64,6 +64,42 @@ class Matrix:
         return gram
 
 
+@dataclass(frozen=True)
+class Extended:
+    """A matrix with more columns, `extras` (e, n), in the slots after its own. It has the same products."""
+
+    base: Matrix
+    extras: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    @property
+    def size(self) -> int:
+        """The number of slots."""
+        return self.base.size + len(self.extras)
+
+    def dot(self, coefficients: np.ndarray) -> np.ndarray:
+        """See `Matrix.dot`."""
+        return self.base.dot(coefficients) + np.dot(coefficients[..., self.base.size :], self.extras)
+
+    def sums(self, weights: np.ndarray) -> np.ndarray:
+        """See `Matrix.sums`."""
+        return np.concatenate([self.base.sums(weights), np.dot(weights, self.extras.T)], axis=-1)
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """See `Matrix.gram`."""
+        numbers, dummies, q = self.base.numbers, self.base.dummies, self.base.numbers.shape[1]
+        gram = Matrix(np.hstack([numbers, self.extras.T]), dummies + np.uint32(len(self.extras)), self.size).gram(
+            weights
+        )
+        order = np.r_[:q, q + len(self.extras) : self.size, q : q + len(self.extras)]
+        return gram[order][:, order]
+
+
+Design = Matrix | Extended
+
+
 @njit(cache=True, nogil=True)
 def _add_dummies(result: np.ndarray, coefficients: np.ndarray, dummies: np.ndarray) -> None:
     for r in range(len(result)):

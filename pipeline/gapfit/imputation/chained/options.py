@@ -1,6 +1,6 @@
 """The options of the methods that impute one column at a time."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -36,6 +36,7 @@ class SweepOptions(MultipleOptions):
 class ChainedOptions(SweepOptions):
     """Options of `chained`. `compatible` forces imputing from the analysis model on or off."""
 
+    iterations: Annotated[int, Field(ge=1, le=limits.ITERATIONS)] | Literal["auto"] = "auto"  # type: ignore[assignment]
     compatible: bool | None = None
 
     def check(self, study: Study) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from gapfit.core import limits
 from gapfit.core.formats import counted
@@ -27,39 +28,33 @@ class Plan:
 
     Columns that determine one another would freeze each other's first random draws. So `targets` leaves one of
     them out of the models, and `late_targets` puts it back, to restore the identity once the draws have mixed.
+    Both also leave out columns that are drawn as a block. `whole_targets` has all that a column `uses`.
     """
 
     matrix: Matrix
     places: dict[str, Place]
-    spare: list[Place]
     targets: list[Target]
     late_targets: list[Target]
+    whole_targets: dict[str, Target]
+    uses: dict[str, set[str]]
+    in_identities: set[str]
     choices: dict[str, str]
     one_pass: bool
-    sample_gram: np.ndarray
     events: tuple[Event, ...]
 
 
-def make_plan(problem: Problem, options: SweepOptions, default: str | None, spare: int = 0) -> Plan:
-    """Plan the chains.
-
-    Parameters
-    ----------
-    default
-        The recipe for numeric columns, or None to choose one for each.
-    spare
-        How many more numeric columns to lay out for the caller to fill.
-    """
+def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> Plan:
+    """Plan the chains. `default` is the recipe for numeric columns, or None to choose one for each."""
     table = problem.table
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
     # Fewest holes first, with columns that are blank together next to one another.
     order = sorted(holes, key=lambda name: (len(holes[name]), holes[name].sum()))
     fixed, flags = fixed_predictors(problem), _structural_flags(problem, order)
     others = {name: values.astype(np.float64) for name, (values, _) in flags.items()}
-    others |= dict.fromkeys(fitted := [f"(fitted {k})" for k in range(spare)], np.zeros(table.n_rows))
     matrix, places = _lay_out(problem, fixed, order, others)
     gram = _sample_gram(problem, matrix, places, order)
     aliased = _aliased(gram, places, [name for name in order if name != problem.outcome])
+    in_identities = set(aliased).union(*aliased.values())
     message = "{!r} is a linear function of other columns, so it predicts none until the later sweeps."
     events = [Event("aliased", message.format(name), name) for name in aliased]
     nested = [bool(np.isnan(table[b][holes[a]]).all()) for a, b in pairwise(order)]
@@ -68,26 +63,30 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, spar
     def slots(names: set[str]) -> np.ndarray:
         return np.sort(np.concatenate([[0], *(places[name].predicting for name in names)])).astype(np.intp)
 
-    targets, late_targets, choices = [], [], {}
+    targets, late_targets, whole_targets, uses, choices = [], [], {}, {}, {}
     for position, name in enumerate(order):
         asked = options.columns.get(name, ColumnOptions())
         names = _predicting(problem, name, asked, events) | {*fixed}
         names -= {HAZARD} if name == problem.outcome else set()  # it is made from the time itself
         names |= {flag for flag, (_, users) in flags.items() if name in users}
+        uses[name] = names - {name}
         # A later column that is blank wherever this one is says nothing about these holes but what an earlier
         # sweep drew. Leaving it out draws the two as a block, where they would otherwise hold each other still.
         block = len(list(takewhile(bool, nested[position:])))
         names -= set(order[position : position + block + 1])
         target = describe(problem, name, places[name], holes[name], slots(names - {*aliased}), options.donors)
-        target, why = choose(problem, target, asked.method, default, gram)
+        target, why = choose(problem, target, asked.method, default)
+        if name in in_identities and target.recipe == "pmm" and not (asked.method or default):
+            target, why = replace(target, recipe="local_residuals"), "other columns determine it"
         if target.ridge:
             count = counted(len(target.predictors) - 1, "predictor")
             events.append(Event("ridge", f"{name!r} has few observed rows for {count}, so it gets a ridge.", name))
         targets.append(target)
         late_targets.append(replace(target, predictors=slots(names)) if aliased else target)
+        whole_targets[name] = replace(target, predictors=slots(uses[name]))
         choices[name] = DESCRIPTIONS[target.recipe] + (f" ({why})" if why else "")
     return Plan(
-        matrix, places, [places[name] for name in fitted], targets, late_targets, choices, one_pass, gram, tuple(events)
+        matrix, places, targets, late_targets, whole_targets, uses, in_identities, choices, one_pass, tuple(events)
     )
 
 
@@ -140,12 +139,16 @@ def _sample_gram(problem: Problem, matrix: Matrix, places: dict[str, Place], inc
     return matrix.take(complete if len(complete) > 2 * matrix.size + 10 else rows).gram()
 
 
-def _aliased(gram: np.ndarray, places: dict[str, Place], candidates: list[str]) -> list[str]:
-    """The incomplete columns that earlier ones determine."""
+def _aliased(gram: np.ndarray, places: dict[str, Place], candidates: list[str]) -> dict[str, set[str]]:
+    """The incomplete columns that earlier ones determine, each with those others."""
     q = 1 + sum(not place.is_dummies for place in places.values())
     if gram[0, 0] < 2 * q:
-        return []
-    kept = ordered_cholesky(gram[:q, :q].copy(), ALIASED)[1]
+        return {}
+    factor, kept = ordered_cholesky(gram[:q, :q].copy(), ALIASED)
     varies = gram.diagonal() - np.square(gram[0]) / gram[0, 0] > ALIASED * gram[0, 0]
     numbers = {name: places[name].index for name in candidates if not places[name].is_dummies}
-    return [name for name, slot in numbers.items() if slot not in kept and varies[slot]]
+    found = {}
+    for name in (name for name, slot in numbers.items() if slot not in kept and varies[slot]):
+        parts = kept[np.abs(cho_solve((factor, True), gram[kept, numbers[name]])) > 1e-5]
+        found[name] = {other for other, slot in numbers.items() if slot in parts}
+    return found

@@ -6,6 +6,7 @@ from gapfit.core.records import Event
 from gapfit.design import Coding
 from gapfit.design.model_frame import Problem
 from gapfit.imputation.base import Downgrade, Imputed, Job, Method, Options
+from gapfit.imputation.chained import check_normal_model
 from gapfit.imputation.joint_normal import moments
 from gapfit.imputation.joint_normal.normal_tables import (
     NormalTable,
@@ -83,4 +84,5 @@ EM = Method(
     impute=_impute,
     estimate=_estimate,
     rank=3,
+    self_check=check_normal_model,
 )

@@ -4,6 +4,7 @@ from gapfit.design import Coding
 from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, StudyError
 from gapfit.imputation.base import Imputed, Method, Options
+from gapfit.imputation.chained import check_normal_model
 from gapfit.imputation.joint_normal import moments
 from gapfit.models.base import Estimate
 from gapfit.study import Study
@@ -32,4 +33,5 @@ FIML = Method(
     FimlOptions,
     estimate=_estimate,
     rank=2,
+    self_check=check_normal_model,
 )

@@ -16,6 +16,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
 from gapfit.imputation.base import Downgrade, Imputed, Job, Method, MultipleOptions
+from gapfit.imputation.chained import check_normal_model
 from gapfit.imputation.joint_normal.normal_tables import (
     NormalTable,
     bounds,
@@ -260,4 +261,5 @@ MCMC = Method(
     McmcOptions,
     impute=_impute,
     rank=4,
+    self_check=check_normal_model,
 )

@@ -1,0 +1,201 @@
+"""What a column's model may use beyond the plain columns: other scales, curves, products and the formula's terms.
+
+A feature is a product of basis functions, each of one column. All are about unit size, and bounded because the fills
+are, so no two columns can inflate one another.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from gapfit.design import Coding, learn_coding
+from gapfit.design.model_frame import Problem
+from gapfit.expressions import not_applicable, rule_inputs
+from gapfit.imputation.chained.matrix import Matrix
+from gapfit.imputation.chained.scales import Scale, skewness
+from gapfit.table import Table
+
+SAMPLE = 10_000  # rows that are enough to judge a column's shape
+SPIKE = 0.05  # the share of equal values that is no longer a tie by rounding
+_WAVES, _LEVELS = 8, 6
+_TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
+_REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
+
+
+class Basis(NamedTuple):
+    """A function of one column.
+
+    It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
+    lies in the `tail` beyond k; whether it `equals` k; or, with no column, the formula's `k`-th `term`.
+    """
+
+    column: str
+    kind: Literal["scale", "wave", "tail", "equals", "term"]
+    k: float = 0
+
+
+Feature = tuple[Basis, ...]
+Values = Callable[[str], np.ndarray]
+"""A column's values by its name. The arrays broadcast against one another."""
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """Some rows of the working matrix, and the features of all rows with the positions of these (None for all)."""
+
+    matrix: Matrix
+    features: Mapping[Feature, np.ndarray] = field(default_factory=dict)
+    rows: np.ndarray | None = None
+
+    def feature(self, feature: Feature) -> np.ndarray:
+        """One feature in these rows."""
+        return self.features[feature] if self.rows is None else self.features[feature].take(self.rows)
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A column's observed distribution.
+
+    Attributes
+    ----------
+    common
+        The levels, or the spike, that get an indicator.
+    scales
+        For a number: plain first, then any root and log, and its normal scores last.
+    symmetric
+        The position in `scales` of the power that leaves it least skewed.
+    """
+
+    common: tuple[float, ...]
+    scales: tuple[Scale, ...] = ()
+    symmetric: int = 0
+
+    @classmethod
+    def of(cls, values: np.ndarray, *, numeric: bool, amounts: bool = False) -> "Margin":
+        """Read it off the observed values. Two values are levels, unless they are said to be `amounts`."""
+        sample = values[~np.isnan(values)]
+        sample = sample[:: 1 + len(sample) // SAMPLE]
+        distinct, counts = np.unique(sample, return_counts=True)
+        if not numeric or len(distinct) <= 2:
+            plain = (Scale(sample.mean(), sample.std() or 1.0),) * (numeric and amounts)
+            return cls(tuple(distinct[np.argsort(-counts, kind="stable")[1:_LEVELS]]), plain)
+        tallest = counts.argmax()
+        neighbours = np.delete(counts, tallest)[max(tallest - 1, 0) : tallest + 1]
+        spiked = counts[tallest] > max(SPIKE * len(sample), 4, 2 * neighbours.max())
+        rest = sample[sample != distinct[tallest]] if spiked and sample.all() else sample
+        centre, spread = sample.mean(), sample.std()
+        first = next(value for value in sample if abs(value - centre) > 0.123 * spread)  # so the sign is immaterial
+        scales = Scale.powers(sample, centre, np.copysign(spread, first - centre))
+        skews = [abs(skewness(scale.forward(rest))) for scale in scales]
+        symmetric = int(np.argmin(skews)) if skews[0] > 0.5 else 0
+        return cls((distinct[tallest],) * int(spiked), (*scales, scales[symmetric].normalised(rest)), symmetric)
+
+
+class Dictionary:
+    """The basis functions of a problem's columns, and the means to evaluate their products."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._margins = problem, dict[str, Margin]()
+        self._ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
+
+    def margin(self, name: str) -> Margin:
+        """A column's observed distribution."""
+        if name not in self._margins:
+            table = self.problem.table
+            self._margins[name] = Margin.of(table[name], numeric=table.columns[name].is_numeric)
+        return self._margins[name]
+
+    def lines(self, name: str) -> list[Basis]:
+        """The basis functions by which a column has a plain effect: its symmetric scale, or its commonest levels."""
+        margin = self.margin(name)
+        indicators = [Basis(name, "equals", value) for value in margin.common]
+        return [Basis(name, "scale", margin.symmetric), *indicators] if margin.scales else indicators
+
+    def curves(self, name: str) -> list[Feature]:
+        """A number on its other scales, its squares, and waves and tails, whose sum approaches any curve."""
+        scales = [Basis(name, "scale", k) for k in range(len(self.margin(name).scales))]
+        waves = [(Basis(name, "wave", k),) for k in range(1, _WAVES + 1)] if scales else []
+        tails = [(Basis(name, "tail", k),) for k in _TAILS] if scales else []
+        return [*((scale,) for scale in scales), *((scale, scale) for scale in scales), *waves, *tails]
+
+    @cached_property
+    def coding(self) -> Coding:
+        """The analysis model's design."""
+        problem = self.problem
+        return learn_coding(problem.formula, problem.table, intercept=problem.family.has_intercept)
+
+    @cached_property
+    def term_sources(self) -> list[set[str]]:
+        """For each design column, the columns that it reads, and those that say whether these apply."""
+        own = map(self.coding.variables, self.coding.terms)
+        return [set(names).union(*(rule_inputs(self.problem.table, name) for name in names)) for names in own]
+
+    @cached_property
+    def _term_moments(self) -> dict[int, tuple[float, float]]:
+        return {}
+
+    def sources(self, feature: Feature) -> set[str]:
+        """The columns that a feature reads."""
+        return set().union(*(self.term_sources[int(b.k)] if b.kind == "term" else {b.column} for b in feature))
+
+    def terms(self, positions: Sequence[int], values: Values, rows: np.ndarray | slice) -> np.ndarray:
+        """Some design columns for the table's `rows`, shape (terms, ...); NaN where one is undefined.
+
+        A fill counts only where its column applies, which may rest on another fill.
+        """
+        given = self.problem.table
+        names = sorted(set().union(*(self.term_sources[k] for k in positions)))
+        arrays = np.broadcast_arrays(*map(values, names))
+        table = Table(given.columns, {n: a.ravel() for n, a in zip(names, arrays, strict=True)}, arrays[0].size)
+        for name in (name for name in self._ruled if name in names):
+            as_given = np.broadcast_to(given[name][rows], arrays[0].shape).ravel()
+            blank = not_applicable(table.updated({name: as_given}), name)
+            table = table.updated({name: np.where(blank, np.nan, table[name])})
+        coding = replace(self.coding, terms=tuple(self.coding.terms[k] for k in positions))
+        return coding.matrix(table, strict=False).T.reshape(len(positions), *arrays[0].shape)
+
+    def design(self, values: Values) -> np.ndarray:
+        """The whole design of a completed table, shape (n, terms)."""
+        if not any(self.term_sources):
+            return self.coding.matrix(self.problem.table)
+        return self.terms(range(len(self.term_sources)), values, slice(None)).T
+
+    def evaluate(
+        self, features: Sequence[Feature], values: Values, rows: np.ndarray | slice = slice(None)
+    ) -> list[np.ndarray]:
+        """Each feature for `values`, which are those of the table's `rows`. A term is first evaluated on them all."""
+        found: dict[Basis, np.ndarray] = {}
+        if terms := [basis for feature in features for basis in feature if basis.kind == "term"]:
+            for basis, column in zip(terms, self.terms([int(b.k) for b in terms], values, rows), strict=True):
+                if basis.k not in self._term_moments:
+                    self._term_moments[int(basis.k)] = np.nanmean(column), np.nanstd(column) or 1.0
+                centre, spread = self._term_moments[int(basis.k)]
+                found[basis] = (column - centre) / spread
+
+        def of(basis: Basis) -> np.ndarray:
+            if basis not in found:
+                found[basis] = self._basis(basis, values, of)
+            return found[basis]
+
+        return [reduce(np.multiply, map(of, feature)) for feature in features]
+
+    def _basis(self, basis: Basis, values: Values, of: Callable[[Basis], np.ndarray]) -> np.ndarray:
+        name, kind, k = basis
+        if kind == "equals":
+            return (values(name) == k).astype(np.float64)
+        scales = self.margin(name).scales
+        if kind == "tail":
+            return (np.sign(k) * (of(Basis(name, "scale", len(scales) - 1)) - k)).clip(0, 0.5) * 2
+        if kind == "wave":
+            if k == 1:
+                return np.cos(np.pi * ndtr(of(Basis(name, "scale", len(scales) - 1))))
+            before = of(Basis(name, kind, k - 2)) if k > 2 else 1.0
+            return 2 * of(Basis(name, kind, 1)) * of(Basis(name, kind, k - 1)) - before
+        moved = scales[int(k)].forward(values(name))
+        if self.problem.table.columns[name].applies_when or name == self.problem.outcome:
+            moved = np.nan_to_num(moved)
+        return moved.clip(-_REACH, _REACH) if k else moved

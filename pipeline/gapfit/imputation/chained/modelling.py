@@ -1,0 +1,210 @@
+"""The simplest model of each column, and the kinds of model that it may turn into as its rows ask."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapfit.design.model_frame import Problem
+from gapfit.expressions import rule_inputs, unknown
+from gapfit.imputation.chained.categorical import Discriminant, levels_model
+from gapfit.imputation.chained.chain import Target
+from gapfit.imputation.chained.choosing import describe, suits_multinomial, with_possible_values
+from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
+from gapfit.imputation.chained.conditionals import Amounts, Conditional, Counts, Equation, Levels, Times
+from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
+from gapfit.imputation.chained.planning import Plan
+from gapfit.imputation.chained.scales import Scale
+from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
+
+_LONGEST_COUNT = 100
+_ROWS_PER_PARAMETER = 50  # with fewer, a multinomial model of ordered values cannot win by BIC, and is not tried
+
+
+@dataclass(frozen=True)
+class Node:
+    """A column with its model.
+
+    Attributes
+    ----------
+    weights
+        Of the rows that the model is fitted to, and zero elsewhere.
+    columns
+        The table's columns whose features it may use.
+    scales
+        Those that a number may be modelled on.
+    share
+        Of the rows, whose fills rest on it. A fault in the model biases the analysis only in this proportion.
+    children
+        Columns that it does not read, since their models read it. Their likelihoods count in its draw.
+    """
+
+    target: Target
+    model: Conditional
+    weights: np.ndarray
+    columns: tuple[str, ...]
+    scales: tuple[Scale, ...] = ()
+    share: float = 1.0
+    children: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> list[Feature]:
+        """Those of all its equations."""
+        return [feature for equation in self.model.equations for feature in equation.features]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a normal linear or a multinomial regression on the columns as they stand."""
+        model = self.model
+        if self.features or model.equations[0].sampled:
+            return False
+        if isinstance(model, Amounts):
+            return model.scale is self.scales[0] and model.segments == 1 and len(model.equations) == 2
+        return self.target.recipe in ("logistic", "multinomial", "discriminant")
+
+    def copy(self) -> "Node":
+        """One that can be refitted without changing this one."""
+        shared = (*self.scales, getattr(self.model, "sets", None))
+        return replace(self, model=deepcopy(self.model, {id(each): each for each in shared}))
+
+    def alternatives(self) -> list[Conditional]:
+        """The same terms on the column's other scales, or under the other kinds of model that suit it."""
+        model, target = self.model, self.target
+        if isinstance(model, Amounts):
+            return [model.on(scale) for scale in self.scales if scale.title != model.scale.title]
+        if target.recipe in ("multinomial", "discriminant") or len(target.classes) < 3:
+            return []
+        equation, k = model.equations[0], len(target.classes)
+        found: list[Conditional] = [Levels.of(ProportionalOdds, equation.with_features(equation.features), target)]
+        size = len(equation.slots) + len(equation.features)
+        if suits_multinomial(k, size) and _ROWS_PER_PARAMETER * (k - 1) * size < np.count_nonzero(self.weights):
+            found.append(Levels.of(Multinomial, equation.with_features(equation.features), target))
+        if _is_count(target):
+            found.append(_counts(target, equation.with_features(equation.features)))
+        return [other for other in found if other.title != model.title]
+
+
+def _is_count(target: Target) -> bool:
+    classes = target.classes
+    return target.whole_numbers and classes[0] == 0 and classes[1] == 1 and classes[-1] <= _LONGEST_COUNT
+
+
+def _counts(target: Target, equation: Equation) -> Counts:
+    return Counts([equation], int(min((1 + 2 * target.reach) * np.nanmax(target.values) + 1, target.high)))
+
+
+class Modeller:
+    """Makes the nodes of one problem.
+
+    Weights that follow the outcome are `sampled`: as predictors they would count it twice, so they weight every
+    model instead, and the fills describe the population. Any other weights are one more complete column.
+    """
+
+    def __init__(self, problem: Problem, plan: Plan, dictionary: Dictionary, *, sampled: bool = False) -> None:
+        self.problem, self.plan, self.dictionary, self.sampled = problem, plan, dictionary, sampled
+        study = problem.study
+        self._weights = problem.table.numbers(str(study.weights)) if sampled else np.ones(problem.table.n_rows)
+        self._covariates = {name for name in (study.exposure, None if sampled else study.weights) if name}
+
+    def predictor(self, target: Target, *, with_outcome: bool, children: tuple[str, ...] = ()) -> Node:
+        """A column given the others, fitted where it is observed; or, with some left out, fitted to all rows."""
+        names, rows = self.plan.uses[target.name], target.observed.copy()
+        if left_out := {*children, *(() if with_outcome else (self.problem.outcome, EVENT, HAZARD))}:
+            names, rows[target.holes] = names - left_out, True
+        share = len(target.holes) / (len(target.holes) + target.observed.sum())
+        return replace(self._node(target, *self._equation(names), rows), share=share, children=children)
+
+    def chance_of_hole(self, target: Target) -> Node:
+        """Whether a column is a hole, given all else. Its target's values are 1 there and 0 where it is observed."""
+        rows, values = target.observed.copy(), np.zeros(len(target.observed))
+        rows[target.holes], values[target.holes] = True, 1.0
+        others = {name for name in self.problem.modelled if target.name not in rule_inputs(self.problem.table, name)}
+        equation, columns = self._equation((self.plan.uses[target.name] | others) - {target.name})
+        model = Levels(Multinomial, [equation], np.array([0.0, 1.0]))
+        return Node(replace(target, values=values, classes=model.classes), model, 1.0 * rows, columns)
+
+    def outcome(self, *, weighted: bool = True) -> Node | None:
+        """The outcome given the formula's terms and the auxiliary columns. None if its rows cannot support that."""
+        problem, places, dictionary = self.problem, self.plan.places, self.dictionary
+        name, table, support = str(problem.outcome), problem.table, problem.family.support
+        analysed = set().union(*dictionary.term_sources)
+        given = set(places) - {*analysed, name, EVENT, HAZARD}
+        equation, columns = self._equation({n for n in given if n in table.columns or n == LOG_EXPOSURE})
+        slots, terms = set(equation.slots), list(equation.features)
+        for k, (term, sources) in enumerate(zip(dictionary.coding.terms, dictionary.term_sources, strict=True)):
+            if len(sources) == 1 and term.group in sources and not table.columns[term.group].applies_when:
+                slots.update(places[term.group].predicting)
+            elif sources:
+                terms.append((Basis("", "term", k),))
+        equation = Equation(np.array(sorted(slots), np.intp), tuple(terms), self.sampled and weighted)
+        target = self.plan.whole_targets.get(name) or describe(
+            problem, name, places[name], np.empty(0, np.intp), equation.slots, 1
+        )
+        if len(target.classes) == 1 or target.observed.sum() < 1.5 * (len(slots) + len(terms)) + 4:
+            return None
+        columns = tuple(sorted({*columns, *analysed}))
+        if table.columns[name].is_numeric and len(target.classes) != 2:
+            target = replace(with_possible_values(target), recipe="regression")
+        else:
+            target = replace(target, recipe="ordinal" if support.ordered and len(target.classes) > 2 else "multinomial")
+        node = self._node(target, equation, columns, target.observed)
+        if support.censored:
+            event = table.numbers(problem.study.event) if problem.study.event else np.ones(table.n_rows)
+            model = Times([equation], RiskSets(target.values, event))
+            node = replace(node, target=replace(target, classes=np.empty(0)), model=model)
+        elif support.whole and len(target.classes) != 2:
+            node = replace(node, model=_counts(target, equation))
+        elif isinstance(node.model, Amounts) and problem.family.link in ("identity", "log"):
+            node = replace(node, model=node.model.on(node.scales[0 if problem.family.link == "identity" else -2 :][0]))
+        node = replace(node, share=np.logical_or.reduce([unknown(table, each) for each in problem.incomplete]).mean())
+        return node if weighted else replace(node, weights=1.0 * target.observed)
+
+    def _normalised(self, rows: np.ndarray) -> np.ndarray:
+        weights = self._weights * rows
+        return weights * (np.count_nonzero(weights) / weights.sum())
+
+    def _equation(self, names: set[str]) -> tuple[Equation, tuple[str, ...]]:
+        """Each column's plain effect, on its symmetric scale."""
+        places, table = self.plan.places, self.problem.table
+        names = names - {WEIGHTS, EXPOSURE}
+        columns = sorted({name for name in names if name in table.columns} | self._covariates)
+        slots = [places[name].predicting for name in names.difference(columns)]
+        features: list[Basis] = []
+        for name in columns:
+            margin, lines = self.dictionary.margin(name), self.dictionary.lines(name)
+            if name not in places:
+                features += lines * (name != self.problem.study.exposure)  # its log is there already
+            elif margin.symmetric:
+                features += lines
+            else:
+                slots.append(places[name].predicting)
+                features += lines[1:] * bool(margin.scales)
+        ordered = np.sort(np.concatenate([[0], *slots])).astype(np.intp)
+        return Equation(ordered, tuple((basis,) for basis in features), self.sampled), tuple(columns)
+
+    def _node(self, target: Target, equation: Equation, columns: tuple[str, ...], rows: np.ndarray) -> Node:
+        weights = self._normalised(rows)
+        if target.recipe == "discriminant":
+            places = self.plan.places
+            slots = np.unique(np.concatenate([equation.slots, *(places[n].predicting for n in columns if n in places)]))
+            return Node(target, Discriminant([Equation(slots)], replace(target, predictors=slots)), weights, ())
+        if target.recipe in ("logistic", "multinomial", "ordinal"):
+            return Node(target, levels_model(target, equation), weights, columns)
+        if len(target.classes):
+            model = _counts(target, equation) if _is_count(target) else Levels.of(ProportionalOdds, equation, target)
+            return Node(target, model, weights, columns)
+        margin = self.dictionary.margin(target.name)
+        equations, spike = [equation, Equation(equation.slots[:1], (), self.sampled)], np.nan
+        rest = target.values[target.observed]
+        if margin.common:
+            spike = margin.common[0]
+            rest = rest[rest != spike]
+            margin = Margin.of(rest, numeric=True, amounts=True)
+            equations.append(equation.with_features(equation.features))
+        symmetric = margin.scales[margin.symmetric]
+        ends = symmetric.forward(np.array([rest.min(), rest.max()]))
+        low, high = np.sort(symmetric.backward(ends + (ends - ends[::-1]) * target.reach))
+        low, high = np.fmin(max(low, target.low), spike), np.fmax(min(high, target.high), spike)
+        return Node(
+            replace(target, low=low, high=high), Amounts(equations, symmetric, spike), weights, columns, margin.scales
+        )

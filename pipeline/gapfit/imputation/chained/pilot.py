@@ -1,0 +1,216 @@
+"""The pilot chain: it chooses every column's model, burns in for all the chains, and measures the sweeps they need."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from gapfit.imputation.chained.chain import Target
+from gapfit.imputation.chained.enrichment import Enricher
+from gapfit.imputation.chained.features import Feature
+from gapfit.imputation.chained.linear import regress
+from gapfit.imputation.chained.matrix import Matrix
+from gapfit.imputation.chained.modelling import Modeller, Node
+from gapfit.imputation.chained.sampler import Sampler
+
+MEMORY = 0.15
+"""The correlation with its start at which a chain has forgotten it: 2% of its variance is then still shared."""
+FEWEST_SWEEPS, MOST_SWEEPS = 5, 100
+_START = 3  # plain sweeps, which bring the fills near enough for the models to take over
+_ROUNDS = 12
+_PATIENCE = 8  # a change waits while another has this many times its evidence
+_MINOR = 0.15  # of the rows; a model with fewer fills, once it asks for nothing, is not asked again
+_LEAST_REACH = 0.05
+_TIED = 0.6  # a partial correlation
+_DRIFT = 4.0  # standard deviations of a random walk
+
+
+def sweeps_to_forget(rate: float) -> int:
+    """The sweeps after which a chain that keeps this share of its state in each has only `MEMORY` left."""
+    return math.ceil(math.log(MEMORY) / math.log(min(max(rate, 1e-9), 1 - 1e-9)))
+
+
+class Pilot:
+    """Prepares a sampler for chains to branch from. `most` limits each stretch of its sweeps."""
+
+    def __init__(self, sampler: Sampler, most: int = MOST_SWEEPS) -> None:
+        self.sampler, self.most = sampler, most
+        self._history: list[list[np.ndarray]] = []
+        self._noise: list[list[np.ndarray]] = []
+        observed = np.array([target.observed for target in sampler.plan.targets], np.float32)
+        self._together = np.dot(observed, observed.T)
+
+    @property
+    def fewest_sweeps(self) -> int:
+        """A floor from the holes alone: of the rows that a model is fitted to, only those with both relate a pair."""
+        sampler, together = self.sampler, self._together
+        fitted = together.diagonal().copy()
+        for k, target in enumerate(sampler.plan.targets):
+            fitted[k] += len(target.holes) * bool(sampler.outcome and target.name in sampler.nodes)
+        ruled = np.array([target.outside is not target.holes for target in sampler.plan.targets])
+        shares = (together / fitted[:, None])[:, ~ruled]
+        return sweeps_to_forget(1 - shares[shares > 0].min(initial=1))
+
+    def choose_models(self, names: Collection[str], *, with_outcome: bool, shortcut: bool) -> None:
+        """Give some columns models of their own, and enrich them until the completed table asks for no more.
+
+        With `shortcut`, a column keeps its plain recipe where that draws from the very same distribution.
+        """
+        sampler = self.sampler
+        for _ in range(1 if sampler.plan.one_pass else _START):
+            sampler.sweep()
+        modeller = self._modeller(with_outcome)
+        if (outcome := modeller.outcome() if with_outcome else None) is None and with_outcome:
+            return
+        targets = [sampler.plan.whole_targets[name] for name in names if not outcome or name != outcome.target.name]
+        targets = [replace(target, reach=self._reach(target)) for target in targets]
+        nodes = {target.name: modeller.predictor(target, with_outcome=not outcome) for target in targets}
+        if shortcut and (outcome is None or (outcome.target.recipe == "regression" and outcome.is_plain)):
+            enricher = Enricher(sampler)
+            if outcome is None or self._stays_plain(enricher, outcome):
+                nodes = {name: node for name, node in nodes.items() if not self._stays_plain(enricher, node)}
+                outcome = outcome if nodes else None
+        if not nodes and not outcome:
+            return
+        for name, children in self._children([target for target in targets if target.name in nodes]).items():
+            target = next(target for target in targets if target.name == name)
+            nodes[name] = modeller.predictor(target, with_outcome=not outcome, children=children)
+        sampler.use(nodes, outcome)
+        sampler.chain.forget_grams()
+        self._enrich()
+
+    def _enrich(self) -> None:
+        sampler = self.sampler
+        content: set[str] = set()
+        for _ in range(min(_ROUNDS, self.most // 2)):
+            self._burn_in()
+            enricher = Enricher(sampler)
+            each = {name: enricher.proposals(node) for name, node in sampler.nodes.items() if name not in content}
+            of_outcome = enricher.proposals(sampler.outcome) if sampler.outcome else None
+            strongest = max(
+                (proposals.strongest for proposals in filter(None, (*each.values(), of_outcome))), default=0
+            )
+            content |= {name for name in each if each[name].strongest < 1 and each[name].node.share < _MINOR}
+            # One model's fault distorts the fills, and the others would bend to fit those. So the worst goes first.
+            least = strongest / _PATIENCE
+            nodes = sampler.nodes | {name: each[name].applied(least) for name in each}
+            sampler.use(nodes, of_outcome.applied(least) if of_outcome else None)
+            if strongest < 2:  # a change that barely passed leaves nothing behind it to find
+                break
+
+    def _modeller(self, with_outcome: bool) -> Modeller:
+        """One that takes the weights for sampling weights if they say something about the outcome."""
+        sampler, weights = self.sampler, self.sampler.problem.study.weights
+        if with_outcome and weights:
+            sampled = Modeller(sampler.problem, sampler.plan, sampler.dictionary, sampled=True)
+            lines: list[Feature] = [(line,) for line in sampler.dictionary.lines(weights)]
+            if lines and (outcome := sampled.outcome(weighted=False)) and Enricher(sampler).follows(outcome, lines):
+                return sampled
+        return Modeller(sampler.problem, sampler.plan, sampler.dictionary)
+
+    def _children(self, targets: list[Target]) -> dict[str, tuple[str, ...]]:
+        """For numbers that are closely tied and blank together, the later ones of their group.
+
+        Flexible models of each given the other need not agree, and a row that lacks both could then wander off. So
+        such a group is modelled in sequence, each column given the earlier ones, which is one joint distribution.
+        """
+        sampler, uses = self.sampler, self.sampler.plan.uses
+        targets = [target for target in targets if sampler.dictionary.margin(target.name).scales]
+        if len(targets) < 2:
+            return {}
+        symmetric = np.array(sampler.evaluate([(sampler.dictionary.lines(target.name)[0],) for target in targets]))
+        precision = np.linalg.inv(np.cov(symmetric) + 1e-6 * np.eye(len(targets)))
+        tied = np.square(precision) > _TIED**2 * np.outer(precision.diagonal(), precision.diagonal())
+        for a, b in np.argwhere(tied):
+            first, second = targets[a], targets[b]
+            mutual = first.name in uses[second.name] and second.name in uses[first.name]
+            tied[a, b] = mutual and np.isin(first.holes, second.holes).any()
+        groups = connected_components(tied, directed=False)[1]
+        later = {
+            t.name: [o.name for j, o in enumerate(targets) if j > k and groups[j] == groups[k]]
+            for k, t in enumerate(targets)
+        }
+        return {name: tuple(children) for name, children in later.items() if children}
+
+    def _reach(self, target: Target) -> float:
+        """Fills go far past the observed range only if the holes hide a tail: if their rows stand out in other ways."""
+        sampler, chain, problem = self.sampler, self.sampler.chain, self.sampler.problem
+        if target.place.is_dummies:
+            return 0.0
+        fit = regress(chain.observed_gram(target, chain.matrix.take(target.holes)), target, chain.rng)
+        signs = [chain.matrix.dot(fit.beta), *([sampler.values(problem.outcome)] if problem.outcome else [])]
+        beyond = 0.0
+        for values in signs:
+            low, high, there = (
+                np.nanmin(values[target.observed]),
+                np.nanmax(values[target.observed]),
+                values[target.holes],
+            )
+            if high > low:
+                beyond += np.fmax.reduce(np.maximum(there - high, low - there), initial=0.0) / (high - low)
+        return min(_LEAST_REACH + beyond, target.reach)
+
+    def _stays_plain(self, enricher: Enricher, node: Node) -> bool:
+        return node.is_plain and enricher.proposals(node).strongest < 1
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether one sweep is a draw from the posterior, as when one column is regressed on complete ones."""
+        return self.sampler.plan.one_pass and not (self.sampler.outcome and self.sampler.nodes)
+
+    def _watch(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
+        """Record the fills' products with every column and themselves, and how far one sweep moves them by chance."""
+        margin = self.sampler.dictionary.margin(target.name)
+        new, old = fills, self.sampler.chain.fills[target.name]
+        if margin.scales:
+            new, old = (margin.scales[margin.symmetric].forward(values) for values in (new, old))
+        elif margin.common:
+            new, old = (1.0 * (values == margin.common[0]) for values in (new, old))
+        products = np.dot(new, block.numbers)
+        if not target.place.is_dummies:
+            products[target.place.index] = np.dot(new, new) / 2
+        self._history[-1].append(products)
+        self._noise[-1].append(np.full(len(products), np.dot(new - old, new - old) / 2))
+
+    def _run(self, sweeps: int) -> None:
+        for _ in range(sweeps):
+            self._history.append([])
+            self._noise.append([])
+            self.sampler.sweep(self._watch)
+
+    def _recent(self, sweeps: int) -> np.ndarray:
+        """The last sweeps' records, shape (sweeps, statistics), in units of one sweep's chance movement."""
+        history, noise = (
+            np.array([np.concatenate(row) for row in rows[-sweeps:]]) for rows in (self._history, self._noise)
+        )
+        noise = np.median(noise, axis=0)
+        return history[:, noise > 1e-12] / np.sqrt(noise[noise > 1e-12])
+
+    def _burn_in(self) -> None:
+        """Sweep in stretches, until one moves nothing further than a random walk would."""
+        if self._is_direct:
+            return
+        stretch = min(max(self.fewest_sweeps, 3), self.most)
+        self._run(1)
+        for _ in range(max(2 * self.most // stretch, 1)):
+            self._run(stretch)
+            recent = self._recent(stretch + 1)
+            if np.abs(recent[-1] - recent[0]).max(initial=0) < _DRIFT * np.sqrt(2 * stretch):
+                break
+
+    def sweeps_needed(self, *, measure: bool = True) -> int:
+        """Burn in, and say how long a chain takes to forget the pilot: by the autocorrelation of its slowest motion."""
+        if self._is_direct:
+            return 1
+        self._burn_in()
+        needed, window = self.fewest_sweeps, 0
+        while measure and window < min(max(3 * needed, 10), 3 * self.most):
+            more = min(max(3 * needed, 10, 3 * window // 2), 3 * self.most) - window
+            self._run(more)
+            recent = self._recent(window := window + more)
+            motions = np.linalg.svd(recent - recent.mean(axis=0), full_matrices=False)[0][:, :2]
+            rate = 1 - np.square(np.diff(motions, axis=0)).sum(axis=0).min(initial=2) / 2
+            needed = max(self.fewest_sweeps, sweeps_to_forget(rate))
+        return needed

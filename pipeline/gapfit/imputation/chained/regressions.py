@@ -1,0 +1,209 @@
+"""The regressions that a chain refits in every sweep, each with a draw of its parameters.
+
+A Cauchy prior on each standardised slope (Gelman et al., 2008) keeps the mode finite under separation or aliasing, and
+hardly shrinks a strong effect. The draw is from the normal approximation at the mode. They do not go through
+`gapfit.models`, whose fits need a dense design and run to convergence: here one warm step usually does.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gapfit.imputation.chained.matrix import Design
+from gapfit.imputation.predictors import RiskSets
+
+SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
+_CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
+
+
+class Mode(NamedTuple):
+    """The posterior's mode, and the lower Cholesky factor of its curvature there or nearby."""
+
+    theta: np.ndarray
+    factor: np.ndarray
+
+
+class Regression(ABC):
+    """A likelihood in which a row counts through its linear predictors, times its entry in `weights`.
+
+    `predictors` are the slots that have slopes, and `scale` is the prior's for each parameter.
+    """
+
+    def __init__(self, predictors: np.ndarray, weights: np.ndarray) -> None:
+        self.predictors, self.weights = predictors, weights
+        self.scale = np.where(predictors == 0, INTERCEPT_SCALE, SLOPE_SCALE)
+
+    def start(self) -> np.ndarray:
+        """Parameters to climb from."""
+        return np.zeros(len(self.scale))
+
+    def allows(self, theta: np.ndarray) -> bool:
+        """Whether these parameters make a distribution."""
+        return True
+
+    def repaired(self, theta: np.ndarray) -> np.ndarray:
+        """Parameters near these that it `allows`."""
+        return theta
+
+    def coefficients(self, theta: np.ndarray, size: int) -> np.ndarray:
+        """The slopes of all the matrix's slots, shape (linear predictors, size)."""
+        result = np.zeros((len(theta) // len(self.predictors), size))
+        result[:, self.predictors] = theta.reshape(len(result), -1)
+        return result
+
+    def index(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+        """The linear predictors, shape (their number, n)."""
+        return matrix.dot(self.coefficients(theta, matrix.size))
+
+    @abstractmethod
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        """The weighted log-likelihood."""
+
+    @abstractmethod
+    def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Each row's weighted derivatives of it in the linear predictors, in the shape of `index`."""
+
+    def curvature(self, index: np.ndarray) -> np.ndarray:
+        """Each row's information about its one linear predictor."""
+        return self.weights
+
+    def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+        """The gradient of the log-likelihood."""
+        return matrix.sums(self.residuals(self.index(matrix, theta), theta))[:, self.predictors].ravel()
+
+    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+        """Minus its Hessian."""
+        return matrix.gram(self.curvature(self.index(matrix, theta)))[self.predictors][:, self.predictors]
+
+    def _log_posterior(self, matrix: Design, theta: np.ndarray) -> float:
+        return self.loglik(self.index(matrix, theta), theta) - np.log1p(np.square(theta / self.scale)).sum()
+
+    def _precision(self, theta: np.ndarray) -> np.ndarray:
+        return 2 / (np.square(self.scale) + np.square(theta))
+
+    def _step(self, matrix: Design, theta: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, float]:
+        """Newton's step, and its squared length in posterior standard deviations."""
+        gradient = self.score(matrix, theta) - self._precision(theta) * theta
+        step = lapack.dpotrs(factor, gradient, lower=True)[0]
+        return step, float(step @ gradient)
+
+    def mode(self, matrix: Design, last: Mode | None = None) -> Mode:
+        """Maximise the posterior, starting from the last sweep's mode.
+
+        Between sweeps the mode moves by less than a standard deviation in each direction, so one step on the
+        old curvature usually reaches it. When it has moved further, Newton's method takes over.
+        """
+        theta = self.start() if last is None else last.theta
+        size = len(theta)
+        if last is not None and len(matrix) * size**2 > _CHEAP:
+            moved, limit = theta, 20.0 * size
+            for _ in range(3):
+                step, length = self._step(matrix, moved, last.factor)
+                if length > limit or not self.allows(moved + step):
+                    break
+                moved, limit = moved + step, length / 4
+                if length < size:
+                    return Mode(moved, last.factor)
+        value = None
+        for _ in range(50):
+            curvature = self.information(matrix, theta)
+            curvature.flat[:: size + 1] += self._precision(theta) + 1e-9 * curvature.diagonal()
+            factor = lapack.dpotrf(curvature, lower=True)[0]
+            step, length = self._step(matrix, theta, factor)
+            if length < 0.05 * np.sqrt(size) and self.allows(theta + step):
+                return Mode(theta + step, factor)
+            value = self._log_posterior(matrix, theta) if value is None else value
+            while not (reached := self._log_posterior(matrix, theta + step)) >= value and np.abs(step).max() > 1e-6:
+                step = step / 2
+            if not reached > value:
+                break
+            theta, value = theta + step, reached
+        return Mode(theta, factor)
+
+    def draw(self, matrix: Design, mode: Mode, rng: np.random.Generator, widening: float = 1.0) -> np.ndarray:
+        """Parameters from the posterior, whose standard deviations are multiplied by `widening`.
+
+        Near separation the posterior is a ramp, not a bell, and the normal approximation can draw a model that
+        gets most observed rows wrong. So a long draw is held against the real posterior, and shortened until it is
+        about as plausible as the approximation took it to be.
+        """
+        normals = widening * rng.standard_normal(len(mode.theta))
+        shift = lapack.dtrtrs(mode.factor, normals, lower=True, trans=1)[0]
+        if np.abs(shift).max() > 1:
+            floor = self._log_posterior(matrix, mode.theta) - normals @ normals - 3
+            while self._log_posterior(matrix, self.repaired(mode.theta + shift)) < floor:
+                shift *= 0.7
+        return mode.theta + shift
+
+
+class LeastSquares(Regression):
+    """`y` is normal about the linear predictor, and `weights` are its precisions."""
+
+    def __init__(self, y: np.ndarray, predictors: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(predictors, weights)
+        self.y = y
+
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        return -np.dot(np.square(self.y - index[0]), self.weights) / 2
+
+    def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return (self.y - index) * self.weights
+
+
+class LogLinear(Regression):
+    """`y` has mean mu = exp(linear predictor) and variance mu + `excess` mu²: negative binomial, or Poisson at 0.
+
+    With an enormous `excess` and weights to match, the variance is in proportion to mu², as an error's size has.
+    """
+
+    def __init__(self, y: np.ndarray, predictors: np.ndarray, weights: np.ndarray, excess: float) -> None:
+        super().__init__(predictors, weights)
+        self.y, self.excess = y, excess
+
+    def start(self) -> np.ndarray:
+        return (self.predictors == 0) * np.log(max(np.average(self.y, weights=self.weights), 1e-9))
+
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        return np.dot(count_kernel(index[0], self.y, self.excess), self.weights)
+
+    def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        mu = rate(index)
+        return (self.y - mu) / (1 + self.excess * mu) * self.weights
+
+    def curvature(self, index: np.ndarray) -> np.ndarray:
+        mu = rate(index[0])
+        return mu / (1 + self.excess * mu) * self.weights
+
+
+class ProportionalHazards(Regression):
+    """Cox's model, with the baseline hazard profiled out by Breslow's estimator."""
+
+    def __init__(self, sets: RiskSets, predictors: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(predictors, weights)
+        self.sets = sets
+
+    def _expected(self, index: np.ndarray) -> np.ndarray:
+        risk = rate(index[0])
+        return self.sets.hazard(risk, self.weights) * risk
+
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        at_risk = np.maximum(self.sets.at_risk(rate(index[0]) * self.weights)[self.sets.position], 1e-300)
+        return np.dot(index[0] - np.log(at_risk), self.sets.event * self.weights)
+
+    def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return (self.sets.event - self._expected(index))[None] * self.weights
+
+    def curvature(self, index: np.ndarray) -> np.ndarray:
+        return self._expected(index) * self.weights
+
+
+def rate(index: np.ndarray) -> np.ndarray:
+    """exp(index), kept far from overflow."""
+    return np.exp(np.minimum(index, 50))
+
+
+def count_kernel(index: np.ndarray, y: np.ndarray, excess: float) -> np.ndarray:
+    """The part of a negative binomial log-probability that depends on the linear predictor."""
+    return y * np.minimum(index, 50) - (y + 1 / excess) * np.log1p(excess * rate(index))

@@ -1,0 +1,115 @@
+"""Draw a number from its prior times a likelihood, by slice sampling on quantiles.
+
+The first candidate is a draw from something like the prior. Each one that is turned down shrinks the range of quantiles
+towards the current value (Neal, 2003). So there is no step size to tune, a weak likelihood costs little more than one
+candidate, and a sharp one a few more. The quantiles are those of the prior with heavier tails, Student's on 2 degrees
+of freedom in place of the normal scores, so that a value which the outcome puts far out gets there in a step or two.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+
+from gapfit.imputation.chained.conditionals import Amounts
+
+Likelihood = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
+"""The log-likelihoods of candidates, shape (k, rows), for some of the rows. It is NaN where one is impossible."""
+
+_MOST_CANDIDATES = 80  # then the range is within rounding of the current value, which stays
+_BATCH = 1_500  # candidates; fewer at once would spend the time in the interpreter
+
+
+def from_prior(
+    prior: Amounts, index: np.ndarray, current: np.ndarray, bounds: tuple[float, float], rng: np.random.Generator
+) -> np.ndarray:
+    """A value for each row, with no likelihood. Where the first draw is out of bounds, a slice step finds another."""
+    scores = rng.standard_normal(len(current))
+    if len(index) > 2:
+        scores[rng.random(len(current)) < prior.chance_of_spike(index)] = np.nan
+    values = prior.value_at(index, scores)
+    if len(outside := np.flatnonzero((values < bounds[0]) | (values > bounds[1]))):
+        flat: Likelihood = lambda candidates, rows: np.zeros(candidates.shape)  # noqa: E731
+        values[outside] = slice_step(prior, index[:, outside], current[outside], bounds, flat, rng)
+    return values
+
+
+def slice_step(
+    prior: Amounts,
+    index: np.ndarray,
+    current: np.ndarray,
+    bounds: tuple[float, float],
+    likelihood: Likelihood,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A value for each row, which has the posterior distribution within `bounds` if `current` has."""
+    count, (low, high), on_spike = len(current), bounds, prior.chance_of_spike(index)
+    result, waiting, ranges = current.copy(), np.arange(count), np.tile([[0.0], [1.0]], count)
+    levels = likelihood(current[None], slice(None))[0] - rng.standard_exponential(count)
+    anchors = _anchored(prior.score_of(index, current), on_spike, levels, rng.random(count * (len(index) > 2)))
+    levels[~(levels > -1e300) | (current < low) | (current > high)] = -1e300
+    tried = 0
+    while len(waiting) and tried < _MOST_CANDIDATES:
+        some, batch = waiting if tried else slice(None), min(max(_BATCH // len(waiting), 1), 4 + 2 * tried)
+        scores = _shrinking(anchors, ranges, on_spike, waiting, rng.random((batch, len(waiting))))
+        candidates = prior.value_at(index[:, some], scores)
+        fit = likelihood(candidates, some)
+        waiting, tried = _accept(result, waiting, candidates, scores, fit, levels, low, high), tried + batch
+    return result.clip(low, high)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _log_ratio(score: float) -> float:
+    """Of the normal density to Student's."""
+    return 0.0 if np.isnan(score) else 1.5 * np.log(2 + score * score) - score * score / 2 - np.log(2 * np.pi) / 2
+
+
+@njit(cache=True, nogil=True)
+def _anchored(scores: np.ndarray, on_spike: np.ndarray, levels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """The current values' quantiles, of which the spike has the lowest. `levels` gains their density ratios."""
+    anchors = np.empty(len(scores))
+    for i, score in enumerate(scores):
+        levels[i] += _log_ratio(score)
+        if np.isnan(score) and len(uniforms):
+            anchors[i] = on_spike[i] * uniforms[i]
+        else:
+            anchors[i] = on_spike[i] + (1 - on_spike[i]) * (1 + score / np.sqrt(2 + score * score)) / 2
+    return anchors
+
+
+@njit(cache=True, nogil=True)
+def _shrinking(
+    anchors: np.ndarray, ranges: np.ndarray, on_spike: np.ndarray, rows: np.ndarray, uniforms: np.ndarray
+) -> np.ndarray:
+    """The scores of each row's next candidates, as they would be if the earlier ones were turned down."""
+    for k in range(len(uniforms)):
+        for j, i in enumerate(rows):
+            share = ranges[0, i] + uniforms[k, j] * (ranges[1, i] - ranges[0, i])
+            ranges[int(share > anchors[i]), i] = share
+            share = (share - on_spike[i]) / max(1 - on_spike[i], 1e-300)
+            uniforms[k, j] = np.nan if share < 0 else (2 * share - 1) / np.sqrt(2 * share * (1 - share) + 1e-30)
+    return uniforms
+
+
+@njit(cache=True, nogil=True)
+def _accept(
+    result: np.ndarray,
+    rows: np.ndarray,
+    candidates: np.ndarray,
+    scores: np.ndarray,
+    fit: np.ndarray,
+    levels: np.ndarray,
+    low: float,
+    high: float,
+) -> np.ndarray:
+    """Give each row its first candidate that is possible and above its level, and return the rows that have none."""
+    left, count = np.empty_like(rows), 0
+    for j, i in enumerate(rows):
+        for k in range(len(candidates)):
+            if fit[k, j] + _log_ratio(scores[k, j]) > levels[i] and low <= candidates[k, j] <= high:
+                result[i] = candidates[k, j]
+                break
+        else:
+            left[count] = i
+            count += 1
+    return left[:count]

@@ -1,0 +1,176 @@
+"""The checks on a run's imputations, and the verdict on inference that they earn."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from gapfit.core.formats import counted
+from gapfit.core.records import Check
+from gapfit.design.model_frame import Problem
+from gapfit.errors import FitError, listing
+from gapfit.expressions import rule_inputs, unknown
+from gapfit.imputation.base import Downgrade, Imputed, Method
+from gapfit.imputation.diagnostics import describe
+from gapfit.imputation.predictors import has_outcome_model
+
+_FALSE_ALARM = 0.03  # of the self-check, over all the terms
+_MATERIAL = 0.5  # standard errors; a smaller bias costs an interval under 3 points of coverage
+_MOST_UNSEEN = 0.5  # of a term's information
+_MOST_IMPOSSIBLE = 0.01  # of a column's fills
+_SHIFT_LIMIT = 1.0  # observed standard deviations
+_FEWEST_ROWS, _ROWS_PER_PREDICTOR = 10, 3
+_NEGLIGIBLE = 0.05  # of the rows, have a hole
+
+
+def check_names(method: Method) -> tuple[str, ...]:
+    """The checks on a method's `imputed` stage."""
+    return (
+        *(("chains_settled", "fills_plausible") if method.multiple else ()),
+        *(("fills_unbiased",) if method.self_check else ()),
+        *(("enough_observed",) if method.inference == "valid" else ()),
+    )
+
+
+def judged(problem: Problem, method: Method, imputed: Imputed) -> Imputed:
+    """Add the diagnostic tables and the checks. A valid method that gives a reason for doubt becomes `doubtful`."""
+    tables = imputed.diagnostics | (describe(problem, imputed) if method.multiple else {})
+    checks, doubts = [], []
+    for name in check_names(method):
+        check, doubt = _CHECKS[name](problem, tables) if problem.incomplete else (Check(name, True, _NO_HOLES), False)
+        checks.append(check)
+        doubts += [check.message] if doubt else []
+    if problem.study.cluster and problem.incomplete:
+        doubts.append(
+            f"Rows are clustered by {problem.study.cluster!r}, but the method takes them to be independent, so its "
+            "intervals may be too narrow and its slopes biased."
+        )
+    downgrade = Downgrade("doubtful", " ".join(doubts)) if doubts and method.inference == "valid" else None
+    return replace(imputed, diagnostics=tables, checks=tuple(checks), downgrade=imputed.downgrade or downgrade)
+
+
+_NO_HOLES = "There are no holes to fill."
+_Finding = tuple[Check, bool]
+"""A check, and whether it is a reason for doubt."""
+
+
+def _chains_settled(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
+    name, table = "chains_settled", tables["convergence"]
+    worst, needed = table["r_hat"].max(), table["needed"].max()
+    metrics = {"largest_r_hat": float(worst)} if np.isfinite(worst) else {}
+    if unsettled := table.loc[~table["settled"].astype(bool), "column"].tolist():
+        made = table["sweeps"].max()
+        advice = f"Set `iterations` to at least {max(needed if needed > made else 0, 2 * made):.0f}."
+        return Check(
+            name, False, f"The chains of {listing(unsettled)} have not settled. {advice}", metrics=metrics
+        ), True
+    if metrics:
+        return Check(name, True, "The chains have settled.", metrics=metrics), False
+    if table.empty or needed == 1:
+        return Check(name, True, "Each imputation is a direct draw, so nothing needs to settle."), False
+    return Check.not_judged(name, "it takes 2 chains of 5 sweeps to tell."), table["sweeps"].max() < 5
+
+
+def _fills_plausible(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
+    name, table = "fills_plausible", tables["distributions"].set_index("column")
+    shifts, impossible = table["shift"].abs(), table["impossible"][table["impossible"] > _MOST_IMPOSSIBLE]
+    metrics = {"largest_shift": float(max(shifts, default=0))}
+    if len(impossible):
+        message = (
+            f"{impossible.max():.0%} of the fills of {impossible.idxmax()!r} are impossible: of a sign that no "
+            "observed value has, or far beyond them all. Declare the column's `min` and `max`, or use `chained`."
+        )
+        return Check(name, False, message, metrics=metrics), True
+    if moved := shifts.index[shifts > _SHIFT_LIMIT].tolist():
+        message = (
+            f"The fills of {listing(moved)} lie over a standard deviation from the observed values. That is right "
+            "if the holes are concentrated where other columns predict such values; see that it makes sense."
+        )
+        return Check(name, False, message, metrics=metrics), False
+    message = "The fills are possible values, centred within a standard deviation of the observed ones."
+    return Check(name, True, message, metrics=metrics), False
+
+
+def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
+    name, table = "fills_unbiased", tables.get("self_check")
+    if table is None:
+        return Check.not_judged(name, "the model could not be fitted to a completed table."), True
+    if table.empty:
+        return Check(name, True, "No fill enters the model."), False
+    size = table["bias"].abs()
+    ratio = (size / table["std_error"]).fillna(0)
+    metrics = {"largest_bias_in_errors": float(ratio.max()), "largest_unseen_share": float(table["unseen_share"].max())}
+    biased = (ratio > -ndtri(_FALSE_ALARM / 2 / len(table))) & (size > _MATERIAL * table["complete_std_error"])
+    if biased.any():
+        worst = table.loc[ratio[biased].idxmax()]
+        message = (
+            f"The fills of {worst['column']!r} bias {worst['term']!r} by roughly {worst['bias']:.2g} (standard error "
+            f"{worst['std_error']:.2g}), as found by imputing observed values again."
+        )
+        return Check(name, False, message, metrics=metrics), True
+    if (worst := table.loc[table["unseen_share"].idxmax()])["unseen_share"] > _MOST_UNSEEN:
+        why = (
+            f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
+            f"{worst['unseen_column']!r} that are like no observed row, so their fills are an extrapolation."
+        )
+        return replace(Check.not_judged(name, why), metrics=metrics), True
+    return Check(name, True, "Imputing the observed values again shows no bias in any term.", metrics=metrics), False
+
+
+def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
+    name, table = "enough_observed", problem.table
+    together, pair = _thinnest_pair(problem)
+    width = sum(max(len(table.columns[each].levels) - 1, 1) for each in problem.modelled) - 1
+    counts = {each: int(np.count_nonzero(~np.isnan(table[each]))) for each in problem.incomplete}
+    thinnest, needed = min(counts, key=counts.__getitem__), _FEWEST_ROWS + _ROWS_PER_PREDICTOR * width
+    if np.logical_or.reduce([unknown(table, each) for each in counts]).mean() > _NEGLIGIBLE:
+        if counts[thinnest] < needed:
+            message = (
+                f"{thinnest!r} is observed in {counted(counts[thinnest], 'row')}, too few to relate it to "
+                f"{counted(width, 'other column')} and levels: that takes about {needed:,}. Use fewer columns."
+            )
+            return Check(name, False, message), True
+        if together < _FEWEST_ROWS:
+            message = f"{listing(pair)} are observed together in {counted(together, 'row')}, too few to relate them."
+            return Check(name, False, f"{message} Leave one of them out."), True
+    return Check(name, True, "Enough rows inform each column, and each pair of them."), False
+
+
+def _thinnest_pair(problem: Problem) -> tuple[int, tuple[str, ...]]:
+    """Of the model's columns that can apply together, the two that are observed together least, and how often."""
+    table, formula = problem.table, problem.formula
+    names = [
+        name
+        for name in problem.incomplete
+        if not problem.study.formula or name in (*formula.variables, problem.outcome)
+    ]
+    observed = np.array([~np.isnan(table[name]) for name in names], np.float32).reshape(-1, table.n_rows)
+    together = np.dot(observed, observed.T)
+    if any(rule_inputs(table, name) for name in names):
+        applies = observed + np.array([unknown(table, name) for name in names])
+        ruled = np.array([bool(rule_inputs(table, name)) for name in names])
+        together[(np.dot(applies, applies.T) == 0) | (np.outer(ruled, ruled) & (together == 0))] = table.n_rows
+    np.fill_diagonal(together, table.n_rows)
+    if len(names) < 2:
+        return table.n_rows, ()
+    first, second = np.unravel_index(together.argmin(), together.shape)
+    return int(together[first, second]), (names[first], names[second])
+
+
+def require_identified(problem: Problem) -> None:
+    """Refuse a model with two columns that are never observed together: no data bear on how they relate."""
+    together, pair = _thinnest_pair(problem)
+    if not together and has_outcome_model(problem):
+        raise FitError(
+            f"{listing(pair)} are never observed together, so how they relate, and with it the model, is not "
+            "identified. Leave one of them out, or add rows that have both."
+        )
+
+
+_CHECKS = {
+    "chains_settled": _chains_settled,
+    "fills_plausible": _fills_plausible,
+    "fills_unbiased": _fills_unbiased,
+    "enough_observed": _enough_observed,
+}
