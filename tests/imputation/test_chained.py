@@ -43,7 +43,7 @@ def test_hmeq_lies_among_mices_variants_that_use_the_outcome():
 
 
 def test_single_fills_are_biased_where_listwise_and_chained_are_not():
-    frame = scenarios.linear(rng(), s=1, mar=False, n=100_000)
+    frame = scenarios.linear(rng(), s=1, mar=False, n=100_000).holed
     found = gapfit.analyze(frame, "y ~ x + z").pooled.side_by_side().loc[["x", "z"]]
     for variant in ("mean", "informative"):
         np.testing.assert_allclose(found[variant], [150 / 23, 147 / 23], atol=0.07)
@@ -62,14 +62,14 @@ def test_single_fills_are_biased_where_listwise_and_chained_are_not():
     ],
 )
 def test_the_recipe_suits_the_column_and_is_recorded(shape, recipe):
-    frame = scenarios.linear(rng(), s=8, mar=False, shape=shape)
+    frame = scenarios.linear(rng(), s=8, mar=False, shape=shape).holed
     assert recipe in gapfit.impute(frame, m=1).choices["z"]
 
 
 @pytest.mark.parametrize("shape", ["skewed", "zeros", "count", "binary"])
 @pytest.mark.parametrize("formula", [None, "y ~ x + z", "y ~ x * z"])
 def test_a_fill_is_a_possible_value(shape, formula):
-    frame = scenarios.linear(rng(), s=1, mar=True, shape=shape)
+    frame = scenarios.linear(rng(), s=1, mar=True, shape=shape).holed
     fills = fills_of(gapfit.impute(frame, formula=formula, m=5), "z")
     assert fills.min() >= 0
     if shape in ("count", "binary"):
@@ -79,7 +79,7 @@ def test_a_fill_is_a_possible_value(shape, formula):
 
 
 def test_large_whole_numbers_stay_whole():
-    frame = scenarios.linear(rng(), s=8, mar=False).assign(z=lambda f: (1000 * f["z"]).round())
+    frame = scenarios.linear(rng(), s=8, mar=False).holed.assign(z=lambda f: (1000 * f["z"]).round())
     fills = fills_of(gapfit.impute(frame, m=2), "z")
     assert (fills == fills.round()).all()
 
@@ -122,14 +122,14 @@ def test_many_levels_keep_their_link_to_the_outcome():
 
 
 def test_the_outcome_is_a_predictor_even_if_the_user_leaves_it_out():
-    frame = scenarios.linear(rng(), s=1, mar=False)
+    frame = scenarios.linear(rng(), s=1, mar=False).holed
     analysis = gapfit.analyze(frame, "y ~ x + z", variants={"chained": {"columns": {"z": {"predictors": ["x"]}}}})
     assert_near(analysis.tidy().set_index("term"), {"z": 7})
     assert analysis.events()["message"].str.contains("outcome is added").any()
 
 
 def test_a_column_can_have_its_own_method_and_predictors():
-    frame = scenarios.linear(rng(), s=1, mar=False)
+    frame = scenarios.linear(rng(), s=1, mar=False).holed
     imputations = gapfit.impute(frame, m=5, columns={"z": {"method": "pmm", "predictors": ["x"]}})
     assert "matching" in imputations.choices["z"]
     blank = frame["z"].isna()
@@ -138,14 +138,20 @@ def test_a_column_can_have_its_own_method_and_predictors():
         gapfit.impute(frame, columns={"z": {"method": "logistic"}})
 
 
-@pytest.mark.parametrize("name", ["interaction", "square", "Poisson with exposure", "Cox"])
-def test_compatible_imputation_recovers_what_plain_equations_shrink(name):
-    scenario = scenarios.SCENARIOS[name]
-    frame = pd.concat([scenario.draw(rng(seed)) for seed in range(10)], ignore_index=True)
-    (term, truth), *_ = scenario.truth.items()
-    assert_near(slopes(frame, scenario.formula, {"m": 5}, **scenario.settings), scenario.truth)
-    plain = slopes(frame, scenario.formula, {"m": 5, "compatible": False}, **scenario.settings)
-    assert plain.loc[term, "estimate"] < 0.95 * truth
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("interaction", {"x:z": 1, "x": 1, "z": 1}),
+        ("square", {"I(z ** 2)": 1, "x": 1, "z": 1}),
+        ("Poisson with exposure", {"z": 0.5, "x": 0.3}),
+        ("Cox", {"z": 0.7, "x": 0.5}),
+    ],
+)
+def test_compatible_imputation_recovers_what_plain_equations_shrink(name, truth):
+    _, frame, settings = scenarios.SCENARIOS[name](rng(), 10_000)
+    assert_near(slopes(frame, options={"m": 5}, **settings), truth)
+    term, plain = next(iter(truth)), slopes(frame, options={"m": 5, "compatible": False}, **settings)
+    assert plain.loc[term, "estimate"] < 0.95 * truth[term]
 
 
 @pytest.mark.parametrize("family", ["binomial", "ordinal", "multinomial", "quantile", "weibull", "negative_binomial"])
@@ -169,12 +175,12 @@ def test_every_family_imputes_compatibly_with_holes_in_its_outcome(family):
 
 
 def test_a_classical_method_says_that_it_flattens_an_interaction():
-    analysis = gapfit.analyze(scenarios.curved(rng(), "interaction"), "y ~ x * z", variants={"pmm": {"m": 2}})
+    analysis = gapfit.analyze(scenarios.curved(rng(), "interaction").holed, "y ~ x * z", variants={"pmm": {"m": 2}})
     assert "incompatible" in set(analysis.events()["kind"])
 
 
 def test_rows_with_no_outcome_leave_the_fit_unless_something_else_informs_them():
-    frame = scenarios.auxiliary(rng())
+    frame = scenarios.auxiliary(rng()).holed
     observed = int(frame["y"].count())
 
     def rows(options=None, **settings):
@@ -188,7 +194,7 @@ def test_rows_with_no_outcome_leave_the_fit_unless_something_else_informs_them()
 
 @pytest.mark.parametrize("method", ["chained", "pmm", "regression"])
 def test_sign_does_not_matter(method):
-    frame = scenarios.several(rng(), s=2)
+    frame = scenarios.several(rng(), s=2).holed
     expected = gapfit.impute(frame, method, m=1).complete(0)
     found = gapfit.impute(frame.assign(x=-frame["x"], w=-frame["w"]), method, m=1).complete(0)
     pd.testing.assert_frame_equal(found.assign(x=-found["x"], w=-found["w"]), expected)
@@ -205,7 +211,7 @@ def test_a_nearly_perfect_predictor_is_kept(sign):
 
 @pytest.mark.parametrize("same_holes", [True, False])
 def test_a_copy_is_imputed_but_does_not_freeze_its_original(same_holes):
-    frame = scenarios.linear(rng(), s=1, mar=False)
+    frame = scenarios.linear(rng(), s=1, mar=False).holed
     frame["copy"] = (2 * frame["z"]).mask(np.arange(1000) % 10 == (10 if same_holes else 0))
     analysis = gapfit.analyze(frame, "y ~ x + z", auxiliary=["copy"], variants={"chained": {"m": 10}})
     assert_near(analysis.tidy().set_index("term"), {"z": 7, "x": 5})
@@ -215,7 +221,7 @@ def test_a_copy_is_imputed_but_does_not_freeze_its_original(same_holes):
 
 
 def test_regression_makes_one_pass_over_a_monotone_pattern():
-    frame = scenarios.several(rng(), s=2).dropna().reset_index(drop=True)
+    frame = scenarios.several(rng(), s=2).holed.dropna().reset_index(drop=True)
     frame.loc[:80, "z"], frame.loc[:40, "x"] = np.nan, np.nan
     assert gapfit.impute(frame, "regression", m=2).traces["iteration"].max() == 1
     frame.loc[200, "x"] = np.nan
@@ -223,7 +229,7 @@ def test_regression_makes_one_pass_over_a_monotone_pattern():
 
 
 def test_an_identifier_is_named_and_never_coded():
-    frame = scenarios.linear(rng(), s=1, mar=False).assign(ref=[f"P{i}" for i in range(1000)])
+    frame = scenarios.linear(rng(), s=1, mar=False).holed.assign(ref=[f"P{i}" for i in range(1000)])
     assert "'ref' looks like an identifier" in gapfit.impute(frame, m=1).events[0].message
     assert list(slopes(frame, "y ~ .").index) == ["Intercept", "x", "z"]
     with pytest.raises(DataError, match="'ref' looks like an identifier"):
@@ -261,7 +267,7 @@ def test_one_failed_fit_fails_the_variant():
     def flaky(frame):
         return {"a": 1 / (next(calls) - 2)}, [1.0]
 
-    frame = scenarios.linear(rng(), s=1, mar=False)
+    frame = scenarios.linear(rng(), s=1, mar=False).holed
     with pytest.raises(FitError, match="In imputation 3 of 5"):
         gapfit.analyze(frame, analysis=flaky, variants={"chained": {"m": 5}}).tidy()
 
@@ -277,19 +283,18 @@ def test_an_identity_between_columns_recovers_the_cells_that_it_determines():
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "truth"),
     [
-        "transform of a complete column",
-        "overdispersed Poisson",
-        "variance weights",
-        "sampling weights, interaction",
-        "unequal variances, interaction",
+        ("transform of a complete column", {"z": 1, "log(x)": 2}),
+        ("overdispersed Poisson", {"z": 0.3, "x": 0.3}),
+        ("variance weights", {"z": 1, "x": 1}),
+        ("sampling weights, interaction", {"x:z": 0.5, "x": 0.5, "z": 0.5}),
+        ("unequal variances, interaction", {"x:z": 0.5, "x": 1, "z": 1}),
     ],
 )
-def test_slopes_survive_what_the_likelihood_does_not_say(name):
-    scenario = scenarios.SCENARIOS[name]
-    frame = pd.concat([scenario.draw(rng(seed)) for seed in range(10)], ignore_index=True)
-    assert_near(slopes(frame, scenario.formula, {"m": 5}, **scenario.settings), scenario.truth)
+def test_slopes_survive_what_the_likelihood_does_not_say(name, truth):
+    _, frame, settings = scenarios.SCENARIOS[name](rng(), 10_000)
+    assert_near(slopes(frame, options={"m": 5}, **settings), truth)
 
 
 def test_imputed_outcomes_that_stay_in_the_fit_follow_the_model():
@@ -309,5 +314,5 @@ def test_imputed_outcomes_that_stay_in_the_fit_follow_the_model():
 
 @pytest.mark.parametrize("method", ["pmm", "mcmc"])
 def test_fills_that_flatten_the_model_are_labelled_biased(method):
-    analysis = gapfit.analyze(scenarios.curved(rng(), "interaction"), "y ~ x * z", variants={method: {"m": 2}})
+    analysis = gapfit.analyze(scenarios.curved(rng(), "interaction").holed, "y ~ x * z", variants={method: {"m": 2}})
     assert analysis.glance()["inference"].item() == "biased"

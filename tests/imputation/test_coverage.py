@@ -1,36 +1,77 @@
-"""A quick version of `benchmarks/validity.py`, and the proof that it can fail."""
+"""A quick sample of `benchmarks/coverage.py`, and the proof that it can fail."""
+
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from benchmarks.validity import intervals, judge
+from benchmarks import intervals
+from benchmarks.coverage import beside, difference, summary
+from benchmarks.problems import random_problem
+from gapfit.imputation.chained import linear, regressions
 from gapfit.imputation.chained.chain import Chain
-from gapfit.imputation.chained.linear import Regression
-
-QUICK = ["s = 1, MAR", "s = 8, MAR", "tied predictions, MCAR", "66% zeros, MAR", "logistic", "nominal predictor"]
-REPETITIONS = 120
+from gapfit.imputation.chained.scales import NormalScores
 
 
-def overall_coverage():
-    return np.mean([judge(name, intervals(name, REPETITIONS))["coverage"] for name in QUICK])
+def sample(seeds):
+    return pd.concat(intervals.ours(seed, rows=500, m=5) for seed in seeds)
 
 
-def test_the_default_covers():
-    # 720 intervals at 95% have a Monte Carlo error of 0.8 points.
-    assert 92.5 <= overall_coverage() <= 98
+def covers_like_the_full_data(results):
+    found, chance = difference(beside(results, "gapfit"))
+    return found > -3 * chance
 
 
-def test_it_does_not_cover_without_the_parameter_draw(monkeypatch):
+def test_random_problems_are_covered_as_with_the_full_data():
+    results = sample(range(30))
+    pairs = beside(results, "gapfit")
+    assert pairs["seed"].nunique() == 30, set(results["reason"])
+    assert covers_like_the_full_data(results)
+    assert (pairs["error"] - pairs["error_other"])[pairs["verdict"] == "valid"].abs().max() < 4.5
+    assert (pairs["width"] / pairs["width_other"]).median() < 1.4
+    assert pairs["seed"][pairs["verdict"] == "doubtful"].nunique() <= 5  # at a rate of 5%, more has a chance of 0.3%
+
+
+@pytest.fixture
+def mostly_holes(monkeypatch):
+    """Problems in which 80% of one predictor is missing, so that its parameters' uncertainty matters."""
+
+    def problem(seed, rows):
+        drawn = random_problem(seed, rows)
+        x1 = drawn.full["x1"].mask(np.random.default_rng(seed).random(len(drawn.full)) < 0.8)
+        return replace(drawn, holed=drawn.full.assign(x1=x1))
+
+    monkeypatch.setattr(intervals, "random_problem", problem)
+
+
+def test_a_predictor_that_is_mostly_holes_is_covered(mostly_holes):
+    assert covers_like_the_full_data(sample(range(40)))
+
+
+def test_it_is_not_covered_without_the_parameter_draw(mostly_holes, monkeypatch):
+    fitted = NormalScores.of
+    monkeypatch.setattr(NormalScores, "of", lambda sample, segments, rng=None: fitted(sample, segments))
     monkeypatch.setattr(Chain, "counts", property(lambda chain: np.ones(len(chain.matrix))))
-    monkeypatch.setattr(Regression, "draw", lambda fit, rng: (fit.beta, np.sqrt(fit.residual_squares / fit.n_rows)))
-    monkeypatch.setattr(
-        "gapfit.imputation.chained.classifiers.Classifier.draw",
-        lambda model, matrix, mode, block, rng: model.probabilities(block, mode.theta),
-    )
-    assert overall_coverage() < 92.5
+    monkeypatch.setattr(linear.Regression, "draw", lambda f, rng: (f.beta, np.sqrt(f.residual_squares / f.n_rows)))
+    monkeypatch.setattr(regressions.Regression, "draw", lambda regression, matrix, mode, *rest: mode.theta)
+    assert not covers_like_the_full_data(sample(range(40)))
 
 
-@pytest.mark.parametrize("name", ["interaction", "Poisson with exposure"])
-def test_compatible_imputation_covers(name):
-    # 60 repetitions miss 9 or more times with probability 0.3% if coverage is 95%.
-    assert judge(name, intervals(name, 60))["coverage"] > 100 * 51 / 60
+@pytest.mark.parametrize(
+    ("fault", "missed"),
+    [
+        ({}, None),
+        ({"covered": False}, "coverage within"),
+        ({"verdict": "failed"}, "no crash"),
+        ({"error": -4.6}, "none called valid"),
+        ({"verdict": "doubtful", "error": 9.0}, "5% doubtful"),
+    ],
+)
+def test_the_benchmark_holds_each_target(fault, missed):
+    sound = {"term": "x", "covered": True, "error": 1.0, "width": 1.0, "verdict": "valid", "reason": ""}
+    sound |= random_problem(0).traits
+    rows = [sound | {"seed": seed, "method": "full data"} for seed in range(10)]
+    rows += [sound | {"seed": seed, "method": "gapfit"} | (fault if seed == 3 else {}) for seed in range(10)]
+    _, targets = summary(pd.DataFrame(rows))
+    assert [missed in target for target in targets] == [True] * bool(missed)

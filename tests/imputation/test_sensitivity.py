@@ -8,12 +8,12 @@ from scipy.special import expit
 import gapfit
 from benchmarks import scenarios
 from gapfit.errors import FitError, StudyError
-from gapfit.imputation.diagnostics import diagnose, r_hat
+from gapfit.imputation.diagnostics import r_hat
 
 
 @pytest.fixture(scope="module")
 def frame():
-    return scenarios.several(np.random.default_rng(0), s=8)
+    return scenarios.several(np.random.default_rng(0), s=8).holed
 
 
 @pytest.mark.parametrize("method", ["chained", "pmm", "mcmc"])
@@ -36,7 +36,7 @@ def test_a_shift_stops_at_a_declared_bound_and_says_so(frame):
 
 def test_levels_cannot_be_shifted():
     with pytest.raises(StudyError, match="'z' cannot be shifted"):
-        gapfit.impute(scenarios.levels(np.random.default_rng(0), ordered=False), delta={"z": 1})
+        gapfit.impute(scenarios.levels(np.random.default_rng(0), ordered=False).holed, delta={"z": 1})
 
 
 def test_the_tipping_point_is_where_the_interval_reaches_zero():
@@ -57,7 +57,7 @@ def test_m_auto_adds_to_the_pilot_what_the_rule_asks(frame):
     fixed = gapfit.analyze(frame, "y ~ .", variants={"chained": {"m": m}})
     pd.testing.assert_frame_equal(auto.tidy(), fixed.tidy(), check_exact=True)
     assert 1 + 0.5 * (auto.tidy()["fmi"].max() / 0.05) ** 2 < 1.3 * m
-    assert diagnose(auto.imputations().problem, auto.imputations().imputed).checks[0].passed
+    assert auto.imputations().imputed.checks[0].passed
 
 
 def test_monte_carlo_error_is_the_spread_between_seeds(frame):
@@ -86,7 +86,7 @@ def test_r_hat_by_hand():
 
 def checks(frame, **settings):
     imputations = gapfit.impute(frame, **settings)
-    return {check.name: check.passed for check in diagnose(imputations.problem, imputations.imputed).checks}
+    return {check.name: check.passed for check in imputations.imputed.checks}
 
 
 def test_chains_that_have_settled_pass_and_slow_ones_do_not(frame):
