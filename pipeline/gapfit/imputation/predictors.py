@@ -11,6 +11,8 @@ from gapfit.expressions import rule_inputs
 
 EVENT, HAZARD, WEIGHTS = "(event)", "(cumulative hazard)", "(weights)"
 EXPOSURE, LOG_EXPOSURE = "(exposure)", "(log exposure)"
+ROWS_PER_PREDICTOR = 3
+"""With fewer observed rows than this, a column's model cannot be learned well."""
 
 
 def has_outcome_model(problem: Problem) -> bool:

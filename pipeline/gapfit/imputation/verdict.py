@@ -13,14 +13,14 @@ from gapfit.errors import FitError, listing
 from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
 from gapfit.imputation.diagnostics import describe
-from gapfit.imputation.predictors import has_outcome_model
+from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
 _FALSE_ALARM = 0.03  # of the self-check, over all the terms
 _MATERIAL = 0.5  # standard errors; a smaller bias costs an interval under 3 points of coverage
 _MOST_UNSEEN = 0.5  # of a term's information
 _MOST_IMPOSSIBLE = 0.01  # of a column's fills
 _SHIFT_LIMIT = 1.0  # observed standard deviations
-_FEWEST_ROWS, _ROWS_PER_PREDICTOR = 10, 3
+_FEWEST_ROWS = 10
 _NEGLIGIBLE = 0.05  # of the rows, have a hole
 
 
@@ -123,7 +123,7 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
     together, pair = _thinnest_pair(problem)
     width = sum(max(len(table.columns[each].levels) - 1, 1) for each in problem.modelled) - 1
     counts = {each: int(np.count_nonzero(~np.isnan(table[each]))) for each in problem.incomplete}
-    thinnest, needed = min(counts, key=counts.__getitem__), _FEWEST_ROWS + _ROWS_PER_PREDICTOR * width
+    thinnest, needed = min(counts, key=counts.__getitem__), _FEWEST_ROWS + ROWS_PER_PREDICTOR * width
     if np.logical_or.reduce([unknown(table, each) for each in counts]).mean() > _NEGLIGIBLE:
         if counts[thinnest] < needed:
             message = (

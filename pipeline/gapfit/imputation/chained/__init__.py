@@ -58,8 +58,9 @@ def _piloted(sampler: Sampler, options: ChainedOptions) -> tuple[int, int]:
     pilot = Pilot(sampler, int(options.iterations) if fixed else MOST_SWEEPS)
     if options.compatible is not False:
         own = {name for name, column in options.columns.items() if column.method and not options.compatible}
-        plain = own.difference(curved(problem)) | plan.in_identities
-        names = [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant" and not t.ridge]
+        thin = {target.name for target in plan.targets if target.ridge}
+        plain = (own | thin).difference(curved(problem)) | plan.in_identities
+        names = [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant"]
         pilot.choose_models(names, with_outcome=has_outcome_model(problem), shortcut=not options.compatible)
     needed = pilot.sweeps_needed(measure=not fixed)
     if needed == 1 and plan.one_pass and not (sampler.nodes and sampler.outcome):

@@ -72,7 +72,7 @@ class Pilot:
             if outcome is None or self._stays_plain(enricher, outcome):
                 nodes = {name: node for name, node in nodes.items() if not self._stays_plain(enricher, node)}
                 outcome = outcome if nodes else None
-        if not nodes and not outcome:
+        if not nodes and not (outcome and len(outcome.target.holes)):
             return
         for name, children in self._children([target for target in targets if target.name in nodes]).items():
             target = next(target for target in targets if target.name == name)

@@ -17,7 +17,7 @@ from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
-from gapfit.imputation.predictors import HAZARD, fixed_predictors
+from gapfit.imputation.predictors import HAZARD, ROWS_PER_PREDICTOR, fixed_predictors
 
 _SAMPLE = 40_000  # rows that are enough to tell how columns relate
 
@@ -78,6 +78,9 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> P
         target, why = choose(problem, target, asked.method, default)
         if name in in_identities and target.recipe == "pmm" and not (asked.method or default):
             target, why = replace(target, recipe="local_residuals"), "other columns determine it"
+        if default is None and (short := ROWS_PER_PREDICTOR * len(target.predictors) - target.observed.sum()) > 0:
+            # With no prior at all, such columns come to fit one another exactly, and their chains stand still.
+            target = replace(target, ridge=max(target.ridge, short / ROWS_PER_PREDICTOR / 2))
         if target.ridge:
             count = counted(len(target.predictors) - 1, "predictor")
             events.append(Event("ridge", f"{name!r} has few observed rows for {count}, so it gets a ridge.", name))
