@@ -23,7 +23,7 @@ from gapfit.imputation.chained.regressions import (
     count_kernel,
     rate,
 )
-from gapfit.imputation.chained.scales import NormalScores, Scale
+from gapfit.imputation.chained.scales import NormalScores, Scale, segment_bics
 from gapfit.imputation.predictors import RiskSets
 
 Rng = np.random.Generator | None
@@ -269,7 +269,7 @@ class Amounts(Conditional):
             self.scale = self.scale.normalised(_representative(values[used], weights[used], sampled=mean.sampled), rng)
         y = self.scale.forward(values if used.all() else np.where(used, values, values[used][0]))
         design, slots = mean.design(given)
-        for _ in range(1 if rng and mean.mode else 3):
+        for _ in range(1 if rng and mean.mode else 3 if spread.features else 2):
             sizes = np.exp(_log_spread(spread.index(given)[0])) if spread.features and spread.mode else 1.0
             working, variance = y, self.variance
             if self.segments > 1 and mean.mode:
@@ -302,14 +302,10 @@ class Amounts(Conditional):
 
     def choose_segments(self) -> float:
         """After a fit to the mode, give the errors the number of segments with the best BIC, and return the gain."""
-        errors, fits = self.sample, {}
-        for segments in {1, self.segments, *(2**k for k in range(1, 7) if 25 * 2**k <= len(errors))}:
-            fitted = NormalScores.of(errors, segments)
-            loglik = np.sum(fitted.log_slope(errors) - np.square(fitted.forward(errors)) / 2)
-            fits[segments] = segments * np.log(len(errors)) - 2 * loglik, fitted
-        before, self.segments = fits[self.segments][0], min(fits, key=lambda segments: fits[segments][0])
-        self.errors, self.sample = fits[self.segments][1], _NOTHING
-        return before - fits[self.segments][0]
+        bics = segment_bics(self.sample)
+        before, self.segments = bics.get(self.segments, np.inf), min(bics, key=bics.__getitem__)
+        self.errors, self.sample = NormalScores.of(self.sample, self.segments), _NOTHING
+        return min(before - bics[self.segments], 1e9)
 
     def _standardised(self, index: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         errors = self.scale.forward(values) - index[0]

@@ -14,10 +14,11 @@ from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
 from gapfit.imputation.chained.conditionals import Amounts, Conditional, Counts, Equation, Levels, Times
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
 from gapfit.imputation.chained.planning import Plan
-from gapfit.imputation.chained.scales import Scale
+from gapfit.imputation.chained.scales import Scale, segment_bics
 from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
 
 _LONGEST_COUNT = 100
+_LINK_POWERS = {"identity": 1.0, "sqrt": 0.5, "log": 0.0}
 _ROWS_PER_PARAMETER = 50  # with fewer, a multinomial model of ordered values cannot win by BIC, and is not tried
 
 
@@ -154,8 +155,8 @@ class Modeller:
             node = replace(node, target=replace(target, classes=np.empty(0)), model=model)
         elif support.whole and len(target.classes) != 2:
             node = replace(node, model=_counts(target, equation))
-        elif isinstance(node.model, Amounts) and problem.family.link in ("identity", "log"):
-            node = replace(node, model=node.model.on(node.scales[0 if problem.family.link == "identity" else -2 :][0]))
+        elif isinstance(node.model, Amounts) and (power := _LINK_POWERS.get(problem.family.link)) is not None:
+            node = replace(node, model=node.model.on(min(node.scales, key=lambda scale: abs(scale.power - power))))
         node = replace(node, share=np.logical_or.reduce([unknown(table, each) for each in problem.incomplete]).mean())
         return node if weighted else replace(node, weights=1.0 * target.observed)
 
@@ -202,9 +203,11 @@ class Modeller:
             margin = Margin.of(rest, numeric=True, amounts=True)
             equations.append(equation.with_features(equation.features))
         symmetric = margin.scales[margin.symmetric]
+        bics = segment_bics(symmetric.forward(rest))
+        scales = (
+            margin.scales[:-1] if len(margin.scales) > 1 and min(bics.values()) == bics[1] else margin.scales
+        )  # it is normal already
         ends = symmetric.forward(np.array([rest.min(), rest.max()]))
         low, high = np.sort(symmetric.backward(ends + (ends - ends[::-1]) * target.reach))
         low, high = np.fmin(max(low, target.low), spike), np.fmax(min(high, target.high), spike)
-        return Node(
-            replace(target, low=low, high=high), Amounts(equations, symmetric, spike), weights, columns, margin.scales
-        )
+        return Node(replace(target, low=low, high=high), Amounts(equations, symmetric, spike), weights, columns, scales)

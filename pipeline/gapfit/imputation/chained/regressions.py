@@ -66,8 +66,8 @@ class Regression(ABC):
         """Each row's weighted derivatives of it in the linear predictors, in the shape of `index`."""
 
     def curvature(self, index: np.ndarray) -> np.ndarray:
-        """Each row's information about its one linear predictor."""
-        return self.weights
+        """Each row's information about its one linear predictor, unless `information` is overridden."""
+        raise NotImplementedError
 
     def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         """The gradient of the log-likelihood."""
@@ -143,7 +143,12 @@ class LeastSquares(Regression):
 
     def __init__(self, y: np.ndarray, predictors: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(predictors, weights)
-        self.y = y
+        self.y, self._information = y, np.empty((0, 0))
+
+    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+        if not self._information.size:
+            self._information = matrix.gram(self.weights)[self.predictors][:, self.predictors]
+        return self._information.copy()
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
         return -np.dot(np.square(self.y - index[0]), self.weights) / 2

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from numba import njit
 from scipy.special import ndtr, ndtri
 
 _FAR = 1e3  # a normal score beyond any that occurs
@@ -21,7 +22,9 @@ class NormalScores:
     scores: np.ndarray
 
     @classmethod
-    def of(cls, sample: np.ndarray, segments: int, rng: np.random.Generator | None = None) -> "NormalScores":
+    def of(
+        cls, sample: np.ndarray, segments: int, rng: np.random.Generator | None = None, *, ordered: bool = False
+    ) -> "NormalScores":
         """Fit to a sample or, given `rng`, draw from the posterior (for quantiles, the Bayesian bootstrap)."""
         n, mean, spread = len(sample), sample.mean(), max(sample.std(), 1e-7)
         if segments == 1:
@@ -32,11 +35,11 @@ class NormalScores:
         scores, shares, normal_excess = _knots(segments, n)
         if rng:
             shares = rng.gamma(n * shares)
-        ordered, places = np.sort(sample), shares.cumsum()[:-1] / shares.sum() * (n - 1)
+        sample, places = sample if ordered else np.sort(sample), shares.cumsum()[:-1] / shares.sum() * (n - 1)
         below = np.minimum(places.astype(np.intp), n - 2)
-        values = ordered[below] + (places - below) * (ordered[below + 1] - ordered[below])
+        values = sample[below] + (places - below) * (sample[below + 1] - sample[below])
         # Each tail's slope matches the mean distance of the values beyond its knot.
-        tails = values[0] - ordered[: below[0] + 1].mean(), ordered[below[-1] + 1 :].mean() - values[-1]
+        tails = values[0] - sample[: below[0] + 1].mean(), sample[below[-1] + 1 :].mean() - values[-1]
         scores = np.concatenate([[-_FAR], scores, [_FAR]])
         widths = np.diff(scores)
         slopes = np.concatenate([tails[:1] / normal_excess, np.diff(values) / widths[1:-1], tails[1:] / normal_excess])
@@ -59,13 +62,47 @@ class NormalScores:
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of the derivative of `forward`."""
         slopes = np.log(np.diff(self.scores) / np.diff(self.values))
-        return slopes[0] if len(slopes) == 1 else slopes[np.searchsorted(self.values[1:-1], values)]
+        if len(slopes) == 1:
+            return slopes[0]
+        return _by_segment(values.ravel(), self.values[1:-1], 0 * slopes, slopes).reshape(values.shape)
+
+
+def segment_bics(sample: np.ndarray) -> dict[int, float]:
+    """The BIC of `NormalScores` with each number of segments that a sample can support."""
+    ordered, bics = np.sort(sample), {}
+    sums = [np.concatenate([[0], power.cumsum()]) for power in (ordered, ordered * ordered)]
+    for segments in (1, *(2**k for k in range(1, 7) if 25 * 2**k <= len(sample))):
+        fitted = NormalScores.of(ordered, segments, ordered=True)
+        slopes = np.diff(fitted.scores) / np.diff(fitted.values)
+        shifts = fitted.scores[1:] - slopes * fitted.values[1:]
+        ends = np.concatenate([[0], np.searchsorted(ordered, fitted.values[1:-1]), [len(ordered)]])
+        count, total, squares = np.diff(ends), np.diff(sums[0][ends]), np.diff(sums[1][ends])
+        deviance = (
+            slopes * slopes * squares + 2 * slopes * shifts * total + count * (shifts * shifts - 2 * np.log(slopes))
+        )
+        bics[segments] = deviance.sum() + segments * np.log(len(sample))
+    return bics
 
 
 def _broken_line(x: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    if len(xs) > 2:
-        return np.interp(x, xs, ys)
-    return (x - (xs[0] + xs[1]) / 2) * ((ys[1] - ys[0]) / (xs[1] - xs[0])) + (ys[0] + ys[1]) / 2
+    slopes = np.diff(ys) / np.diff(xs)
+    if len(slopes) == 1:
+        return (x - (xs[0] + xs[1]) / 2) * slopes[0] + (ys[0] + ys[1]) / 2
+    inner = np.maximum(np.arange(len(slopes)), 1)  # the end of each segment that is not far out
+    return _by_segment(x.ravel(), xs[1:-1], slopes, ys[inner] - slopes * xs[inner]).reshape(x.shape)
+
+
+@njit(cache=True, nogil=True)
+def _by_segment(x: np.ndarray, knots: np.ndarray, slopes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """A line of its own between each pair of knots, of which there are 2ᵏ − 1. The search has no branch."""
+    result = np.empty(len(x))
+    for i, value in enumerate(x):
+        segment, half = 0, len(slopes) >> 1
+        while half:
+            segment += half * (value > knots[segment + half - 1])
+            half >>= 1
+        result[i] = shifts[segment] + slopes[segment] * value
+    return result
 
 
 @cache
