@@ -124,7 +124,8 @@ def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
         with one_blas_thread():
             table = method.self_check(Job(problem, variant.name, problem.study.seed), variant.options)
         imputed = replace(imputed, diagnostics=imputed.diagnostics | ({} if table is None else {"self_check": table}))
-    return verdict.judged(problem, method, imputed)
+    shifts = variant.options.delta if isinstance(variant.options, MultipleOptions) else {}
+    return verdict.judged(problem, method, imputed, list(shifts))
 
 
 def fits_stage(fitter: Fitter, workers: Workers) -> Fits:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtri, stdtrit
+from scipy.special import fdtri, ndtri, stdtrit
 
 from gapfit.design.model_frame import Problem
 from gapfit.imputation.base import Imputed
@@ -16,6 +16,8 @@ _FALSE_ALARM = 0.005  # for each column's chains
 _SETTLED_RATIO = 2.0  # between to within variance, in the second half of chains that just forget their start
 _DRIFT_LIMIT = 0.5  # standard deviations between finished chains
 _FEWEST_HOLES = 10  # with fewer, the mean fill of a level or a count can stand still by chance
+_FALSE_BIAS = 0.03  # the chance of a false alarm in the self-check, over all the terms
+_MATERIAL = 0.5  # standard errors; a smaller bias costs an interval under 3 points of coverage
 _FAR = 20  # times the observed range, outside it
 
 
@@ -63,6 +65,13 @@ def convergence(imputed: Imputed) -> pd.DataFrame:
             (name, statistic, drift, not ((stuck and not few) or needed > chains.shape[1]), chains.shape[1], needed)
         )
     return pd.DataFrame(rows, columns=["column", "r_hat", "drift", "settled", "sweeps", "needed"])
+
+
+def bias_evidence(self_check: pd.DataFrame) -> pd.Series:
+    """For each term of a self-check, its bias as a multiple of the least that fails; 0 if it is too small to matter."""
+    size = self_check["bias"].abs()
+    limit = -ndtri(_FALSE_BIAS / 2 / max(len(self_check), 1)) * self_check["std_error"]
+    return (size / limit).where(size > _MATERIAL * self_check["complete_std_error"], 0.0).astype(float)
 
 
 def _impossible(column: Column, observed: np.ndarray, fills: np.ndarray) -> float:

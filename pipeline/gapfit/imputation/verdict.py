@@ -1,10 +1,10 @@
 """The checks on a run's imputations, and the verdict on inference that they earn."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from gapfit.core.formats import counted
 from gapfit.core.records import Check
@@ -12,11 +12,9 @@ from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, listing
 from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
-from gapfit.imputation.diagnostics import describe
+from gapfit.imputation.diagnostics import bias_evidence, describe
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
-_FALSE_ALARM = 0.03  # of the self-check, over all the terms
-_MATERIAL = 0.5  # standard errors; a smaller bias costs an interval under 3 points of coverage
 _MOST_UNSEEN = 0.5  # of a term's information
 _MOST_IMPOSSIBLE = 0.01  # of a column's fills
 _SHIFT_LIMIT = 1.0  # observed standard deviations
@@ -33,9 +31,14 @@ def check_names(method: Method) -> tuple[str, ...]:
     )
 
 
-def judged(problem: Problem, method: Method, imputed: Imputed) -> Imputed:
-    """Add the diagnostic tables and the checks. A valid method that gives a reason for doubt becomes `doubtful`."""
+def judged(problem: Problem, method: Method, imputed: Imputed, shifted: Collection[str] = ()) -> Imputed:
+    """Add the diagnostic tables and the checks. A valid method that gives a reason for doubt becomes `doubtful`.
+
+    The fills of the `shifted` columns are the user's own choice.
+    """
     tables = imputed.diagnostics | (describe(problem, imputed) if method.multiple else {})
+    if "distributions" in tables:
+        tables["distributions"]["delta"] = tables["distributions"]["column"].isin(shifted)
     checks, doubts = [], []
     for name in check_names(method):
         check, doubt = _CHECKS[name](problem, tables) if problem.incomplete else (Check(name, True, _NO_HOLES), False)
@@ -79,13 +82,15 @@ def _fills_plausible(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
     if len(impossible):
         message = (
             f"{impossible.max():.0%} of the fills of {impossible.idxmax()!r} are impossible: of a sign that no "
-            "observed value has, or far beyond them all. Declare the column's `min` and `max`, or use `chained`."
+            "observed value has, or far beyond them all. Declare the column's `min` and `max`"
         )
-        return Check(name, False, message, metrics=metrics), True
+        asked = table["delta"][impossible.index].all()
+        way_out = ", at which its `delta` will stop." if asked else ", or use `chained`."
+        return Check(name, False, message + way_out, metrics=metrics), not asked
     if moved := shifts.index[shifts > _SHIFT_LIMIT].tolist():
         message = (
             f"The fills of {listing(moved)} lie over a standard deviation from the observed values. That is right "
-            "if the holes are concentrated where other columns predict such values; see that it makes sense."
+            "if the holes are concentrated where other columns predict such values, or a `delta` puts them there."
         )
         return Check(name, False, message, metrics=metrics), False
     message = "The fills are possible values, centred within a standard deviation of the observed ones."
@@ -94,22 +99,20 @@ def _fills_plausible(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
 
 def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
     name, table = "fills_unbiased", tables.get("self_check")
-    if table is None:
+    if table is None or table["bias"].isna().any():
         return Check.not_judged(name, "the model could not be fitted to a completed table."), True
     if table.empty:
         return Check(name, True, "No fill enters the model."), False
-    size = table["bias"].abs()
-    ratio = (size / table["std_error"]).fillna(0)
+    ratio, evidence = (table["bias"] / table["std_error"]).abs().fillna(0), bias_evidence(table)
     metrics = {"largest_bias_in_errors": float(ratio.max()), "largest_unseen_share": float(table["unseen_share"].max())}
-    biased = (ratio > -ndtri(_FALSE_ALARM / 2 / len(table))) & (size > _MATERIAL * table["complete_std_error"])
-    if biased.any():
-        worst = table.loc[ratio[biased].idxmax()]
+    if evidence.max() > 1:
+        worst = table.loc[evidence.idxmax()]
         message = (
             f"The fills of {worst['column']!r} bias {worst['term']!r} by roughly {worst['bias']:.2g} (standard error "
             f"{worst['std_error']:.2g}), as found by imputing observed values again."
         )
         return Check(name, False, message, metrics=metrics), True
-    if (worst := table.loc[table["unseen_share"].idxmax()])["unseen_share"] > _MOST_UNSEEN:
+    if (worst := table.loc[table["unseen_share"].fillna(0).idxmax()])["unseen_share"] > _MOST_UNSEEN:
         why = (
             f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
             f"{worst['unseen_column']!r} that are like no observed row, so their fills are an extrapolation."
@@ -134,7 +137,28 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
         if together < _FEWEST_ROWS:
             message = f"{listing(pair)} are observed together in {counted(together, 'row')}, too few to relate them."
             return Check(name, False, f"{message} Leave one of them out."), True
+    if hidden := _hidden_level(problem):
+        return Check(name, False, hidden), True
     return Check(name, True, "Enough rows inform each column, and each pair of them."), False
+
+
+def _hidden_level(problem: Problem) -> str | None:
+    """Name a level, such as the event, in whose rows a column is never observed."""
+    table = problem.table
+    for grouping in (name for name in problem.modelled if table.columns[name].levels):
+        levels = table.columns[grouping].levels
+        codes = np.nan_to_num(table[grouping], nan=len(levels)).astype(np.intp)
+        for name in (name for name in problem.incomplete if name != grouping):
+            holes, seen = (
+                np.bincount(codes, rows, len(levels) + 1)[:-1]
+                for rows in (unknown(table, name), ~np.isnan(table[name]))
+            )
+            if len(hidden := np.flatnonzero((seen == 0) & (holes >= _FEWEST_ROWS))):
+                return (
+                    f"{name!r} is never observed where {grouping!r} is {levels[hidden[0]]!r}, so nothing shows what it "
+                    "is like there. If it does not apply there, say so with `applies_when`."
+                )
+    return None
 
 
 def _thinnest_pair(problem: Problem) -> tuple[int, tuple[str, ...]]:

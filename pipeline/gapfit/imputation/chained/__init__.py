@@ -14,10 +14,13 @@ from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, MOST_SWEEPS, Pilot
-from gapfit.imputation.chained.planning import make_plan
+from gapfit.imputation.chained.planning import Plan, make_plan
 from gapfit.imputation.chained.sampler import Sampler
 from gapfit.imputation.chained.self_check import self_check
+from gapfit.imputation.diagnostics import bias_evidence
 from gapfit.imputation.predictors import curved, has_outcome_model
+
+_CLEAR = 1.25  # times the evidence that fails the self-check, so that a false alarm seldom changes the sampler
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class _Shared:
     start: Sampler
     settled: bool
     sweeps: int
+    needed: int
     deltas: dict[str, float]
 
 
@@ -52,21 +56,42 @@ def _run_chain(shared: _Shared, imputation: int) -> Draw:
     return Draw(sampler.finish(shared.deltas, FEWEST_SWEEPS), sampler.chain.latents, trace)
 
 
-def _piloted(sampler: Sampler, options: ChainedOptions) -> tuple[int, int]:
-    """Choose the models and burn in. Returns the sweeps for each chain, and those that it would need."""
-    problem, plan, fixed = sampler.problem, sampler.plan, options.iterations != "auto"
+def _piloted(job: Job, plan: Plan, options: ChainedOptions, *, with_outcome: bool) -> _Shared:
+    """Choose the models, burn in, and settle the chains' length."""
+    sampler, fixed = Sampler(job.problem, plan, job.stream()), options.iterations != "auto"
     pilot = Pilot(sampler, int(options.iterations) if fixed else MOST_SWEEPS)
     if options.compatible is not False:
         own = {name for name, column in options.columns.items() if column.method and not options.compatible}
         thin = {target.name for target in plan.targets if target.ridge}
-        plain = (own | thin).difference(curved(problem)) | plan.in_identities
+        plain = (own | thin).difference(curved(job.problem)) | plan.in_identities
         names = [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant"]
-        pilot.choose_models(names, with_outcome=has_outcome_model(problem), shortcut=not options.compatible)
-    needed = pilot.sweeps_needed(measure=not fixed)
-    if needed == 1 and plan.one_pass and not (sampler.nodes and sampler.outcome):
-        return 1, 1
-    fewest = FEWEST_SWEEPS * (2 if plan.in_identities else 1)
-    return int(options.iterations) if fixed else min(max(needed, fewest), MOST_SWEEPS), needed
+        pilot.choose_models(names, with_outcome=with_outcome, shortcut=not options.compatible)
+    sweeps = needed = pilot.sweeps_needed(measure=not fixed)
+    if not pilot.is_direct:
+        fewest = FEWEST_SWEEPS * (2 if plan.in_identities else 1)
+        sweeps = int(options.iterations) if fixed else min(max(needed, fewest), MOST_SWEEPS)
+    return _Shared(job, sampler, True, sweeps, needed, options.delta)
+
+
+def _checked(job: Job, plan: Plan, options: ChainedOptions) -> tuple[_Shared, pd.DataFrame | None, list[Event]]:
+    """The pilot to use, its self-check if one was made, and what was decided.
+
+    Where the self-check clearly fails, no model of the outcome fits well enough to impute from. Each column's own
+    regression on the outcome and the other columns needs none, so it takes over if it passes.
+    """
+    with_outcome = has_outcome_model(job.problem)
+    first = _piloted(job, plan, options, with_outcome=with_outcome)
+    may_change = first.start.outcome and options.iterations == "auto" and options.compatible is None
+    table = _self_check(first, options) if job.checked or may_change else None
+    if may_change and table is not None and (evidence := bias_evidence(table)).max() > _CLEAR:
+        second = _piloted(job, plan, options, with_outcome=False)
+        if (other := _self_check(second, options)) is not None and bias_evidence(other).max() < 1:
+            message = (
+                f"Fills drawn from the analysis model biased {table.loc[evidence.idxmax(), 'term']!r} in the "
+                "self-check, so each column is drawn from its own regression on the outcome and the others."
+            )
+            return second, other, [Event("self_check", message)]
+    return first, table, []
 
 
 def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
@@ -74,19 +99,20 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    plan = make_plan(problem, options, default)
-    start, events, downgrade = Sampler(problem, plan, job.stream()), list(plan.events), None
+    plan, sent, downgrade = make_plan(problem, options, default), replace(job, workers=SERIAL), None
     if isinstance(options, ChainedOptions):
-        sweeps, needed = _piloted(start, options)
+        shared, checked, events = _checked(sent, plan, options)
     else:
+        start, events = Sampler(problem, plan, job.stream()), []
         sweeps, needed = (1, 1) if plan.one_pass else (options.iterations, Pilot(start).fewest_sweeps)
         start.warm_up()
-    modelled = plan.in_identities.union(start.nodes) if start.outcome else ()
-    if bent := [name for name in curved(problem) if name not in modelled]:
+        shared = _Shared(sent, start, False, sweeps, needed, options.delta)
+        checked = _self_check(shared, options) if job.checked else None
+    modelled = plan.in_identities.union(shared.start.nodes) if shared.start.nodes or shared.start.outcome else ()
+    if bent := [name for name in curved(problem) if name not in modelled and not events]:
         message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
         downgrade = Downgrade("biased", message + " The default `chained` does not." * bool(default))
         events.append(Event("incompatible", downgrade.reason))
-    shared = _Shared(replace(job, workers=SERIAL), start, isinstance(options, ChainedOptions), sweeps, options.delta)
 
     fills = {name: np.empty((m, len(plan.whole_targets[name].holes))) for name in problem.incomplete}
     latents = {name: np.empty_like(fills[name]) for name in options.shifted if name in fills}
@@ -99,18 +125,20 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
         traces.append(draw.trace)
     names = list(plan.whole_targets)
     held = [name in plan.in_identities for name in names]
-    diagnostics = {"sweeps": pd.DataFrame({"column": names, "needed": needed, "held": held})}
-    if job.checked and (table := _self_check(shared, options)) is not None:
-        diagnostics["self_check"] = table
+    diagnostics = {"sweeps": pd.DataFrame({"column": names, "needed": shared.needed, "held": held})}
+    if checked is not None:
+        diagnostics["self_check"] = checked
     trace_table = _trace_table(np.stack(traces, axis=1), names, job.imputations)
-    choices = plan.choices | _choices(start)
-    return Imputed(m, fills, latents, choices, trace_table, {}, diagnostics, tuple(events), downgrade=downgrade)
+    choices = plan.choices | _choices(shared.start)
+    return Imputed(
+        m, fills, latents, choices, trace_table, {}, diagnostics, (*plan.events, *events), downgrade=downgrade
+    )
 
 
 def _self_check(shared: _Shared, options: SweepOptions) -> pd.DataFrame | None:
-    """From one more chain, or from the pilot itself, which is of no further use."""
-    start = shared.start
-    sampler = start if shared.settled and not start.plan.in_identities else _swept(shared, start.chain.rng)[0]
+    """From one more chain, which needs no sweeps if it can start where the pilot ended."""
+    start, rng = shared.start, shared.start.chain.rng
+    sampler = start.branch(rng) if shared.settled and not start.plan.in_identities else _swept(shared, rng)[0]
     sampler.chain.is_last_sweep = True
     return self_check(sampler, options.keeps_outcomes(start.problem))
 

@@ -34,7 +34,7 @@ class Target:
     low, high
         The bounds of a possible value.
     reach
-        How far a model's fills may lie outside the observed range, as a share of it on a symmetric scale.
+        How many times further outside the observed range a model's fills may lie than they could under MCAR.
     """
 
     name: str
@@ -52,7 +52,7 @@ class Target:
     low: float = -np.inf
     high: float = np.inf
     whole_numbers: bool = False
-    reach: float = 0.5
+    reach: float = 1.0
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""

@@ -32,16 +32,13 @@ class Classifier(Regression):
     def log_probability(index: np.ndarray, cuts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Of each row's own class. `index` has shape (linear predictors, ..., n)."""
 
-    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
-        return np.dot(self.log_probability(index, self.thresholds(theta), self.labels), self.weights)
-
 
 class Multinomial(Classifier):
     """Each class's log-odds against class 0, which should be common, is linear. With two it is logistic regression."""
 
     def __init__(self, labels: np.ndarray, n_classes: int, predictors: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(labels, n_classes, predictors, weights)
-        self.is_class = labels == np.arange(1, n_classes)[:, None]
+        self.is_class: np.ndarray = labels == np.arange(1, n_classes)[:, None]
         # Wide draws for a class with few rows would hand it far more than its share of the holes.
         support = np.minimum(self.counts[1:] / (2 * len(predictors)), 1).clip(0.02)
         self.scale = np.where(predictors == 0, INTERCEPT_SCALE, SLOPE_SCALE * support[:, None]).ravel()
@@ -65,6 +62,10 @@ class Multinomial(Classifier):
     def log_probability(index: np.ndarray, cuts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         index = np.minimum(index, 500)
         return sum(own * (labels == k) for k, own in enumerate(index, 1)) - np.log1p(sum(np.exp(index)))
+
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        index = np.minimum(index, 500)
+        return np.dot(sum(index * self.is_class) - np.log1p(sum(np.exp(index))), self.weights)
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.is_class - self._shares(index)[0]) * self.weights
@@ -111,7 +112,8 @@ class ProportionalOdds(Classifier):
         return np.log(np.maximum(between, _TINY))
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
-        return super().loglik(index, theta) if self.allows(theta) else -np.inf
+        own = self.log_probability(index, self.thresholds(theta), self.labels)
+        return np.dot(own, self.weights) if self.allows(theta) else -np.inf
 
     def repaired(self, theta: np.ndarray) -> np.ndarray:
         return np.concatenate([self.thresholds(theta)[1:-1], theta[len(self.counts) - 1 :]])

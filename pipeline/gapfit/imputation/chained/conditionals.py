@@ -1,4 +1,4 @@
-"""A column's distribution given other columns: of levels, counts, amounts, or times to an event.
+"""A column's distribution given other columns: of levels, counts or times to an event. `amounts` has numbers.
 
 Each is a few regressions, whose linear predictors together are a row's `index`. The same models serve a predictor
 given the other predictors, and the outcome given them all.
@@ -6,6 +6,7 @@ given the other predictors, and the outcome given them all.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 from scipy.special import expit, gammaln
@@ -15,7 +16,6 @@ from gapfit.imputation.chained.classifiers import Classifier, Multinomial, Propo
 from gapfit.imputation.chained.features import Feature, Predictors
 from gapfit.imputation.chained.matrix import Design, Extended, Matrix
 from gapfit.imputation.chained.regressions import (
-    LeastSquares,
     LogLinear,
     Mode,
     ProportionalHazards,
@@ -23,14 +23,13 @@ from gapfit.imputation.chained.regressions import (
     count_kernel,
     rate,
 )
-from gapfit.imputation.chained.scales import NormalScores, Scale, segment_bics
 from gapfit.imputation.predictors import RiskSets
 
 Rng = np.random.Generator | None
 """With a generator a fit draws its parameters from their posterior; without one it takes the mode."""
 
-_ALL_EXCESS = 1e9
-_NOTHING = np.empty((0, 0))
+NOTHING = np.empty((0, 0))
+_EM_STEPS = 8
 
 
 @dataclass
@@ -47,8 +46,8 @@ class Equation:
     added: int = 0
     """How many of the last features were found by enrichment, and so may go again."""
     mode: Mode | None = None
-    coefficients: np.ndarray = field(default_factory=lambda: _NOTHING)
-    residuals: np.ndarray = field(default_factory=lambda: _NOTHING)
+    coefficients: np.ndarray = field(default_factory=lambda: NOTHING)
+    residuals: np.ndarray = field(default_factory=lambda: NOTHING)
 
     def with_features(self, features: tuple[Feature, ...]) -> "Equation":
         """The same with other features, not yet fitted."""
@@ -67,12 +66,12 @@ class Equation:
     def fit(self, regression: Regression, design: Design, weights: np.ndarray, rng: Rng) -> np.ndarray:
         """Fit from the last mode, and return the parameters."""
         self.mode = regression.mode(design, self.mode)
-        theta, widening, self.residuals = self.mode.theta, 1.0, _NOTHING
+        theta, widening, self.residuals = self.mode.theta, 1.0, NOTHING
         if not rng or self.sampled:
             residuals = regression.residuals(regression.index(design, theta), theta)
             squares = np.square(residuals).sum(axis=0) + 1e-300
             widening = np.sqrt(squares.sum() / (squares[weights > 0] / weights[weights > 0]).sum())
-            self.residuals = _NOTHING if rng else residuals
+            self.residuals = NOTHING if rng else residuals
         theta = regression.draw(design, self.mode, rng, widening) if rng else theta
         self.coefficients = regression.coefficients(theta, design.size)
         return theta
@@ -110,8 +109,13 @@ class Conditional(ABC):
         """The log-density of `values`, those of `rows`, less any term that is free of `index` (..., rows)."""
 
     def constant(self, values: np.ndarray) -> np.ndarray | float:
-        """The term that `kernel` leaves out, by which models of one column can be compared."""
+        """The term that `kernel` leaves out."""
         return 0.0
+
+    def loglik(self, index: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
+        """Of the whole column, by which its models can be compared."""
+        rows = np.flatnonzero(weights)
+        return np.dot(weights[rows], self.kernel(index[:, rows], values[rows], rows) + self.constant(values[rows]))
 
 
 class Discrete(Conditional):
@@ -166,24 +170,59 @@ class Levels(Discrete):
 
 @dataclass
 class Counts(Discrete):
-    """A negative binomial count up to `most`, which is Poisson unless the rows show more variance."""
+    """A negative binomial count up to `most`, which is Poisson unless the rows show more variance.
+
+    A second equation, if there is one, is the log-odds of being a zero that is no count at all.
+    """
 
     equations: list[Equation]
     most: int
     excess: float = 1e-6
-    title = "negative binomial regression"
+
+    @property
+    def title(self) -> str:
+        return "zero-inflated " * (len(self.equations) > 1) + "negative binomial regression"
+
+    @property
+    def may_inflate(self) -> bool:
+        """Whether it has extra zeros, or the overdispersion that they would cause."""
+        return len(self.equations) > 1 or self.excess > 0.05
+
+    def other(self) -> "Counts":
+        """The same with extra zeros, or without them."""
+        first = self.equations[0]
+        return Counts([first.with_features(first.features) for _ in range(3 - len(self.equations))], self.most)
 
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
-        (equation,), y = self.equations, np.nan_to_num(values)
+        (equation, *inflation), y = self.equations, np.nan_to_num(values)
         design, slots = equation.design(given)
-        for _ in range(1 if rng else 3):
-            equation.fit(LogLinear(y, slots, weights, self.excess), design, weights, rng)
+        for _ in range(1 if rng else _EM_STEPS if inflation else 3):
+            counted = weights * (1 - self._fit_inflation(given, y, weights, rng)) if inflation else weights
+            equation.fit(LogLinear(y, slots, counted, self.excess), design, counted, rng)
             mu = rate(design.dot(equation.coefficients)[0])
-            steadied = weights / np.square(1 + self.excess * mu)
+            steadied = counted / np.square(1 + self.excess * mu)
             self.excess = max(np.dot(steadied, np.square(y - mu) - y) / np.dot(steadied, mu * mu), 1e-6)
 
+    def _fit_inflation(self, given: Predictors, y: np.ndarray, weights: np.ndarray, rng: Rng) -> np.ndarray:
+        """Decide which zeros are extra, by a draw or in expectation, and regress that."""
+        extra = 0.9 * (y == 0)
+        if all(equation.coefficients.size for equation in self.equations):
+            index = self.index(given)
+            extra = expit(index[1] - count_kernel(index[0], y, self.excess)) * (y == 0)
+        extra = 1.0 * (rng.random(len(y)) < extra) if rng else extra
+        design, slots = self.equations[1].design(given)
+        regression = Multinomial((y == 0).astype(np.intp), 2, slots, weights)
+        regression.is_class = extra[None]
+        self.equations[1].fit(regression, design, weights, rng)
+        return extra
+
     def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        return count_kernel(index[0], values, self.excess)
+        result = count_kernel(index[0], values, self.excess)
+        if len(index) == 1:
+            return result
+        return np.where(values == 0, np.log(rate(index[1]) + np.exp(result) + 1e-300), result) - np.log1p(
+            rate(index[1])
+        )
 
     def constant(self, values: np.ndarray) -> np.ndarray:
         theta = 1 / self.excess
@@ -191,163 +230,54 @@ class Counts(Discrete):
 
     def probabilities(self, given: Predictors) -> tuple[np.ndarray, np.ndarray]:
         counts = np.arange(self.most + 1.0)
-        logs = count_kernel(self.index(given), counts[:, None], self.excess) + self.constant(counts)[:, None]
+        logs = self.kernel(self.index(given)[:, None], counts[:, None], slice(None)) + self.constant(counts)[:, None]
         return counts, np.exp(logs - logs.max(axis=0))
 
     def sample(self, given: Predictors, rng: np.random.Generator) -> np.ndarray:
         """A count for each row, without going through all the possible ones."""
-        mu = np.minimum(rate(self.index(given)[0]), self.most)
-        return np.minimum(rng.poisson(mu * rng.gamma(1 / self.excess, self.excess, len(mu))), self.most).astype(float)
+        index = self.index(given)
+        mu = np.minimum(rate(index[0]), self.most) * rng.gamma(1 / self.excess, self.excess, index.shape[1])
+        if len(index) > 1:
+            mu *= rng.random(len(mu)) > expit(index[1])
+        return np.minimum(rng.poisson(mu), self.most).astype(float)
 
 
 @dataclass
 class Times(Conditional):
-    """A censored time under proportional hazards, with any baseline. It is only ever an outcome."""
+    """A censored time under proportional hazards, with any baseline. It is only ever an outcome.
 
-    equations: list[Equation]
-    sets: RiskSets
-    hazard: np.ndarray = field(default_factory=lambda: np.empty(0))
-    title = "proportional hazards"
-
-    def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
-        (equation,) = self.equations
-        design, slots = equation.design(given)
-        equation.fit(ProportionalHazards(self.sets, slots, weights), design, weights, rng)
-        self.hazard = self.sets.hazard(rate(design.dot(equation.coefficients)[0]), weights)
-
-    def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        return self.sets.event[rows] * index[0] - self.hazard[rows] * rate(index[0])
-
-
-@dataclass
-class Amounts(Conditional):
-    """On its `scale`, a number is a mean plus a spread times an error, whose distribution has some `segments`.
-
-    The equations are of the mean, of the log of the spread and, if there is a `spike`, of the log-odds of being on
-    it. With no features, one segment and the plain scale, this is normal linear regression.
+    A second equation, if there is one, is the hazard of being censored: where that depends on a column, a row's time
+    says something about the column even if no event was seen.
     """
 
     equations: list[Equation]
-    scale: Scale
-    spike: float = np.nan
-    segments: int = 1
-    errors: NormalScores = field(default_factory=lambda: NormalScores(np.array([-1.0, 1]), np.array([-1.0, 1])))
-    variance: float = 1.0
-    sample: np.ndarray = field(default_factory=lambda: _NOTHING)
+    events: RiskSets
+    censoring: RiskSets
+    hazards: list[np.ndarray] = field(default_factory=list)
 
     @property
     def title(self) -> str:
-        parts = [
-            f"regression on its {self.scale.title} scale",
-            "a varying spread" * bool(self.equations[1].features),
-            "errors that are not normal" * (self.segments > 1),
-            f"a spike at {self.spike:g}" * (len(self.equations) > 2),
-        ]
-        return ", ".join(filter(None, parts))
+        return "proportional hazards" + ", also of censoring" * (len(self.equations) > 1)
 
-    @property
-    def size(self) -> int:
-        return super().size + self.segments + (len(self.scale.scores.scores) if self.scale.scores else 0)
-
-    def on(self, scale: Scale) -> "Amounts":
-        """The same terms on another scale, not yet fitted."""
-        return Amounts([each.with_features(each.features) for each in self.equations], scale, self.spike, self.segments)
+    def other(self) -> "Times":
+        """The same with an equation for censoring, or without it."""
+        first = self.equations[0]
+        equations = [first.with_features(first.features) for _ in range(3 - len(self.equations))]
+        return Times(equations, self.events, self.censoring)
 
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
-        """See `Conditional.fit`.
-
-        Errors that are not normal count by their normal scores, which is rank regression (Chernoff and Savage, 1958).
-        Least squares would be steered by their tails, where the fills are least sure.
-        """
-        mean, spread, *hurdle = self.equations
-        for equation in hurdle:
+        self.hazards = []
+        for equation, sets in zip(self.equations, (self.events, self.censoring), strict=False):
             design, slots = equation.design(given)
-            equation.fit(Multinomial((values == self.spike).astype(np.intp), 2, slots, weights), design, weights, rng)
-            weights = weights * (values != self.spike)
-        used = weights > 0
-        if self.scale.scores:  # they are the completed column's, since holes that are not MCAR distort the observed one
-            self.scale = self.scale.normalised(_representative(values[used], weights[used], sampled=mean.sampled), rng)
-        y = self.scale.forward(values if used.all() else np.where(used, values, values[used][0]))
-        design, slots = mean.design(given)
-        for _ in range(1 if rng and mean.mode else 3 if spread.features else 2):
-            sizes = np.exp(_log_spread(spread.index(given)[0])) if spread.features and spread.mode else 1.0
-            working, variance = y, self.variance
-            if self.segments > 1 and mean.mode:
-                fitted = design.dot(mean.coefficients)[0]
-                errors = (y - fitted) / sizes
-                scores, gain = self.errors.forward(errors), self.errors.mean_slope
-                shift = np.dot(weights, errors - scores / gain) / weights.sum()  # the errors' mean stays at zero
-                working, variance = fitted + sizes * (scores / gain + shift), gain**-2
-            mean.fit(LeastSquares(working, slots, weights / (sizes * sizes * variance)), design, weights, rng)
-            errors = y - design.dot(mean.coefficients)[0]
-            if spread.features or not rng:
-                sizes = self._fit_spread(given, np.abs(errors), sizes, weights, rng)
-            else:
-                spread.coefficients = np.zeros((1, 1))
-            errors = _representative((errors / sizes)[used], weights[used], sampled=mean.sampled)
-            self.variance, self.errors = max(errors.var(), 1e-14), NormalScores.of(errors, self.segments, rng)
-        self.sample = _NOTHING if rng else errors
-
-    def _fit_spread(
-        self, given: Predictors, sizes: np.ndarray, expected: np.ndarray | float, weights: np.ndarray, rng: Rng
-    ) -> np.ndarray | float:
-        """Regress the errors' sizes, whose standard deviation is in proportion to their mean. Returns the spreads."""
-        spread, relative = self.equations[1], sizes / expected + 1e-30
-        scatter = np.dot(weights, relative * relative) * weights.sum() / np.dot(weights, relative) ** 2 - 1
-        design, slots = spread.design(given)
-        spread.fit(
-            LogLinear(sizes, slots, weights * (_ALL_EXCESS / max(scatter, 0.1)), _ALL_EXCESS), design, weights, rng
-        )
-        return np.exp(_log_spread(design.dot(spread.coefficients)[0])) if spread.features else 1.0
-
-    def choose_segments(self) -> float:
-        """After a fit to the mode, give the errors the number of segments with the best BIC, and return the gain."""
-        bics = segment_bics(self.sample)
-        before, self.segments = bics.get(self.segments, np.inf), min(bics, key=bics.__getitem__)
-        self.errors, self.sample = NormalScores.of(self.sample, self.segments), _NOTHING
-        return min(before - bics[self.segments], 1e9)
-
-    def _standardised(self, index: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        errors = self.scale.forward(values) - index[0]
-        if not self.equations[1].features:
-            return errors, 0.0
-        return errors * np.exp(-(log_spread := _log_spread(index[1]))), log_spread
+            equation.fit(ProportionalHazards(sets, slots, weights), design, weights, rng)
+            self.hazards.append(sets.hazard(rate(design.dot(equation.coefficients)[0]), weights))
 
     def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        errors, log_spread = self._standardised(index, values)
-        result = self.errors.log_slope(errors) - log_spread - np.square(self.errors.forward(errors)) / 2
-        if len(index) == 2:
-            return result
-        return np.where(values == self.spike, index[2], result) - np.log1p(rate(index[2]))
+        each = zip(index, (self.events, self.censoring), self.hazards, strict=False)
+        return reduce(np.add, (sets.event[rows] * own - hazard[rows] * rate(own) for own, sets, hazard in each))
 
-    def constant(self, values: np.ndarray) -> np.ndarray:
-        return np.where(values == self.spike, 0.0, self.scale.log_slope(values))
-
-    def chance_of_spike(self, index: np.ndarray) -> np.ndarray:
-        """For each row; zero where there is none."""
-        return expit(index[2]) if len(index) > 2 else np.zeros(index.shape[1])
-
-    def value_at(self, index: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The values whose errors have these normal scores, shape (..., rows). NaN stands for the spike."""
-        errors = self.errors.backward(scores)
-        if self.equations[1].features:
-            errors *= np.exp(_log_spread(index[1]))
-        values = self.scale.backward(index[0] + errors)
-        return np.where(np.isnan(scores), self.spike, values) if len(index) > 2 else values
-
-    def score_of(self, index: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The inverse of `value_at`."""
-        scores = self.errors.forward(self._standardised(index, values)[0])
-        return np.where(values == self.spike, np.nan, scores) if len(index) > 2 else scores
-
-
-def _log_spread(index: np.ndarray) -> np.ndarray:
-    return index.clip(-15, 5)
-
-
-def _representative(errors: np.ndarray, weights: np.ndarray, *, sampled: bool) -> np.ndarray:
-    """Under sampling weights, a systematic sample in proportion to them, of Kish's effective size."""
-    if not sampled:
-        return errors
-    copies = (weights.cumsum() * max(weights.sum() / np.dot(weights, weights), 2 / weights.sum()) + 0.5).astype(np.intp)
-    return errors.repeat(np.diff(copies, prepend=0))
+    def loglik(self, index: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
+        """The partial log-likelihoods of the events and of the censoring."""
+        padded = (*index, np.zeros(index.shape[1]))
+        each = zip(padded, (self.events, self.censoring), strict=False)
+        return sum(ProportionalHazards(sets, NOTHING, weights).loglik(own[None], NOTHING) for own, sets in each)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from gapfit.imputation.chained.conditionals import Amounts, Conditional, Equation
+from gapfit.imputation.chained.amounts import Amounts
+from gapfit.imputation.chained.conditionals import Conditional, Equation
 from gapfit.imputation.chained.features import Basis, Feature
 from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.modelling import Node
@@ -107,11 +108,9 @@ class Enricher:
         return gain
 
     def _bic(self, node: Node, model: Conditional, values: np.ndarray) -> float:
-        rows = np.flatnonzero(node.weights)
-        weights, values = node.weights[rows], values[rows]
-        loglik = model.kernel(model.index(self.sampler.predictors())[:, rows], values, rows) + model.constant(values)
-        effective = weights.sum() / np.dot(weights, weights)
-        return model.size * np.log(len(rows)) - 2 * effective * np.dot(weights, loglik)
+        weights = node.weights
+        loglik = model.loglik(model.index(self.sampler.predictors()), values, weights)
+        return model.size * np.log(np.count_nonzero(weights)) - 2 * loglik * weights.sum() / np.dot(weights, weights)
 
     def _leading(self, node: Node) -> list[str]:
         """The columns with the largest standardised slopes in any of the node's equations."""

@@ -20,7 +20,7 @@ from gapfit.imputation.chained.scales import Scale, skewness
 from gapfit.table import Table
 
 SAMPLE = 10_000  # rows that are enough to judge a column's shape
-SPIKE = 0.05  # the share of equal values that is no longer a tie by rounding
+SPIKE = 0.03  # the share of equal values that is no longer a tie by rounding
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
@@ -63,7 +63,7 @@ class Margin:
     Attributes
     ----------
     common
-        The levels, or the spike, that get an indicator.
+        The levels, or the spikes, that get an indicator.
     scales
         For a number: plain first, then any root and log, and its normal scores last.
     symmetric
@@ -83,16 +83,16 @@ class Margin:
         if not numeric or len(distinct) <= 2:
             plain = (Scale(sample.mean(), sample.std() or 1.0),) * (numeric and amounts)
             return cls(tuple(distinct[np.argsort(-counts, kind="stable")[1:_LEVELS]]), plain)
-        tallest = counts.argmax()
-        neighbours = np.delete(counts, tallest)[max(tallest - 1, 0) : tallest + 1]
-        spiked = counts[tallest] > max(SPIKE * len(sample), 4, 2 * neighbours.max())
-        rest = sample[sample != distinct[tallest]] if spiked and sample.all() else sample
+        beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+        tall = np.flatnonzero(counts > np.maximum(max(SPIKE * len(sample), 4), 2 * beside))
+        spikes = distinct[tall[np.argsort(-counts[tall], kind="stable")[:_LEVELS]]]
+        rest = sample[~np.isin(sample, spikes)] if sample.all() and len(distinct) > len(spikes) + 1 else sample
         centre, spread = sample.mean(), sample.std()
         first = next(value for value in sample if abs(value - centre) > 0.123 * spread)  # so the sign is immaterial
         scales = Scale.powers(sample, centre, np.copysign(spread, first - centre))
         skews = [abs(skewness(scale.forward(rest))) for scale in scales]
         symmetric = int(np.argmin(skews)) if skews[0] > 0.5 else 0
-        return cls((distinct[tallest],) * int(spiked), (*scales, scales[symmetric].normalised(rest)), symmetric)
+        return cls(tuple(spikes), (*scales, scales[symmetric].normalised(rest)), symmetric)
 
 
 class Dictionary:

@@ -7,13 +7,14 @@ import numpy as np
 
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import rule_inputs, unknown
+from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.categorical import Discriminant, levels_model
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.choosing import describe, suits_multinomial, with_possible_values
 from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
-from gapfit.imputation.chained.conditionals import Amounts, Conditional, Counts, Equation, Levels, Times
+from gapfit.imputation.chained.conditionals import Conditional, Counts, Equation, Levels, Times
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
-from gapfit.imputation.chained.planning import Plan
+from gapfit.imputation.chained.planning import Plan, blank_flag
 from gapfit.imputation.chained.scales import Scale, segment_bics
 from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
 
@@ -65,7 +66,7 @@ class Node:
 
     def copy(self) -> "Node":
         """One that can be refitted without changing this one."""
-        shared = (*self.scales, getattr(self.model, "sets", None))
+        shared = (*self.scales, getattr(self.model, "events", None), getattr(self.model, "censoring", None))
         return replace(self, model=deepcopy(self.model, {id(each): each for each in shared}))
 
     def alternatives(self) -> list[Conditional]:
@@ -73,14 +74,17 @@ class Node:
         model, target = self.model, self.target
         if isinstance(model, Amounts):
             return [model.on(scale) for scale in self.scales if scale.title != model.scale.title]
-        if target.recipe in ("multinomial", "discriminant") or len(target.classes) < 3:
-            return []
+        if isinstance(model, Times):
+            return [] if model.censoring.event.sum() < _ROWS_PER_PARAMETER else [model.other()]
         equation, k = model.equations[0], len(target.classes)
-        found: list[Conditional] = [Levels.of(ProportionalOdds, equation.with_features(equation.features), target)]
+        found: list[Conditional] = [model.other()] if isinstance(model, Counts) and model.may_inflate else []
+        if target.recipe in ("multinomial", "discriminant") or k < 3:
+            return found
+        found += [Levels.of(ProportionalOdds, equation.with_features(equation.features), target)]
         size = len(equation.slots) + len(equation.features)
         if suits_multinomial(k, size) and _ROWS_PER_PARAMETER * (k - 1) * size < np.count_nonzero(self.weights):
             found.append(Levels.of(Multinomial, equation.with_features(equation.features), target))
-        if _is_count(target):
+        if _is_count(target) and not isinstance(model, Counts):
             found.append(_counts(target, equation.with_features(equation.features)))
         return [other for other in found if other.title != model.title]
 
@@ -91,7 +95,7 @@ def _is_count(target: Target) -> bool:
 
 
 def _counts(target: Target, equation: Equation) -> Counts:
-    return Counts([equation], int(min((1 + 2 * target.reach) * np.nanmax(target.values) + 1, target.high)))
+    return Counts([equation], int(min(min(1 + target.reach / 10, 2) * np.nanmax(target.values) + 1, target.high)))
 
 
 class Modeller:
@@ -110,6 +114,16 @@ class Modeller:
     def predictor(self, target: Target, *, with_outcome: bool, children: tuple[str, ...] = ()) -> Node:
         """A column given the others, fitted where it is observed; or, with some left out, fitted to all rows."""
         names, rows = self.plan.uses[target.name], target.observed.copy()
+        table, study = self.problem.table, self.problem.study
+        # The draws of a rule's input do not weigh the column that it rules, so the tie must not run the other way.
+        names = names - {blank_flag(ruled) for ruled in self.problem.modelled}
+        names -= {
+            name
+            for name in rule_inputs(table, target.name)
+            if name in self.plan.uses and not table.columns[name].is_numeric
+        }
+        if with_outcome and study.event and target.name != self.problem.outcome:
+            names |= {study.event, str(self.problem.outcome)} - {*self.plan.uses}
         if left_out := {*children, *(() if with_outcome else (self.problem.outcome, EVENT, HAZARD))}:
             names, rows[target.holes] = names - left_out, True
         share = len(target.holes) / (len(target.holes) + target.observed.sum())
@@ -151,7 +165,7 @@ class Modeller:
         node = self._node(target, equation, columns, target.observed)
         if support.censored:
             event = table.numbers(problem.study.event) if problem.study.event else np.ones(table.n_rows)
-            model = Times([equation], RiskSets(target.values, event))
+            model = Times([equation], RiskSets(target.values, event), RiskSets(target.values, 1 - event))
             node = replace(node, target=replace(target, classes=np.empty(0)), model=model)
         elif support.whole and len(target.classes) != 2:
             node = replace(node, model=_counts(target, equation))
@@ -194,20 +208,27 @@ class Modeller:
         if len(target.classes):
             model = _counts(target, equation) if _is_count(target) else Levels.of(ProportionalOdds, equation, target)
             return Node(target, model, weights, columns)
-        margin = self.dictionary.margin(target.name)
-        equations, spike = [equation, Equation(equation.slots[:1], (), self.sampled)], np.nan
-        rest = target.values[target.observed]
-        if margin.common:
-            spike = margin.common[0]
-            rest = rest[rest != spike]
-            margin = Margin.of(rest, numeric=True, amounts=True)
+        return self._amounts(target, equation, columns, weights)
+
+    def _amounts(self, target: Target, equation: Equation, columns: tuple[str, ...], weights: np.ndarray) -> Node:
+        margin, rest = self.dictionary.margin(target.name), np.sort(target.values[target.observed])
+        equations, spikes = [equation, Equation(equation.slots[:1], (), self.sampled)], margin.common
+        if spikes:
+            rest = rest[~np.isin(rest, spikes)]
+            margin = Margin.of(
+                target.values[target.observed & ~np.isin(target.values, spikes)], numeric=True, amounts=True
+            )
             equations.append(equation.with_features(equation.features))
         symmetric = margin.scales[margin.symmetric]
-        bics = segment_bics(symmetric.forward(rest))
-        scales = (
-            margin.scales[:-1] if len(margin.scales) > 1 and min(bics.values()) == bics[1] else margin.scales
-        )  # it is normal already
-        ends = symmetric.forward(np.array([rest.min(), rest.max()]))
-        low, high = np.sort(symmetric.backward(ends + (ends - ends[::-1]) * target.reach))
-        low, high = np.fmin(max(low, target.low), spike), np.fmax(min(high, target.high), spike)
-        return Node(replace(target, low=low, high=high), Amounts(equations, symmetric, spike), weights, columns, scales)
+        moved = symmetric.forward(rest)
+        bics = segment_bics(moved)
+        is_normal = min(bics.values()) == bics[1]
+        # New values lie no further past the last than that lies past the tenth last, which at a hard edge is no way.
+        ends, inner = moved[[0, -1]], moved[[(tenth := min(10, len(moved) - 1)), -1 - tenth]]
+        most = abs(ends[1] - ends[0]) / 2
+        low, high = symmetric.backward(ends + ((ends - inner) * target.reach).clip(-most, most))
+        target = replace(
+            target, low=min(max(low, target.low), *spikes, np.inf), high=max(min(high, target.high), *spikes, -np.inf)
+        )
+        scales = margin.scales[:-1] if is_normal and len(margin.scales) > 1 else margin.scales
+        return Node(target, Amounts(equations, symmetric, spikes), weights, columns, scales)

@@ -22,7 +22,7 @@ _START = 3  # plain sweeps, which bring the fills near enough for the models to 
 _ROUNDS = 12
 _PATIENCE = 8  # a change waits while another has this many times its evidence
 _MINOR = 0.15  # of the rows; a model with fewer fills, once it asks for nothing, is not asked again
-_LEAST_REACH = 0.05
+_STRETCH = 20
 _TIED = 0.6  # a partial correlation
 _DRIFT = 4.0  # standard deviations of a random walk
 
@@ -138,7 +138,7 @@ class Pilot:
         """Fills go far past the observed range only if the holes hide a tail: if their rows stand out in other ways."""
         sampler, chain, problem = self.sampler, self.sampler.chain, self.sampler.problem
         if target.place.is_dummies:
-            return 0.0
+            return 1.0
         fit = regress(chain.observed_gram(target, chain.matrix.take(target.holes)), target, chain.rng)
         signs = [chain.matrix.dot(fit.beta), *([sampler.values(problem.outcome)] if problem.outcome else [])]
         beyond = 0.0
@@ -150,13 +150,13 @@ class Pilot:
             )
             if high > low:
                 beyond += np.fmax.reduce(np.maximum(there - high, low - there), initial=0.0) / (high - low)
-        return min(_LEAST_REACH + beyond, target.reach)
+        return 1 + _STRETCH * beyond
 
     def _stays_plain(self, enricher: Enricher, node: Node) -> bool:
         return node.is_plain and enricher.proposals(node).strongest < 1
 
     @property
-    def _is_direct(self) -> bool:
+    def is_direct(self) -> bool:
         """Whether one sweep is a draw from the posterior, as when one column is regressed on complete ones."""
         return self.sampler.plan.one_pass and not (self.sampler.outcome and self.sampler.nodes)
 
@@ -190,7 +190,7 @@ class Pilot:
 
     def _burn_in(self) -> None:
         """Sweep in stretches, until one moves nothing further than a random walk would."""
-        if self._is_direct:
+        if self.is_direct:
             return
         stretch = min(max(self.fewest_sweeps, 3), self.most)
         self._run(1)
@@ -202,7 +202,7 @@ class Pilot:
 
     def sweeps_needed(self, *, measure: bool = True) -> int:
         """Burn in, and say how long a chain takes to forget the pilot: by the autocorrelation of its slowest motion."""
-        if self._is_direct:
+        if self.is_direct:
             return 1
         self._burn_in()
         needed, window = self.fewest_sweeps, 0

@@ -120,17 +120,24 @@ def _predicting(problem: Problem, name: str, asked: ColumnOptions, events: list[
     return {other for other in names if name not in rule_inputs(problem.table, other)}
 
 
+def blank_flag(name: str) -> str:
+    """The name of the indicator that a column with an `applies_when` rule is blank."""
+    return f"({name} is blank)"
+
+
 def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tuple[np.ndarray, set[str]]]:
     """Indicators that go with `applies_when`, each with the columns that it helps to impute.
 
     Rows where a column does not apply get an intercept of their own. A hole in the rule's own input is told
-    instead whether the column is blank, since a value there shows that the rule holds.
+    instead whether the column is blank, since a value there shows that the rule holds; unless it is blank in
+    all those holes, as when a whole section is skipped.
     """
     table, flags = problem.table, {}
     for name in problem.modelled:
         if inputs := set(rule_inputs(table, name)):
             flags[f"({name} does not apply)"] = not_applicable(table, name), set(incomplete) - inputs - {name}
-            flags[f"({name} is blank)"] = np.isnan(table[name]), inputs
+            blank = np.isnan(table[name])
+            flags[blank_flag(name)] = blank, {each for each in inputs if not blank[np.isnan(table[each])].all()}
     return flags
 
 

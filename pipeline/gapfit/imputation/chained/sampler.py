@@ -6,20 +6,24 @@ model of the outcome. Any other is drawn by its plain recipe, from a regression 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from gapfit.design.model_frame import Problem
+from gapfit.expressions import expression, rule_inputs
 from gapfit.imputation.chained import categorical, linear, trees
+from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.conditionals import Amounts, Counts, Discrete, Times
+from gapfit.imputation.chained.conditionals import Counts, Discrete, Times
 from gapfit.imputation.chained.features import Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.slicing import Likelihood, from_prior, slice_step
 from gapfit.imputation.shifts import moved
+from gapfit.table import Table
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "constant": lambda chain, target, block: target.sample[:1].repeat(len(block)),
@@ -51,6 +55,7 @@ class Sampler:
         self._values: dict[str, np.ndarray] = {}
         self._readers: dict[str, list[Feature]] = {}
         self._sweeps = 0
+        self._ruled = [name for name in problem.modelled if rule_inputs(problem.table, name)]
 
     def branch(self, rng: np.random.Generator) -> "Sampler":
         """An independent sampler that goes on from this one's state."""
@@ -112,6 +117,8 @@ class Sampler:
                 watcher(target, block, fills)
             self._put(target, block, fills)
             del block  # else it would live until the next one is made
+        for node in (node for node in self.nodes.values() if node.children):
+            self._move_together([node, *(self.nodes[child] for child in node.children)])
         self._sweeps += 1
 
     def refit(self, node: Node | None) -> None:
@@ -131,6 +138,9 @@ class Sampler:
             [self.outcome] if self.outcome and not is_outcome else []
         )
         parts = [self._likelihood(other, target, given) for other in heeded]
+        parts += [
+            self._applying(other, target) for other in self._ruled if name in rule_inputs(self.problem.table, other)
+        ]
         likelihood = partial(_product, parts) if parts else None
         if isinstance(model, Amounts):
             values, index = self.values(name)[rows], model.index(given)
@@ -189,6 +199,69 @@ class Sampler:
             return result if everywhere else np.where(informs[some], result, 0 * index[0])
 
         return likelihood
+
+    def _applying(self, ruled: str, target: Target) -> Likelihood:
+        """What a column's being blank or not says about the target, which its `applies_when` rule reads.
+
+        A value shows that the rule holds. A blank is certain where it does not, and otherwise as likely as it now
+        is in the rows that lack the target: that may be far more than elsewhere, if a whole section is skipped.
+        """
+        table = self.problem.table
+        rule, blank = expression(str(table.columns[ruled].applies_when)), np.isnan(table[ruled])
+
+        def holds(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            given = (values if name == target.name else self.values(name)[rows] for name in rule.variables)
+            arrays = np.broadcast_arrays(*given, rows)
+            flat = Table(
+                table.columns, {n: a.ravel() for n, a in zip(rule.variables, arrays, strict=False)}, arrays[0].size
+            )
+            return rule.evaluate(flat).reshape(arrays[0].shape) != 0
+
+        holes = self.plan.whole_targets[target.name].holes
+        peers = target.observed if target.holes is not holes else holes
+        blanks = blank[peers][holds(self.values(target.name)[peers], np.arange(table.n_rows)[peers])]
+        chance = self.chain.rng.beta(blanks.sum() + 0.5, len(blanks) - blanks.sum() + 0.5)
+
+        def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+            rows = target.holes[some]
+            applies = holds(candidates, rows)
+            return np.where(blank[rows], np.log(chance) * applies, np.where(applies, 0.0, -1e3))
+
+        return likelihood
+
+    def _move_together(self, group: list[Node]) -> None:
+        """Where closely tied columns are all holes, offer them all anew from their models, and let the outcome judge.
+
+        One at a time, each could only move as far as the others allow. This is a Metropolis step.
+        """
+        rows, rng = reduce(np.intersect1d, (node.target.holes for node in group)), self.chain.rng
+        if not len(rows) or not all(isinstance(node.model, Amounts) for node in group):
+            return
+
+        def fit() -> np.ndarray:
+            if not self.outcome:
+                return np.zeros(len(rows))
+            target = replace(group[0].target, holes=rows)
+            likelihood = self._likelihood(self.outcome, target, self.predictors(rows=rows))
+            return likelihood(self.values(target.name)[rows][None], slice(None))[0]
+
+        def put(node: Node, values: np.ndarray) -> None:
+            target, fills = node.target, self.chain.fills[node.target.name].copy()
+            fills[np.searchsorted(target.holes, rows)] = values
+            self._put(target, self.chain.matrix.take(target.holes), fills)
+
+        before, level = (
+            [self.values(node.target.name)[rows] for node in group],
+            fit() - rng.standard_exponential(len(rows)),
+        )
+        for node, old in zip(group, before, strict=True):
+            assert isinstance(node.model, Amounts)
+            index, bounds = node.model.index(self.predictors(rows=rows)), (node.target.low, node.target.high)
+            put(node, from_prior(node.model, index, old, bounds, rng))
+        with np.errstate(all="ignore"):
+            accepted = fit() > level
+        for node, old in zip(group, before, strict=True):
+            put(node, np.where(accepted, self.values(node.target.name)[rows], old))
 
     def _put(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
         name, rows = target.name, target.holes

@@ -61,7 +61,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         "bias": bias,
         "std_error": np.sqrt(np.square(summands).sum(axis=0)),
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
-        "complete_std_error": np.sqrt(variance),
+        "complete_std_error": np.maximum(np.sqrt(variance), model.rounding),
         "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
         "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
     }
@@ -85,6 +85,8 @@ def _redrawn(sampler: Sampler, target: Target, rows: np.ndarray) -> np.ndarray:
 
 class _Means:
     """The mean of each incomplete number, and the share of a level of each other incomplete column."""
+
+    rounding = 0.0
 
     def __init__(self, sampler: Sampler) -> None:
         table, self.rows = sampler.problem.table, np.ones(sampler.problem.table.n_rows, bool)
@@ -139,13 +141,16 @@ class _Analysis:
         self.terms = np.hstack([names.reshape(slopes.shape), np.full((len(slopes), int(self._constant)), None)]).ravel()
         spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
         self._directions = (np.linalg.pinv(slopes * spread) * spread[:, None]).T
-        self._step = (x @ slopes.T).std() or np.abs(slopes).max()
-        for _ in range(4):
+        self._step = np.sqrt(np.square(x @ slopes.T).mean()) or 1.0
+        for _ in range(5):
             bend = self._bend(x, response, self._directions[0]) * self._step**2
             self._step *= np.clip(np.sqrt(0.1 * bend.sum() / max(np.dot(bend, bend), 1e-300)), 1e-2, 1e2)
         self._inverse = self._inverse_information(x, response)
         self.influence = np.zeros((len(self.rows), len(self.terms)))
         self.influence[self.rows] = self._influence(x, response)
+        self.rounding = (
+            1e-9 * np.pad((np.abs(slopes) @ spread)[:, None] / spread, ((0, 0), (0, int(self._constant)))).ravel()
+        )
 
     def reads(self, name: str) -> bool:
         return name == self._outcome or any(name in sources for sources in self._sampler.dictionary.term_sources)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
-from gapfit.imputation.chained.conditionals import Amounts
+from gapfit.imputation.chained.amounts import SPIKE_SCORE, Amounts
 
 Likelihood = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
 """The log-likelihoods of candidates, shape (k, rows), for some of the rows. It is NaN where one is impossible."""
@@ -25,8 +25,9 @@ def from_prior(
 ) -> np.ndarray:
     """A value for each row, with no likelihood. Where the first draw is out of bounds, a slice step finds another."""
     scores = rng.standard_normal(len(current))
-    if len(index) > 2:
-        scores[rng.random(len(current)) < prior.chance_of_spike(index)] = np.nan
+    if prior.spikes:
+        labels = (prior.up_to_spikes(index) <= rng.random(len(current))).sum(axis=0)
+        scores = np.where(labels > len(prior.spikes), scores, labels * SPIKE_SCORE)
     values = prior.value_at(index, scores)
     if len(outside := np.flatnonzero((values < bounds[0]) | (values > bounds[1]))):
         flat: Likelihood = lambda candidates, rows: np.zeros(candidates.shape)  # noqa: E731
@@ -43,15 +44,15 @@ def slice_step(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """A value for each row, which has the posterior distribution within `bounds` if `current` has."""
-    count, (low, high), on_spike = len(current), bounds, prior.chance_of_spike(index)
+    count, (low, high), spiked = len(current), bounds, prior.up_to_spikes(index)
     result, waiting, ranges = current.copy(), np.arange(count), np.tile([[0.0], [1.0]], count)
     levels = likelihood(current[None], slice(None))[0] - rng.standard_exponential(count)
-    anchors = _anchored(prior.score_of(index, current), on_spike, levels, rng.random(count * (len(index) > 2)))
+    anchors = _anchored(prior.score_of(index, current), spiked, levels, rng.random(count * bool(prior.spikes)))
     levels[~(levels > -1e300) | (current < low) | (current > high)] = -1e300
     tried = 0
     while len(waiting) and tried < _MOST_CANDIDATES:
         some, batch = waiting if tried else slice(None), min(max(_BATCH // len(waiting), 1), 4 + 2 * tried)
-        scores = _shrinking(anchors, ranges, on_spike, waiting, rng.random((batch, len(waiting))))
+        scores = _shrinking(anchors, ranges, spiked, waiting, rng.random((batch, len(waiting))))
         candidates = prior.value_at(index[:, some], scores)
         fit = likelihood(candidates, some)
         waiting, tried = _accept(result, waiting, candidates, scores, fit, levels, low, high), tried + batch
@@ -61,33 +62,40 @@ def slice_step(
 @njit(cache=True, nogil=True, inline="always")
 def _log_ratio(score: float) -> float:
     """Of the normal density to Student's."""
-    return 0.0 if np.isnan(score) else 1.5 * np.log(2 + score * score) - score * score / 2 - np.log(2 * np.pi) / 2
+    return 0.0 if score >= SPIKE_SCORE else 1.5 * np.log(2 + score * score) - score * score / 2 - np.log(2 * np.pi) / 2
 
 
 @njit(cache=True, nogil=True)
-def _anchored(scores: np.ndarray, on_spike: np.ndarray, levels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """The current values' quantiles, of which the spike has the lowest. `levels` gains their density ratios."""
+def _anchored(scores: np.ndarray, spiked: np.ndarray, levels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """The current values' quantiles, of which the spikes have the lowest. `levels` gains their density ratios."""
     anchors = np.empty(len(scores))
     for i, score in enumerate(scores):
         levels[i] += _log_ratio(score)
-        if np.isnan(score) and len(uniforms):
-            anchors[i] = on_spike[i] * uniforms[i]
+        if SPIKE_SCORE <= score < len(spiked) * SPIKE_SCORE:
+            k = int(score / SPIKE_SCORE + 0.5)
+            anchors[i] = spiked[k - 1, i] + (spiked[k, i] - spiked[k - 1, i]) * uniforms[i]
         else:
-            anchors[i] = on_spike[i] + (1 - on_spike[i]) * (1 + score / np.sqrt(2 + score * score)) / 2
+            anchors[i] = spiked[-1, i] + (1 - spiked[-1, i]) * (1 + score / np.sqrt(2 + score * score)) / 2
     return anchors
 
 
 @njit(cache=True, nogil=True)
 def _shrinking(
-    anchors: np.ndarray, ranges: np.ndarray, on_spike: np.ndarray, rows: np.ndarray, uniforms: np.ndarray
+    anchors: np.ndarray, ranges: np.ndarray, spiked: np.ndarray, rows: np.ndarray, uniforms: np.ndarray
 ) -> np.ndarray:
     """The scores of each row's next candidates, as they would be if the earlier ones were turned down."""
     for k in range(len(uniforms)):
         for j, i in enumerate(rows):
             share = ranges[0, i] + uniforms[k, j] * (ranges[1, i] - ranges[0, i])
             ranges[int(share > anchors[i]), i] = share
-            share = (share - on_spike[i]) / max(1 - on_spike[i], 1e-300)
-            uniforms[k, j] = np.nan if share < 0 else (2 * share - 1) / np.sqrt(2 * share * (1 - share) + 1e-30)
+            if share < spiked[-1, i]:
+                spike = 1
+                while share >= spiked[spike, i]:
+                    spike += 1
+                uniforms[k, j] = spike * SPIKE_SCORE
+            else:
+                share = (share - spiked[-1, i]) / max(1 - spiked[-1, i], 1e-300)
+                uniforms[k, j] = (2 * share - 1) / np.sqrt(2 * share * (1 - share) + 1e-30)
     return uniforms
 
 
