@@ -73,12 +73,12 @@ def test_with_no_holes_every_variant_is_the_ordinary_fit():
 
 def test_one_failing_variant_is_a_warning_and_all_are_an_error():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(100, 3)), columns=["y", "a", "b"])
-    frame.loc[:49, "a"], frame.loc[50:, "b"] = np.nan, np.nan
+    frame = pd.DataFrame(rng.normal(size=(100, 4)), columns=["y", "a", "b", "c"])
+    frame.loc[:32, "a"], frame.loc[33:65, "b"], frame.loc[66:, "c"] = np.nan, np.nan, np.nan
     with pytest.warns(gapfit.GapfitWarning, match="'listwise' failed: None of the 100 rows is complete"):
-        assert "chained" in set(gapfit.analyze(frame, "y ~ a + b").tidy()["variant"])
+        assert "chained" in set(gapfit.analyze(frame, "y ~ a + b + c").tidy()["variant"])
     with pytest.raises(FitError, match="None of the 100 rows"):
-        gapfit.analyze(frame, "y ~ a + b", variants=["listwise"]).tidy()
+        gapfit.analyze(frame, "y ~ a + b + c", variants=["listwise"]).tidy()
 
 
 @pytest.mark.parametrize("given", [[[1, 2]], None, "data.csv"])
@@ -131,7 +131,7 @@ class TestOwnAnalysis:
         def ols(completed):
             return smf.ols("age ~ income + credit_score", completed).fit()
 
-        settings = {"formula": "age ~ income + credit_score", "variants": ["listwise", "mean", "chained"]}
+        settings = {"formula": "age ~ income + credit_score", "variants": ["listwise", "mean", "pmm"]}
         ours, built_in = (gapfit.analyze(loans, **settings, **more).tidy() for more in ({"analysis": ols}, {}))
         pd.testing.assert_frame_equal(ours.iloc[:, :9], built_in.iloc[:, :9], rtol=1e-6)
 

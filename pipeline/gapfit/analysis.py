@@ -243,9 +243,11 @@ class Analysis:
         family = self._walk.problem().family
         if not isinstance(family, Regression) or "twin" not in vars(type(family)):
             raise StudyError(f"statsmodels has no twin of {family.title}. imputations(variant) has the tables.")
-        chosen = self._variant(variant or for_inference(self.profile(), self.pooled).variant or "chained")
+        otherwise = "chained" if "chained" in self.study.variants else next(iter(self.study.variants))
+        chosen = self._variant(variant or for_inference(self.profile(), self.pooled).variant or otherwise)
         estimates, fitter = self.fits(chosen.name).estimates, self._walk.fitter(chosen)
-        if (chosen.method.estimate and not fitter.imputed.downgrade) or not chosen.fit.maximizes_likelihood:
+        filled_only = fitter.imputed.downgrade and fitter.imputed.downgrade.inference == "biased"
+        if (chosen.method.estimate and not filled_only) or not chosen.fit.maximizes_likelihood:
             raise StudyError(f"{chosen.name!r} is no ordinary fit to a completed table. Name another, such as chained.")
         if not isinstance(i, int | np.integer) or not 0 <= i < len(estimates):
             raise StudyError(f"i is {i!r}, but the tables of {chosen.name!r} are numbered 0 to {len(estimates) - 1}.")

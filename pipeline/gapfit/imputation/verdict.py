@@ -112,7 +112,9 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
             f"{worst['std_error']:.2g}), as found by imputing observed values again."
         )
         return Check(name, False, message, metrics=metrics), True
-    if (worst := table.loc[table["unseen_share"].fillna(0).idxmax()])["unseen_share"] > _MOST_UNSEEN:
+    worst = table.loc[table["unseen_share"].fillna(0).idxmax()]
+    whole_region = worst["unseen_rows"] > max(_NEGLIGIBLE * problem.table.n_rows, 3 * _FEWEST_ROWS)
+    if whole_region or worst["unseen_share"] > _MOST_UNSEEN:
         why = (
             f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
             f"{worst['unseen_column']!r} that are like no observed row, so their fills are an extrapolation."

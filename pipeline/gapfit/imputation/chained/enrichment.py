@@ -71,7 +71,7 @@ class Enricher:
         if not current.columns and not current.scales:
             return Proposals(current, current, features=({},), spent=(set(),))
         node, bar, rival = current.copy(), _bar(current), None
-        values = self.sampler.values(node.target.name) if values is None else values
+        values = node.to_fit(self.sampler.values(node.target.name)) if values is None else values
         reshaping = self._fit(node, node.model, values) / bar
         if others := node.alternatives():
             for other in others:

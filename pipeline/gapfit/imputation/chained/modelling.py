@@ -19,6 +19,7 @@ from gapfit.imputation.chained.scales import Scale, segment_bics
 from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
 
 _LONGEST_COUNT = 100
+_GOLDEN = 0.6180339887498949  # its multiples fill the unit interval evenly
 _LINK_POWERS = {"identity": 1.0, "sqrt": 0.5, "log": 0.0}
 _ROWS_PER_PARAMETER = 50  # with fewer, a multinomial model of ordered values cannot win by BIC, and is not tried
 
@@ -63,6 +64,18 @@ class Node:
         if isinstance(model, Amounts):
             return model.scale is self.scales[0] and model.segments == 1 and len(model.equations) == 2
         return self.target.recipe in ("logistic", "multinomial", "discriminant")
+
+    def to_fit(self, values: np.ndarray) -> np.ndarray:
+        """The column as its model learns it. Whole amounts are spread over their units, or ties would pass for shape."""
+        if not (isinstance(self.model, Amounts) and self.target.whole_numbers):
+            return values
+        spread = self.target.observed & ~np.isin(values, self.model.spikes)
+        offsets = np.arange(len(values)) * _GOLDEN % 1 - 0.5
+        return np.where(
+            spread,
+            values + offsets * np.where((values == 0) & (offsets * self.target.sample.mean() < 0), -1, 1),
+            values,
+        )
 
     def copy(self) -> "Node":
         """One that can be refitted without changing this one."""

@@ -23,7 +23,8 @@ _ROUNDS = 12
 _PATIENCE = 8  # a change waits while another has this many times its evidence
 _MINOR = 0.15  # of the rows; a model with fewer fills, once it asks for nothing, is not asked again
 _STRETCH = 20
-_TIED = 0.6  # a partial correlation
+_TIED = 0.02  # a squared partial correlation, times the root of the share of rows that lack both columns
+_LARGEST_GROUP = 6  # its cost grows with the square
 _DRIFT = 4.0  # standard deviations of a random walk
 
 
@@ -122,12 +123,12 @@ class Pilot:
             return {}
         symmetric = np.array(sampler.evaluate([(sampler.dictionary.lines(target.name)[0],) for target in targets]))
         precision = np.linalg.inv(np.cov(symmetric) + 1e-6 * np.eye(len(targets)))
-        tied = np.square(precision) > _TIED**2 * np.outer(precision.diagonal(), precision.diagonal())
-        for a, b in np.argwhere(tied):
-            first, second = targets[a], targets[b]
-            mutual = first.name in uses[second.name] and second.name in uses[first.name]
-            tied[a, b] = mutual and np.isin(first.holes, second.holes).any()
-        groups = connected_components(tied, directed=False)[1]
+        partial = np.square(precision) / np.outer(precision.diagonal(), precision.diagonal())
+        holes = np.array([~target.observed for target in targets], np.float32)
+        mutual = [[a.name in uses[b.name] and b.name in uses[a.name] for a in targets] for b in targets]
+        strength, least = partial * np.sqrt(np.dot(holes, holes.T) / holes.shape[1]) * mutual, _TIED
+        while np.bincount(groups := connected_components(strength > least, directed=False)[1]).max() > _LARGEST_GROUP:
+            least *= 1.2
         later = {
             t.name: [o.name for j, o in enumerate(targets) if j > k and groups[j] == groups[k]]
             for k, t in enumerate(targets)

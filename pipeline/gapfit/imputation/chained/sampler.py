@@ -124,10 +124,13 @@ class Sampler:
     def refit(self, node: Node | None) -> None:
         """Draw a model's parameters, given the completed table."""
         if node:
-            node.model.fit(self.predictors(), self.values(node.target.name), node.weights, self.chain.rng)
+            node.model.fit(self.predictors(), node.to_fit(self.values(node.target.name)), node.weights, self.chain.rng)
 
-    def draw(self, target: Target, block: Matrix, steps: int = 1) -> np.ndarray:
-        """New values for the rows `target.holes`, of which `block` holds the matrix's. Nothing is changed."""
+    def draw(self, target: Target, block: Matrix, steps: int = 1, *, alone: bool = False) -> np.ndarray:
+        """New values for the rows `target.holes`, of which `block` holds the matrix's. Nothing is changed.
+
+        `alone` draws from the column's own model, without the likelihoods of those that read it.
+        """
         name, rows, rng = target.name, target.holes, self.chain.rng
         is_outcome = self.outcome and name == self.outcome.target.name
         node = self.outcome if is_outcome else self.nodes.get(name)
@@ -137,7 +140,7 @@ class Sampler:
         heeded = [self.nodes[child] for child in node.children] + (
             [self.outcome] if self.outcome and not is_outcome else []
         )
-        parts = [self._likelihood(other, target, given) for other in heeded]
+        parts = [self._likelihood(other, target, given) for other in heeded if not alone]
         parts += [
             self._applying(other, target) for other in self._ruled if name in rule_inputs(self.problem.table, other)
         ]
@@ -235,7 +238,7 @@ class Sampler:
         One at a time, each could only move as far as the others allow. This is a Metropolis step.
         """
         rows, rng = reduce(np.intersect1d, (node.target.holes for node in group)), self.chain.rng
-        if not len(rows) or not all(isinstance(node.model, Amounts) for node in group):
+        if not len(rows):
             return
 
         def fit() -> np.ndarray:
@@ -254,10 +257,8 @@ class Sampler:
             [self.values(node.target.name)[rows] for node in group],
             fit() - rng.standard_exponential(len(rows)),
         )
-        for node, old in zip(group, before, strict=True):
-            assert isinstance(node.model, Amounts)
-            index, bounds = node.model.index(self.predictors(rows=rows)), (node.target.low, node.target.high)
-            put(node, from_prior(node.model, index, old, bounds, rng))
+        for node in group:
+            put(node, self.draw(replace(node.target, holes=rows), self.chain.matrix.take(rows), alone=True))
         with np.errstate(all="ignore"):
             accepted = fit() > level
         for node, old in zip(group, before, strict=True):

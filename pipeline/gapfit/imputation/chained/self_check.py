@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import FitError
+from gapfit.expressions import expression
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
 from gapfit.imputation.chained.modelling import Modeller
@@ -23,7 +24,7 @@ from gapfit.imputation.chained.sampler import Sampler
 from gapfit.imputation.predictors import has_outcome_model
 from gapfit.models import Response
 
-COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_column"]
+COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
@@ -32,8 +33,8 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     """The columns `COLUMNS`, with a row for each term; None if the completed table cannot be fitted.
 
     `column` is the one whose fills add most to the bias. `complete_std_error` is the term's error if nothing were
-    missing. `unseen_share` of its information comes from holes, mostly in `unseen_column`, that are like no observed
-    row, and about which the check can say nothing. Without a model of an outcome, the terms are the columns' means.
+    missing. `unseen_share` of its information comes from the `unseen_rows` whose holes, mostly in `unseen_column`,
+    are like no observed row, and about which the check can say nothing. Without a model of an outcome, the terms are the columns' means.
     """
     problem = sampler.problem
     try:
@@ -47,6 +48,9 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     summands, unseen = np.zeros(influence.shape), np.zeros(len(influence), bool)
     biases, unseen_by_column = [], []
     for target in targets:
+        if rule := problem.table.columns[target.name].applies_when:  # a fill counts only where its column applies
+            completed = problem.table.updated({name: sampler.values(name) for name in sampler.plan.whole_targets})
+            target = replace(target, holes=target.holes[expression(rule).evaluate(completed)[target.holes] != 0])
         odds, rows = _odds(sampler, enricher, target), np.flatnonzero(target.observed & model.rows)
         drawn = sum(model.influence_with(target.name, _redrawn(sampler, target, rows), rows) for _ in range(_DRAWS))
         own = np.nan_to_num(drawn / _DRAWS - influence[rows]) * odds[rows, None]
@@ -63,6 +67,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
         "complete_std_error": np.maximum(np.sqrt(variance), model.rounding),
         "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
+        "unseen_rows": int(unseen.sum()),
         "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
     }
     return pd.DataFrame(table).dropna(subset="term").reset_index(drop=True)
