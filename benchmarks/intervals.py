@@ -38,6 +38,8 @@ def slopes(seed: int, problem: RandomProblem, method: str, fitter: Callable[[], 
     truth = pd.Series(problem.truth)
     found = figures.reindex(truth.index)
     columns = {
+        "estimate": found["estimate"],
+        "std_error": found["std_error"],
         "covered": truth.between(found["conf_low"], found["conf_high"]),
         "error": (found["estimate"] - truth) / found["std_error"],
         "width": found["conf_high"] - found["conf_low"],

@@ -83,7 +83,7 @@ def theirs(folder: Path, seed: int) -> pd.DataFrame:
         folder.mkdir(parents=True, exist_ok=True)
         found.to_csv(unfinished := path.with_suffix(".part"), index=False)
         unfinished.replace(path)
-    return pd.read_csv(path).fillna({"reason": ""})
+    return pd.read_csv(path, converters={"reason": str})
 
 
 def main() -> None:

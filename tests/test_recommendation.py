@@ -1,14 +1,18 @@
 from dataclasses import replace
 
+import dagster as dg
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import gapfit
+from dagster_assets.project import UP_TO_POOLED, executed
 from gapfit.evaluation.comparison import Comparison
 from gapfit.example import FORMULA, loan_book
-from gapfit.recommendation import recommend
+from gapfit.recommendation import for_inference, recommend
 from outside import data
+from small_study import gapfit_command, skip_trimmings, write_study
 
 SHIFTED = {"method": "chained", "m": 2, "delta": {"income": -10}}
 
@@ -89,6 +93,7 @@ def test_terms_that_change_are_lined_up_by_their_base_term(loans):
             "base_term": [*terms, *terms, "alone"],
             "estimate": [1, 1, 1, 1, 1, -1, 2, -1, 1, -1, 1],
             "p_value": [0.01, 0.01, 0.5, 0.01, 0.01, 0.5, 0.02, 0.5, 0.06, 0.5, 0.5],
+            "std_error": 1.0,
             "fmi": np.nan,
             "lambda": np.nan,
         }
@@ -101,3 +106,86 @@ def test_terms_that_change_are_lined_up_by_their_base_term(loans):
     ]
     assert "&lt;b&gt;fades" in found._repr_html_()
     assert found.prediction.variant is None and "Too few rows." in said(found.prediction)
+
+
+def curved_neighbours(rows=10_000):
+    """z follows the square of x, which `regression` misses and `chained` does not."""
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.standard_normal((3, rows))
+    y = x + (z := z + x * x) + noise
+    return pd.DataFrame({"y": y, "x": x, "z": np.where(rng.random(rows) < np.where(y > 1, 0.7, 0.1), np.nan, z)})
+
+
+def inference(frame, variants, formula="y ~ x + z", **settings):
+    analysis = gapfit.analyze(frame, formula, variants=variants, **settings)
+    return for_inference(analysis.profile(), analysis.pooled)
+
+
+def test_a_doubtful_variant_is_not_recommended_and_the_next_step_is_named():
+    found = inference(curved_neighbours(), {"listwise": {}, "regression": {"m": 3}})
+    assert found.variant is None
+    assert all(words in said(found) for words in ("'regression' is doubtful", "The fills of 'z' bias", "Add `chained`"))
+
+
+def test_a_doubtful_variant_gives_way_to_a_valid_one_of_a_later_rank(loans):
+    profile, pooled, _ = loans
+    chained = pooled.fits[pooled.fits["variant"] == "chained"]
+    fits = [chained.assign(inference="doubtful"), chained.assign(variant="trees", method="cart", inference="valid")]
+    found = for_inference(profile, replace(pooled, fits=pd.concat(fits)))
+    assert found.variant == "trees" and "'chained' is doubtful" in said(found)
+
+
+def test_when_chained_is_doubtful_too_it_says_what_to_do_and_when_listwise_is_safer():
+    frame = curved_neighbours(500).dropna().reset_index(drop=True)
+    frame.loc[8:, "z"] = np.nan
+    found = inference(frame, {"listwise": {}, "chained": {"m": 3}})
+    assert found.variant is None and "Add `chained`" not in said(found)
+    advice = ("observed in 8 rows", "`auxiliary`", "do not depend on the outcome, given the predictors")
+    assert all(words in said(found) for words in advice)
+
+
+@pytest.mark.parametrize("hides_itself", [True, False])
+def test_listwise_is_called_safer_when_a_value_that_hides_itself_makes_it_disagree(hides_itself):
+    rng = np.random.default_rng(0)
+    x, z, noise, other = rng.standard_normal((4, 20_000))
+    blank = rng.random(20_000) < expit(2 * (z if hides_itself else other) - 0.5)
+    frame = pd.DataFrame({"y": 2 + x + z + noise, "x": x, "z": np.where(blank, np.nan, z)})
+    analysis = gapfit.analyze(frame, "y ~ x + z", variants={"listwise": {}, "chained": {"m": 5}})
+    fits = analysis.pooled.fits.replace({"inference": {"doubtful": "valid"}})  # no check can be relied on to see it
+    found = for_inference(analysis.profile(), replace(analysis.pooled, fits=fits))
+    assert "even if they depend on the missing values themselves" in said(found)
+    assert ("listwise deletion is the safer answer" in said(found)) == hides_itself
+
+
+@pytest.fixture
+def doubtful_study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    curved_neighbours().to_csv("data.csv", index=False)
+    return write_study(tmp_path, variants={"regression": {"m": 3}})
+
+
+def test_the_summary_and_the_report_say_doubtful():
+    analysis = gapfit.analyze(curved_neighbours(), "y ~ x + z", variants={"regression": {"m": 3}})
+    verdict, html = analysis.glance().iloc[0], analysis.report().html
+    assert verdict["inference"] == "doubtful" and "The fills of 'z' bias" in verdict["summary"]
+    assert ">doubtful<" in html and "No variant here gives intervals to trust" in html
+    assert ">valid under MAR<" not in html
+
+
+def test_the_terminal_says_doubtful(doubtful_study, monkeypatch, capsys):
+    skip_trimmings(monkeypatch)
+    ended = gapfit_command(capsys, "run", doubtful_study, "--out", "out")
+    shown = " ".join(ended.out.split())
+    assert ended.status == 0
+    for words in ("no variant can be recommended", "'regression' is doubtful", "Add `chained`"):
+        assert words in shown, shown
+    assert pd.read_csv("out/fits.csv")["inference"].item() == "doubtful"
+
+
+def test_dagster_warns_of_the_check_that_failed(doubtful_study, monkeypatch):
+    skip_trimmings(monkeypatch)
+    with dg.DagsterInstance.ephemeral() as instance:
+        result = executed(doubtful_study, instance, *(stage.replace("chained", "regression") for stage in UP_TO_POOLED))
+    (check,) = (each for each in result.get_asset_check_evaluations() if each.check_name == "fills_unbiased")
+    assert result.success and not check.passed and check.severity == dg.AssetCheckSeverity.WARN
+    assert "The fills of 'z' bias" in check.metadata["message"].value

@@ -1,5 +1,7 @@
 """The traps that chained equations fall into elsewhere."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,9 +32,10 @@ def fills_of(imputations, name):
 
 
 def test_hmeq_lies_among_mices_variants_that_use_the_outcome():
+    """`pmm` is the method like mice's default. `chained` finds curves in this table, which mice's variants lack."""
     theirs = reference("hmeq_mice")
     variants = [theirs["default"], *(theirs["variants"][name] for name in ("norm", "cart", "rf"))]
-    ours = slopes(data("hmeq"), "BAD ~ .", {"m": 200}, family="binomial")
+    ours = slopes(data("hmeq"), "BAD ~ .", {"method": "pmm", "m": 200}, family="binomial")
     for term, default in theirs["default"]["terms"].items():
         span = [variant["terms"][term]["estimate"] for variant in variants]
         slack = (
@@ -52,18 +55,18 @@ def test_single_fills_are_biased_where_listwise_and_chained_are_not():
 
 
 @pytest.mark.parametrize(
-    ("shape", "recipe"),
+    ("shape", "model"),
     [
-        ("normal", "residual"),
-        ("skewed", "matching"),
-        ("zeros", "matching"),
-        ("count", "matching"),
+        ("normal", "normal regression"),
+        ("skewed", "log|normal scores"),
+        ("zeros", "a spike at 0"),
+        ("count", "negative binomial|proportional-odds"),
         ("binary", "logistic"),
     ],
 )
-def test_the_recipe_suits_the_column_and_is_recorded(shape, recipe):
+def test_the_model_suits_the_column_and_is_recorded(shape, model):
     frame = scenarios.linear(rng(), s=8, mar=False, shape=shape).holed
-    assert recipe in gapfit.impute(frame, m=1).choices["z"]
+    assert re.search(model, gapfit.impute(frame, m=1).choices["z"])
 
 
 @pytest.mark.parametrize("shape", ["skewed", "zeros", "count", "binary"])

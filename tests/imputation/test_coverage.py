@@ -13,21 +13,32 @@ from gapfit.imputation.chained import linear, regressions
 from gapfit.imputation.chained.chain import Chain
 from gapfit.imputation.chained.scales import NormalScores
 
+MOST_UNDERSTATED = 1.75
+
 
 def sample(seeds):
     return pd.concat(intervals.ours(seed, rows=500, m=5) for seed in seeds)
 
 
-def covers_like_the_full_data(results):
-    found, chance = difference(beside(results, "gapfit"))
+def covers_like_the_full_data(pairs):
+    found, chance = difference(pairs)
     return found > -3 * chance
+
+
+def understatement(pairs):
+    """How far the holes move the estimates, over the variance that is added for them. It should be about 1.
+
+    This is what coverage rests on, without the noise that the full data's fit shares, so a small sample shows it.
+    """
+    moved = np.square((pairs["estimate"] - pairs["estimate_other"]) / pairs["std_error"])
+    return moved.sum() / (1 - np.square(pairs["std_error_other"] / pairs["std_error"])).sum()
 
 
 def test_random_problems_are_covered_as_with_the_full_data():
     results = sample(range(30))
     pairs = beside(results, "gapfit")
     assert pairs["seed"].nunique() == 30, set(results["reason"])
-    assert covers_like_the_full_data(results)
+    assert covers_like_the_full_data(pairs) and understatement(pairs) < MOST_UNDERSTATED
     assert (pairs["error"] - pairs["error_other"])[pairs["verdict"] == "valid"].abs().max() < 4.5
     assert (pairs["width"] / pairs["width_other"]).median() < 1.4
     assert pairs["seed"][pairs["verdict"] == "doubtful"].nunique() <= 5  # at a rate of 5%, more has a chance of 0.3%
@@ -46,16 +57,17 @@ def mostly_holes(monkeypatch):
 
 
 def test_a_predictor_that_is_mostly_holes_is_covered(mostly_holes):
-    assert covers_like_the_full_data(sample(range(40)))
+    pairs = beside(sample(range(40)), "gapfit")
+    assert covers_like_the_full_data(pairs) and understatement(pairs) < MOST_UNDERSTATED
 
 
-def test_it_is_not_covered_without_the_parameter_draw(mostly_holes, monkeypatch):
+def test_the_intervals_are_too_narrow_without_the_parameter_draw(mostly_holes, monkeypatch):
     fitted = NormalScores.of
     monkeypatch.setattr(NormalScores, "of", lambda sample, segments, rng=None: fitted(sample, segments))
     monkeypatch.setattr(Chain, "counts", property(lambda chain: np.ones(len(chain.matrix))))
     monkeypatch.setattr(linear.Regression, "draw", lambda f, rng: (f.beta, np.sqrt(f.residual_squares / f.n_rows)))
     monkeypatch.setattr(regressions.Regression, "draw", lambda regression, matrix, mode, *rest: mode.theta)
-    assert not covers_like_the_full_data(sample(range(40)))
+    assert understatement(beside(sample(range(40)), "gapfit")) > MOST_UNDERSTATED
 
 
 @pytest.mark.parametrize(

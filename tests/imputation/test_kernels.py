@@ -10,8 +10,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from gapfit.imputation.chained.chain import Chain
 from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
 from gapfit.imputation.chained.matching import match
-from gapfit.imputation.chained.matrix import lay_out
-from gapfit.imputation.predictors import nelson_aalen
+from gapfit.imputation.chained.matrix import Extended, lay_out
+from gapfit.imputation.chained.regressions import LogLinear, ProportionalHazards
+from gapfit.imputation.predictors import RiskSets, nelson_aalen
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -36,6 +37,17 @@ def test_products_equal_those_of_the_written_out_matrix(seed):
     np.testing.assert_allclose(matrix.dot(beta), beta @ x.T, atol=1e-10)
     np.testing.assert_allclose(matrix.sums(weights), weights @ x, atol=1e-10)
     np.testing.assert_allclose(matrix.gram(weights), x.T * weights @ x, atol=1e-10)
+
+
+@given(seeds, st.integers(1, 4))
+def test_an_extended_matrix_has_the_products_of_the_written_out_one(seed, count):
+    rng = np.random.default_rng(seed)
+    base, extras = example(rng)[0], rng.normal(size=(count, 300))
+    matrix, x = Extended(base, extras), np.hstack([dense(base), extras.T])
+    weights, beta = rng.random((2, 300)) * (rng.random(300) < 0.6), rng.normal(size=(2, matrix.size))
+    np.testing.assert_allclose(matrix.dot(beta), beta @ x.T, atol=1e-10)
+    np.testing.assert_allclose(matrix.sums(weights), weights @ x, atol=1e-10)
+    np.testing.assert_allclose(matrix.gram(weights[0]), x.T * weights[0] @ x, atol=1e-10)
 
 
 @given(seeds)
@@ -85,7 +97,7 @@ def test_classifiers_agree_with_statsmodels_when_the_prior_is_negligible(kind):
     x = dense(matrix)[:, predictors]
     labels = np.digitize(x[:, 1] - 0.5 * x[:, 3] + rng.logistic(size=20_000), [0.5, 1.5])
     known = rng.random(20_000) < 0.8
-    mode = kind(np.where(known, labels, -1), 3, predictors).mode(matrix)
+    mode = kind(labels, 3, predictors, 1.0 * known).mode(matrix)
     errors = np.sqrt(np.linalg.inv(np.tril(mode.factor) @ np.tril(mode.factor).T).diagonal())
     if kind is Multinomial:
         fit = sm.MNLogit(labels[known], x[known]).fit(disp=0)
@@ -95,6 +107,39 @@ def test_classifiers_agree_with_statsmodels_when_the_prior_is_negligible(kind):
         ours, theirs, their_errors = slice(2, None), fit.params[:-2], fit.bse[:-2]
     assert (np.abs(mode.theta[ours] - theirs) < 0.1 * their_errors).all()
     np.testing.assert_allclose(errors[ours], their_errors, rtol=0.02)
+
+
+def assert_draws_follow(regression, matrix, theirs, terms=slice(None)):
+    """The mode is their estimate, and draws about it have their standard errors."""
+    rng, mode = np.random.default_rng(0), regression.mode(matrix)
+    draws = np.array([regression.draw(matrix, mode, rng) for _ in range(4000)])
+    assert (np.abs(mode.theta[terms] - theirs.params) < 0.1 * theirs.bse).all()
+    np.testing.assert_allclose(draws.std(axis=0)[terms], theirs.bse, rtol=0.06)
+
+
+@pytest.mark.parametrize("excess", [1e-6, 0.5])
+def test_the_count_regression_agrees_with_statsmodels(excess):
+    rng = np.random.default_rng(0)
+    matrix, places = example(rng, 5000)
+    predictors = np.r_[0, 1, 2, places["g"].predicting]
+    x, weights = dense(matrix)[:, predictors], 1.0 * rng.integers(3, size=5000)
+    y = 1.0 * rng.poisson(np.exp(0.5 + 0.4 * x[:, 1] - 0.5 * x[:, 3]) * rng.gamma(1 / excess, excess, 5000))
+    family = sm.families.NegativeBinomial(alpha=excess) if excess > 0.1 else sm.families.Poisson()
+    theirs = sm.GLM(y, x, family, freq_weights=weights).fit()
+    assert_draws_follow(LogLinear(y, predictors, weights, excess), matrix, theirs)
+
+
+@pytest.mark.parametrize("decimals", [1, 9])
+def test_the_hazard_regression_agrees_with_statsmodels(decimals):
+    rng = np.random.default_rng(0)
+    matrix, places = example(rng, 2000)
+    predictors = np.r_[0, 1, 2, places["g"].predicting]
+    x, known = dense(matrix)[:, predictors[1:]], rng.random(2000) < 0.8
+    time, censored = rng.exponential(np.exp(0.5 * x[:, 2] - 0.6 * x[:, 0])), rng.exponential(2, 2000)
+    time, event = np.minimum(time, censored).round(decimals), 1.0 * (time <= censored)
+    theirs = sm.PHReg(time[known], x[known], event[known], ties="breslow").fit()
+    regression = ProportionalHazards(RiskSets(time, event), predictors, 1.0 * known)
+    assert_draws_follow(regression, matrix, theirs, slice(1, None))
 
 
 def test_nelson_aalen_by_hand():

@@ -1,4 +1,4 @@
-"""Delta shifts, tipping points, diagnostics and `m: auto`."""
+"""Delta shifts, tipping points and `m: auto`."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,6 @@ from scipy.special import expit
 import gapfit
 from benchmarks import scenarios
 from gapfit.errors import FitError, StudyError
-from gapfit.imputation.diagnostics import r_hat
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +18,50 @@ def frame():
 @pytest.mark.parametrize("method", ["chained", "pmm", "mcmc"])
 def test_a_shift_is_in_the_columns_own_units(frame, method):
     plain, moved = (gapfit.impute(frame, method, m=2, delta=delta).complete(1) for delta in ({}, {"z": -0.5}))
-    pd.testing.assert_frame_equal(moved, plain.assign(z=plain["z"] - 0.5 * frame["z"].isna()))
+    blank = frame["z"].isna()
+    pd.testing.assert_series_equal(moved["z"], plain["z"] - 0.5 * blank)
+    pd.testing.assert_frame_equal(moved[~blank], plain[~blank])
+
+
+def visits(rows):
+    """Three visits with drop-out. Given all before it, the third rises by 0.7 with the second."""
+    rng = np.random.default_rng(0)
+    treated, (first, second, third), leaving = np.arange(rows) % 2, rng.standard_normal((3, rows)), rng.random(rows)
+    second += 0.5 * first + 0.3 * treated
+    third += 0.2 * first + 0.7 * second + 0.3 * treated
+    frame = pd.DataFrame({"treated": treated, "first": first, "second": second, "third": third})
+    frame.loc[leaving < 0.1 + 0.3 * treated, "second"] = frame.loc[leaving < 0.2 + 0.3 * treated, "third"] = np.nan
+    return frame
+
+
+@pytest.mark.parametrize("method", ["chained", "regression"])
+def test_a_shift_moves_a_later_column_by_its_slope(method):
+    frame = visits(8000)
+    plain, moved = (sum(gapfit.impute(frame, method, m=4, delta=delta)) / 4 for delta in ({}, {"second": 2}))
+    change, left = moved - plain, frame["second"].isna()
+    assert change["second"][left].mean() == pytest.approx(2)
+    assert change["third"][left].mean() == pytest.approx(0.7 * 2, abs=0.12)
+    assert (change[~left] == 0).all(axis=None)
+
+
+@pytest.mark.parametrize("method", ["chained", "regression"])
+def test_a_shift_leaves_an_earlier_column_alone(method):
+    plain, moved = (gapfit.impute(visits(500), method, m=1, delta=delta).complete(0) for delta in ({}, {"third": 2}))
+    pd.testing.assert_series_equal(moved["second"], plain["second"])
+
+
+@pytest.mark.parametrize("method", ["chained", "regression"])
+def test_the_tipping_point_counts_what_a_shift_feeds_into(method):
+    """The shifted column is not in the formula, so it can tip the conclusion only through the outcome's fills."""
+
+    def analysis(**options):
+        variants = {method: {"m": 10, **options}}
+        return gapfit.analyze(visits(1500), "third ~ treated", auxiliary=["first", "second"], variants=variants)
+
+    point = analysis(tipping={"column": "second"}).pooled.tipping.iloc[0]
+    assert (point["term"], point["conclusion"], point["becomes"]) == ("treated", "positive", "not significant")
+    there = analysis(delta={"second": point["tipping_point"]}).tidy().iloc[1]
+    assert abs(there["conf_low"]) < 0.1 * there["std_error"]
 
 
 def test_a_binary_shift_is_in_log_odds():
@@ -57,7 +99,7 @@ def test_m_auto_adds_to_the_pilot_what_the_rule_asks(frame):
     fixed = gapfit.analyze(frame, "y ~ .", variants={"chained": {"m": m}})
     pd.testing.assert_frame_equal(auto.tidy(), fixed.tidy(), check_exact=True)
     assert 1 + 0.5 * (auto.tidy()["fmi"].max() / 0.05) ** 2 < 1.3 * m
-    assert auto.imputations().imputed.checks[0].passed
+    assert auto.imputations().checks[0].passed
 
 
 def test_monte_carlo_error_is_the_spread_between_seeds(frame):
@@ -77,33 +119,6 @@ def test_fits_whose_terms_differ_are_never_pooled(frame):
 
     with pytest.raises(FitError, match="their terms differ"):
         gapfit.analyze(frame, analysis=renaming, variants={"chained": {"m": 2}}).tidy()
-
-
-def test_r_hat_by_hand():
-    chains = np.array([[9.0, 9, 9, 1, 2, 3], [9, 9, 9, 3, 4, 5]])
-    assert r_hat(chains)[0] == pytest.approx(np.sqrt(2 / 3 + 2 / 1))
-
-
-def checks(frame, **settings):
-    imputations = gapfit.impute(frame, **settings)
-    return {check.name: check.passed for check in imputations.imputed.checks}
-
-
-def test_chains_that_have_settled_pass_and_slow_ones_do_not(frame):
-    assert checks(frame)["chains_settled"]
-    rng = np.random.default_rng(0)
-    y = rng.standard_normal(2000)
-    a = y + 0.3 * rng.standard_normal(2000)
-    slow = pd.DataFrame({"y": y, "a": a, "b": a + 0.02 * rng.standard_normal(2000)})
-    slow.loc[slow["y"] > -1, ["a", "b"]] = np.nan
-    first, second = slow["y"].nsmallest(2).index
-    slow.loc[first, "a"] = slow.loc[second, "b"] = np.nan
-    assert not checks(slow)["chains_settled"]
-
-
-def test_fills_far_from_the_observed_values_are_pointed_out(frame):
-    assert checks(frame)["fills_plausible"]
-    assert not checks(frame, delta={"z": 2})["fills_plausible"]
 
 
 def test_a_transformed_outcome_is_shifted_on_its_own_scale(frame):
