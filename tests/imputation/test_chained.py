@@ -59,7 +59,7 @@ def test_single_fills_are_biased_where_listwise_and_chained_are_not():
     [
         ("normal", "normal regression"),
         ("skewed", "log|normal scores"),
-        ("zeros", "a spike at 0"),
+        ("zeros", "spikes? at 0"),
         ("count", "negative binomial|proportional-odds"),
         ("binary", "logistic"),
     ],

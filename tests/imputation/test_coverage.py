@@ -17,7 +17,10 @@ MOST_UNDERSTATED = 1.75
 
 
 def sample(seeds):
-    return pd.concat(intervals.ours(seed, rows=500, m=5) for seed in seeds)
+    """Each slope beside the full data's. No problem may crash."""
+    results = pd.concat(intervals.ours(seed, rows=500, m=5) for seed in seeds)
+    assert set(results["reason"]) == {""}
+    return beside(results, "gapfit")
 
 
 def covers_like_the_full_data(pairs):
@@ -35,9 +38,7 @@ def understatement(pairs):
 
 
 def test_random_problems_are_covered_as_with_the_full_data():
-    results = sample(range(30))
-    pairs = beside(results, "gapfit")
-    assert pairs["seed"].nunique() == 30, set(results["reason"])
+    pairs = sample(range(30))
     assert covers_like_the_full_data(pairs) and understatement(pairs) < MOST_UNDERSTATED
     assert (pairs["error"] - pairs["error_other"])[pairs["verdict"] == "valid"].abs().max() < 4.5
     assert (pairs["width"] / pairs["width_other"]).median() < 1.4
@@ -57,17 +58,19 @@ def mostly_holes(monkeypatch):
 
 
 def test_a_predictor_that_is_mostly_holes_is_covered(mostly_holes):
-    pairs = beside(sample(range(40)), "gapfit")
+    pairs = sample(range(40))
     assert covers_like_the_full_data(pairs) and understatement(pairs) < MOST_UNDERSTATED
 
 
 def test_the_intervals_are_too_narrow_without_the_parameter_draw(mostly_holes, monkeypatch):
     fitted = NormalScores.of
-    monkeypatch.setattr(NormalScores, "of", lambda sample, segments, rng=None: fitted(sample, segments))
+    monkeypatch.setattr(
+        NormalScores, "of", lambda sample, segments, rng=None, *a, **k: fitted(sample, segments, None, *a, **k)
+    )
     monkeypatch.setattr(Chain, "counts", property(lambda chain: np.ones(len(chain.matrix))))
     monkeypatch.setattr(linear.Regression, "draw", lambda f, rng: (f.beta, np.sqrt(f.residual_squares / f.n_rows)))
     monkeypatch.setattr(regressions.Regression, "draw", lambda regression, matrix, mode, *rest: mode.theta)
-    assert understatement(beside(sample(range(40)), "gapfit")) > MOST_UNDERSTATED
+    assert understatement(sample(range(40))) > MOST_UNDERSTATED
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import expit
+from scipy.special import softmax
 
-from gapfit.imputation.chained.conditionals import Amounts, Equation
+from gapfit.imputation.chained.amounts import Amounts
+from gapfit.imputation.chained.conditionals import Equation
 from gapfit.imputation.chained.scales import NormalScores, Scale
 from gapfit.imputation.chained.slicing import from_prior, slice_step
 
@@ -16,10 +17,11 @@ ANYWHERE = (-np.inf, np.inf)
 PLAIN, LOG = Scale(0.0, 1.0), Scale(0.0, 1.0, power=0.0)
 
 
-def prior(mean=0.0, scale=PLAIN, spike_log_odds=None):
-    """A normal with variance 1 on its scale, perhaps with a spike at zero; and its linear predictors."""
-    index = np.repeat([[mean], [0.0], *([] if spike_log_odds is None else [[spike_log_odds]])], ROWS, axis=1)
-    return Amounts([Equation(np.array([0])) for _ in index], scale, np.nan if spike_log_odds is None else 0.0), index
+def prior(mean=0.0, scale=PLAIN, spikes=None):
+    """A normal with variance 1 on its scale, perhaps with `spikes`, each with its log-odds; and its linear predictors."""
+    spikes = spikes or {}
+    index = np.outer([mean, 0.0, *spikes.values()], np.ones(ROWS))
+    return Amounts([Equation(np.array([0])) for _ in index[:3]], scale, tuple(spikes)), index
 
 
 def chain(model, index, start, likelihood, bounds=ANYWHERE, steps=25):
@@ -68,11 +70,13 @@ def test_bounds_truncate_the_posterior(bounds, start):
 
 
 @pytest.mark.parametrize("start", [0.0, 3.0])
-def test_a_spike_gets_its_share_of_the_posterior(start):
-    values = chain(*prior(2.0, spike_log_odds=0.5), start, measured(1.2, 0.8))
-    log_odds = 0.5 + stats.norm.logpdf(1.2, 0, 0.8) - stats.norm.logpdf(1.2, 2, np.hypot(1, 0.8))
-    assert np.mean(values == 0) == pytest.approx(expit(log_odds), abs=0.02)
-    assert_follows(values[values != 0], stats.norm(*posterior(1.2, 0.8, 2.0)))
+@pytest.mark.parametrize("spikes", [{0.0: 0.5}, {0.0: 0.5, 1.0: -1.0}])
+def test_each_spike_gets_its_share_of_the_posterior(start, spikes):
+    values = chain(*prior(2.0, spikes=spikes), start, measured(1.2, 0.8))
+    on_each = [log_odds + stats.norm.logpdf(1.2, spike, 0.8) for spike, log_odds in spikes.items()]
+    shares = softmax([stats.norm.logpdf(1.2, 2, np.hypot(1, 0.8)), *on_each])[1:]
+    np.testing.assert_allclose([np.mean(values == spike) for spike in spikes], shares, atol=0.02)
+    assert_follows(values[~np.isin(values, list(spikes))], stats.norm(*posterior(1.2, 0.8, 2.0)))
 
 
 def test_a_prior_on_the_log_scale():
