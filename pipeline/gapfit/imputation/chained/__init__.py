@@ -81,7 +81,8 @@ def _checked(job: Job, plan: Plan, options: ChainedOptions) -> tuple[_Shared, pd
     """
     with_outcome = has_outcome_model(job.problem)
     first = _piloted(job, plan, options, with_outcome=with_outcome)
-    may_change = first.start.outcome and options.iterations == "auto" and options.compatible is None
+    hurried = options.iterations != "auto" and int(options.iterations) <= FEWEST_SWEEPS  # as in a fold
+    may_change = first.start.outcome and options.compatible is None and not hurried
     table = _self_check(first, options) if job.checked or may_change else None
     if may_change and table is not None and (evidence := bias_evidence(table)).max() > _CLEAR:
         second = _piloted(job, plan, options, with_outcome=False)

@@ -1,9 +1,9 @@
-"""Logistic, multinomial and proportional-odds regressions, for a column of levels or of a few numbers."""
+"""Logistic, multinomial, probit and proportional-odds regressions, for a column of levels or of a few numbers."""
 
 from abc import abstractmethod
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_ndtr
 
 from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.regressions import INTERCEPT_SCALE, SLOPE_SCALE, Regression
@@ -79,6 +79,47 @@ class Multinomial(Classifier):
                 gram = matrix.gram(self.weights * shares[a] * np.abs((a == b) - shares[b])) * (1 if a == b else -1)
                 result[a, :, b] = result[b, :, a] = gram[self.predictors][:, self.predictors]
         return result.reshape(count * p, count * p)
+
+
+class Probit(Classifier):
+    """The chance of class 1 is the normal distribution function of the linear predictor."""
+
+    @staticmethod
+    def _logs(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the chances of class 0 and of class 1, and of the derivative of the latter."""
+        return log_ndtr(-index), log_ndtr(index), -(index * index + np.log(2 * np.pi)) / 2
+
+    @classmethod
+    def probabilities(cls, index: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+        return np.exp(cls._logs(index[0])[:2])
+
+    @classmethod
+    def log_probability(cls, index: np.ndarray, cuts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        no, yes, _ = cls._logs(index[0])
+        return np.where(labels, yes, no)
+
+    def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
+        return np.dot(self.log_probability(index, theta, self.labels), self.weights)
+
+    def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        no, yes, slope = self._logs(index)
+        return np.exp(slope - np.where(self.labels, yes, no)) * (2 * self.labels - 1) * self.weights
+
+    def curvature(self, index: np.ndarray) -> np.ndarray:
+        no, yes, slope = self._logs(index[0])
+        return np.exp(2 * slope - no - yes) * self.weights
+
+
+class ComplementaryLogLog(Probit):
+    """The same with the chance that an event, at a rate of exp(linear predictor), happens at all."""
+
+    @staticmethod
+    def _logs(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        index = index.clip(-300, 5)
+        return -np.exp(index), np.log(-np.expm1(-np.exp(index))), index - np.exp(index)
+
+
+BINARY_LINKS = {"probit": Probit, "cloglog": ComplementaryLogLog}
 
 
 class ProportionalOdds(Classifier):

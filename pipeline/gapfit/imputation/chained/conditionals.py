@@ -148,6 +148,8 @@ class Levels(Discrete):
     def title(self) -> str:
         if self.kind is ProportionalOdds:
             return "proportional-odds regression"
+        if self.kind is not Multinomial:
+            return "binomial regression"
         return "logistic regression" if len(self.classes) == 2 else "multinomial regression"
 
     def _labels(self, values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.categorical import Discriminant, levels_model
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.choosing import describe, suits_multinomial, with_possible_values
-from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
+from gapfit.imputation.chained.classifiers import BINARY_LINKS, Multinomial, ProportionalOdds
 from gapfit.imputation.chained.conditionals import Conditional, Counts, Equation, Levels, Times
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
 from gapfit.imputation.chained.planning import Plan, blank_flag
@@ -66,7 +66,7 @@ class Node:
         return self.target.recipe in ("logistic", "multinomial", "discriminant")
 
     def to_fit(self, values: np.ndarray) -> np.ndarray:
-        """The column as its model learns it. Whole amounts are spread over their units, or ties would pass for shape."""
+        """The column as its model learns it. Whole amounts are spread over their units, lest ties pass for shape."""
         if not (isinstance(self.model, Amounts) and self.target.whole_numbers):
             return values
         spread = self.target.observed & ~np.isin(values, self.model.spikes)
@@ -180,6 +180,8 @@ class Modeller:
             event = table.numbers(problem.study.event) if problem.study.event else np.ones(table.n_rows)
             model = Times([equation], RiskSets(target.values, event), RiskSets(target.values, 1 - event))
             node = replace(node, target=replace(target, classes=np.empty(0)), model=model)
+        elif len(target.classes) == 2 and (kind := BINARY_LINKS.get(problem.family.link)):
+            node = replace(node, model=Levels(kind, [equation], target.classes))
         elif support.whole and len(target.classes) != 2:
             node = replace(node, model=_counts(target, equation))
         elif isinstance(node.model, Amounts) and (power := _LINK_POWERS.get(problem.family.link)) is not None:

@@ -274,6 +274,12 @@ class Sampler:
         for feature, values in zip(self._readers[name], self.evaluate(self._readers[name], rows), strict=True):
             self._features[feature][rows] = values
 
+    def round_fills(self) -> None:
+        """Make the fills of whole columns whole."""
+        for target in self.plan.whole_targets.values():
+            if target.whole_numbers:
+                self._put(target, self.chain.matrix.take(target.holes), target.finished(self.chain.fills[target.name]))
+
     def finish(self, deltas: Mapping[str, float], sweeps: int) -> dict[str, np.ndarray]:
         """The fills as possible values, with each delta added to its column's and fed into the other columns'.
 

@@ -33,10 +33,11 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     """The columns `COLUMNS`, with a row for each term; None if the completed table cannot be fitted.
 
     `column` is the one whose fills add most to the bias. `complete_std_error` is the term's error if nothing were
-    missing. `unseen_share` of its information comes from the `unseen_rows` whose holes, mostly in `unseen_column`,
-    are like no observed row, and about which the check can say nothing. Without a model of an outcome, the terms are the columns' means.
+    missing. `unseen_share` of its information comes from the `unseen_rows`, whose holes, mostly in `unseen_column`, are
+    like no observed row: the check can say nothing about those. With no model of an outcome, the terms are the means.
     """
     problem = sampler.problem
+    sampler.round_fills()  # or the odds of a hole could be read off the other columns' decimals
     try:
         model = _Analysis(sampler, keeps_outcomes) if has_outcome_model(problem) else _Means(sampler)
     except FitError:
