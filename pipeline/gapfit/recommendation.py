@@ -167,7 +167,7 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
         )
     elif listwise:
         doubt = f", and the holes in {listing(patterned, 3)} are not completely at random" if patterned else ""
-        evidence += [f"{listwise[0]!r} {kept}{doubt}.", _when_listwise_is_safer(pooled, listwise[0], best, telling)]
+        evidence += [f"{listwise[0]!r} {kept}{doubt}.", _when_listwise_is_safer(pooled, listwise[0], best)]
     if biased:
         evidence.append(f"The slopes and intervals of {listing(biased)} are biased, even if the holes are random.")
     if best is None:
@@ -180,19 +180,14 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
     return Recommendation(best, tuple(evidence))
 
 
-def _when_listwise_is_safer(pooled: Pooled, listwise: str, best: str | None, telling: list[str]) -> str:
+def _when_listwise_is_safer(pooled: Pooled, listwise: str, best: str | None) -> str:
     """Complete rows need no model of the holes, so they can be right where every imputer is wrong."""
     rule = (
         "It is right whenever the holes do not depend on the outcome, given the predictors, even if they depend on the "
         "missing values themselves."
     )
     if best is None:
-        hint = (
-            f"But blanks in {listing(telling, 3)} do predict the outcome."
-            if telling
-            else "Then it is the safer answer."
-        )
-        return f"{rule} {hint}"
+        return f"{rule} If you know that to be so, it is the safer answer."
     table = pooled.coefficients
     ours, theirs = (table[table["variant"] == name].set_index("term") for name in (best, listwise))
     distance = (ours["estimate"] - theirs["estimate"]).abs() / theirs["std_error"]

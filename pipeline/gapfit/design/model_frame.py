@@ -40,6 +40,8 @@ def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[E
         taken |= {stated.outcome.label, *stated.outcome.expression.variables}
     free = [name for name in frame.columns if name not in taken]
     names = [name for name in free if is_identifier(study, name, frame[name])]
+    if not (study.formula or study.analysis):  # no model will show the values, and hundreds of levels can be imputed
+        names = [name for name in names if is_mostly_unique(frame[name])]
     message = "{!r} looks like an identifier, so it is left out. To use it, declare its type as categorical."
     events = tuple(Event("identifier", message.format(name), name) for name in names)
     return study_formula(study, (name for name in free if name not in names)), events

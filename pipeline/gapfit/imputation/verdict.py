@@ -137,7 +137,8 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
             )
             return Check(name, False, message), True
         if together < _FEWEST_ROWS:
-            message = f"{listing(pair)} are observed together in {counted(together, 'row')}, too few to relate them."
+            often = f"in {counted(together, 'row')} alone" if together else "in no row"
+            message = f"{listing(pair)} are observed together {often}, so nothing shows how they relate."
             return Check(name, False, f"{message} Leave one of them out."), True
     if hidden := _hidden_level(problem):
         return Check(name, False, hidden), True

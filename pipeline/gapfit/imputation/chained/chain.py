@@ -34,7 +34,7 @@ class Target:
     low, high
         The bounds of a possible value.
     reach
-        How many times further outside the observed range a model's fills may lie than they could under MCAR.
+        How many times further below and above the observed range a model's fills may lie than under MCAR.
     """
 
     name: str
@@ -52,7 +52,7 @@ class Target:
     low: float = -np.inf
     high: float = np.inf
     whole_numbers: bool = False
-    reach: float = 1.0
+    reach: tuple[float, float] = (1.0, 1.0)
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""

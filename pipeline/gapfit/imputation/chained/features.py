@@ -20,7 +20,7 @@ from gapfit.imputation.chained.scales import Scale, skewness
 from gapfit.table import Table
 
 SAMPLE = 10_000  # rows that are enough to judge a column's shape
-SPIKE = 0.03  # the share of equal values that is no longer a tie by rounding
+SPIKE = 0.015  # the share of equal values that is no longer a tie by rounding
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
@@ -84,7 +84,7 @@ class Margin:
             plain = (Scale(sample.mean(), sample.std() or 1.0),) * (numeric and amounts)
             return cls(tuple(distinct[np.argsort(-counts, kind="stable")[1:_LEVELS]]), plain)
         beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-        tall = np.flatnonzero(counts > np.maximum(max(SPIKE * len(sample), 4), 2 * beside))
+        tall = np.flatnonzero(counts > np.maximum(max(SPIKE * len(sample), 8), 2 * beside))
         spikes = distinct[tall[np.argsort(-counts[tall], kind="stable")[:_LEVELS]]]
         rest = sample[~np.isin(sample, spikes)] if sample.all() and len(distinct) > len(spikes) + 1 else sample
         centre, spread = sample.mean(), sample.std()

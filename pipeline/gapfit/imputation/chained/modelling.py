@@ -102,13 +102,21 @@ class Node:
         return [other for other in found if other.title != model.title]
 
 
+def _range(scale: Scale, ordered: np.ndarray, reach: tuple[float, float]) -> np.ndarray:
+    """New values lie no further past the last than that lies past the tenth last, which at a hard edge is no way."""
+    tenth = min(10, len(ordered) - 1)
+    ends, inner = scale.forward(ordered[[0, -1]]), scale.forward(ordered[[tenth, -1 - tenth]])
+    most = abs(ends[1] - ends[0]) / 2
+    return scale.backward(ends + ((ends - inner) * reach).clip(-most, most))
+
+
 def _is_count(target: Target) -> bool:
     classes = target.classes
     return target.whole_numbers and classes[0] == 0 and classes[1] == 1 and classes[-1] <= _LONGEST_COUNT
 
 
 def _counts(target: Target, equation: Equation) -> Counts:
-    return Counts([equation], int(min(min(1 + target.reach / 10, 2) * np.nanmax(target.values) + 1, target.high)))
+    return Counts([equation], int(min(min(1 + target.reach[1] / 10, 2) * np.nanmax(target.values) + 1, target.high)))
 
 
 class Modeller:
@@ -235,13 +243,13 @@ class Modeller:
             )
             equations.append(equation.with_features(equation.features))
         symmetric = margin.scales[margin.symmetric]
-        moved = symmetric.forward(rest)
-        bics = segment_bics(moved)
+        bics = segment_bics(symmetric.forward(rest))
         is_normal = min(bics.values()) == bics[1]
-        # New values lie no further past the last than that lies past the tenth last, which at a hard edge is no way.
-        ends, inner = moved[[0, -1]], moved[[(tenth := min(10, len(moved) - 1)), -1 - tenth]]
-        most = abs(ends[1] - ends[0]) / 2
-        low, high = symmetric.backward(ends + ((ends - inner) * target.reach).clip(-most, most))
+        low, high = _range(symmetric, rest, target.reach)
+        if logs := [scale for scale in margin.scales if not scale.power and not scale.origin]:
+            # A log or a ratio in the formula would make much of a value that is merely near zero.
+            least, most = _range(logs[0], rest, target.reach)
+            low, high = (max(low, least), high) if rest[0] > 0 else (low, min(high, most))
         target = replace(
             target, low=min(max(low, target.low), *spikes, np.inf), high=max(min(high, target.high), *spikes, -np.inf)
         )

@@ -135,23 +135,23 @@ class Pilot:
         }
         return {name: tuple(children) for name, children in later.items() if children}
 
-    def _reach(self, target: Target) -> float:
+    def _reach(self, target: Target) -> tuple[float, float]:
         """Fills go far past the observed range only if the holes hide a tail: if their rows stand out in other ways."""
-        sampler, chain, problem = self.sampler, self.sampler.chain, self.sampler.problem
+        sampler, chain, outcome = self.sampler, self.sampler.chain, self.sampler.problem.outcome
         if target.place.is_dummies:
-            return 1.0
+            return target.reach
+
+        def beyond(values: np.ndarray) -> np.ndarray:
+            """How far the rows with holes lie below and above the others, as shares of their range."""
+            seen, there = values[target.observed], values[target.holes]
+            low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+            gaps = np.fmax([low - np.fmin.reduce(there), np.fmax.reduce(there) - high], 0)
+            return gaps / (high - low) if high > low else np.zeros(2)
+
         fit = regress(chain.observed_gram(target, chain.matrix.take(target.holes)), target, chain.rng)
-        signs = [chain.matrix.dot(fit.beta), *([sampler.values(problem.outcome)] if problem.outcome else [])]
-        beyond = 0.0
-        for values in signs:
-            low, high, there = (
-                np.nanmin(values[target.observed]),
-                np.nanmax(values[target.observed]),
-                values[target.holes],
-            )
-            if high > low:
-                beyond += np.fmax.reduce(np.maximum(there - high, low - there), initial=0.0) / (high - low)
-        return 1 + _STRETCH * beyond
+        shares = beyond(chain.matrix.dot(fit.beta) * target.place.scale)
+        below, above = 1 + _STRETCH * (shares + (beyond(sampler.values(outcome)).max() if outcome else 0))
+        return below, above
 
     def _stays_plain(self, enricher: Enricher, node: Node) -> bool:
         return node.is_plain and enricher.proposals(node).strongest < 1

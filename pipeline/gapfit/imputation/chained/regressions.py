@@ -6,6 +6,7 @@ hardly shrinks a strong effect. The draw is from the normal approximation at the
 """
 
 from abc import ABC, abstractmethod
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.predictors import RiskSets
 
 SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
+_SPANS = 10
 _CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
 
 
@@ -200,8 +202,17 @@ class ProportionalHazards(Regression):
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.sets.event - self._expected(index))[None] * self.weights
 
-    def curvature(self, index: np.ndarray) -> np.ndarray:
-        return self._expected(index) * self.weights
+    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+        """Each row's expected events times its squares, less the risk sets' means, pooled over spans of time."""
+        risk = rate(self.index(matrix, theta)[0])
+        hazard, risk = self.sets.hazard(risk, self.weights), risk * self.weights
+        information = matrix.gram(hazard * risk)
+        ends = np.quantile(hazard[self.sets.event > 0], np.linspace(0, 1, _SPANS + 1)[1:]) if hazard.any() else []
+        for start, end in pairwise([0, *ends]):
+            sums = matrix.sums(risk * (hazard.clip(start, end) - start))
+            information -= np.outer(sums, sums) / max(sums[0], 1e-300)
+        information[0, 0] = np.dot(hazard, risk)  # the baseline absorbs the intercept, which need only stay put
+        return information[self.predictors][:, self.predictors]
 
 
 def rate(index: np.ndarray) -> np.ndarray:
