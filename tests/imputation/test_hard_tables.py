@@ -80,7 +80,8 @@ def raw_amount_in_a_logistic(rng, n):
 def mostly_zeros(rng, n):
     x, u = correlated(rng, n)
     z = (u > 0.3) * rng.lognormal(0, 0.7, n)
-    return {"y": x + z + rng.standard_normal(n), "x": x, "z": z}, {"z": 0.5}, {}
+    y = 2 * x + z + rng.standard_normal(n)
+    return {"y": y, "x": x, "z": z}, {"z": chance_by(y)}, {}
 
 
 def little_overlap(rng, n):
@@ -90,7 +91,7 @@ def little_overlap(rng, n):
 
 def raw_amount_with_a_hidden_tail(rng, n):
     x, u = correlated(rng, n)
-    y = x + 0.6 * np.exp(u) + rng.standard_normal(n)
+    y = x + 0.6 * np.exp(u) + 1.5 * rng.standard_normal(n)
     return {"y": y, "x": x, "z": np.exp(u)}, {"z": chance_by(y)}, {}
 
 
@@ -155,6 +156,14 @@ def test_the_full_datas_fit_is_recovered(case):
 def test_it_is_recovered_or_else_called_doubtful(case):
     difference, error, verdict = against_the_full_fit(case, 30_000)
     assert (difference.abs() < 3 * error).all() or verdict == "doubtful", difference / error
+
+
+def test_little_overlap_gets_more_sweeps_unasked():
+    def sweeps(case):
+        _, holed, settings = tables(case, 2000)
+        return gapfit.impute(holed, m=1, **settings).traces["iteration"].max()
+
+    assert sweeps(little_overlap) >= 2 * sweeps(skewed_pair_and_counts)
 
 
 def test_nearly_as_many_columns_as_rows_are_doubtful():

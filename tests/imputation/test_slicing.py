@@ -18,7 +18,7 @@ PLAIN, LOG = Scale(0.0, 1.0), Scale(0.0, 1.0, power=0.0)
 
 
 def prior(mean=0.0, scale=PLAIN, spikes=None):
-    """A normal with variance 1 on its scale, perhaps with `spikes`, each with its log-odds; and its linear predictors."""
+    """A normal with variance 1 on its scale, with any `spikes` by their log-odds; and its linear predictors."""
     spikes = spikes or {}
     index = np.outer([mean, 0.0, *spikes.values()], np.ones(ROWS))
     return Amounts([Equation(np.array([0])) for _ in index[:3]], scale, tuple(spikes)), index
