@@ -83,7 +83,7 @@ def theirs(folder: Path, seed: int) -> pd.DataFrame:
         folder.mkdir(parents=True, exist_ok=True)
         found.to_csv(unfinished := path.with_suffix(".part"), index=False)
         unfinished.replace(path)
-    return pd.read_csv(path, converters={"reason": str})
+    return pd.read_csv(path, dtype={"reason": "str"}).fillna({"reason": ""})
 
 
 def main() -> None:
