@@ -183,14 +183,15 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
 def _when_listwise_is_safer(pooled: Pooled, listwise: str, best: str | None) -> str:
     """Complete rows need no model of the holes, so they can be right where every imputer is wrong."""
     rule = (
-        "It is right whenever the holes do not depend on the outcome, given the predictors, even if they depend on the "
-        "missing values themselves."
+        f"{listwise!r} is right whenever the holes do not depend on the outcome, given the predictors, even if they "
+        "depend on the missing values themselves."
     )
     if best is None:
         return f"{rule} If you know that to be so, it is the safer answer."
     table = pooled.coefficients
     ours, theirs = (table[table["variant"] == name].set_index("term") for name in (best, listwise))
     distance = (ours["estimate"] - theirs["estimate"]).abs() / theirs["std_error"]
+    distance = distance.drop("Intercept", errors="ignore")  # holes that follow the outcome alone move only that
     if len(apart := distance[distance > _APART].sort_values(ascending=False).index):
         return (
             f"{rule} It disagrees with {best!r} about {listing(apart, 3)}, so one of their assumptions is wrong: "

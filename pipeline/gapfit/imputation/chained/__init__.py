@@ -15,7 +15,7 @@ from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, MOST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import Plan, make_plan
-from gapfit.imputation.chained.sampler import Sampler
+from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
 from gapfit.imputation.chained.self_check import self_check
 from gapfit.imputation.diagnostics import bias_evidence
 from gapfit.imputation.predictors import curved, has_outcome_model
@@ -115,6 +115,9 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
         downgrade = Downgrade("biased", message + " The default `chained` does not." * bool(default))
         events.append(Event("incompatible", downgrade.reason))
 
+    if problem.table.n_rows > MOST_ROWS:
+        events.append(Event("sample", f"The imputer's models are chosen and checked on {MOST_ROWS:,} random rows."))
+
     fills = {name: np.empty((m, len(plan.whole_targets[name].holes))) for name in problem.incomplete}
     latents = {name: np.empty_like(fills[name]) for name in options.shifted if name in fills}
     latents = {name: latent for name, latent in latents.items() if plan.whole_targets[name].recipe == "logistic"}
@@ -139,7 +142,8 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
 def _self_check(shared: _Shared, options: SweepOptions) -> pd.DataFrame | None:
     """From one more chain, which needs no sweeps if it can start where the pilot ended."""
     start, rng = shared.start, shared.start.chain.rng
-    sampler = start.branch(rng) if shared.settled and not start.plan.in_identities else _swept(shared, rng)[0]
+    ready = shared.settled and not start.plan.in_identities
+    sampler = start.sample().branch(rng) if ready else _swept(shared, rng)[0].sample()
     sampler.chain.is_last_sweep = True
     return self_check(sampler, options.keeps_outcomes(start.problem))
 

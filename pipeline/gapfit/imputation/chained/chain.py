@@ -1,7 +1,7 @@
 """One imputation's state: the completed matrix, its Gram matrices, and its bootstrap sample."""
 
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,12 @@ class Target:
     high: float = np.inf
     whole_numbers: bool = False
     reach: tuple[float, float] = (1.0, 1.0)
+
+    def take(self, rows: np.ndarray) -> "Target":
+        """The same in some of the rows, given in order."""
+        holes, observed = np.flatnonzero(np.isin(rows, self.holes)), self.observed[rows]
+        outside = holes if self.outside is self.holes else np.flatnonzero(~observed)
+        return replace(self, values=self.values[rows], observed=observed, holes=holes, outside=outside)
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""

@@ -5,6 +5,7 @@ are, so no two columns can inflate one another.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Literal, NamedTuple
@@ -100,12 +101,20 @@ class Dictionary:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self._margins = problem, dict[str, Margin]()
+        self._term_moments: dict[int, tuple[float, float]] = {}
+        self._whole = problem
         self._ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
+
+    def on(self, problem: Problem) -> "Dictionary":
+        """The same functions, for some of the problem's rows."""
+        other = copy(self)
+        other.problem = problem
+        return other
 
     def margin(self, name: str) -> Margin:
         """A column's observed distribution."""
         if name not in self._margins:
-            table = self.problem.table
+            table = self._whole.table
             self._margins[name] = Margin.of(table[name], numeric=table.columns[name].is_numeric)
         return self._margins[name]
 
@@ -125,7 +134,7 @@ class Dictionary:
     @cached_property
     def coding(self) -> Coding:
         """The analysis model's design."""
-        problem = self.problem
+        problem = self._whole
         return learn_coding(problem.formula, problem.table, intercept=problem.family.has_intercept)
 
     @cached_property
@@ -133,10 +142,6 @@ class Dictionary:
         """For each design column, the columns that it reads, and those that say whether these apply."""
         own = map(self.coding.variables, self.coding.terms)
         return [set(names).union(*(rule_inputs(self.problem.table, name) for name in names)) for names in own]
-
-    @cached_property
-    def _term_moments(self) -> dict[int, tuple[float, float]]:
-        return {}
 
     def sources(self, feature: Feature) -> set[str]:
         """The columns that a feature reads."""

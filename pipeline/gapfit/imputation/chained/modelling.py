@@ -82,6 +82,22 @@ class Node:
         shared = (*self.scales, getattr(self.model, "events", None), getattr(self.model, "censoring", None))
         return replace(self, model=deepcopy(self.model, {id(each): each for each in shared}))
 
+    def take(self, rows: np.ndarray) -> "Node":
+        """A copy for some of the rows, given in order."""
+        node = replace(self.copy(), target=self.target.take(rows), weights=self.weights[rows])
+        if isinstance(model := node.model, Times):
+            model.events, model.censoring = (
+                RiskSets(s.position[rows], s.event[rows]) for s in (model.events, model.censoring)
+            )
+        return node
+
+    def like(self, other: "Node") -> "Node":
+        """With the model of the same node in other rows."""
+        model = other.model
+        if isinstance(model, Times) and isinstance(self.model, Times):
+            model = replace(model, events=self.model.events, censoring=self.model.censoring)
+        return replace(self, model=model)
+
     def alternatives(self) -> list[Conditional]:
         """The same terms on the column's other scales, or under the other kinds of model that suit it."""
         model, target = self.model, self.target

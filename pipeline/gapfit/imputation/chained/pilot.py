@@ -33,6 +33,10 @@ def sweeps_to_forget(rate: float) -> int:
     return math.ceil(math.log(MEMORY) / math.log(min(max(rate, 1e-9), 1 - 1e-9)))
 
 
+def _stays_plain(enricher: Enricher, node: Node) -> bool:
+    return node.is_plain and enricher.proposals(enricher.sampler.here(node)).strongest < 1
+
+
 class Pilot:
     """Prepares a sampler for chains to branch from. `most` limits each stretch of its sweeps."""
 
@@ -69,9 +73,9 @@ class Pilot:
         targets = [replace(target, reach=self._reach(target)) for target in targets]
         nodes = {target.name: modeller.predictor(target, with_outcome=not outcome) for target in targets}
         if shortcut and (outcome is None or (outcome.target.recipe == "regression" and outcome.is_plain)):
-            enricher = Enricher(sampler)
-            if outcome is None or self._stays_plain(enricher, outcome):
-                nodes = {name: node for name, node in nodes.items() if not self._stays_plain(enricher, node)}
+            enricher = Enricher(sampler.sample())
+            if outcome is None or _stays_plain(enricher, outcome):
+                nodes = {name: node for name, node in nodes.items() if not _stays_plain(enricher, node)}
                 outcome = outcome if nodes else None
         if not nodes and not (outcome and len(outcome.target.holes)):
             return
@@ -87,17 +91,15 @@ class Pilot:
         content: set[str] = set()
         for _ in range(min(_ROUNDS, self.most // 2)):
             self._burn_in()
-            enricher = Enricher(sampler)
-            each = {name: enricher.proposals(node) for name, node in sampler.nodes.items() if name not in content}
-            of_outcome = enricher.proposals(sampler.outcome) if sampler.outcome else None
-            strongest = max(
-                (proposals.strongest for proposals in filter(None, (*each.values(), of_outcome))), default=0
-            )
+            enricher = Enricher(sample := sampler.sample())
+            each = {name: enricher.proposals(node) for name, node in sample.nodes.items() if name not in content}
+            of_outcome = [enricher.proposals(sample.outcome)] if sample.outcome else []
+            strongest = max((proposals.strongest for proposals in (*each.values(), *of_outcome)), default=0)
             content |= {name for name in each if each[name].strongest < 1 and each[name].node.share < _MINOR}
             # One model's fault distorts the fills, and the others would bend to fit those. So the worst goes first.
             least = strongest / _PATIENCE
-            nodes = sampler.nodes | {name: each[name].applied(least) for name in each}
-            sampler.use(nodes, of_outcome.applied(least) if of_outcome else None)
+            nodes = sampler.nodes | {name: sampler.nodes[name].like(each[name].applied(least)) for name in each}
+            sampler.use(nodes, sampler.outcome and sampler.outcome.like(of_outcome[0].applied(least)))
             if strongest < 2:  # a change that barely passed leaves nothing behind it to find
                 break
 
@@ -152,9 +154,6 @@ class Pilot:
         shares = beyond(chain.matrix.dot(fit.beta) * target.place.scale)
         below, above = 1 + _STRETCH * (shares + (beyond(sampler.values(outcome)).max() if outcome else 0))
         return below, above
-
-    def _stays_plain(self, enricher: Enricher, node: Node) -> bool:
-        return node.is_plain and enricher.proposals(node).strongest < 1
 
     @property
     def is_direct(self) -> bool:

@@ -42,6 +42,12 @@ class Plan:
     one_pass: bool
     events: tuple[Event, ...]
 
+    def take(self, rows: np.ndarray) -> "Plan":
+        """The same for some of the rows, given in order."""
+        early, late = ([target.take(rows) for target in targets] for targets in (self.targets, self.late_targets))
+        whole = {name: target.take(rows) for name, target in self.whole_targets.items()}
+        return replace(self, matrix=self.matrix.take(rows), targets=early, late_targets=late, whole_targets=whole)
+
 
 def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> Plan:
     """Plan the chains. `default` is the recipe for numeric columns, or None to choose one for each."""

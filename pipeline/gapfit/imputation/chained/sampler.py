@@ -7,23 +7,22 @@ model of the outcome. Any other is drawn by its plain recipe, from a regression 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
 from gapfit.design.model_frame import Problem
-from gapfit.expressions import expression, rule_inputs
-from gapfit.imputation.chained import categorical, linear, trees
+from gapfit.expressions import rule_inputs
+from gapfit.imputation.chained import categorical, likelihoods, linear, trees
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.conditionals import Counts, Discrete, Times
+from gapfit.imputation.chained.conditionals import Counts, Discrete
 from gapfit.imputation.chained.features import Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
-from gapfit.imputation.chained.slicing import Likelihood, from_prior, slice_step
+from gapfit.imputation.chained.slicing import from_prior, slice_step
 from gapfit.imputation.shifts import moved
-from gapfit.table import Table
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "constant": lambda chain, target, block: target.sample[:1].repeat(len(block)),
@@ -37,6 +36,8 @@ RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "discriminant": categorical.by_discriminant,
 }
 _REFITTED = 0.3  # a model is refitted about as often as this share of its column has been drawn anew
+MOST_ROWS = 300_000
+_KEPT = 100  # rows
 _CELLS = 1 << 17  # candidates that are weighed at once
 
 Watcher = Callable[[Target, Matrix, np.ndarray], None]
@@ -55,6 +56,7 @@ class Sampler:
         self._values: dict[str, np.ndarray] = {}
         self._readers: dict[str, list[Feature]] = {}
         self._sweeps = 0
+        self._rows: np.ndarray | None = None
         self._ruled = [name for name in problem.modelled if rule_inputs(problem.table, name)]
 
     def branch(self, rng: np.random.Generator) -> "Sampler":
@@ -64,6 +66,33 @@ class Sampler:
         other._features = {feature: values.copy() for feature, values in self._features.items()}
         other.use({name: node.copy() for name, node in self.nodes.items()}, self.outcome and self.outcome.copy())
         return other
+
+    def sample(self) -> "Sampler":
+        """This very sampler or, past `MOST_ROWS`, one of that many random rows in the same state.
+
+        Choosing and checking the models take many times a table's memory, and so work on this.
+        """
+        if (n := self.problem.table.n_rows) <= MOST_ROWS:
+            return self
+        chosen = np.zeros(n, bool)
+        chosen[self.chain.rng.choice(n, MOST_ROWS, replace=False)] = True
+        for target in self.plan.targets:  # no column may come out with no holes, or nothing else
+            chosen[target.holes[:_KEPT]] = chosen[np.flatnonzero(target.observed)[:_KEPT]] = True
+        rows, other = np.flatnonzero(chosen), copy(self)
+        other.problem, other.plan = self.problem.with_table(self.problem.table.take(rows)), self.plan.take(rows)
+        other.dictionary = self.dictionary.on(other.problem)
+        other.chain = Chain(self.chain.matrix.take(rows), [], self.chain.rng)
+        other.chain.fills = {t.name: self.chain.fills[t.name][chosen[t.holes]] for t in self.plan.targets}
+        other._values, other._features = {}, {}
+        other._rows = rows
+        other.use(
+            {name: other.here(node) for name, node in self.nodes.items()}, self.outcome and other.here(self.outcome)
+        )
+        return other
+
+    def here(self, node: Node) -> Node:
+        """A node of the whole table, in this sampler's rows."""
+        return node if self._rows is None else node.take(self._rows)
 
     def warm_up(self) -> None:
         """Fit the plain recipes' classifiers once from scratch, for all the chains that branch from here."""
@@ -132,19 +161,11 @@ class Sampler:
         `alone` draws from the column's own model, without the likelihoods of those that read it.
         """
         name, rows, rng = target.name, target.holes, self.chain.rng
-        is_outcome = self.outcome and name == self.outcome.target.name
-        node = self.outcome if is_outcome else self.nodes.get(name)
+        node = self.outcome if self.outcome and name == self.outcome.target.name else self.nodes.get(name)
         if node is None or not isinstance(model := node.model, Amounts | Discrete):
             return RECIPES[target.recipe](self.chain, target, block)
         given = Predictors(block, self._features, rows)
-        heeded = [self.nodes[child] for child in node.children] + (
-            [self.outcome] if self.outcome and not is_outcome else []
-        )
-        parts = [self._likelihood(other, target, given) for other in heeded if not alone]
-        parts += [
-            self._applying(other, target) for other in self._ruled if name in rule_inputs(self.problem.table, other)
-        ]
-        likelihood = partial(_product, parts) if parts else None
+        likelihood = likelihoods.together([*([] if alone else self._heeded(node, target, given)), *self._rules(target)])
         if isinstance(model, Amounts):
             values, index = self.values(name)[rows], model.index(given)
             bounds = node.target.low, node.target.high
@@ -164,73 +185,18 @@ class Sampler:
             weights[:, span] = np.exp(logs - logs.max(axis=0))
         return categorical.pick(self.chain, name, classes, weights)
 
-    def _likelihood(self, node: Node, target: Target, given: Predictors) -> Likelihood:
-        """A node's likelihood in the rows `target.holes`, as a function of the target's values there.
+    def _heeded(self, node: Node, target: Target, given: Predictors) -> list[likelihoods.Likelihood]:
+        """The likelihoods of the models that read a column, and that its own model leaves out."""
+        others = [self.nodes[child] for child in node.children]
+        others += [self.outcome] if self.outcome and node is not self.outcome else []
+        return [likelihoods.of_node(other, target, given, self.dictionary, self.values) for other in others]
 
-        Only the terms that read the column are worked out for each candidate.
-        """
-        name, rows, place, model = target.name, target.holes, target.place, node.model
-        rest, plain, slopes = [], [], dict[Feature, np.ndarray]()
-        total, start = sum(len(equation.coefficients) for equation in model.equations), 0
-        for equation in model.equations:
-            coefficients, own = equation.coefficients.copy(), np.zeros((len(equation.coefficients), given.matrix.size))
-            if len(equation.slots) > 1:
-                own[:, place.slots], coefficients[:, place.slots] = coefficients[:, place.slots], 0.0
-            for k, feature in enumerate(equation.features, -len(equation.features)):
-                if name in self.dictionary.sources(feature):
-                    slopes.setdefault(feature, np.zeros(total))[start : start + len(own)] = coefficients[:, k]
-                    coefficients[:, k] = 0.0
-            rest.append(equation.design(given)[0].dot(coefficients))
-            plain.append(own)
-            start += len(own)
-        others, by_slot, features = np.concatenate(rest), np.concatenate(plain), list(slopes)
-        y = self.values(node.target.name)[rows]
-        informs = node.target.observed[rows] if isinstance(model, Times) else ~np.isnan(y)  # a time has no sound fill
-        y, everywhere = np.nan_to_num(y), informs.all()
-
-        def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-            here, stored = rows[some], place.stored(candidates)
-            own = by_slot[:, stored] if place.is_dummies else by_slot[:, place.index, None, None] * stored
-            index = others[:, None, some] + own
-            found = self.dictionary.evaluate(
-                features, lambda n: candidates if n == name else self.values(n)[here], here
-            )
-            for feature, values in zip(features, found, strict=True):
-                for k in np.flatnonzero(slopes[feature]):
-                    index[k] += slopes[feature][k] * values
-            result = model.kernel(index, y[some], here)
-            return result if everywhere else np.where(informs[some], result, 0 * index[0])
-
-        return likelihood
-
-    def _applying(self, ruled: str, target: Target) -> Likelihood:
-        """What a column's being blank or not says about the target, which its `applies_when` rule reads.
-
-        A value shows that the rule holds. A blank is certain where it does not, and otherwise as likely as it now
-        is in the rows that lack the target: that may be far more than elsewhere, if a whole section is skipped.
-        """
-        table = self.problem.table
-        rule, blank = expression(str(table.columns[ruled].applies_when)), np.isnan(table[ruled])
-
-        def holds(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            given = (values if name == target.name else self.values(name)[rows] for name in rule.variables)
-            arrays = np.broadcast_arrays(*given, rows)
-            flat = Table(
-                table.columns, {n: a.ravel() for n, a in zip(rule.variables, arrays, strict=False)}, arrays[0].size
-            )
-            return rule.evaluate(flat).reshape(arrays[0].shape) != 0
-
-        holes = self.plan.whole_targets[target.name].holes
-        peers = target.observed if target.holes is not holes else holes
-        blanks = blank[peers][holds(self.values(target.name)[peers], np.arange(table.n_rows)[peers])]
-        chance = self.chain.rng.beta(blanks.sum() + 0.5, len(blanks) - blanks.sum() + 0.5)
-
-        def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-            rows = target.holes[some]
-            applies = holds(candidates, rows)
-            return np.where(blank[rows], np.log(chance) * applies, np.where(applies, 0.0, -1e3))
-
-        return likelihood
+    def _rules(self, target: Target) -> list[likelihoods.Likelihood]:
+        """Those of the blanks of the columns whose `applies_when` reads it."""
+        table, whole = self.problem.table, self.plan.whole_targets[target.name]
+        ruled = [name for name in self._ruled if target.name in rule_inputs(table, name)]
+        peers = np.flatnonzero(whole.observed) if ruled and whole.observed[target.holes].any() else whole.holes
+        return [likelihoods.of_blanks(name, target, peers, table, self.values, self.chain.rng) for name in ruled]
 
     def _move_together(self, group: list[Node]) -> None:
         """Where closely tied columns are all holes, offer them all anew from their models, and let the outcome judge.
@@ -245,7 +211,9 @@ class Sampler:
             if not self.outcome:
                 return np.zeros(len(rows))
             target = replace(group[0].target, holes=rows)
-            likelihood = self._likelihood(self.outcome, target, self.predictors(rows=rows))
+            likelihood = likelihoods.of_node(
+                self.outcome, target, self.predictors(rows=rows), self.dictionary, self.values
+            )
             return likelihood(self.values(target.name)[rows][None], slice(None))[0]
 
         def put(node: Node, values: np.ndarray) -> None:
@@ -303,7 +271,3 @@ class Sampler:
                 drawn = self.draw(self.plan.whole_targets[other], block, steps=sweeps)
                 self._put(free[other], block, np.where(shared[other], drawn, chain.fills[other]))
         return self.chain.fills | {name: target.finished(self.chain.fills[name]) for name, target in free.items()}
-
-
-def _product(parts: list[Likelihood], candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-    return reduce(np.add, (part(candidates, some) for part in parts))

@@ -6,15 +6,11 @@ candidate, and a sharp one a few more. The quantiles are those of the prior with
 of freedom in place of the normal scores, so that a value which the outcome puts far out gets there in a step or two.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numba import njit
 
 from gapfit.imputation.chained.amounts import SPIKE_SCORE, Amounts
-
-Likelihood = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
-"""The log-likelihoods of candidates, shape (k, rows), for some of the rows. It is NaN where one is impossible."""
+from gapfit.imputation.chained.likelihoods import Likelihood
 
 _MOST_CANDIDATES = 80  # then the range is within rounding of the current value, which stays
 _BATCH = 1_500  # candidates; fewer at once would spend the time in the interpreter

@@ -1,0 +1,88 @@
+"""What the rest of a row says about one of its holes: log-likelihoods, as functions of the candidate values."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from gapfit.expressions import expression
+from gapfit.imputation.chained.chain import Target
+from gapfit.imputation.chained.conditionals import Times
+from gapfit.imputation.chained.features import Dictionary, Feature, Predictors, Values
+from gapfit.imputation.chained.modelling import Node
+from gapfit.table import Table
+
+Likelihood = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
+"""The log-likelihoods of candidates, shape (k, rows), for some of the rows. It is NaN where one is impossible."""
+
+
+def together(parts: list[Likelihood]) -> Likelihood | None:
+    """The product of some likelihoods, or None if there are none."""
+    return (lambda candidates, some: reduce(np.add, (part(candidates, some) for part in parts))) if parts else None
+
+
+def of_node(node: Node, target: Target, given: Predictors, dictionary: Dictionary, values: Values) -> Likelihood:
+    """A node's likelihood in the rows `target.holes`, as a function of the target's values there.
+
+    Only the terms that read the column are worked out for each candidate.
+    """
+    name, rows, place, model = target.name, target.holes, target.place, node.model
+    rest, plain, slopes = [], [], dict[Feature, np.ndarray]()
+    total, start = sum(len(equation.coefficients) for equation in model.equations), 0
+    for equation in model.equations:
+        coefficients, own = equation.coefficients.copy(), np.zeros((len(equation.coefficients), given.matrix.size))
+        if len(equation.slots) > 1:
+            own[:, place.slots], coefficients[:, place.slots] = coefficients[:, place.slots], 0.0
+        for k, feature in enumerate(equation.features, -len(equation.features)):
+            if name in dictionary.sources(feature):
+                slopes.setdefault(feature, np.zeros(total))[start : start + len(own)] = coefficients[:, k]
+                coefficients[:, k] = 0.0
+        rest.append(equation.design(given)[0].dot(coefficients))
+        plain.append(own)
+        start += len(own)
+    others, by_slot, features = np.concatenate(rest), np.concatenate(plain), list(slopes)
+    y = values(node.target.name)[rows]
+    informs = node.target.observed[rows] if isinstance(model, Times) else ~np.isnan(y)  # a time has no sound fill
+    y, everywhere = np.nan_to_num(y), informs.all()
+
+    def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        here, stored = rows[some], place.stored(candidates)
+        own = by_slot[:, stored] if place.is_dummies else by_slot[:, place.index, None, None] * stored
+        index = others[:, None, some] + own
+        found = dictionary.evaluate(features, lambda n: candidates if n == name else values(n)[here], here)
+        for feature, column in zip(features, found, strict=True):
+            for k in np.flatnonzero(slopes[feature]):
+                index[k] += slopes[feature][k] * column
+        result = model.kernel(index, y[some], here)
+        return result if everywhere else np.where(informs[some], result, 0 * index[0])
+
+    return likelihood
+
+
+def of_blanks(
+    ruled: str, target: Target, peers: np.ndarray, table: Table, values: Values, rng: np.random.Generator
+) -> Likelihood:
+    """What a column's being blank or not says about the target, which its `applies_when` rule reads.
+
+    A value shows that the rule holds. A blank is certain where it does not, and otherwise as likely as it now
+    is among the `peers`. Among holes that may be far more than elsewhere, if a whole section is skipped.
+    """
+    rule, blank = expression(str(table.columns[ruled].applies_when)), np.isnan(table[ruled])
+
+    def holds(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        given = (own if name == target.name else values(name)[rows] for name in rule.variables)
+        arrays = np.broadcast_arrays(*given, rows)
+        flat = Table(
+            table.columns, {n: a.ravel() for n, a in zip(rule.variables, arrays, strict=False)}, arrays[0].size
+        )
+        return rule.evaluate(flat).reshape(arrays[0].shape) != 0
+
+    blanks = blank[peers][holds(values(target.name)[peers], peers)]
+    chance = rng.beta(blanks.sum() + 0.5, len(blanks) - blanks.sum() + 0.5)
+
+    def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        rows = target.holes[some]
+        applies = holds(candidates, rows)
+        return np.where(blank[rows], np.log(chance) * applies, np.where(applies, 0.0, -1e3))
+
+    return likelihood
