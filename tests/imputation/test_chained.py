@@ -319,3 +319,15 @@ def test_imputed_outcomes_that_stay_in_the_fit_follow_the_model():
 def test_fills_that_flatten_the_model_are_labelled_biased(method):
     analysis = gapfit.analyze(scenarios.curved(rng(), "interaction").holed, "y ~ x * z", variants={method: {"m": 2}})
     assert analysis.glance()["inference"].item() == "biased"
+
+
+@pytest.mark.parametrize("name", ["Cox", "four incomplete, s = 2", "sampling weights, interaction"])
+def test_a_long_table_has_its_models_chosen_and_checked_on_a_sample(name, monkeypatch):
+    for module in ("gapfit.imputation.chained", "gapfit.imputation.chained.sampler"):
+        monkeypatch.setattr(f"{module}.MOST_ROWS", 2000)
+    full, holed, settings = scenarios.SCENARIOS[name](rng(), 5000)
+    expected = gapfit.analyze(full, variants=["listwise"], **settings).tidy().set_index("term")["estimate"]
+    analysis = gapfit.analyze(holed, variants={"chained": {"m": 5}}, **settings)
+    assert_near(analysis.tidy().set_index("term"), expected)
+    assert "2,000 random rows" in " ".join(analysis.events()["message"])
+    assert analysis.imputations().diagnostics["self_check"]["term"].tolist() == list(expected.index)

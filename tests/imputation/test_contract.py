@@ -115,7 +115,7 @@ class TestImputers:
         frame = numbers(900).assign(many=[f"t{k}" for k in rng.integers(200, size=900)], rare="common")
         frame = holed(frame, 0.05)
         frame.loc[[3, 4], "rare"] = "seldom", "once"
-        options = {"columns": {"many": {"type": "categorical"}}} | ({"m": 1} if method in MULTIPLE else {})
+        options = {"m": 1} if method in MULTIPLE else {}
         assert_completes(frame, impute(frame, method, **options))
 
     def test_structural_blanks_stay_blank(self, method):

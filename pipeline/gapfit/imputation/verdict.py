@@ -117,7 +117,8 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
     if whole_region or worst["unseen_share"] > _MOST_UNSEEN:
         why = (
             f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
-            f"{worst['unseen_column']!r} that are like no observed row, so their fills are an extrapolation."
+            f"{worst['unseen_column']!r} that are like no observed row, or that lack all the columns which determine "
+            "it. Their fills are an extrapolation."
         )
         return replace(Check.not_judged(name, why), metrics=metrics), True
     return Check(name, True, "Imputing the observed values again shows no bias in any term.", metrics=metrics), False

@@ -133,7 +133,7 @@ def test_more_columns_than_rows(method):
 def test_hundreds_of_levels(method):
     frame, rng = numbers(n=1500), np.random.default_rng(0)
     frame["town"] = pd.Series(rng.zipf(1.3, 1500) % 200).astype(str).mask(rng.random(1500) < 0.05)
-    options = {"columns": {"town": {"type": "categorical"}}} | ({"burn_in": 20} if method == "mcmc" else {})
+    options = {"burn_in": 20} if method == "mcmc" else {}
     done = filled(frame, method, **options).complete(0)
     assert done.notna().all(axis=None) and done.x.abs().max() < 8
 

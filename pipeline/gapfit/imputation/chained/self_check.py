@@ -20,6 +20,7 @@ from gapfit.expressions import expression
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
 from gapfit.imputation.chained.modelling import Modeller
+from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
 from gapfit.imputation.predictors import has_outcome_model
 from gapfit.models import Response
@@ -58,6 +59,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         summands[rows] += own
         biases.append(own.sum(axis=0))
         beyond = target.holes[odds[target.holes] > odds[target.observed].max()]
+        beyond = np.union1d(beyond, _blind(sampler.plan, target))
         unseen[beyond] = True
         unseen_by_column.append(np.square(influence[beyond]).sum(axis=0))
     names, bias, variance = np.array([t.name for t in targets], object), sum(biases), np.square(influence).sum(axis=0)
@@ -81,6 +83,17 @@ def _odds(sampler: Sampler, enricher: Enricher, target: Target) -> np.ndarray:
     given = sampler.predictors(node.features)
     node.model.fit(given, node.target.values, node.weights)
     return np.exp(np.minimum(node.model.index(given)[0], 30))
+
+
+def _blind(plan: Plan, target: Target) -> np.ndarray:
+    """Holes whose fills rest on a line through skewed parts of a total, of which the row lacks another too.
+
+    The check cannot see how good that line is, since where one part is observed the others give it exactly.
+    """
+    others = [plan.whole_targets[name].holes for name in plan.in_identities - {target.name}]
+    if target.name not in plan.in_identities or target.recipe == "regression" or not others:
+        return target.holes[:0]
+    return np.intersect1d(target.holes, np.concatenate(others))
 
 
 def _redrawn(sampler: Sampler, target: Target, rows: np.ndarray) -> np.ndarray:
