@@ -89,6 +89,21 @@ def test_the_saved_suite_is_one_that_great_expectations_loads():
     assert [expectation.expectation_type for expectation in loaded.expectations] == list(verdict.tidy()["expectation"])
 
 
+@pytest.mark.parametrize("dtype", ["category", "str"])
+def test_a_users_suite_sees_text_as_text(tmp_path, dtype):
+    frame = pd.DataFrame({"y": [1.0, 2, 3], "job": pd.Series(["clerk", None, "smith"], dtype=dtype)})
+    suite = suite_of(
+        gx.expectations.ExpectColumnValuesToBeOfType(column="job", type_="str"),
+        gx.expectations.ExpectColumnValuesToBeInTypeList(column="job", type_list=["str"]),
+        gx.expectations.ExpectColumnValueLengthsToEqual(column="job", value=5),
+        gx.expectations.ExpectColumnValuesToMatchRegex(column="job", regex="^c"),
+    )
+    (tmp_path / "suite.json").write_text(json.dumps(suite))
+    study = Study.parse({"formula": "y ~ job", "suite": str(tmp_path / "suite.json")})
+    results = validate(frame, study, great_expectations=False).results
+    assert [result.passed for result in results if result.check == "user_suite"] == [True, True, True, False]
+
+
 def test_a_warning_does_not_block(tmp_path):
     suite = suite_of(
         gx.expectations.ExpectColumnValuesToNotBeNull(column="x", severity="warning"),

@@ -127,6 +127,8 @@ def _user_results(frame: pd.DataFrame, place: str) -> list[Result]:
     from gapfit.validation.gx import read_suite, run_suite
 
     suite, results = read_suite(place), []
+    # To Great Expectations, only a column of objects holds values of the type `str`.
+    frame = frame.astype({name: object for name, kind in frame.dtypes.items() if kind in ("category", "str")})
     for item, finding in zip(suite["expectations"], run_suite(frame, suite, "BASIC"), strict=True):
         arguments = item.get("kwargs", {})
         named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
