@@ -38,6 +38,7 @@ class ColumnReader:
     first_row: int = 0
     blanks: Blanks = field(default_factory=Blanks)
     events: list[Event] = field(default_factory=list)
+    by_labels: bool = False
 
     def read(self, cells: pa.ChunkedArray) -> Any:
         """The typed values, as an array that a DataFrame takes."""
@@ -73,6 +74,10 @@ class ColumnReader:
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return cells.cast(pa.timestamp("us"), safe=False)
         if pa.types.is_duration(kind):
+            if any(":" in level for level in self.how.levels):  # its levels are written as 1:30:00 or 01:30:00
+                written = (None if span is None else str(span) for span in cells.to_pylist())
+                return pa.chunked_array([strings(v if not v or v in self.how.levels else v.zfill(8) for v in written)])
+            self.how = replace(self.how, unit="days") if self.training else self.how
             return pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "D")])
         if pa.types.is_decimal(kind):  # through text, which rounds correctly and keeps every digit of a long key
             text = cells.cast(pa.string())
@@ -163,7 +168,7 @@ class ColumnReader:
         self._note(
             "value_labels", f"{self.name!r} is read by its value labels. For its codes, declare 'type: numeric'."
         )
-        self.how = replace(self.how, kind="level")
+        self.how, self.by_labels = replace(self.how, kind="level"), True
         return strings(self.labels.get(code, code) for code in text.to_pylist())
 
     def _numbers(self, text: pa.Array, codes: np.ndarray) -> np.ndarray:
@@ -250,6 +255,9 @@ class ColumnReader:
         if len(text) <= 4 * limits.LEVELS or not self.training:  # more are identifiers, which are case-sensitive
             levels, events = merge_spellings(self.name, levels, counts, known, learn=self.training)
         categories = pc.unique(pa.concat_arrays([levels, strings(() if self.training else known)])).sort()
+        if self.by_labels:  # in the order of their codes, which is that of `labels`
+            in_order = pc.sort_indices(pc.index_in(text, strings(self.labels.values())))
+            categories = pc.unique(pa.concat_arrays([levels.take(in_order), categories]))
         positions = np.append(pc.index_in(levels, categories).to_numpy(), -1)
         values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype="str"), validate=False)
         if not self.training:

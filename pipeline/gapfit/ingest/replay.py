@@ -41,7 +41,8 @@ def batches(
     """
     derived = {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
     names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
-    with opened(source) as cells:
+    numeric = [name for name, how in reading.columns.items() if how.kind in ("number", "key") or _are_numbers(how)]
+    with opened(source, numeric) as cells:
         names += [name for name in optional if name not in names and name in respelled(cells.names, optional)]
         positions = _positions(cells.names, names, derived, origin(source))
         keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
@@ -62,6 +63,10 @@ def batches(
             values = _typed(batch, positions, readings, cells, locale, start)
             frame = pd.DataFrame(values, index=pd.RangeIndex(start, start := start + len(batch)), copy=False)
     yield frame
+
+
+def _are_numbers(how: ColumnReading) -> bool:
+    return bool(how.levels) and all(level.lstrip("-").isdecimal() for level in how.levels)
 
 
 def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[str], place: str) -> dict[str, int]:

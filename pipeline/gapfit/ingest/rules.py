@@ -34,24 +34,25 @@ def apply_rules(
     """Blank the declared `missing_codes`, and refuse sentinels, infinities and stray words among numbers.
 
     The frame keeps its index, column order and observed cells, and untouched columns are not copied. A dtype
-    changes only where it must: integers that gain a blank, and text that is numbers once its codes are gone.
-    Reason columns come last. A fault in a column that is not among `only` becomes an event.
+    changes only where it must: integers that gain a blank, text that is numbers once its codes are gone, date
+    objects, and Arrow's decimals and views. Reason columns come last.
+    A fault in a column that is not among `only` becomes an event.
     """
     require_few_columns(frame.shape[1])
     builder, result = RawBuilder(only), frame.copy(deep=False)
     for name, series in frame.items():
         how = ColumnReading.declared(columns[name]) if name in columns else _UNDECLARED
-        blanks, values = Blanks(), series
+        blanks, values = Blanks(), with_plain_dtype(series, as_written=name == key or how.kind == "level")
         try:
             if name == key:
                 how = replace(how, kind="key" if is_number(series) else "text")
-            elif series.dtype.kind == "M":
-                values = _without_codes(series, how, blanks)
+            elif values.dtype.kind == "M":
+                values = _without_codes(values, how, blanks)
                 how = check_sentinels(name, _timestamps(values), replace(how, kind="date"))
             elif series.dtype.kind == "b":
                 how = replace(how, kind=how.kind or "boolean")
             else:
-                values = _without_codes(series, how, blanks)
+                values = _without_codes(values, how, blanks)
                 if how.kind != "level" and not is_number(values):
                     values = _numbers_in_text(name, values, how, builder, bool(blanks.rows))
                 how = _column_reading(name, values, how)
@@ -63,6 +64,21 @@ def apply_rules(
             result[reason_column(name)] = blanks.reasons(how, len(frame), frame.get(reason_column(name)))
         builder.add(name, how, blanks, int(np.count_nonzero(pd.isna(values.array))))
     return builder.result(result, "DataFrame", Reading(builder.columns))
+
+
+def with_plain_dtype(series: pd.Series, *, as_written: bool) -> pd.Series:
+    """The column in a dtype that pandas computes with, if Arrow or Python objects hold its text, numbers or times."""
+    arrow = series.dtype.pyarrow_dtype if isinstance(series.dtype, pd.ArrowDtype) else pa.null()
+    if pa.types.is_string_view(arrow):
+        return pd.Series(pa.array(series).cast(pa.large_string()), series.index, "str")
+    if as_written:
+        return series
+    if pa.types.is_decimal(arrow):  # through text, which rounds correctly
+        return pd.Series(np.array(pa.array(series).cast(pa.string()).cast(pa.float64())), series.index)
+    held = pd.api.types.infer_dtype(series) if series.dtype == object else None
+    if held in ("date", "datetime") or pa.types.is_date(arrow):
+        return pd.to_datetime(series.astype(object), utc=True).dt.tz_localize(None).dt.as_unit("us")
+    return pd.to_timedelta(series) if held == "timedelta" else series
 
 
 def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:

@@ -22,7 +22,7 @@ from gapfit.ingest.sources import opened, origin
 from gapfit.ingest.sources.cells import concat_blocks
 from gapfit.ingest.sources.layout import records_only
 from gapfit.study import ColumnSettings, Source
-from gapfit.study.columns import reason_column
+from gapfit.study.columns import IN_CODE_ORDER, reason_column
 
 _UNDECLARED = ColumnSettings()
 _WARNED = ("empty_rows", "total_row", "total_kept", "merged_levels")
@@ -92,7 +92,7 @@ def read_columns(
     options: Source | None = None,
 ) -> tuple[pd.DataFrame, RawBuilder, Reading]:
     """Read every column as far as it can be read, collecting faults instead of raising them."""
-    with opened(source) as cells:
+    with opened(source, [name for name, column in columns.items() if column.type == "numeric"]) as cells:
         limits.require_memory(cells.size, f"Reading {origin(source)}", "Export fewer columns or rows.")
         blocks = [block for block in cells.blocks if len(block)]
     table = concat_blocks(blocks) if blocks else pa.table({})
@@ -106,7 +106,7 @@ def read_columns(
     unread, size = dict(enumerate(table.columns)), len(table)
     del table  # so that each column's cells are freed once they are typed
     values: dict[str, Any] = {}
-    explained = {}
+    explained, labelled = {}, []
     for name, position in positions.items():
         how = ColumnReading.declared(columns.get(name, _UNDECLARED))
         how = replace(how, missing=dict.fromkeys(cells.missing.get(position, ())) | how.missing)
@@ -114,13 +114,16 @@ def read_columns(
             how = replace(how, kind="text" if how.kind == "level" else "key")
         reader = ColumnReader(name, how, locale, labels=cells.labels.get(position, {}))
         values[name] = _learn(reader, unread.pop(position), builder)
+        labelled += [name] * reader.by_labels
         if how.reasons:
             explained[reason_column(name)] = reader
             values.setdefault(reason_column(name), None)
     for name, reader in explained.items():
         values[name] = reader.blanks.reasons(reader.how, size, values[name])
     reading = Reading(builder.columns, locale.tokens, locale.separator, locale.percent)
-    return pd.DataFrame(values, index=pd.RangeIndex(size), copy=False), builder, reading
+    frame = pd.DataFrame(values, index=pd.RangeIndex(size), copy=False)
+    frame.attrs = {IN_CODE_ORDER: labelled} if labelled else {}
+    return frame, builder, reading
 
 
 def _learn(reader: ColumnReader, cells: pa.ChunkedArray, builder: RawBuilder) -> Any:

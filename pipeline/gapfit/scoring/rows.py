@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import DataError, listing
-from gapfit.ingest import apply_rules
+from gapfit.ingest.rules import apply_rules, with_plain_dtype
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label, reason_column
 from gapfit.table import Column, Table
@@ -46,6 +46,7 @@ def _rule(column: Column, codes: tuple[str, ...] | dict[str, str]) -> ColumnSett
 
 
 def _encoded(series: pd.Series, column: Column) -> np.ndarray:
+    series = with_plain_dtype(series, as_written=not column.is_numeric)
     if column.time == "date" and series.dtype.kind != "M":
         try:
             series = pd.to_datetime(series.astype("str"), format="ISO8601")

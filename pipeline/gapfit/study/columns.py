@@ -7,6 +7,12 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gapfit.study.base import Settings
 
+IN_CODE_ORDER = "gapfit: in code order"
+"""The key, in a frame's `attrs`, of the columns whose categories are value labels in the order of their codes.
+
+They are not `ordered` categories, since regions and jobs have codes too, and would then be imputed as a scale.
+"""
+
 
 def label(value: Any) -> str:
     """The text of a level, the same whether a file held 2, 2.0 or "2"."""

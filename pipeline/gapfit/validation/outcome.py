@@ -10,6 +10,7 @@ from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
+from gapfit.study.columns import IN_CODE_ORDER
 from gapfit.table import Column
 from gapfit.validation.rules import CheckedColumn, Rule, evaluate, examples, faultless
 
@@ -70,7 +71,8 @@ def _defined(y: CheckedColumn, inputs: pd.DataFrame) -> Rule:
 
 
 def _in_known_order(y: CheckedColumn) -> Rule:
-    typed = isinstance(y.series.dtype, pd.CategoricalDtype) and y.series.dtype.ordered
+    coded = y.name in y.series.attrs.get(IN_CODE_ORDER, ())
+    typed = isinstance(y.series.dtype, pd.CategoricalDtype) and (y.series.dtype.ordered or coded)
     known = y.declared.levels or typed or y.is_boolean or y.no_text().holds
     words = examples(sorted(y.labels.categories))
     fault = f"The order of the outcome {y.name!r} is not known, as it holds words: {words}."

@@ -1,6 +1,6 @@
 """Every kind of source, opened as blocks of untyped cells."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,8 +34,8 @@ def origin(source: Source | pd.DataFrame) -> str:
 
 
 @contextmanager
-def opened(source: Source | pd.DataFrame) -> Iterator[Cells]:
-    """The source's cells, to be read within the block."""
+def opened(source: Source | pd.DataFrame, numeric: Collection[str] = ()) -> Iterator[Cells]:
+    """The source's cells, to be read within the block. No display format makes dates of the `numeric` columns."""
     if isinstance(source, pd.DataFrame):
         yield frame_cells(source)
     elif source.query:
@@ -44,14 +44,14 @@ def opened(source: Source | pd.DataFrame) -> Iterator[Cells]:
     elif source.path:
         with unchanged_while_read(source.path) as stored, unpacked(stored) as path:
             try:
-                yield _file_cells(path, source)
+                yield _file_cells(path, source, numeric)
             except pa.ArrowInvalid as error:
                 raise DataError(f"Cannot read {origin(source)}.{private(f' {error}')}") from None
     else:
         raise StudyError(f"The source is the Dagster asset {source.asset!r}, which only a Dagster run can load.")
 
 
-def _file_cells(path: Path, source: Source) -> Cells:
+def _file_cells(path: Path, source: Source, numeric: Collection[str]) -> Cells:
     ending = path.suffix.lower()
     if ending in _OTHER_FORMATS and not source.format:
         raise DataError(f"gapfit does not read {ending} files. Save {path.name} as CSV or Parquet.")
@@ -60,4 +60,4 @@ def _file_cells(path: Path, source: Source) -> Cells:
         return read_delimited(path, source)
     if kind == "parquet":
         return read_parquet(path)
-    return read_workbook(path, source) if kind == "excel" else read_statistical(path, kind, source)
+    return read_workbook(path, source) if kind == "excel" else read_statistical(path, kind, source, numeric)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from gapfit.study.columns import label
 
 BLOCK_ROWS = 65_536
 
-_ONE_TYPE = {"floating", "integer", "mixed-integer-float", "boolean", "string", "empty"}
+_ONE_TYPE = {"floating", "integer", "mixed-integer-float", "boolean", "string", "timedelta", "empty"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Cells:
     laid_out
         Whether a person may have arranged the rows, so that some are empty or hold totals.
     missing, labels
-        By position of the column, the values that the file itself calls missing, and its value labels.
+        By position of the column, the values that the file itself calls missing, and its value labels in the
+        order of their codes.
     """
 
     names: Sequence[str]
@@ -88,7 +90,7 @@ def _column(values: Any) -> pa.Array:
 
 def _spelling(value: Any) -> str:
     """A value as text. The number 1.234 becomes 1.2340, so that its point is not read as a thousands separator."""
-    text = label(value)
+    text = label(value / timedelta(days=1) if isinstance(value, timedelta) else value)
     return f"{text}0" if not isinstance(value, str) and text[-4:-3] == "." and text[-3:].isdigit() else text
 
 

@@ -41,13 +41,14 @@ def fingerprint(source: Source) -> str | None:
 
 
 def parts_of(path: Path) -> list[Path]:
-    """The file itself, or a folder's data files, with part-2 before part-10."""
+    """The file itself, or a folder's data files, with part-2 before part-10. Hadoop's and EMR's markers are none."""
     if not path.is_dir():
         return [path]
     shown = [
         part
         for part in path.rglob("*")
-        if part.is_file() and not any(name[0] in "._" for name in part.relative_to(path).parts)
+        if part.is_file()
+        and not any(name[0] in "._" or name.endswith("_$folder$") for name in part.relative_to(path).parts)
     ]
     return sorted(shown, key=lambda part: (re.sub(r"\d+", lambda run: run[0].zfill(20), str(part)), part))
 

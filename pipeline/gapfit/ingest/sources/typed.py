@@ -1,6 +1,6 @@
 """Files whose cells have types of their own: Parquet, workbooks, and SAS, Stata and SPSS data sets."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from gapfit.core.records import Event
 from gapfit.errors import DataError, listing, suggestion
+from gapfit.ingest.names import respelled
+from gapfit.ingest.sources.calendars import as_times
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.ingest.sources.files import parts_of, require_modest_archive
 from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
@@ -24,8 +26,10 @@ def read_parquet(path: Path) -> Cells:
     """Open a Parquet file, or a folder of them in which subfolders such as year=2024 give columns."""
     import pyarrow.parquet as pq
 
-    if (path / "_delta_log").exists() or list(path.glob("metadata/*.metadata.json")):
-        raise DataError(f"{path.name} is a Delta or Iceberg table, whose files include old rows. Export it to Parquet.")
+    if any(any(path.glob(sign)) for sign in ("_delta_log", ".hoodie", "metadata/*.metadata.json")):
+        raise DataError(
+            f"{path.name} is a Delta, Hudi or Iceberg table, whose files include old rows. Export it to Parquet."
+        )
     parts = parts_of(path)
     if not parts:
         raise DataError(f"The folder {path.name} holds no Parquet files.")
@@ -35,6 +39,7 @@ def read_parquet(path: Path) -> Cells:
         try:
             with pq.ParquetFile(part) as file:
                 own = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+                own += [name for name in _range_index(file) if name not in own]
                 rows += file.metadata.num_rows
         except pa.ArrowException as error:
             raise DataError(f"{part.name} is not a whole Parquet file: {error}") from None
@@ -50,14 +55,24 @@ def read_parquet(path: Path) -> Cells:
 
     def blocks() -> Iterator[pa.Table]:
         for part in parts:
-            with pq.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
+            with pq.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
+                index, start = _range_index(file), 0
                 for batch in file.iter_batches(min(BLOCK_ROWS, BLOCK_ROWS * 100 // max(len(names), 1))):
                     folders = _partition(part, path).items()
                     columns = {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in folders}
+                    columns.update({name: pa.array(ids[start : start + len(batch)]) for name, ids in index.items()})
+                    start += len(batch)
                     columns.update(zip(batch.schema.names, batch.columns, strict=True))
                     yield block_of([columns[name] for name in names])
 
     return Cells(header(names), blocks(), size=2 * 8 * rows * len(names))
+
+
+def _range_index(file: Any) -> dict[str, range]:
+    """A named index of evenly spaced numbers, which pandas saves as a description and not as a column."""
+    described = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    found = {i["name"]: range(i["start"], i["stop"], i["step"]) for i in described if isinstance(i, dict)}
+    return {str(name): ids for name, ids in found.items() if name is not None and len(ids) == file.metadata.num_rows}
 
 
 def _partition(part: Path, root: Path) -> dict[str, str | None]:
@@ -104,28 +119,42 @@ def read_workbook(path: Path, source: Source) -> Cells:
     return Cells(header(rows[at]), [block_of(list(grid.T))], laid_out=True, events=events + above)
 
 
-def read_statistical(path: Path, kind: str, source: Source) -> Cells:
-    """Open a SAS, Stata or SPSS file, keeping apart its kinds of missing value."""
+def read_statistical(path: Path, kind: str, source: Source, numeric: Collection[str] = ()) -> Cells:
+    """Open a SAS, Stata or SPSS file, keeping apart its kinds of missing value.
+
+    A column with a date's format gives dates, unless it is among `numeric`.
+    """
     try:
         import pyreadstat
     except ImportError:
         raise DataError(f"Reading {path.name} needs pyreadstat: pip install 'gapfit[stats]'.") from None
-    options: dict[str, Any] = {} if kind == "xport" else {"user_missing": True}
+    options = {"disable_datetime_conversion": True} | ({} if kind == "xport" else {"user_missing": True})
     try:
         frame, about = getattr(pyreadstat, _READSTAT[kind])(path, encoding=source.encoding, **options)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise DataError(f"{path.name} cannot be read as a {kind} file: {error}.") from None
-    missing, labels = {}, {}
-    for position, name in enumerate(frame.columns):
-        if letters := about.missing_user_values.get(name):
-            frame[name] = frame[name].replace({letter: f".{letter}" for letter in letters})
-            missing[position] = [f".{letter}" for letter in letters]
-        elif ranges := about.missing_ranges.get(name):
-            distinct = pd.Series(frame[name].dropna().unique())
-            missing[position] = [
-                label(code) for span in ranges for code in distinct[distinct.between(span["lo"], span["hi"])]
-            ]
+    names, columns, missing, labels = header(frame.columns), [], {}, {}
+    for position, (spelled, (name, values)) in enumerate(zip(respelled(names, numeric), frame.items(), strict=True)):
+        letters = about.missing_user_values.get(name, ())
+        values = values.replace({letter: f".{letter}" for letter in letters}) if letters else values
+        coded = values.isin([f".{letter}" for letter in letters])
+        for span in about.missing_ranges.get(name, ()):
+            coded |= values.between(span["lo"], span["hi"])
+        missing[position] = sorted(map(label, values[coded].unique()))
+        if spelled not in numeric and about.readstat_variable_types[name] != "string":
+            counts = values.mask(coded).to_numpy(np.float64, na_value=np.nan)
+            if (times := as_times(counts, kind, about.original_variable_types[name] or "")) is not None:
+                values = _beside_codes(times, values, coded)
         if named := about.variable_value_labels.get(name):
-            labels[position] = {label(code): str(text) for code, text in named.items()}
-    block = block_of([values for _, values in frame.items()])
-    return Cells(header(frame.columns), [block], missing=missing, labels=labels)
+            codes = sorted(named, key=lambda code: (isinstance(code, str), code))
+            labels[position] = {label(code): str(named[code]) for code in codes}
+        columns.append(values)
+    return Cells(names, [block_of(columns)], missing=missing, labels=labels)
+
+
+def _beside_codes(times: np.ndarray, stored: pd.Series, coded: pd.Series) -> pd.Series:
+    """The times, with the missing codes that were stored among them. Beside a code, a length of time is its days."""
+    if not coded.any():
+        return pd.Series(times)
+    plain = times / np.timedelta64(1, "D") if times.dtype.kind == "m" else np.datetime_as_string(times)
+    return pd.Series(plain, dtype=object).mask(np.isnat(times), None).mask(coded, stored.map(label))
