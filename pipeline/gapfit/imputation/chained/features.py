@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from gapfit.design import Coding, learn_coding
 from gapfit.design.model_frame import Problem
-from gapfit.expressions import not_applicable, rule_inputs
+from gapfit.expressions import expression, not_applicable, rule_inputs
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.scales import Scale, skewness
 from gapfit.table import Table
@@ -31,11 +31,11 @@ class Basis(NamedTuple):
     """A function of one column.
 
     It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
-    lies in the `tail` beyond k; whether it `equals` k; or, with no column, the formula's `k`-th `term`.
+    lies in the `tail` beyond k; whether it `equals` k or `applies`; or, with no column, the formula's `k`-th `term`.
     """
 
     column: str
-    kind: Literal["scale", "wave", "tail", "equals", "term"]
+    kind: Literal["scale", "wave", "tail", "equals", "applies", "term"]
     k: float = 0
 
 
@@ -96,6 +96,14 @@ class Margin:
         return cls(tuple(spikes), (*scales, scales[symmetric].normalised(rest)), symmetric)
 
 
+def holds(table: Table, name: str, values: Values) -> np.ndarray:
+    """Where a column's `applies_when` rule is not false, given these values of its inputs."""
+    rule = expression(str(table.columns[name].applies_when))
+    arrays = np.broadcast_arrays(*map(values, rule.variables))
+    flat = {each: array.ravel() for each, array in zip(rule.variables, arrays, strict=True)}
+    return rule.evaluate(Table(table.columns, flat, arrays[0].size)).reshape(arrays[0].shape) != 0
+
+
 class Dictionary:
     """The basis functions of a problem's columns, and the means to evaluate their products."""
 
@@ -122,6 +130,7 @@ class Dictionary:
         """The basis functions by which a column has a plain effect: its symmetric scale, or its commonest levels."""
         margin = self.margin(name)
         indicators = [Basis(name, "equals", value) for value in margin.common]
+        indicators += [Basis(name, "applies")] if self.problem.table.columns[name].applies_when else []
         return [Basis(name, "scale", margin.symmetric), *indicators] if margin.scales else indicators
 
     def curves(self, name: str) -> list[Feature]:
@@ -145,7 +154,14 @@ class Dictionary:
 
     def sources(self, feature: Feature) -> set[str]:
         """The columns that a feature reads."""
-        return set().union(*(self.term_sources[int(b.k)] if b.kind == "term" else {b.column} for b in feature))
+        return set().union(
+            *(
+                self.term_sources[int(b.k)]
+                if b.kind == "term"
+                else {b.column, *rule_inputs(self.problem.table, b.column)}
+                for b in feature
+            )
+        )
 
     def terms(self, positions: Sequence[int], values: Values, rows: np.ndarray | slice) -> np.ndarray:
         """Some design columns for the table's `rows`, shape (terms, ...); NaN where one is undefined.
@@ -190,8 +206,13 @@ class Dictionary:
 
     def _basis(self, basis: Basis, values: Values, of: Callable[[Basis], np.ndarray]) -> np.ndarray:
         name, kind, k = basis
+        if kind == "applies":
+            return 1.0 * holds(self.problem.table, name, values)
+        own = values(name)
+        if self.problem.table.columns[name].applies_when:  # a fill where it does not apply would mark the row as filled
+            own = np.where(of(Basis(name, "applies")), own, np.nan)
         if kind == "equals":
-            return (values(name) == k).astype(np.float64)
+            return (own == k).astype(np.float64)
         scales = self.margin(name).scales
         if kind == "tail":
             return (np.sign(k) * (of(Basis(name, "scale", len(scales) - 1)) - k)).clip(0, 0.5) * 2
@@ -200,7 +221,7 @@ class Dictionary:
                 return np.cos(np.pi * ndtr(of(Basis(name, "scale", len(scales) - 1))))
             before = of(Basis(name, kind, k - 2)) if k > 2 else 1.0
             return 2 * of(Basis(name, kind, 1)) * of(Basis(name, kind, k - 1)) - before
-        moved = scales[int(k)].forward(values(name))
+        moved = scales[int(k)].forward(own)
         if self.problem.table.columns[name].applies_when or name == self.problem.outcome:
             moved = np.nan_to_num(moved)
         return moved.clip(-_REACH, _REACH) if k else moved

@@ -5,10 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from gapfit.expressions import expression
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.conditionals import Times
-from gapfit.imputation.chained.features import Dictionary, Feature, Predictors, Values
+from gapfit.imputation.chained.features import Dictionary, Feature, Predictors, Values, holds
 from gapfit.imputation.chained.modelling import Node
 from gapfit.table import Table
 
@@ -67,22 +66,13 @@ def of_blanks(
     A value shows that the rule holds. A blank is certain where it does not, and otherwise as likely as it now
     is among the `peers`. Among holes that may be far more than elsewhere, if a whole section is skipped.
     """
-    rule, blank = expression(str(table.columns[ruled].applies_when)), np.isnan(table[ruled])
-
-    def holds(own: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        given = (own if name == target.name else values(name)[rows] for name in rule.variables)
-        arrays = np.broadcast_arrays(*given, rows)
-        flat = Table(
-            table.columns, {n: a.ravel() for n, a in zip(rule.variables, arrays, strict=False)}, arrays[0].size
-        )
-        return rule.evaluate(flat).reshape(arrays[0].shape) != 0
-
-    blanks = blank[peers][holds(values(target.name)[peers], peers)]
+    blank = np.isnan(table[ruled])
+    blanks = blank[peers][holds(table, ruled, lambda name: values(name)[peers])]
     chance = rng.beta(blanks.sum() + 0.5, len(blanks) - blanks.sum() + 0.5)
 
     def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
         rows = target.holes[some]
-        applies = holds(candidates, rows)
+        applies = holds(table, ruled, lambda name: candidates if name == target.name else values(name)[rows])
         return np.where(blank[rows], np.log(chance) * applies, np.where(applies, 0.0, -1e3))
 
     return likelihood

@@ -14,7 +14,7 @@ from gapfit.imputation.chained.choosing import describe, suits_multinomial, with
 from gapfit.imputation.chained.classifiers import BINARY_LINKS, Multinomial, ProportionalOdds
 from gapfit.imputation.chained.conditionals import Conditional, Counts, Equation, Levels, Times
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
-from gapfit.imputation.chained.planning import Plan, blank_flag
+from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.scales import Scale, segment_bics
 from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
 
@@ -152,19 +152,18 @@ class Modeller:
         """A column given the others, fitted where it is observed; or, with some left out, fitted to all rows."""
         names, rows = self.plan.uses[target.name], target.observed.copy()
         table, study = self.problem.table, self.problem.study
-        # The draws of a rule's input do not weigh the column that it rules, so the tie must not run the other way.
-        names = names - {blank_flag(ruled) for ruled in self.problem.modelled}
-        names -= {
-            name
-            for name in rule_inputs(table, target.name)
-            if name in self.plan.uses and not table.columns[name].is_numeric
-        }
         if with_outcome and study.event and target.name != self.problem.outcome:
             names |= {study.event, str(self.problem.outcome)} - {*self.plan.uses}
         if left_out := {*children, *(() if with_outcome else (self.problem.outcome, EVENT, HAZARD))}:
             names, rows[target.holes] = names - left_out, True
         share = len(target.holes) / (len(target.holes) + target.observed.sum())
-        return replace(self._node(target, *self._equation(names), rows), share=share, children=children)
+        # No row shows what a column is like at the levels or spikes where it does not apply.
+        inputs = {name for name in rule_inputs(table, target.name) if name in self.plan.uses}
+        equation, columns = self._equation(names - {name for name in inputs if not table.columns[name].is_numeric})
+        kept = tuple(f for f in equation.features if not (f[0].kind == "equals" and f[0].column in inputs))
+        return replace(
+            self._node(target, replace(equation, features=kept), columns, rows), share=share, children=children
+        )
 
     def chance_of_hole(self, target: Target) -> Node:
         """Whether a column is a hole, given all else. Its target's values are 1 there and 0 where it is observed."""
@@ -220,7 +219,7 @@ class Modeller:
     def _equation(self, names: set[str]) -> tuple[Equation, tuple[str, ...]]:
         """Each column's plain effect, on its symmetric scale."""
         places, table = self.plan.places, self.problem.table
-        names = names - {WEIGHTS, EXPOSURE}
+        names = names - {WEIGHTS, EXPOSURE, *self.plan.flags}  # the draws and the features follow the rules themselves
         columns = sorted({name for name in names if name in table.columns} | self._covariates)
         slots = [places[name].predicting for name in names.difference(columns)]
         features: list[Basis] = []
@@ -228,11 +227,11 @@ class Modeller:
             margin, lines = self.dictionary.margin(name), self.dictionary.lines(name)
             if name not in places:
                 features += lines * (name != self.problem.study.exposure)  # its log is there already
-            elif margin.symmetric:
+            elif margin.symmetric or (margin.scales and table.columns[name].applies_when):
                 features += lines
             else:
                 slots.append(places[name].predicting)
-                features += lines[1:] * bool(margin.scales)
+                features += lines[1:] if margin.scales else [line for line in lines if line.kind == "applies"]
         ordered = np.sort(np.concatenate([[0], *slots])).astype(np.intp)
         return Equation(ordered, tuple((basis,) for basis in features), self.sampled), tuple(columns)
 

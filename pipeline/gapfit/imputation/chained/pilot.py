@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from gapfit.expressions import rule_inputs
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
 from gapfit.imputation.chained.features import Feature
@@ -79,9 +80,15 @@ class Pilot:
                 outcome = outcome if nodes else None
         if not nodes and not (outcome and len(outcome.target.holes)):
             return
-        for name, children in self._children([target for target in targets if target.name in nodes]).items():
-            target = next(target for target in targets if target.name == name)
-            nodes[name] = modeller.predictor(target, with_outcome=not outcome, children=children)
+        targets = [target for target in targets if target.name in nodes]
+        tied, table = self._tied(targets), sampler.problem.table
+        for target in targets:
+            ruled = [
+                t.name for t in targets if target.name in rule_inputs(table, t.name) and t.recipe != "discriminant"
+            ]
+            ruled *= table.columns[target.name].is_numeric  # a column's model leaves out the levels that rule it
+            if children := tuple(dict.fromkeys((*tied.get(target.name, ()), *ruled))):
+                nodes[target.name] = modeller.predictor(target, with_outcome=not outcome, children=children)
         sampler.use(nodes, outcome)
         sampler.chain.forget_grams()
         self._enrich()
@@ -113,7 +120,7 @@ class Pilot:
                 return sampled
         return Modeller(sampler.problem, sampler.plan, sampler.dictionary)
 
-    def _children(self, targets: list[Target]) -> dict[str, tuple[str, ...]]:
+    def _tied(self, targets: list[Target]) -> dict[str, tuple[str, ...]]:
         """For numbers that are closely tied and blank together, the later ones of their group.
 
         Flexible models of each given the other need not agree, and a row that lacks both could then wander off. So

@@ -37,6 +37,7 @@ class Plan:
     late_targets: list[Target]
     whole_targets: dict[str, Target]
     uses: dict[str, set[str]]
+    flags: set[str]
     in_identities: set[str]
     choices: dict[str, str]
     one_pass: bool
@@ -95,7 +96,17 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> P
         whole_targets[name] = replace(target, predictors=slots(uses[name]))
         choices[name] = DESCRIPTIONS[target.recipe] + (f" ({why})" if why else "")
     return Plan(
-        matrix, places, targets, late_targets, whole_targets, uses, in_identities, choices, one_pass, tuple(events)
+        matrix,
+        places,
+        targets,
+        late_targets,
+        whole_targets,
+        uses,
+        set(flags),
+        in_identities,
+        choices,
+        one_pass,
+        tuple(events),
     )
 
 
@@ -126,11 +137,6 @@ def _predicting(problem: Problem, name: str, asked: ColumnOptions, events: list[
     return {other for other in names if name not in rule_inputs(problem.table, other)}
 
 
-def blank_flag(name: str) -> str:
-    """The name of the indicator that a column with an `applies_when` rule is blank."""
-    return f"({name} is blank)"
-
-
 def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tuple[np.ndarray, set[str]]]:
     """Indicators that go with `applies_when`, each with the columns that it helps to impute.
 
@@ -143,7 +149,7 @@ def _structural_flags(problem: Problem, incomplete: list[str]) -> dict[str, tupl
         if inputs := set(rule_inputs(table, name)):
             flags[f"({name} does not apply)"] = not_applicable(table, name), set(incomplete) - inputs - {name}
             blank = np.isnan(table[name])
-            flags[blank_flag(name)] = blank, {each for each in inputs if not blank[np.isnan(table[each])].all()}
+            flags[f"({name} is blank)"] = blank, {each for each in inputs if not blank[np.isnan(table[each])].all()}
     return flags
 
 

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 from gapfit.errors import FitError
-from gapfit.expressions import expression
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
+from gapfit.imputation.chained.features import holds
 from gapfit.imputation.chained.modelling import Modeller
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
@@ -50,9 +50,10 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     summands, unseen = np.zeros(influence.shape), np.zeros(len(influence), bool)
     biases, unseen_by_column = [], []
     for target in targets:
-        if rule := problem.table.columns[target.name].applies_when:  # a fill counts only where its column applies
-            completed = problem.table.updated({name: sampler.values(name) for name in sampler.plan.whole_targets})
-            target = replace(target, holes=target.holes[expression(rule).evaluate(completed)[target.holes] != 0])
+        if problem.table.columns[target.name].applies_when:  # a fill counts only where its column applies
+            target = replace(
+                target, holes=target.holes[holds(problem.table, target.name, sampler.values)[target.holes]]
+            )
         odds, rows = _odds(sampler, enricher, target), np.flatnonzero(target.observed & model.rows)
         drawn = sum(model.influence_with(target.name, _redrawn(sampler, target, rows), rows) for _ in range(_DRAWS))
         own = np.nan_to_num(drawn / _DRAWS - influence[rows]) * odds[rows, None]
