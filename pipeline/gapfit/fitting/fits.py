@@ -1,6 +1,6 @@
 """Fit the model to each of a variant's completed tables."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +8,10 @@ import pandas as pd
 
 from gapfit.core.records import Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
-from gapfit.design import Coding, Design, learn_for_rows
+from gapfit.design import Coding, Design, Part, learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
+from gapfit.expressions import expression
 from gapfit.fitting.variant import Variant
 from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
@@ -90,7 +91,23 @@ class Fitter:
             raise DataError(f"None of the {len(self.rows):,} rows is complete, so there is nothing left to fit.")
         if self._ready:
             return self._ready.coding
-        return learn_for_rows(self.problem, self.rows, informative=self.variant.method.informative)
+        coding = learn_for_rows(self.problem, self.rows, informative=self.variant.method.informative)
+        return (
+            replace(coding, parts=tuple(map(self._at_completed_mean, coding.parts)))
+            if self.variant.method.multiple
+            else coding
+        )
+
+    def _at_completed_mean(self, part: Part) -> Part:
+        """A structural blank is coded at its column's mean. Holes that are not MCAR move the observed one."""
+        columns, filled = self.problem.table.columns, self.imputed.fills.keys() & part.variables
+        if part.source is None or part.level is not None or not any(columns[name].applies_when for name in filled):
+            return part
+        values = np.concatenate(
+            [expression(part.source).evaluate(self.table(i)) for i in range(min(self.imputed.m, 5))]
+        )
+        values = values[np.isfinite(values)]
+        return replace(part, fill=float((part.curve(values) if part.curve else values).mean()))
 
     def table(self, imputation: int) -> Table:
         """One completed table, in the rows that enter the fit."""

@@ -99,7 +99,7 @@ def _fills_plausible(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
 
 def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Finding:
     name, table = "fills_unbiased", tables.get("self_check")
-    if table is None or table["bias"].isna().any():
+    if table is None or not np.isfinite(table[["bias", "std_error"]].to_numpy(float)).all():
         return Check.not_judged(name, "the model could not be fitted to a completed table."), True
     if table.empty:
         return Check(name, True, "No fill enters the model."), False

@@ -16,9 +16,10 @@ from gapfit.imputation.chained.conditionals import Conditional, Counts, Equation
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.scales import Scale, segment_bics
-from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets
+from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets, has_outcome_model
 
 _LONGEST_COUNT = 100
+_PINNED = 4  # times the observed range
 _GOLDEN = 0.6180339887498949  # its multiples fill the unit interval evenly
 _LINK_POWERS = {"identity": 1.0, "sqrt": 0.5, "log": 0.0}
 _ROWS_PER_PARAMETER = 50  # with fewer, a multinomial model of ordered values cannot win by BIC, and is not tried
@@ -261,6 +262,10 @@ class Modeller:
         bics = segment_bics(symmetric.forward(rest))
         is_normal = min(bics.values()) == bics[1]
         low, high = _range(symmetric, rest, target.reach)
+        # A wide reach on the log scale is enormous. Only an outcome that grows with the column pins a fill out there.
+        pinned = has_outcome_model(self.problem) and not self.problem.family.support.classes
+        width = (rest[-1] - rest[0]) * (_PINNED if pinned else 0.5)
+        low, high = max(low, rest[0] - width), min(high, rest[-1] + width)
         if logs := [scale for scale in margin.scales if not scale.power and not scale.origin]:
             # A log or a ratio in the formula would make much of a value that is merely near zero.
             least, most = _range(logs[0], rest, target.reach)

@@ -30,6 +30,7 @@ _DRAWS = 2
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a term that overflows is not judged
 def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     """The columns `COLUMNS`, with a row for each term; None if the completed table cannot be fitted.
 
