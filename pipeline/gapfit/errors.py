@@ -25,7 +25,7 @@ class GapfitError(Exception):
 
     def __init__(self, message: object = "") -> None:
         self.marked = redacted(str(message))
-        self.recorded = _PRIVATE.sub(r"\2", self.marked)
+        self.recorded = recorded(self.marked)
         super().__init__(_PRIVATE.sub(r"\1", self.marked))
 
 
@@ -68,6 +68,11 @@ class GapfitWarning(UserWarning):
 def private(text: str, instead: str = "") -> str:
     """Mark a part of an error's message that quotes cells. The user sees it; logs and stored files get `instead`."""
     return "\ufdd0" + re.sub("[\ufdd0-\ufdd2]", "", text) + f"\ufdd1{instead}\ufdd2"
+
+
+def recorded(text: str) -> str:
+    """Text as it may be stored, without the parts that are `private`."""
+    return _PRIVATE.sub(r"\2", text)
 
 
 def redacted(text: str) -> str:

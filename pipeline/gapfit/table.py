@@ -1,5 +1,6 @@
 """A table as the statistics see it: float64 columns, levels as codes, and NaN for a blank."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +18,11 @@ _TIMES: dict[str, Literal["date", "duration"]] = {"M": "date", "m": "duration"}
 _IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, however short the table
 _FEW_ROWS = 20  # a value in more rows than this is a category, however many there are
 _EMAIL = r"[^\s@]@[\w.-]+\.[^\W\d]{2}"
+_FULL_NAME = re.compile(r"[^\W\d_]+([ ,.'-]+[^\W\d_]+){1,3}\.?")
+_PERSON = "first|last|full|sur|fore|given|family|customer|client|borrower|applicant|patient|member|holder|insured|user"
+_NAME_HEADING = re.compile(
+    f"(.*({_PERSON}|employee|agent|officer|owner|driver|person|contact))?[ _.-]?name", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -124,14 +130,19 @@ def looks_like_identifier(series: pd.Series) -> bool:
     """Whether a column's text seems to name people or things, rather than kinds of them.
 
     That is so if it has many values and the typical one has few rows: at most 2 rows among 20 values, 5 among 50,
-    and 20 among 200 or more. It is also so if it holds mostly e-mail addresses.
+    and 20 among 200 or more. However many rows each has, it is also so for e-mail addresses, for 20 or more
+    values that are nearly all written like "Ann Lee", and under a heading such as `customer_name`.
     """
     if is_number(series):
         return False
     counts = series.value_counts(sort=False).loc[lambda rows: rows > 0]
-    if len(counts) >= _IDENTIFIER_LEVELS and counts.median() <= min(len(counts) / 10, _FEW_ROWS):
+    values = counts.index.astype(str)
+    if len(counts) >= _IDENTIFIER_LEVELS and (
+        counts.median() <= min(len(counts) / 10, _FEW_ROWS)
+        or np.mean([bool(_FULL_NAME.fullmatch(v)) and (v.istitle() or v.isupper()) for v in values]) > 0.8
+    ):
         return True
-    return counts.index.astype(str).str.contains(_EMAIL).sum() > len(counts) / 2
+    return bool(_NAME_HEADING.fullmatch(str(series.name))) or values.str.contains(_EMAIL).sum() > len(counts) / 2
 
 
 def _sorted(levels: set[str]) -> list[str]:

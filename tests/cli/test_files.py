@@ -53,11 +53,20 @@ def test_a_command_replaces_its_own_output_and_no_other_file(gapfit, published):
         assert (ended.status, path.read_text()) == (2, '{"mine": 1}') and "is in the way" in ended.err, words
         path.unlink()
         assert [gapfit(words).status for _ in range(2)] == [0, 0] and path.exists(), words
-    for name in ("mine.sql", "profile.html", "tests.csv", "mine.csv"):
+    for name in ("mine.sql", "profile.html", "tests.csv", "mine.csv", "stacked.csv", "simulation.csv"):
         words, path = next(words for words in COMMANDS if COMMANDS[words] == name), Path(name)
-        path.write_text(edited := "note," + path.read_text() if name == "mine.csv" else path.read_text() + "a note")
+        path.write_text(edited := path.read_text() + "a note")
         assert (gapfit(words).status, path.read_text()) == (2, edited), words
     assert Path("coefficients.csv").exists()
+
+
+def test_a_table_is_known_at_a_url_and_in_a_moved_folder_but_not_as_a_copy(gapfit, published):
+    assert [gapfit("score data.csv --out memory://out/scores.csv").status for _ in range(2)] == [0, 0]
+    assert gapfit("score data.csv --out out/scores.csv").status == 0
+    Path("out").rename("moved")
+    shutil.copy("moved/scores.csv", "moved/kept.csv")
+    assert [gapfit(f"score data.csv --out moved/{name}.csv").status for name in ("scores", "kept")] == [0, 2]
+    assert gapfit("export --imputations chained --out moved/scores.csv").status == 2
 
 
 def test_no_output_goes_over_a_database_or_into_a_source_or_the_store(gapfit, published):

@@ -118,3 +118,37 @@ def test_a_faulty_row_is_stored_by_its_number(gapfit, row, status, said):
     assert ended.status == status and ("ann@mail.org" in ended.err) == bool(status)
     assert said in Path("out/run.json" if status else "out/report.html").read_text()
     assert not holding(b"ann@mail.org")
+
+
+@pytest.mark.parametrize(("name", "rule"), [("note", {"levels": ["fine"]}), ("pay", {"max": 10})])
+def test_a_failed_rule_shows_its_values_and_stores_their_rows(gapfit, name, rule):
+    frame = table().assign(note="fine", pay=1)
+    frame.loc[100, ["note", "pay"]] = "ann@mail.org", 31415926535
+    frame.to_csv("data.csv", index=False)
+    study, value = write_study(Path(), variants=["informative"], columns={name: rule}), str(frame[name][100])
+    for _ in range(2):  # the second run reuses the verdict
+        ended = gapfit("run", study, "--out", "out")
+        assert ended.status == 1 and value in ended.err and "data row 101" in Path("out/run.json").read_text()
+    assert not [path for path in holding(value.encode()) if "profile" not in path.parts]
+
+
+PEOPLE = [
+    f"{first} {last}"
+    for first in ("Ann", "José", "Mei", "Tom", "Ola")
+    for last in ("Lee", "O'Neil", "Díaz", "Roy", "Ito")
+]
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "expected"),
+    [
+        ("who", PEOPLE, True),
+        ("who", [", ".join(name.upper().split()[::-1]) for name in PEOPLE], True),
+        ("CustomerName", ["ann", "tom"], True),
+        ("surname", ["Lee", "Roy"], True),
+        ("product_name", ["Home Loan", "Car Loan"], False),
+        ("state", [*(letter * 4 for letter in "ABCDEFGHIJKLMNOPQRST"), "New York", "New Mexico"], False),
+    ],
+)
+def test_personal_names_are_identifiers_however_many_rows_each_has(heading, values, expected):
+    assert looks_like_identifier(pd.Series(values * 50, name=heading)) == expected

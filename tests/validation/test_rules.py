@@ -10,7 +10,7 @@ from gapfit.example import loan_book, write_example
 from gapfit.graph.loading import load_study
 from gapfit.store.codec import decode, encode
 from gapfit.study import Study
-from gapfit.validation import Verdict, check_names, require_passed, validate
+from gapfit.validation import Verdict, check_names, require_passed, validate, with_values
 
 NAN = np.nan
 TABLE = pd.DataFrame(
@@ -75,10 +75,12 @@ BROKEN = [
 def test_each_fault_fails_its_own_check_and_is_named(changes, settings, check, words, great_expectations):
     verdict = verdict_on(changes, great_expectations=great_expectations, **settings)
     assert list(failures(verdict)) == [check]
-    assert words in failures(verdict)[check]
+    stored, _, value = words.partition(", such as ")
+    assert stored in failures(verdict)[check] and not (value and f"such as {value}" in repr(verdict))
     assert "k1" not in repr(verdict)
+    study = Study.parse({"formula": "y ~ x + g", "variants": ["listwise"], **settings})
     with pytest.raises(CheckError) as raised:
-        require_passed(verdict)
+        require_passed(verdict, lambda message: with_values(message, TABLE.assign(**changes), study))
     assert words in str(raised.value)
 
 

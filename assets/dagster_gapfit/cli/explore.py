@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file
-from dagster_gapfit.cli.outputs import has_columns, is_page, require_free, sealed
+from dagster_gapfit.cli.outputs import is_page, require_free, sealed, table_output
 from gapfit.errors import StudyError
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A table: CSV, Parquet, Excel, SAS, Stata or SPSS.")]
@@ -75,6 +75,5 @@ def simulate(
         simulation = Analysis(in_memory(study)).simulate(**settings)
     display.console.print(display.plain(repr(simulation)), soft_wrap=True)
     if path:
-        table = simulation.tidy()
-        require_free(path, has_columns(list(table)), study)
-        write_table([table], path)
+        with table_output(path, "simulate", study):
+            write_table([simulation.tidy()], path)

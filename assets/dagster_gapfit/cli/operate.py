@@ -1,13 +1,12 @@
 """The commands that work on what is published and stored. None of them imports Dagster."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
-from dagster_gapfit.cli.outputs import has_columns, is_scores, is_sql, require_free, sealed
+from dagster_gapfit.cli.outputs import is_sql, require_free, sealed, table_output
 from gapfit.core.addresses import public
 from gapfit.core.formats import counted
 from gapfit.errors import StudyError, listing
@@ -77,12 +76,12 @@ def score(
     source = rows_to_score(study, located(data, Path.cwd()))
     assert source is not None
     model = Model.of(study, version)
-    require_free(out, partial(is_scores, model.release.key), study, source.path)
-    scored = model.score_to(source, out, variant, allow_drift=allow_drift)
+    with table_output(out, "score", study, source.path):
+        scored = model.score_to(source, out, variant, allow_drift=allow_drift)
     done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
     typer.echo(display.plain(done))
     flagged = [f"See the column flags for {counted(scored.n_flagged, 'unusual row')}."] * bool(scored.n_flagged)
-    display.sentences([*flagged, *(check.message for check in scored.checks if not check.passed)], "yellow")
+    display.sentences([*flagged, *(c.message for c in scored.checks if c.judged and not c.passed)], "yellow")
 
 
 def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOption = None) -> None:
@@ -166,8 +165,8 @@ def export(
         if not out or variant or version:
             raise StudyError("--imputations needs --out FILE, and exports the latest run: no --variant or --version.")
         completed = latest_imputations(study, imputations)
-        require_free(out, has_columns(completed.long_columns(style)), study)
-        completed.export(out, style)
+        with table_output(out, "export", study):
+            completed.export(out, style)
         typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {public(out)}.")
         return
     model = Model.of(study, version)

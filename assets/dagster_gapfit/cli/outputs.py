@@ -1,13 +1,11 @@
-"""Where a command may write. It replaces only an earlier output of the same kind, which it knows by its content."""
+"""Where a command may write. It replaces only an earlier output of the same kind, which it knows by a hash."""
 
-import csv
 import hashlib
-import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from pathlib import Path, PurePath
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from gapfit.core.addresses import cause_of, public
 from gapfit.errors import StudyError
@@ -112,23 +110,25 @@ def is_page(file: IO[bytes]) -> bool:
     return has_title and _seal_holds(head + file.read()) is not False
 
 
-def is_scores(key: str | None, file: IO[bytes]) -> bool:
-    """Whether a table has the columns of `gapfit score`, and no others."""
-    names = [name for name in _columns(file) if name != key and not name.startswith("probability[")]
-    return names in (["prediction", "model_version", "flags"], ["model_version", "flags"])
+@contextmanager
+def table_output(out: str | Path, command: str, study: "Study", *inputs: str | None) -> Iterator[None]:
+    """Guard a block that writes a table. A CSV file has no room for a seal, so its hash goes in a hidden file."""
+    from gapfit.ingest.export import output_file
 
+    place, local = str(out), _local(str(out))
+    path = str(local.resolve()) if local else public(place)
+    name = PurePath(path).name
+    receipt = f"{path.removesuffix(name)}.{name}.gapfit"
 
-def has_columns(names: list[str]) -> IsOwn:
-    """A test for a table with exactly these columns."""
-    return lambda file: [name.removeprefix("'") for name in _columns(file)] == [n.removeprefix("'") for n in names]
+    def line(table: IO[bytes]) -> bytes:
+        return f"{command} {hashlib.file_digest(cast(Any, table), 'sha256').hexdigest()}\n".encode()
 
+    def is_own(table: IO[bytes]) -> bool:
+        with suppress(FileNotFoundError), _opened(receipt) as kept:
+            return kept is not None and kept.read(_HEAD) == line(table)
+        return False
 
-def _columns(file: IO[bytes]) -> list[str]:
-    import pyarrow.parquet as pq
-
-    head = file.read(_HEAD)
-    with suppress(ValueError, csv.Error):
-        if head.startswith(b"PAR1"):
-            return pq.read_schema(file).names
-        return next(csv.reader(io.StringIO(head.decode(errors="replace"), newline="")), [])
-    return []
+    require_free(out, is_own, study, *inputs)
+    yield
+    with output_file(receipt) as kept, _opened(place) as table:
+        kept.write(line(table) if table else b"")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dagster_gapfit.cli.arguments import Family, Formula, StoreOption, Target, Variants, entry_for
-from gapfit.errors import GapfitError
+from gapfit.errors import CheckError, GapfitError
 
 
 def run(
@@ -45,6 +45,9 @@ def run(
             results.write(stored, outcome, out)
         elif out:
             results.write_files(study, outcome, out)
+        if isinstance(outcome.error, CheckError) and "validated" in outcome.stages and "design" not in outcome.stages:
+            stored.pin(outcome.stages["raw"].version)
+            raise CheckError(stored.with_values(outcome.error.marked))
     finally:
         stored.finish()
     if outcome.error:

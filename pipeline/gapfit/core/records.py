@@ -30,11 +30,15 @@ _BUG = (
 
 @dataclass(frozen=True)
 class Event:
-    """Something that was dropped, merged, repaired or decided, in words that the user will read."""
+    """Something that was dropped, merged, repaired or decided, in words that the user will read.
+
+    One that `warns` changed rows or values, so it is a warning where there is no report to list it.
+    """
 
     kind: str
     message: str
     column: str | None = None
+    warns: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
 from gapfit.fitting import Fitter, Variant
 from gapfit.study import Study
-from gapfit.validation import require_passed
+from gapfit.validation import require_passed, with_values
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,12 @@ class Walk:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The data, if it passed validation."""
-        require_passed(self["validated"])
+        require_passed(self["validated"], self.with_values)
         return self["raw"].frame
+
+    def with_values(self, message: str) -> str:
+        """A message about failed rules, which names rows by number, with their values instead."""
+        return with_values(message, self["raw"].frame, self.study)
 
     def problem(self, variant: Variant | None = None) -> Problem:
         """The validated data under the design's levels, with any further columns that a variant asks for."""

@@ -124,10 +124,6 @@ class Imputations:
         """
         return pd.concat(self._stack(style), ignore_index=True)
 
-    def long_columns(self, style: str = "r") -> list[str]:
-        """The names of the columns that `export` writes."""
-        return [str(name) for name in next(iter(self._stack(style)))]
-
     def export(self, path: str | PathLike[str], style: str = "r") -> None:
         """Write `long(style)` to a CSV or Parquet file, one table at a time."""
         from gapfit.ingest import write_table

@@ -265,7 +265,7 @@ class ColumnReader:
         if not known and is_mostly_unique(pd.Series(values)):
             self.how = replace(self.how, kind="text")
             return self._identifiers(text, codes)
-        if events and not known and looks_like_identifier(pd.Series(values)):
+        if events and not known and looks_like_identifier(pd.Series(values, name=self.name)):
             message = f"In {self.name!r}, spellings that differ only in case or spacing were merged."
             events = [replace(events[0], message=message)]
         self.events += events

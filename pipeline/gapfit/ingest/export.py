@@ -36,7 +36,7 @@ def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) ->
     tables = map(_to_arrow, frames)
     first = next(tables, pa.table({}))
     try:
-        with _atomic_file(path) as file:
+        with output_file(path) as file:
             write(file, first.schema, chain([first], tables))
     except OSError as error:
         raise DataError(f"Cannot write {public(path)}: {cause_of(error, path)}.") from None
@@ -50,7 +50,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
 
 @contextmanager
-def _atomic_file(path: str) -> Iterator[IO[bytes]]:
+def output_file(path: str) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only if the block raises no error."""
     if "://" in path:
         import fsspec

@@ -99,7 +99,7 @@ def merge_spellings(
         f"In {name!r}, spellings that differ only in case or spacing were merged: {listing(sorted(changed))}. "
         "To keep them apart, list each under levels."
     )
-    return strings(levels), [Event("merged_levels", message, name)] if changed else []
+    return strings(levels), [Event("merged_levels", message, name, warns=True)] if changed else []
 
 
 def _plainest_first(value: str) -> tuple[bool, bool, int, str]:

@@ -25,7 +25,6 @@ from gapfit.study import ColumnSettings, Source
 from gapfit.study.columns import IN_CODE_ORDER, reason_column
 
 _UNDECLARED = ColumnSettings()
-_WARNED = ("empty_rows", "total_row", "total_kept", "merged_levels")
 
 
 def read(
@@ -57,7 +56,7 @@ def read(
     declared = {str(name): ColumnSettings.parse(about, f"columns.{name}") for name, about in (columns or {}).items()}
     raw = ingest(Source.parse(given, "source"), declared)
     for event in raw.events:
-        if event.kind in _WARNED:
+        if event.warns:
             warnings.warn(event.message, GapfitWarning, stacklevel=2)
     return raw.frame
 

@@ -37,7 +37,7 @@ class Declared:
             try:
                 yield from make(frame, study)
             except GapfitError as error:
-                why = f"{subject!r} cannot be checked. {error}"
+                why = f"{subject!r} cannot be checked. {error.marked}"
                 yield faultless(subject, "cannot be checked", np.ones(len(frame), bool), why)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
+from gapfit.errors import private
 from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import IN_CODE_ORDER
@@ -48,7 +49,7 @@ def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: 
         yield y.bounded("min", wanted.least, way_out, strict=strict)
     if wanted.whole and not study.weights:  # a rate, weighted by its exposure, is the same model
         fraction = np.floor(y.numbers) < y.numbers
-        fault = f"Column {y.name!r} is not a whole number {y.such_as(y.series[fraction])}."
+        fault = f"Column {y.name!r} is not a whole number {y.such_as(y.numbers, fraction)}."
         way_out = f"{family} needs counts. For a rate, name its `weights`, or model the count with `exposure`."
         yield faultless(y.name, "is a fraction", fraction, f"{fault} {way_out}")
 
@@ -74,7 +75,7 @@ def _in_known_order(y: CheckedColumn) -> Rule:
     coded = y.name in y.series.attrs.get(IN_CODE_ORDER, ())
     typed = isinstance(y.series.dtype, pd.CategoricalDtype) and (y.series.dtype.ordered or coded)
     known = y.declared.levels or typed or y.is_boolean or y.no_text().holds
-    words = examples(sorted(y.labels.categories))
-    fault = f"The order of the outcome {y.name!r} is not known, as it holds words: {words}."
+    words = private(f": {examples(sorted(y.labels.categories))}")
+    fault = f"The order of the outcome {y.name!r} is not known, as it holds words{words}."
     way_out = "Declare its levels under `columns`, from lowest to highest."
     return faultless(y.name, "has no order", y.series.notna().to_numpy() & (not known), f"{fault} {way_out}")

@@ -14,7 +14,7 @@ import pandas as pd
 from gapfit.core.formats import counted
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, require_columns
-from gapfit.errors import DataError, listing, suggestion
+from gapfit.errors import DataError, listing, private, suggestion
 from gapfit.expressions import expression
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label
@@ -123,9 +123,12 @@ class CheckedColumn:
         merged, texts = pd.factorize(np.array([label(value) for value in distinct], object))
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype="str"))
 
-    def such_as(self, wrong: Any) -> str:
-        """The count of some wrong values, and a few of them."""
-        return f"in {counted(len(wrong), 'row')}" + ("" if self.private else f", such as {examples(wrong)}")
+    def such_as(self, values: Any, wrong: np.ndarray) -> str:
+        """How many rows a mask has, and a few of their values. What is stored has the first one's number instead."""
+        rows = np.flatnonzero(wrong)
+        first = f"data row {rows[0] + 1:,}" if len(rows) else ""
+        shown = first if self.private else private(examples(np.asarray(values[rows])), first)
+        return f"in {counted(len(rows), 'row')}, such as {shown}"
 
     def filled(self, way_out: str, most: float = 0.0) -> Rule:
         """At most a share of the values is missing."""
@@ -151,28 +154,30 @@ class CheckedColumn:
     def bounded(self, side: Literal["min", "max"], bound: float, way_out: str, *, strict: bool = False) -> Rule:
         """The numbers, which must not all be NaN, stay on one side of a bound."""
         beyond = self.numbers < bound if side == "min" else self.numbers > bound
-        wrong = self.numbers[beyond | (self.numbers == bound) if strict else beyond]
+        wrong = beyond | (self.numbers == bound) if strict else beyond
         where = f"{'at or ' * strict}{'below' if side == 'min' else 'above'} {label(bound)}"
         return Rule(
             f"expect_column_{side}_to_be_between",
             {f"{side}_value": bound, f"strict_{side}": strict},
-            not len(wrong),
-            f"Column {self.name!r} is {where} {self.such_as(wrong)}. {way_out}",
+            not wrong.any(),
+            f"Column {self.name!r} is {where} {self.such_as(self.numbers, wrong)}. {way_out}",
         ).on(self.name, self.view if self._plain else "as numbers", self.numbers)
 
     def among(self, levels: tuple[str, ...], way_out: str) -> Rule:
         """Every label is one of `levels`."""
-        wrong = self.labels[~self.labels.isin(levels) & self.labels.notna()]
-        complaint = f"Column {self.name!r} is not one of {listing(levels)} {self.such_as(wrong)}. {way_out}"
+        wrong = ~self.labels.isin(levels) & self.labels.notna()
+        complaint = (
+            f"Column {self.name!r} is not one of {listing(levels)} {self.such_as(self.labels, wrong)}. {way_out}"
+        )
         rule = Rule(
-            "expect_column_distinct_values_to_be_in_set", {"value_set": list(levels)}, not len(wrong), complaint
+            "expect_column_distinct_values_to_be_in_set", {"value_set": list(levels)}, not wrong.any(), complaint
         )
         return rule.on(self.name, "as levels", self.labels)
 
     def level_count(self, most: int, way_out: str) -> Rule:
         """There are at least two labels, and at most `most`."""
         seen = self.labels.categories
-        shown = f", such as {examples(seen)}" if len(seen) else ""
+        shown = private(f", such as {examples(seen)}") if len(seen) else ""
         return Rule(
             "expect_column_unique_value_count_to_be_between",
             {"min_value": 2, "max_value": most},
@@ -183,7 +188,7 @@ class CheckedColumn:
     def no_text(self) -> Rule:
         """Every value can be read as a number."""
         text = np.isnan(self.numbers) & self.series.notna().to_numpy()
-        fault = f"Column {self.name!r} must be numeric, but holds text {self.such_as(self.series[text])}."
+        fault = f"Column {self.name!r} must be numeric, but holds text {self.such_as(self.series.array, text)}."
         return faultless(self.name, "is text", text, f"{fault} Correct the values, or declare them in missing_codes.")
 
     def numeric(self) -> Rule:

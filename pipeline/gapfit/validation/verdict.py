@@ -1,7 +1,7 @@
 """Evaluate the rules, and keep the verdict."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, fields
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
 from gapfit.design.model_frame import study_formula
-from gapfit.errors import CheckError, DataError
+from gapfit.errors import CheckError, DataError, recorded
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.declared import USER_CHECKS, declared_checks
@@ -75,7 +75,7 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
         batch = _batch(frame, (rule for _, rule in rules))
         passed = [finding.passed for finding in run_suite(batch, suite, "BOOLEAN_ONLY")]
     results = [
-        Result(name, rule.expectation, rule.arguments.get("column", ""), held, "" if held else rule.complaint)
+        Result(name, rule.expectation, rule.arguments.get("column", ""), held, "" if held else recorded(rule.complaint))
         for (name, rule), held in zip(rules, passed, strict=True)
     ]
     checks = {}
@@ -97,13 +97,22 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
     return Verdict(tuple(checks.values()), events, tuple(results), json.dumps(suite))
 
 
-def require_passed(verdict: Verdict) -> None:
+def require_passed(verdict: Verdict, quote: Callable[[str], str] = str) -> None:
     """Raise `CheckError` if a blocking check failed, or `DataError` if the data lacks a column that is named."""
     failed = {check.name: check.message for check in verdict.checks if check.blocking and not check.passed}
     if "columns" in failed:
         raise DataError(failed["columns"])
     if failed:
-        raise CheckError("\n".join(failed.values()))
+        raise CheckError(quote("\n".join(failed.values())))
+
+
+def with_values(message: str, frame: pd.DataFrame, study: Study) -> str:
+    """A verdict's complaints with the values at fault put back as `private` parts, for an error to show."""
+    for check in declared_checks(study).values():
+        for rule in check.rules(frame, study):
+            if not rule.holds:
+                message = message.replace(recorded(rule.complaint), rule.complaint)
+    return message
 
 
 def _batch(frame: pd.DataFrame, rules: Iterable[Rule]) -> pd.DataFrame:

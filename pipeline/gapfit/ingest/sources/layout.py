@@ -110,12 +110,18 @@ def records_only(table: pa.Table) -> tuple[pa.Table, list[Event]]:
         # Where every column has blanks, an empty row is a record like any other.
         if table.num_columns > 1 and any(not is_blank(column).any() for column in kept.columns):
             table = kept
-            events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}."))
+            events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}.", warns=True))
         else:
-            events.append(Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}."))
+            events.append(
+                Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}.", warns=True)
+            )
     if (word := total_word(table)) and not ends_in_totals(table):
-        events.append(Event("total_kept", f"The last row says {word!r} but sums no column, so it is kept as a record."))
+        events.append(
+            Event(
+                "total_kept", f"The last row says {word!r} but sums no column, so it is kept as a record.", warns=True
+            )
+        )
     elif word:
         table = table.slice(0, len(table) - 1)
-        events.append(Event("total_row", "The last row holds totals, and was skipped."))
+        events.append(Event("total_row", "The last row holds totals, and was skipped.", warns=True))
     return table, events
