@@ -8,6 +8,9 @@ import dagster as dg
 from gapfit.core.records import Check
 from gapfit.report.summaries import Summary
 
+NOT_JUDGED = "not judged"
+"""The metadata key that marks a check which could not be made."""
+
 _QUESTIONS = {
     "columns": "Is every column that the study names there?",
     "row_count": "Are there at least `min_rows` rows?",
@@ -66,7 +69,10 @@ def check_specs(key: dg.AssetKey, checks: dict[str, bool]) -> list[dg.AssetCheck
 
 
 def check_results(checks: Iterable[Check]) -> list[dg.AssetCheckResult]:
-    """A check that does not block is a warning. Its message is metadata, where it shows as plain text."""
+    """A check that does not block is a warning, as is one that was not judged: Dagster has no third result.
+
+    Its message is metadata, where it shows as plain text.
+    """
     return [
         dg.AssetCheckResult(
             check_name=check.name,
@@ -74,6 +80,7 @@ def check_results(checks: Iterable[Check]) -> list[dg.AssetCheckResult]:
             severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
             metadata={
                 "message": check.message,
+                **({} if check.judged else {NOT_JUDGED: True}),
                 **{name: _rounded(float(value)) for name, value in check.metrics.items()},
             },
         )

@@ -20,6 +20,7 @@ from gapfit.publishing.model import DriftError, Model
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.report.summaries import markdown_table
+from gapfit.store import Store
 from gapfit.study import Study
 
 DECISION, REASON, ADVICE, SCORED = "Decision", "Why", "What to do", "Scored"
@@ -36,39 +37,46 @@ def _model_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
     @declare(study, step)
     def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         with study_run(context, study) as run:
-            decision, store = publish(run, _started(context, study)), run.store
+            decision = publish(run, _started(context, study))
+            texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
             try:
-                champion, history = Model.open(store, decision.champion), audit.history(read_registry(store))
+                champion = _described(study, run.store, decision.champion) if decision.champion else {}
             except DamagedError as error:
-                raise DamagedError(
-                    " ".join(filter(None, (decision.headline, decision.reason, decision.advice)))
-                ) from error
+                raise DamagedError(" ".join(filter(None, texts.values()))) from error
+            history = audit.history(read_registry(run.store))
         if decision.action == "blocked":  # Dagster's own error names the check, but not the column
             context.log.error(f"{decision.headline} {decision.reason}")
-        release, terms = champion.release, champion.terms()
-        texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
-        loss = release.losses.get(release.default)
         metadata = {
             **{title: text for title, text in texts.items() if text},
-            "Champion": f"{champion.version} ({release.default})",
-            "Champion's training rows": release.census.n_rows,
-            **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
             "History": dg.MetadataValue.md(markdown_table(history[::-1])),
-            "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
-            **model_lineage(study, release.default, terms),
-            VERSION: champion.version,
+            **champion,
             "gapfit/challenger": decision.version,
             "gapfit/action": decision.action,
-            "gapfit/inputs": dg.MetadataValue.json(dict(champion.manifest.inputs)),
-            "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(MODELS, champion.version))),
         }
         return dg.MaterializeResult(
             metadata=metadata,
-            data_version=dg.DataVersion(champion.version),
+            data_version=dg.DataVersion(decision.champion or "none"),
             check_results=check_results(decision.checks),
         )
 
     return model
+
+
+def _described(study: Study, store: Store, version: str) -> dict[str, Any]:
+    """The champion's metadata."""
+    champion = Model.open(store, version)
+    release, terms = champion.release, champion.terms()
+    loss = release.losses.get(release.default)
+    return {
+        "Champion": f"{version} ({release.default})",
+        "Champion's training rows": release.census.n_rows,
+        **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
+        "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
+        **model_lineage(study, release.default, terms),
+        VERSION: version,
+        "gapfit/inputs": dg.MetadataValue.json(dict(champion.manifest.inputs)),
+        "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(MODELS, version))),
+    }
 
 
 def _started(context: dg.AssetExecutionContext, study: Study) -> float:

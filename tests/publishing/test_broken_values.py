@@ -42,6 +42,8 @@ FEEDS = {
     "half as much again": ("DEBTINC", scaled("DEBTINC", 1.5)),
     "a tenth in cents": ("VALUE", scaled("VALUE", 100, every=10)),
     "a quarter in years": ("CLAGE", scaled("CLAGE", 1 / 12, every=4)),
+    "a twentieth in hundreds, beside zeros": ("CLNO", scaled("CLNO", 0.01, every=20)),
+    "a twentieth as a fraction": ("DEBTINC", scaled("DEBTINC", 0.01, every=20)),
     "the other sign": ("DELINQ", scaled("DELINQ", -1)),
     "stuck at zero": ("DELINQ", scaled("DELINQ", 0)),
     "swapped": ("CLNO", swapped("CLAGE", "CLNO")),
@@ -212,10 +214,36 @@ def test_time_may_pass_but_dates_may_not_leap(desk):
         assert (decision := desk.train(rows[:end], **keys)).action == "published", decision.reason
         model, new = gapfit.load_model(desk.path), rows[end : end + 200]
         assert model.score(new)["prediction"].notna().all()
-        moved = (new["sold"] + pd.Timedelta(days=shift) for shift in (365, -1000, 36_500))
+        for shift in (-120, 365, 700):
+            model.score(new.assign(sold=new["sold"] + pd.Timedelta(days=shift)))
+        moved = (new["sold"] + pd.Timedelta(days=shift) for shift in (5 * 365, -1000, 36_500))
         for dates in (*moved, *(new["sold"].fillna(pd.Timestamp(year, 1, 1)) for year in (1900, 1970, 2099))):
             with pytest.raises(DriftError, match="sold is"):
                 model.score(new.assign(sold=dates))
+    leapt = pd.concat([rows[:3100], new.assign(sold=new["sold"] + pd.Timedelta(days=365))])
+    assert desk.train(leapt, **keys).action == "blocked"
+
+
+@pytest.mark.parametrize(("name", "span"), [("claims (poisson)", "years"), ("lapses (cox)", "tenure")])
+def test_short_rows_with_the_usual_events_are_in_other_units(desk, name, span):
+    old, new, train = simulated(desk, name)
+    decision = train(old, scaled(span, 1 / 12)(new))
+    assert decision.action == "held" and f"Check the units of {span}" in decision.reason
+
+
+def test_one_row_with_a_fraction_for_a_percentage_is_flagged(desk, loans):
+    desk.train(loans[:3000], **HMEQ)
+    scorer, row = gapfit.load_model(desk.path).scorer(), loans[3000:].dropna()[:1]
+    assert scorer.score(row.assign(DEBTINC=0.35))["flags"].item() == "DEBTINC: far outside the training range"
+    assert not scorer.score(loans[:3000])["flags"].str.contains("far outside").any()
+
+
+def test_a_cell_that_the_champion_cannot_read_is_not_stored(desk, book):
+    desk.train(book[:1500])
+    rows = book[:1600].assign(income=np.where(book.index[:1600] % 2, "secret", "other"))
+    decision = desk.train(rows)
+    assert decision.action == "held" and not any(check.passed for check in decision.checks)
+    assert "secret" not in repr(decision) and "other'" not in repr(decision)
 
 
 def test_models_of_the_first_release_are_gated():

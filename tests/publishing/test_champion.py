@@ -10,7 +10,7 @@ import pytest
 
 import gapfit
 from dagster_gapfit import build_definitions
-from gapfit.errors import DamagedError
+from gapfit.errors import DamagedError, StoreError
 from gapfit.imputation import METHODS, Imputed, method_named
 from gapfit.imputation.base import Downgrade
 from gapfit.publishing.promotion import publish
@@ -119,3 +119,48 @@ def test_a_doubtful_challenger_waits_for_a_person(desk, book, shaky, keys):
     desk.train(book[:1500])
     decision = desk.train(book[:1700], **keys)
     assert decision.action == "held" and "shaky is doubtful. The chains have not settled." in decision.reason
+
+
+def test_a_doubtful_first_version_waits_for_a_person(desk, book, shaky, command):
+    desk.write(book[:600], variants=["shaky"])
+    said = command("run", "study.yaml")
+    assert said.status == 0 and "Held v1 back. There is no champion yet." in said.text
+    with pytest.raises(StoreError, match="gapfit history"):
+        gapfit.load_model(desk.path)
+    assert desk.train(book[:600], variants=["shaky"]).action == "unchanged"
+    assert [command(word).status for word in ("history", "gc")] == [0, 0]
+    assert command("promote", "v1").status == 0 and gapfit.load_model(desk.path).version == "v1"
+
+
+def test_a_sound_version_follows_a_held_first_one(desk, book, shaky):
+    desk.train(book[:1500], variants=["shaky"])
+    assert desk.train(book[:1500]).champion == "v2"
+    assert desk.train(book[:1700]).champion == "v3"
+
+
+def test_a_crash_after_storing_the_first_version_needs_no_repair(desk, book):
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("gapfit.publishing.promotion._rule", crash)
+        desk.train(book[:1500])
+    assert (desk.folder / HOME / "models/v1/manifest.json").exists()
+    assert desk.train(book[:1500]).action == "published" and gapfit.load_model(desk.path).version == "v2"
+
+
+def test_a_damaged_champion_that_was_replaced_does_not_stop_gc(desk, book, command):
+    desk.train(book[:1500])
+    shutil.rmtree(desk.folder / HOME / "models/v1")
+    assert command("gc").status == 2
+    desk.train(book[:1500])
+    assert command("gc").status == 0
+
+
+def test_drift_with_nothing_to_compare_with_is_not_judged_and_not_printed(desk, book, command):
+    first, again = desk.train(book[:600]), desk.train(book[:600])
+    assert [(check.judged, check.passed, check.blocking) for check in first.drift] == [(False, False, False)] * 4
+    assert all(check.judged and check.passed for check in again.drift)
+    desk.write(name="other")
+    said = command("run", "study.yaml")
+    assert said.status == 0 and "Published v1" in said.text and "Not judged" not in said.text

@@ -151,6 +151,7 @@ def test_gc_keeps_what_is_needed_and_export_reads_it(desk, book, command):
 
     desk.write(book[:200], **keys)
     assert command("run", "study.yaml").status == 0
+    assert command("promote", "v1").status == 0  # its variant is doubtful
     champion = gapfit.load_model(desk.path).manifest.inputs
     finished, running, dead = read(210), read(220), read(230)
     finished.finish()

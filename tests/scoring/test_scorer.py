@@ -109,7 +109,7 @@ def test_an_undefined_transform_is_no_blank(train):
     scores = scorer_for(frame, "y ~ log(amount)").score(pd.DataFrame({"amount": [0, -1, np.nan]}))
     seen, blank = frame["y"].groupby(frame["amount"].isna()).mean()
     np.testing.assert_allclose(scores["prediction"], [seen, seen, blank])
-    assert scores["flags"].tolist() == ["log(amount): undefined"] * 2 + [""]
+    assert scores["flags"].tolist() == ["log(amount): undefined; amount: far outside the training range"] * 2 + [""]
 
 
 def test_listwise_refuses_a_hole_but_not_a_structural_blank(train, rules):

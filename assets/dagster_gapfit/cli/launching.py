@@ -12,6 +12,7 @@ from dagster_gapfit.cli.display import console, plain
 from dagster_gapfit.cli.instance import local_instance
 from dagster_gapfit.definitions import build_definitions, job_name
 from dagster_gapfit.home import LOCATION, Entry, remember
+from dagster_gapfit.metadata import NOT_JUDGED
 from dagster_gapfit.pinning import RAISED, REUSED, VERSION
 from dagster_gapfit.resource import StudyResource
 from gapfit import errors
@@ -73,7 +74,7 @@ def _outcome(study: Study, result: dg.ExecuteInProcessResult) -> Outcome:
     warnings = [
         (_name(check.asset_key), str(check.metadata["message"].value))
         for check in result.get_asset_check_evaluations()
-        if not check.passed and check.severity == dg.AssetCheckSeverity.WARN
+        if not check.passed and check.severity == dg.AssetCheckSeverity.WARN and NOT_JUDGED not in check.metadata
     ]
     return Outcome(result.run_id, stages, metadata, warnings, None if result.success else _error(result))
 

@@ -19,7 +19,7 @@ Tables = dict[str, pd.DataFrame]
 
 def history(registry: Registry) -> pd.DataFrame:
     """A row for each decision, oldest first."""
-    rows = [(_moment(r.time), r.version, r.action, r.champion, r.reason) for r in registry.history]
+    rows = [(_moment(r.time), r.version, r.action, r.champion or "none", r.reason) for r in registry.history]
     return pd.DataFrame(rows, columns=["time (UTC)", "version", "action", "champion", "why"])
 
 

@@ -12,7 +12,9 @@ from gapfit.table import Column, Table
 
 _PATTERNS = 20
 _QUANTILES = [0.01, *np.arange(1, 10) / 10, 0.99]
-_DAYS_AHEAD = 3 * 365
+
+DAYS_AHEAD = 3 * 365
+"""How long a model may go on scoring before later dates count as a shift."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class ColumnBaseline:
         The sum of the numbers; None for levels.
     fences, strays
         For numbers, values that ordinary change does not cross, and how many are above the last and below each other.
+    zero_is_usual
+        Whether zero is no stray, as in a count or a balance. The low fences are then those of the positive values.
     """
 
     rows: int
@@ -39,6 +43,7 @@ class ColumnBaseline:
     total: float | None
     fences: tuple[float, ...] = ()
     strays: tuple[int, ...] = ()
+    zero_is_usual: bool = False
 
     @property
     def missing(self) -> float:
@@ -115,7 +120,7 @@ def _pattern_codes(holes: np.ndarray) -> np.ndarray:
 
 def high_fence(column: Column, value: float) -> float:
     """A fence that the dates of the next few years do not cross."""
-    return value + _DAYS_AHEAD * (column.time == "date")
+    return value + DAYS_AHEAD * (column.time == "date")
 
 
 def _bins(table: Table, name: str) -> ColumnBaseline:
@@ -124,12 +129,16 @@ def _bins(table: Table, name: str) -> ColumnBaseline:
     if not (table.columns[name].is_numeric and len(values)):
         return ColumnBaseline(0, 0, (), (), None)
     low, *deciles, high = np.quantile(values, _QUANTILES).tolist()
-    lows = {2 * low - high}
+    bottom, top = 2 * low - high, high_fence(table.columns[name], 2 * high - low)
+    if zero_is_usual := bool(low == 0 and values.max() > 0):
+        values = values[values > 0]
+        low = float(np.quantile(values, _QUANTILES[0]))
+    lows = {bottom}
     if low >= 0:
         least = float(10 ** np.floor(np.log10(values.min() / 2))) if values.min() > 0 else 0.0
-        lows = {max(2 * low - high, low / 2), min(least, low / 8), low / 8}
-    fences = (*sorted(lows, reverse=True), high_fence(table.columns[name], 2 * high - low))
-    return ColumnBaseline(0, 0, tuple(sorted(set(deciles))), (), None, fences)
+        lows = {max(bottom, low / 2), min(least, low / 8), low / 8}
+    fences = (*sorted(lows, reverse=True), top)
+    return ColumnBaseline(0, 0, tuple(sorted(set(deciles))), (), None, fences, (), zero_is_usual)
 
 
 def _count(table: Table, name: str, holes: np.ndarray, bins: ColumnBaseline) -> ColumnBaseline:
@@ -141,6 +150,7 @@ def _count(table: Table, name: str, holes: np.ndarray, bins: ColumnBaseline) -> 
         return replace(bins, counts=tuple(counts.tolist()))
     values = values[np.isfinite(values)]
     counts = np.bincount(np.searchsorted(bins.cuts, values), minlength=len(bins.cuts) + 1)
-    beyond = [*(values < low for low in bins.fences[:-1]), *(values > high for high in bins.fences[-1:])]
+    judged = values[values != 0] if bins.zero_is_usual else values
+    beyond = [*(judged < low for low in bins.fences[:-1]), *(values > high for high in bins.fences[-1:])]
     strays = map(int, map(np.count_nonzero, beyond))
     return replace(bins, counts=tuple(counts.tolist()), total=float(values.sum()), strays=tuple(strays))

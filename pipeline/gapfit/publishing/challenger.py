@@ -170,6 +170,11 @@ class Challenger:
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
 
+    @property
+    def doubt(self) -> str | None:
+        """Why the verdict on its default variant keeps it from being published, if it does."""
+        return self.release.doubt and f"Its variant {self.default} is doubtful. {self.release.doubt}"
+
     def _optimism(self, scorer: Scorer) -> float:
         excess = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
         return max(self.mean(excess).value, 0.0) if np.isfinite(excess).any() else 0.0

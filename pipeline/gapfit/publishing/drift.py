@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 from gapfit.core.formats import counted, fixed, percent
 from gapfit.core.records import Check
 from gapfit.errors import listing
-from gapfit.publishing.baseline import Baseline, ColumnBaseline
+from gapfit.publishing.baseline import DAYS_AHEAD, Baseline, ColumnBaseline
 from gapfit.publishing.influence import score_shift
 from gapfit.publishing.shifts import STRAYS, Reference, Share, Size, crowding, holes, spread, strays
 from gapfit.scoring import Scorer
@@ -36,7 +36,7 @@ def check_names(settings: DriftSettings) -> dict[str, bool]:
 
 def unmeasured(settings: DriftSettings, why: str) -> tuple[Check, ...]:
     """The checks where there is nothing to compare with."""
-    return tuple(Check(name, True, why, blocking) for name, blocking in check_names(settings).items())
+    return tuple(Check.not_judged(name, why) for name in check_names(settings))
 
 
 def drift_checks(
@@ -56,10 +56,10 @@ def drift_checks(
     """
     found = {rows: current for rows, current in found.items() if current.n_rows}
     if not found:
-        return unmeasured(settings, "There are no rows.")
+        return unmeasured(settings, "there are no rows.")
     return (
         _missing_shares([training, *filter(None, [accepted])], found, settings, scoring),
-        _value_shifts(training, found, settings, scorer),
+        _value_shifts(training, found, settings, scorer, scoring),
         _patterns(training.rows, found, settings),
         _values(training.rows, found, settings),
     )
@@ -95,7 +95,9 @@ def _missing_shares(
     return Check("missing_share_drift", not faults, message, settings.block, metrics)
 
 
-def _value_shifts(training: Reference, found: Mapping[str, Baseline], settings: DriftSettings, scorer: Scorer) -> Check:
+def _value_shifts(
+    training: Reference, found: Mapping[str, Baseline], settings: DriftSettings, scorer: Scorer, scoring: bool
+) -> Check:
     """Numbers that training all but never had, or a gross shift in a column that matters to the scores."""
     level = settings.significance / max(3 * len(training.rows.columns) * len(found), 1)
     points, latest = settings.value_shift, [*found.values()][-1]
@@ -107,10 +109,11 @@ def _value_shifts(training: Reference, found: Mapping[str, Baseline], settings: 
         if (stray := shift(partial(strays, column), STRAYS)) or name not in scorer.predictors:
             return stray
         newest, cuts, least = latest.columns[name], now.cuts, settings.score_shift
-        if column.time == "date" and newest.counts[-1] >= max(0.9 * sum(newest.counts), _FEWEST_NUMBERS):
+        if column.time == "date" and newest.counts[-1] >= max(0.5 * sum(newest.counts), _FEWEST_NUMBERS):
             end = 2 * cuts[-1] - cuts[-2:][0]  # time passes, so only the leap from the end of training counts
             gross = f"{name} is {newest.mean - end:,.0f} days past training in the {latest.n_rows:,} {[*found][-1]}."
-            move, least = score_shift(scorer, training.rows, name, newest, end) * (newest.mean > end), _LEAP * least
+            end, least = end + DAYS_AHEAD * scoring, _LEAP * least
+            move = score_shift(scorer, training.rows, name, newest, end) if newest.mean > end else 0.0
         else:
             shifts = (shift(partial(shares, column), size) for shares, size in (numbers if cuts else levels))
             gross = next(filter(None, shifts), "")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gapfit.core.atomic import DRAFT
 from gapfit.errors import DamagedError
-from gapfit.publishing.registry import MODELS, changing, manifest_of, stored_versions
+from gapfit.publishing.registry import changing, manifest_of, stored_versions
 from gapfit.store import Store, checkpoints, leases
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
@@ -37,9 +37,11 @@ def collect(store: Store, *, dry_run: bool = False) -> Collection:
         return Collection({}, 0)
     with leases.guard(store), changing(store) as registry:
         live = leases.live(store)
-        wanted = {*(record.champion for record in registry.history), *list(registry.versions)[-1:]}
-        manifests = [manifest_of(store, version) for version in wanted]
-        manifests += filter(None, (store.manifest(MODELS, v) for v in stored_versions(store) - {*registry.versions}))
+        manifests = [manifest_of(store, version) for version in registry.champions[-1:]]
+        unlisted = stored_versions(store) - {*registry.versions}
+        for version in {*registry.champions, *list(registry.versions)[-1:], *unlisted}:
+            with suppress(DamagedError):  # a damaged version that has been replaced needs nothing
+                manifests.append(manifest_of(store, version))
         claims = (*live.values(), latest_versions(store), *(manifest.inputs for manifest in manifests))
         needed = {version for claim in claims for version in claim.values()}
         sizes = store.files.find(store.home)

@@ -16,6 +16,7 @@ from gapfit.store import Manifest, code_version, digest
 from gapfit.store.codec import RESULT, encode
 from gapfit.study import Study
 
+_NO_NUMBERS = {"model": None, "fences": None}  # settings and flags move no prediction
 _FORMAT_1_DEFAULTS = {
     "family": "gaussian", "errors": "model", "seed": 0, "m": 20, "joint_test": "D1", "iterations": 10, "donors": 5,
     "prior": "jeffreys", "monotone": False, "estimator": "two_step", "maximum": "nearest",
@@ -26,7 +27,7 @@ _FORMAT_1_GATES = ("source", "suite", "min_rows", "drift", "publish", "compariso
 def content_hash(release: Release) -> str:
     """A hash of a version's data and numbers, to nine digits so that rounding does not count. No setting is in it."""
     parts = (bytes(encode(part)[RESULT]) for part in (release.reading, *release.scorers.values()))
-    rounded = [json.loads(part, parse_float=lambda text: f"{float(text):.9g}") | {"model": None} for part in parts]
+    rounded = [json.loads(part, parse_float=lambda text: f"{float(text):.9g}") | _NO_NUMBERS for part in parts]
     estimates = [f"{value:.9g}" for value in release.coefficients[["estimate", "std_error"]].to_numpy().ravel()]
     return digest(release.data, release.default, release.target, rounded, estimates)
 

@@ -128,7 +128,7 @@ class Model:
         rows = self._read(frame, [*scorer.required, *optional])
         scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift))).set_axis(frame.index)
         for check in scored.checks:
-            if not check.passed:
+            if check.judged and not check.passed:
                 warnings.warn(check.message, GapfitWarning, stacklevel=2)
         return scores.assign(**{key: frame[key].array}) if key in optional else scores
 

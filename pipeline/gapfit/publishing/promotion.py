@@ -11,7 +11,7 @@ from gapfit.core.records import Check
 from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
-from gapfit.publishing.drift import unmeasured
+from gapfit.publishing.drift import ALL_ROWS, drift_checks, unmeasured
 from gapfit.publishing.identity import content_hash, same_model
 from gapfit.publishing.matching import Rival
 from gapfit.publishing.registry import (
@@ -43,7 +43,7 @@ class Decision:
 
     action: Literal["published", "held", "blocked", "unchanged"]
     version: str
-    champion: str
+    champion: str | None
     reason: str
     drift: tuple[Check, ...]
     figures: dict[str, float] = field(default_factory=dict)
@@ -54,7 +54,8 @@ class Decision:
         if self.action == "published":
             return f"Published {self.version}, which is now the champion."
         done = {"held": f"Held {self.version} back", "blocked": f"Drift blocked {self.version}"}
-        return f"{done.get(self.action, 'No new version')}. The champion is still {self.champion}."
+        still = f"The champion is still {self.champion}." if self.champion else "There is no champion yet."
+        return f"{done.get(self.action, 'No new version')}. {still}"
 
     @property
     def advice(self) -> str | None:
@@ -81,8 +82,9 @@ def publish(run: Run, started: float | None = None) -> Decision:
     """
     store, challenger, started = run.store, Challenger(run), started or time.time()
     is_version, rival = cache(partial(_is_version, challenger)), cache(partial(_rival, challenger))
-    with changing(store) as before:  # under the lock, or another run's first version would look like a lost registry
-        pass
+    with changing(store) as before:
+        if not before.champion:  # or a crash after storing the first version would look like a lost registry
+            before.chosen = started
     _veto(before, _known(before, challenger, rival), is_version)  # the slow work is done, and cached, with no lock
     with changing(store) as registry:
         version = _known(registry, challenger, rival) or _store(registry, challenger, rival)
@@ -94,7 +96,7 @@ def publish(run: Run, started: float | None = None) -> Decision:
             registry.note(version, ruling.action, ruling.reason, run.name)
         if version == registry.champion:
             registry.chosen = max(registry.chosen, started)
-    assert registry.champion is not None and ruling.action != "promoted"
+    assert ruling.action != "promoted"
     if repeated and ruling.action != "blocked":
         reason = f"This data and these settings give {version}." + f" {ruling.reason}" * (version != registry.champion)
         return Decision("unchanged", version, registry.champion, reason, ruling.checks)
@@ -110,10 +112,14 @@ def _rule(
         return Ruling(action, why, unmeasured(challenger.run.study.drift, why))
 
     if (name := registry.champion) is None:
-        doubt = f" But it is doubtful. {doubt}" if (doubt := challenger.release.doubt) else ""
-        return unjudged("published", f"It is the first version, so there is nothing to compare it with.{doubt}")
-    if version == name:
-        return unjudged("published", "It is the champion.")
+        first = unjudged("published", "It is the first version, so there is nothing to compare it with.")
+        return replace(first, action="held", reason=challenger.doubt) if challenger.doubt else first
+    if version == name and (itself := rival(name)):
+        release, run = itself.release, challenger.run
+        found = {ALL_ROWS: release.count(release.scorer.encode(run.frame))}
+        return Ruling(
+            "published", "It is the champion.", drift_checks(release.reference, found, run.study.drift, release.scorer)
+        )
     if started < registry.chosen:
         return unjudged("held", f"Its run is older than the choice of {name}. Run the study again for today's data.")
     if not (champion := rival(name)):
@@ -124,7 +130,7 @@ def _rule(
     # A blocked version's rows may since have been repaired.
     later = [v for v in names[names.index(name) + 1 : names.index(version)] if _action(registry, v) != "blocked"]
     promoted = [record.version for record in registry.history if record.action == "promoted"]
-    accepted = [*promoted[-1:], *(record.champion for record in registry.history)]
+    accepted = [*promoted[-1:], *registry.champions]
     return judge(Case(challenger, champion, _first(rival, accepted), _first(rival, reversed(later)), veto))
 
 
@@ -183,7 +189,7 @@ def _veto(registry: Registry, version: str | None, is_version: Callable[[str], b
 def _store(registry: Registry, challenger: Challenger, rival: Rivals) -> str:
     run, release = challenger.run, challenger.release
     version = next_version(run.store, registry)
-    champions = filter(None, map(rival, dict.fromkeys(record.champion for record in reversed(registry.history))))
+    champions = filter(None, map(rival, dict.fromkeys(reversed(registry.champions))))
     if (new := next((each.new for each in champions if each.new.sum() >= _NEWEST_ROWS), None)) is not None:
         outcome = release.outcome and release.outcome.recount(run.problem().table.take(new))
         release = replace(release, newest=release.count(release.scorer.encode(run.frame[new])), newest_outcome=outcome)

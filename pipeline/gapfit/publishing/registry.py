@@ -21,12 +21,12 @@ Action = Literal["published", "held", "blocked", "promoted"]
 
 @dataclass(frozen=True)
 class Record:
-    """A line of the history. Only a person's action is `promoted`, and `champion` is the one after it."""
+    """A line of the history. Only a person's action is `promoted`, and `champion` is the one after it, if any."""
 
     version: str
     action: Action
     reason: str
-    champion: str
+    champion: str | None
     run: str | None = None
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -47,7 +47,8 @@ class Hashes:
 class Registry:
     """The contents of `registry.json`. `chosen` is when the champion was last chosen, in seconds since 1970.
 
-    For a run, that is when it set out to read its data.
+    For a run, that is when it set out to read its data. It is set before the first version is stored, which tells a
+    registry that has no champion yet from one that was emptied.
     """
 
     champion: str | None = None
@@ -56,10 +57,16 @@ class Registry:
     chosen: float = 0.0
     format: int = FORMAT
 
+    @property
+    def champions(self) -> list[str]:
+        """The champion after each decision that left one, oldest first."""
+        return [record.champion for record in self.history if record.champion]
+
     def resolve(self, version: str | int | None) -> str:
         """The name of a version given as `v3` or `3`; of the champion if it is None."""
-        if self.champion is None:
-            raise StoreError("No model has been published in this store. Run the study file first.")
+        if self.champion is None and not (self.versions and version):
+            advice = "`gapfit history` says why one was held." if self.versions else "Run the study file first."
+            raise StoreError(f"No model has been published in this store. {advice}")
         name = self.champion if version is None else f"v{str(version).lower().removeprefix('v')}"
         if name not in self.versions:
             raise StudyError(f"There is no version {version!r}. Choose from {listing(reversed(self.versions))}.")
@@ -82,7 +89,6 @@ class Registry:
         """Add to the history, and switch the champion if the action calls for it."""
         if action in ("published", "promoted"):
             self.champion = version
-        assert self.champion is not None
         self.history.append(Record(version, action, reason, self.champion, run))
         return self.history[-1]
 
@@ -93,7 +99,9 @@ def read_registry(store: Store) -> Registry:
     try:
         if (fields := store.files.read_json(_path(store))) is not None:
             registry = parse(Registry, fields, format_of(fields, place), place)
-        if registry.champion in registry.versions or not (registry.champion or _whole_versions(store)):
+        if registry.champion in registry.versions or (
+            not registry.champion and (registry.chosen or not _whole_versions(store))
+        ):
             return registry
         fault = f"{place} is missing or names no champion, though versions are stored. Restore it from a backup."
     except DamagedError as error:
@@ -156,8 +164,9 @@ def promote(store: Store, version: str | int) -> Record | None:
     with changing(store) as registry:
         if name == registry.champion:
             return None
-        served = any(record.champion == name for record in registry.history)
+        served = name in registry.champions
         reason = f"Rolled back from {registry.champion}." if served else f"Accepted in place of {registry.champion}."
+        reason = reason if registry.champion else "Accepted as the first."
         registry.chosen = time.time()
         return registry.note(name, "promoted", reason)
 

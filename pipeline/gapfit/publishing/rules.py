@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from gapfit.core.formats import counted, number
 from gapfit.core.records import Check
 from gapfit.errors import DataError, listing
+from gapfit.imputation.predictors import nelson_aalen
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
 from gapfit.publishing.matching import Rival
@@ -69,7 +70,7 @@ class Case:
         try:
             table = release.scorer.encode(run.frame)
         except DataError as error:
-            return unmeasured(run.study.drift, f"{self.champion.version} cannot read this data. {error}")
+            return unmeasured(run.study.drift, f"{self.champion.version} cannot read this data. {error.recorded}")
         found = {}
         for rows, mask in self.parts.items():
             current = release.count(table.take(mask))
@@ -91,7 +92,7 @@ def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
     if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(drifted), case.drift)
-    rules = (_another_model, _broken_outcomes, _champion_fails, _effect_changed, _doubtful)
+    rules = (_another_model, _broken_outcomes, _too_many_events, _champion_fails, _effect_changed, _doubtful)
     objection = case.veto or next(filter(None, (rule(case) for rule in rules)), None)
     return replace(Ruling("held", objection) if objection else _by_losses(case), checks=case.drift)
 
@@ -113,7 +114,7 @@ def _another_model(case: Case) -> str | None:
     try:
         old.scorer.encode(case.challenger.run.frame)
     except DataError as error:
-        return f"The champion {version} cannot read this data, so the two cannot be compared. {error}"
+        return f"The champion {version} cannot read this data, so the two cannot be compared. {error.recorded}"
     return None
 
 
@@ -147,6 +148,29 @@ def _broken_outcomes(case: Case) -> str | None:
         for shares, size in tests:
             if shift := reference.shift(name, found, f"{rows} that have one", shares, size, level):
                 return f"The outcome has shifted: {shift}"
+    return None
+
+
+def _too_many_events(case: Case) -> str | None:
+    """Young rows are short and have few events. Short rows with the usual number have their time in other units."""
+    study, problem, old = case.challenger.run.study, case.challenger.run.problem(), case.champion.trained_on
+    response, old = problem.response(), old & problem.has_outcome
+    if study.exposure:
+        span, events, due = study.exposure, response.y, case.champion.predictions
+    elif response.event is not None and old.sum() >= _FEWEST_ROWS:
+        times, first = np.unique(response.y[old], return_index=True)
+        hazard = nelson_aalen(response.y[old], response.event[old])[first]
+        span, events, due = str(problem.outcome), response.event, np.interp(response.y, [0, *times], [0, *hazard])
+    else:
+        return None
+    for rows, mask in reversed(case.parts.items()):
+        excess, error, n_rows = case.mean(events - due, mask := mask & problem.has_outcome)
+        expected = case.mean(due, mask)[0]
+        if excess > max((Size.odds - 1) * expected, stdtrit(n_rows - 1, 1 - study.drift.significance) * error):
+            return (
+                f"The outcome has shifted: {study.event or problem.outcome} averages {number(expected + excess)} in "
+                f"the {n_rows:,} {rows}, where {number(expected)} is due for their {span}. Check the units of {span}."
+            )
     return None
 
 
@@ -214,8 +238,8 @@ def _structure(scorer: Scorer) -> tuple[object, ...]:
 def _doubtful(case: Case) -> str | None:
     """A check of its own run failed, or it has no cross-validated loss."""
     release, comparison = case.challenger.release, case.challenger.run["comparison"]
-    if release.doubt:
-        return f"Its variant {release.default} is doubtful. {release.doubt}"
+    if case.challenger.doubt:
+        return case.challenger.doubt
     if release.default not in release.losses:
         why = comparison.failures.get(release.default) or comparison.reason or "It scores none of the held-out rows."
         return f"It could not be cross-validated, so it cannot be compared with {case.champion.version}. {why}"

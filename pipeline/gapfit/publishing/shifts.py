@@ -94,7 +94,8 @@ def holes(counts: ColumnBaseline) -> dict[str, Share]:
 
 def strays(column: Column, counts: ColumnBaseline) -> dict[str, Share]:
     """The shares of a column's values that are beyond each of its fences."""
-    sides = zip([*["below"] * (len(counts.fences) - 1), "above"], counts.fences, counts.strays, strict=False)
+    below = "not 0 but below" if counts.zero_is_usual else "below"
+    sides = zip([*[below] * (len(counts.fences) - 1), "above"], counts.fences, counts.strays, strict=False)
     return {f"{side} {_shown(column, fence)}": Share(some, sum(counts.counts)) for side, fence, some in sides}
 
 

@@ -72,17 +72,22 @@ def _diverged(coding: Coding, fitted: Estimate, family: Family) -> Diverged | No
 
 
 def _fences(problem: Problem, inputs: tuple[str, ...]) -> dict[str, tuple[float, float]]:
-    """Each number's training range, widened on both sides by its width, and rounded so as to show no row's value."""
+    """Each number's training range, widened on both sides by its width, and rounded so as to show no row's value.
+
+    For positive numbers that would mostly reach past zero, so a small part of the usual ones is far outside too.
+    """
     fences = {}
     for name in inputs:
         if problem.table.columns[name].is_numeric:
             low, high = np.fmin.reduce(problem.table[name]), np.fmax.reduce(problem.table[name])
             if 0 < (width := high - low) < np.inf:
                 step = 10 ** np.floor(np.log10(width))
-                fences[name] = (
-                    float(np.floor((low - width) / step) * step),
-                    float(np.ceil((high + width) / step) * step),
-                )
+                least = np.floor((low - width) / step) * step
+                if low > 0:
+                    small = min(low, np.nanquantile(problem.table[name], 0.01) / 8)
+                    digit = 10 ** np.floor(np.log10(small))
+                    least = max(least, min(np.floor(small / digit) * digit, small))
+                fences[name] = (float(least), float(np.ceil((high + width) / step) * step))
     return fences
 
 

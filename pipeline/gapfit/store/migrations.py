@@ -51,9 +51,10 @@ def _doubt(fields: dict[str, Any]) -> dict[str, Any]:
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 1 to format 2.
     1: {
-        "ColumnBaseline": [added("fences", []), added("strays", [])],
+        "ColumnBaseline": [added("fences", []), added("strays", []), added("zero_is_usual", False)],
         "Check": [added("judged", True)],
         "Estimate": [_separated],
+        "Event": [added("warns", False)],
         "Imputed": [_downgrade],
         "Part": [renamed("gaps", "blanks")],
         "Registry": [added("chosen", 0.0)],
