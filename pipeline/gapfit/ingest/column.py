@@ -21,6 +21,7 @@ from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, stray_values_error
 from gapfit.ingest.locale import Locale
 from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, downcast, plain_numbers
 from gapfit.ingest.reading import ColumnReading, UnreadableColumn
+from gapfit.ingest.sentinels import check_levels
 from gapfit.ingest.text import as_mask, fold, integer_form, is_in, is_text, matches, merge_spellings, strings, trim
 from gapfit.study.columns import label
 from gapfit.table import is_mostly_unique, looks_like_identifier
@@ -265,6 +266,7 @@ class ColumnReader:
         if not known and is_mostly_unique(pd.Series(values)):
             self.how = replace(self.how, kind="text")
             return self._identifiers(text, codes)
+        check_levels(self.name, text, counts, self.how)
         if events and not known and looks_like_identifier(pd.Series(values, name=self.name)):
             message = f"In {self.name!r}, spellings that differ only in case or spacing were merged."
             events = [replace(events[0], message=message)]

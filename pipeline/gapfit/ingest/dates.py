@@ -16,7 +16,7 @@ _MONTH = f"(?i:{'|'.join(_MONTHS)})"
 _REST = r"(?i:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"(\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(\d{4}|\d\d)"
-_TIME = r"(?:[T :,]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?i:[ap]m)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?))?"
+_TIME = r"(?:[T :,]+(\d\d?(?::\d\d(?::\d\d(?:\.\d+)?)?|\.\d\d\.\d\d) ?(?i:[ap]m)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?))?"
 
 # Each spelling becomes year|month|day|time, with ? in front where month and day may be the other way round.
 _SPELLINGS = (
@@ -24,7 +24,7 @@ _SPELLINGS = (
     (rf"{_DAY}[-/. ]*({_MONTH}){_REST}[-/, ]*{_YEAR}{_TIME}", r"|\3|\2|\1|\4"),
     (rf"({_MONTH}){_REST}[-/ ]*{_DAY}[-/, ]+{_YEAR}{_TIME}", r"|\3|\1|\2|\4"),
     (rf"(\d\d?)\. ?(\d\d?)\. ?(\d{{4}}){_TIME}", r"|\3|\2|\1|\4"),
-    (rf"(\d\d)\.(\d\d)\.(\d\d){_TIME}", r"|\3|\2|\1|\4"),
+    (rf"(0[1-9]|[1-3]\d)\.(0[1-9]|1[0-2])\.(\d\d){_TIME}", r"|\3|\2|\1|\4"),  # but 18.30.00 is a time of day
     (rf"(\d\d?)[-/](\d\d?)[-/]{_YEAR}{_TIME}", r"?|\3|\2|\1|\4"),
 )
 _ANY = "|".join(pattern for pattern, _ in _SPELLINGS)
@@ -89,7 +89,7 @@ class Dates:
 
 def _times(time: pa.Array) -> np.ndarray:
     """The time since midnight UTC for each time of day."""
-    encoded = time.dictionary_encode()
+    encoded = rewrite(time, (r"^(\d+)\.(\d\d)\.", r"\1:\2:")).dictionary_encode()
     timestamps = "1970-01-01 " + pd.Series(encoded.dictionary, dtype="str")
     parsed = pd.to_datetime(timestamps.str.strip(), format="mixed", utc=True, errors="coerce")
     since = parsed.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")

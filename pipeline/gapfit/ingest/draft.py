@@ -44,7 +44,10 @@ class _Survey:
 def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[str]) -> str:
     """The text of a commented study file, to be saved in `study_folder`, for the table at `path`."""
     place = os.fspath(path)
-    found = _settled(place)
+    try:
+        found = _settled(place, {})
+    except UnreadableColumn as fault:  # of the file's layout, since those of single columns are collected
+        found = _settled(place, fault.source)
     usable = found.frame.drop(columns=list(found.unreadable))
     key = _key(usable)
     unfit = dict.fromkeys(found.unreadable, "cannot be read; see under columns")
@@ -72,6 +75,7 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     lines = [
         _comment(f"Drafted from {len(usable):,} rows. Everything below is a guess: check it before you rely on it."),
         f"name: {yaml_text(re.sub(r'[^A-Za-z0-9_]', '_', stem)[:64] or 'study')}",
+        *([_comment("CHECK: the file seems to have no header. Give it names.")] * ("header" in found.source)),
         *_source_lines(local, found.source),
         "",
         _comment(f"The outcome is taken to be {outcome}, {why_outcome}."),
@@ -95,8 +99,7 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     return "\n".join(lines) + "\n"
 
 
-def _settled(place: str) -> _Survey:
-    source: dict[str, str] = {}
+def _settled(place: str, source: dict[str, str]) -> _Survey:
     columns: dict[str, dict[str, Any]] = {}
     doubts: dict[str, list[UnreadableColumn]] = {}
     for rounds_left in reversed(range(_ROUNDS)):

@@ -14,6 +14,8 @@ TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
 
 _FEW = 12  # as many distinct values as a person would list
+_SERIAL = r"[A-Z][^a-z]*\d.*|[a-z]+[-_]?\d\w*|\d{5,}[A-Z]+"  # PC 17599, c168 and 85123A
+_NO_AMOUNT = r"0\d+[A-Za-z]+|\d+[xX]{2,}|\d{4,}[xX]|.*\d ?(?i:[ap]\.?m\.?)"  # 017A, 389xx and 6 pm
 
 
 def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kind:
@@ -32,13 +34,14 @@ def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kin
     if are_identifiers(text.filter(numbers)):
         return "text" if numbers.all() else "level"
     if _mostly(numbers, counts):
-        return "number"
+        serials = matches(text.filter(~numbers), _SERIAL)  # then the numbers are identifiers that lack a letter
+        return "level" if serials.sum() >= max(3, 0.02 * len(text), len(serials) / 2) else "number"
     if _mostly(looks_like_date(text), counts):
         return "date"
     # 36 months and 60 months are levels, but 12.5 kg is a measurement.
     if units and (len(text) > _FEW or matches(text, r".*\d[.,]\d.*").any()):
         worded = Numerals.split(text, any_unit=True)
-        if worded.is_number.all() and len(pc.unique(worded.units)) <= 2:
+        if worded.is_number.all() and len(pc.unique(worded.units)) <= 2 and not matches(text, _NO_AMOUNT).any():
             return "number"
     return "level"
 

@@ -10,8 +10,7 @@ from gapfit.core.records import Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-
-_FAULTS_SHOWN = 5
+from gapfit.ingest.sentinels import one_message
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,8 @@ class RawBuilder:
 
     def result(self, frame: pd.DataFrame, origin: str, reading: Reading) -> Raw:
         """The finished table, unless a column that the study uses has a fault."""
-        used = [fault for name, fault in self.faults.items() if self.only is None or name in self.only]
-        if used:
-            more = [f"{len(used) - _FAULTS_SHOWN:,} more columns have faults."] * (len(used) > _FAULTS_SHOWN)
-            raise DataError("\n\n".join([*(fault.marked for fault in used[:_FAULTS_SHOWN]), *more]))
+        if used := {name: fault for name, fault in self.faults.items() if self.only is None or name in self.only}:
+            raise DataError(one_message(used))
         unused = [
             Event("unused_fault", f"The study does not use {name!r}, so it is left as it is. {fault.recorded}", name)
             for name, fault in self.faults.items()

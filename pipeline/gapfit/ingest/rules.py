@@ -14,7 +14,7 @@ from gapfit.ingest.kinds import guess_kind, stray_values_error
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.raw import Raw, RawBuilder
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-from gapfit.ingest.sentinels import check_sentinels
+from gapfit.ingest.sentinels import check_levels, check_sentinels
 from gapfit.ingest.sources.cells import require_few_columns
 from gapfit.ingest.text import strings, trim
 from gapfit.study import ColumnSettings
@@ -150,4 +150,5 @@ def _column_reading(name: str, series: pd.Series, how: ColumnReading) -> ColumnR
     coded = pd.Series(pd.Categorical.from_codes(codes, pd.RangeIndex(len(text)), validate=False))
     if len(text) > limits.LEVELS or (how.kind is None and is_mostly_unique(coded)):
         return replace(how, kind="text")
+    check_levels(name, text, np.bincount(codes + 1)[1:], how)
     return replace(how, kind="level", levels=tuple(sorted({*how.levels, *text.to_pylist()})))

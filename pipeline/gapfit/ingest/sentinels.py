@@ -2,35 +2,85 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gapfit.core.formats import counted
-from gapfit.ingest.reading import ColumnReading, UnreadableColumn, missing_codes_setting, study_line
+from gapfit.errors import private
+from gapfit.ingest.reading import ColumnReading, UnreadableColumn, missing_codes_setting, study_line, yaml_text
+from gapfit.ingest.text import LETTER, matches
 from gapfit.study.columns import label
 
 _CODE = re.compile(
     r"-9|-?(9+[6-9]|9{2,}\.9*[789]|7{3,}|8{3,}|32767|65535|2147483647|4294967295)|-32768|-2147483648|-88|-77"
 )
+_NO_ANSWER = re.compile(
+    r"\b(refus|declin|missing|unknown|skip|inapp|(dk|na|n/a|niu|iap)\b|(do ?n.?t|not) know"
+    r"|not? (answer|respon|ask|appl|avail|ascert|stated|reported|sure|in universe))",
+    re.IGNORECASE,
+)
 _HUGE = 1e30
 _FIRST_DAY, _LAST_DAY = np.datetime64("1754-01-01"), np.datetime64("2998-12-31")  # SQL Server begins in 1753
+_GROUP = 6  # the most codes that stand together at one end
+_NEAR = 10  # the distinct values next to a code, against whose spacing and counts it is judged
 _TAIL = 20  # the largest values, from which the tail index is estimated
-_UNLIKELY = 4.0  # -log of the probability below which real values are not believed to reach so far
+_UNLIKELY = 10.0  # -log of the probability below which real values are not believed to reach so far
+_FAULTS_SHOWN = 5
 
 
-def check_sentinels(name: str, values: Any, how: ColumnReading) -> ColumnReading:
+class Sentinels(UnreadableColumn):
+    """A column with values that seem to be missing codes. `found` is the message without its advice."""
+
+    def __init__(self, name: str, found: str, codes: list[str], how: ColumnReading) -> None:
+        self.found = f"Column {name!r} holds {found}."
+        missing, real = missing_codes_setting(how, codes), {"real_codes": [*how.real, *codes]}
+        super().__init__(
+            f"{self.found} If that means missing, add to the study:{study_line(name, missing)}"
+            f"If it is a real value, add:{study_line(name, real)}".rstrip(),
+            missing,
+        )
+
+
+def one_message(faults: Mapping[str, UnreadableColumn]) -> str:
+    """Some columns' faults as one message, which ends with the missing codes of them all, ready to paste."""
+    coded = {name: fault.column for name, fault in faults.items() if "missing_codes" in fault.column}
+    found = [fault.found for fault in faults.values() if isinstance(fault, Sentinels) and len(coded) > 1]
+    parts = [fault.marked for fault in faults.values() if not (found and isinstance(fault, Sentinels))]
+    if len(parts) > _FAULTS_SHOWN:
+        parts[_FAULTS_SHOWN:] = [f"{len(parts) - _FAULTS_SHOWN:,} more columns have faults."]
+    if len(coded) > 1:
+        lines = "".join(f"\n      {yaml_text(name)}: {yaml_text(setting)}" for name, setting in coded.items())
+        advice = private(f"add to the study:\n    columns:{lines}\n", "add them to each column's missing_codes. ")
+        parts.append("\n".join([*found, f"If all these mean missing, {advice}List a real value under real_codes."]))
+    return "\n\n".join(parts)
+
+
+def check_sentinels(name: str, values: Any, how: ColumnReading, labels: Mapping[str, str] = {}) -> ColumnReading:
     """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers."""
     if how.kind == "date":
         _check_dates(name, values, how)
     if how.kind != "number":
         return how
-    return replace(how, span=_check_numbers(name, values.astype(np.float64, copy=False), how))
+    return replace(how, span=_check_numbers(name, values.astype(np.float64, copy=False), how, labels))
 
 
-def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[float, float] | None:
+def check_levels(name: str, levels: pa.Array, counts: np.ndarray, how: ColumnReading) -> None:
+    """Refuse an undeclared "?" or dash among words. Among other signs, such as "+", it is a level like them."""
+    marks = matches(levels, r" *(\?+|[-–—]+) *")
+    if marks.any() and (marks | matches(levels, rf".*({LETTER}|[\d\x{{3040}}-\x{{d7af}}]).*")).all():
+        rows = dict(zip(levels.filter(marks).to_pylist(), counts[marks].tolist(), strict=True))
+        if codes := sorted(mark for mark in rows if not {mark, mark.strip()} & {*how.real, *how.levels}):
+            found = f"{', '.join(map(repr, codes))} in {counted(sum(rows[code] for code in codes), 'row')}"
+            raise Sentinels(name, f"{found}, among its levels", codes, how)
+
+
+def _check_numbers(
+    name: str, values: np.ndarray, how: ColumnReading, labels: Mapping[str, str]
+) -> tuple[float, float] | None:
     """Refuse infinities and undeclared sentinels, and return the column's span.
 
     Training values are judged against one another; new values, against the span in `how`.
@@ -46,19 +96,16 @@ def _check_numbers(name: str, values: np.ndarray, how: ColumnReading) -> tuple[f
             f"Correct the data, or call such cells missing in the study:{study_line(name, setting)}".rstrip(),
             setting,
         )
-    found: list[float] = []
-    real = numbers_among(how.real)
-    for sign, extreme in ((-1, low), (1, high)):
-        if how.span is not None:
-            found += _scoring_sentinels(values, sign, how.span[sign > 0], real)
-        elif _is_code(extreme) and sign * extreme > 0:
-            found += _training_sentinels(values, sign, real)
+    real = list(numbers_among(how.real))
+    named = {value: labels[code] for value, code in numbers_among(labels).items()}
+    found = _scoring_sentinels(values, how.span, real) if how.span else _training_sentinels(values, real, named)
     if found:
         hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
         low, high = how.span or _extremes(values[~hit])
-        others = f"{'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
-        where = f"{', '.join(codes)} in {counted(int(hit.sum()), 'row')}"
-        raise _sentinel_error(name, f"{where}, far from its {others}", codes, how)
+        why = f"far from its {'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
+        if said := [repr(named[code]) for code in sorted(found) if code in named]:
+            why = f"which the file labels {', '.join(said)}"
+        raise Sentinels(name, f"{', '.join(codes)} in {counted(int(hit.sum()), 'row')}, {why}", codes, how)
     return _round_outwards(low, -1), _round_outwards(high, 1)
 
 
@@ -68,7 +115,7 @@ def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
     odd = days[(days < _FIRST_DAY) | (days > _LAST_DAY)]
     if codes := [day for day in np.unique(odd).astype(str).tolist() if day not in how.real]:
         found = f"{', '.join(codes[:5])} in {counted(len(odd), 'row')}, far from the present"
-        raise _sentinel_error(name, found, codes[:5], how)
+        raise Sentinels(name, found, codes[:5], how)
 
 
 def numbers_among(codes: Iterable[str]) -> dict[float, str]:
@@ -86,61 +133,90 @@ def _spelled(value: float) -> str:
 
 
 def _is_code(value: float) -> bool:
-    """Whether a number is one that people and programs choose as a code. Round amounts are not."""
+    """Whether a number is spelled as people and programs spell codes. Round amounts are not."""
     return abs(value) >= _HUGE or bool(_CODE.fullmatch(_spelled(value)))
 
 
-def _far(size: float, edge: float, *, coarse: bool) -> bool:
-    """Whether a code of magnitude `size` is far past `edge`, the most extreme other value on its side of zero."""
-    return size >= (5 if coarse else 2.2) * edge
+def _training_sentinels(values: np.ndarray, real: list[float], labels: Mapping[float, str]) -> list[float]:
+    """The codes in a column. Each group that is found is set aside, since it may hide another."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    judged = ~np.isin(distinct, real) & ~np.isin(distinct.clip(-_HUGE, _HUGE).round(4), real)
+    refusals = [code for code, text in labels.items() if _NO_ANSWER.search(text)]
+    found = judged & np.isin(distinct, refusals)
+    while True:
+        rest, rows = distinct[judged & ~found], counts[judged & ~found]
+        group = _group(-1, -rest[::-1], rows[::-1], labels) + _group(1, rest, rows, labels)
+        if not group:
+            return list(distinct[found].tolist())
+        found |= np.isin(distinct, group)
 
 
-def _is_spike(size: float, edge: float, below: np.ndarray, count: int) -> bool:
-    """Whether 9999 or more is far commoner than its neighbours, and farther off than a Pareto(1) tail explains."""
-    continuous = len(below) >= _TAIL and count >= 10 * below[-_TAIL:].max()
-    return size >= max(9999, 1.1 * edge) and continuous and count * math.log(size / edge) > 2.5 * _UNLIKELY
-
-
-def _beyond_chance(size: float, count: int, others: int) -> bool:
-    """Whether a code seen `count` times, beside `others` distinct values, looks deliberate. Short ones need more."""
-    return size >= 999 or (others >= 2 and count >= (1 if size == 99 else 3))
-
-
-def _training_sentinels(values: np.ndarray, sign: int, real: dict[float, str]) -> list[float]:
-    """The code-like values that lie far from a column's other values, at its low (`sign` -1) or high end.
-
-    If the other values' tail is Pareto with log-excess s (Hill's estimate), k values all land r times beyond
-    its edge with chance exp(-k log(r) / s). So a lone 9999 stands out among ages, but not among claim sizes,
-    and a cap never does, because real values lie just below it.
-    """
-    sizes = sign * values[~np.isnan(values)].astype(np.float64)
-    distinct, counts = np.unique(sizes, return_counts=True)
-    first = len(distinct)
-    while first > 1 and distinct[first - 1] > 0 and _is_code(sign * float(distinct[first - 1])):
-        first -= 1
-    for at in range(first, len(distinct)):
-        size, edge, count = float(distinct[at]), float(distinct[at - 1]), int(counts[at:].sum())
-        if round(sign * size, 4) in real or not _beyond_chance(size, count, others=at):
+def _group(sign: int, sizes: np.ndarray, counts: np.ndarray, labels: Mapping[float, str]) -> list[float]:
+    """The codes at a column's low (`sign` -1) or high end. `sizes` are its distinct values times `sign`, ascending."""
+    for at in range(max(1, len(sizes) - _GROUP), len(sizes)):
+        if sizes[at] <= 0:
             continue
-        if edge > 0 and not _is_spike(size, edge, counts[:at], count):
-            if not _far(size, edge, coarse=at < _TAIL or size < 10):
-                continue
-            below = sizes[(sizes > 0) & (sizes <= edge)]
-            tail = np.sort(below)[-max(2, min(_TAIL, len(below) // 4)) :]
-            excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
-            excess *= 1 + excess  # the heavier the tail, the less a few values show of it
-            if count * math.log(size / edge) / excess < _UNLIKELY * (1 if size >= 999 else 2.5) and size < 1000 * edge:
-                continue
-        return [sign * size for size in distinct[at:].tolist() if round(sign * size, 4) not in real]
+        group, near = (sign * sizes[at:]).tolist(), sizes[max(0, at - _NEAR - 1) : at].tolist()
+        # The empty stretch before the group, in steps between the values next to it.
+        steps = (float(sizes[at]) - near[-1]) * (len(near) - 1) / (near[-1] - near[0]) if at > 1 else 0
+        spelled = all(map(_is_code, group))
+        if (
+            (steps >= _NEAR / 2 and all(code in labels for code in group))
+            or (spelled and _out_of_reach(sizes, counts, at))
+            or _is_spike(sizes, counts, at, steps, spelled)
+        ):
+            return list(group)
     return []
 
 
-def _scoring_sentinels(values: np.ndarray, sign: int, bound: float, real: dict[float, str]) -> list[float]:
-    """The code-like values of new data that lie far past `bound`, one end of the training range."""
-    edge = sign * bound
-    outside = np.unique(values[sign * values > max(edge, 0)]).tolist()
+def _is_spike(sizes: np.ndarray, counts: np.ndarray, at: int, steps: float, spelled: bool) -> bool:
+    """Whether the values from `at` on are codes by their place and height.
+
+    Alone on their side of zero, they must stand apart or be tall. On the side of the other values they must be both,
+    twice as large unless `spelled` like codes, and beyond a Pareto(1) tail. A cap has real values just below it.
+    """
+    group, edge, height = sizes[at:], float(sizes[at - 1]), counts[at:].max()
+    if height < 3:
+        return False
+    together = counts[at:].min() > 1 or (np.ptp(group) < _GROUP and not (group % 1).any())
+    typed = np.allclose(group, group.clip(max=_HUGE).round(2), 1e-7, 0)  # unlike the logarithm or z-score of a floor
+    if not (spelled or (together and typed)):
+        return False
+    near = counts[:at][-_NEAR:][sizes[:at][-_NEAR:] != 0]  # zero is often a spike itself
+    if edge <= 0:
+        return bool(steps >= _NEAR / 2 or (at >= _NEAR and height >= max(5, 3 * near.max())))
+    ratio = float(group[0]) / edge
+    apart = steps >= _NEAR and (spelled or ratio >= 2) and counts[at:].sum() * math.log(ratio) > _UNLIKELY
+    return bool(apart and at >= _NEAR and height >= max(5, 3 * np.median(near)))
+
+
+def _out_of_reach(sizes: np.ndarray, counts: np.ndarray, at: int) -> bool:
+    """Whether the values from `at` on, which are spelled like codes, lie beyond the others' tail, however rare.
+
+    If that tail is Pareto with log-excess s (Hill's estimate), k values all land r times beyond its edge with
+    chance exp(-k log(r) / s). So a lone 9999 stands out among ages, but not among claim sizes.
+    """
+    size, edge, count = float(sizes[at]), float(sizes[at - 1]), int(counts[at:].sum())
+    if size < 999 and (at < 2 or count < (1 if size == 99 else 3)):  # short ones arise by chance
+        return False
+    if size >= 1000 * edge:
+        return True
+    positive = sizes[:at] > 0
+    below = np.repeat(sizes[:at][positive], np.minimum(counts[:at][positive], 4 * _TAIL))
+    tail = below[-max(2, min(_TAIL, len(below) // 4)) :]
+    excess = float(np.clip(np.log(tail / tail[0]).mean(), 0.1, 1))
+    excess *= 1 + excess  # the heavier the tail, the less a few values show of it
+    unlikely = count * math.log(size / edge) / excess >= _UNLIKELY * (0.4 if size >= 999 else 1)
+    return unlikely and size >= (5 if at < _TAIL or size < 10 else 2.2) * edge
+
+
+def _scoring_sentinels(values: np.ndarray, span: tuple[float, float], real: list[float]) -> list[float]:
+    """New values that are spelled like codes and lie far past the training range. Each is judged alone."""
+    outside = np.unique(values[(values < min(span[0], 0)) | (values > max(span[1], 0))]).tolist()
     codes = [value for value in outside if _is_code(value) and round(value, 4) not in real]
-    return [code for code in codes if _far(abs(code), edge, coarse=abs(code) < 1000)]
+    return [
+        code for code in codes if abs(code) >= (5 if abs(code) < 1000 else 2.2) * (span[1] if code > 0 else -span[0])
+    ]
 
 
 def _round_outwards(value: float, direction: int) -> float:
@@ -149,12 +225,3 @@ def _round_outwards(value: float, direction: int) -> float:
         return value
     step = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
     return float(f"{direction * math.ceil(direction * value / step - 1e-9) * step:.2g}")
-
-
-def _sentinel_error(name: str, found: str, codes: list[str], how: ColumnReading) -> UnreadableColumn:
-    missing, real = missing_codes_setting(how, codes), {"real_codes": [*how.real, *codes]}
-    return UnreadableColumn(
-        f"Column {name!r} holds {found}. If that means missing, add to the study:{study_line(name, missing)}"
-        f"If it is a real value, add:{study_line(name, real)}".rstrip(),
-        missing,
-    )

@@ -135,7 +135,7 @@ def _learn(reader: ColumnReader, cells: pa.ChunkedArray, builder: RawBuilder) ->
         reader.how, reader.blanks = replace(declared, kind="text"), Blanks()
         values = reader.read(cells)
     try:
-        reader.how = check_sentinels(name, values, reader.how)
+        reader.how = check_sentinels(name, values, reader.how, reader.labels)
     except UnreadableColumn as fault:
         builder.faults[name] = fault
     builder.events += reader.events

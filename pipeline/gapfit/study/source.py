@@ -33,11 +33,18 @@ class Source(Settings):
     sheet: str | None = Field(default=None, description="The name of a workbook's sheet")
     encoding: str | None = None
     separator: str | None = None
+    header: bool | None = Field(default=None, description="Whether a row of column names comes before the records")
+    names: tuple[Label, ...] | None = Field(default=None, min_length=1, description="The names of all the columns")
     header_row: int | None = Field(default=None, ge=1, le=500, description="The row of column names, from 1")
     decimal: Literal[".", ","] | None = None
     percent: Literal["points", "fraction"] | None = Field(default=None, description="Is 5% read as 5, or as 0.05?")
     date_order: Literal["day_first", "month_first"] | None = None
     missing_tokens: tuple[Label, ...] | None = Field(default=None, description="Replaces the usual NA, NULL and so on")
+
+    @property
+    def has_header(self) -> bool:
+        """Whether to expect a row of column names. `names` alone says that there is none."""
+        return bool(self.header_row or not self.names) if self.header is None else self.header
 
     @model_validator(mode="before")
     @classmethod
@@ -81,10 +88,9 @@ class Source(Settings):
     @field_validator("separator")
     @classmethod
     def _one_character(cls, given: str | None) -> str | None:
-        if given in ("tab", r"\t"):
-            return "\t"
+        given = {"tab": "\t", r"\t": "\t", "space": " "}.get(given or "", given)
         if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
-            raise ValueError(f'{given!r} cannot separate fields. Give one character, such as ";", or tab')
+            raise ValueError(f'{given!r} cannot separate fields. Give one character, such as ";", or tab or space')
         return given
 
     @model_validator(mode="after")
@@ -93,4 +99,6 @@ class Source(Settings):
             raise ValueError("give exactly one of path, query and asset")
         if sum(map(bool, (self.connection, self.connection_env))) != bool(self.query):
             raise ValueError("a query, and only a query, needs one of connection_env and connection")
+        if self.header is False and self.header_row:
+            raise ValueError("a file with 'header: false' has no header_row. Remove one of the two")
         return self

@@ -1,12 +1,13 @@
-"""CSV and TSV files, as blocks of text cells."""
+"""Files separated by commas, tabs, spaces and the like, as blocks of text cells."""
 
 import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +15,8 @@ import pyarrow.csv
 
 from gapfit.core.records import Event
 from gapfit.errors import DataError, private
-from gapfit.ingest.sources.cells import Cells, header, require_few_columns
-from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
+from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, require_few_columns
+from gapfit.ingest.sources.layout import HEAD_ROWS, find_header, mostly_numbers
 from gapfit.study import Source
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names
@@ -32,10 +33,8 @@ def read_delimited(path: Path, source: Source) -> Cells:
         with path.open(encoding=encoding, newline="") as file:
             lines = list(islice(file.readlines(_HEAD_CHARACTERS), HEAD_ROWS))
         lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
-        separator = source.separator or max(_SEPARATORS, key=lambda mark: _modal_width(lines, mark))
-        if not source.separator and not _modal_width(lines, separator)[0]:
-            separator = ","
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+        separator = source.separator or _likeliest_separator(lines)
+        reader = _rows(lines, separator)
         rows, ends = [], []
         for row in reader:
             rows.append([] if row[:1] == ["sep="] else row)  # a hint for Excel
@@ -45,13 +44,23 @@ def read_delimited(path: Path, source: Source) -> Cells:
     except csv.Error as error:
         raise DataError(f"{path.name} cannot be read as CSV: {error}. {_UNCLOSED}") from None
     require_few_columns(max(map(len, rows), default=0))
-    at, events = find_header(rows, source.header_row, path.name)
+    if (
+        separator == " "
+        and source.has_header
+        and {len(row) - len(rows[0]) for row in rows[1:] if row} == {1}
+        and rows[0]
+    ):
+        rows[0].insert(0, "")  # R writes no heading for its row names
+    names, start, events = find_header(rows, source, path.name)
+    if separator == " " and not source.separator:
+        events.append(Event("separator", "The columns are taken to be separated by spaces."))
     if not source.encoding and not encoding.startswith("utf"):
         message = f"The file was read as {encoding}. If its letters look wrong, set the source's encoding."
         events.append(Event("encoding", message))
-    blocks = _blocks(path, encoding, separator, ends[at], len(rows[at])) if rows[at + 1 :] else iter(())
+    skip = [0, *ends][start]
+    blocks = (_spaced_blocks if separator == " " else _blocks)(path, encoding, separator, skip, len(names))
     size = 3 * path.stat().st_size
-    return Cells(header(rows[at]), blocks, size, laid_out=True, separator=separator, events=events)
+    return Cells(names, blocks if rows[start:] else (), size, laid_out=True, separator=separator, events=events)
 
 
 def text_encoding(path: Path) -> str:
@@ -77,15 +86,60 @@ def text_encoding(path: Path) -> str:
     return "cp1252"
 
 
+def _rows(lines: Iterable[str], separator: str) -> Any:
+    """A CSV reader. A space as the separator stands for any run of spaces and tabs."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip("\ufeff \r\n\x1a") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _likeliest_separator(lines: list[str]) -> str:
+    """The mark that splits most rows alike. Spaces need numbers too, since one column of text has them."""
+    best = max(_SEPARATORS, key=lambda mark: _modal_width(lines, mark))
+    if _modal_width(lines, best)[0]:
+        return best
+    count, width = _modal_width(lines, " ")
+    rows = [row for row in _rows(lines, " ") if row] if count else []
+    columns = zip(*(row for row in rows[1:] if len(row) == width), strict=True)
+    numeric = [mostly_numbers(column) for column in columns]
+    # A number and then words is more likely an amount with its unit, or an address.
+    return " " if any(numeric[1:]) and count >= 0.9 * (len(rows) - 1) else ","
+
+
 def _modal_width(lines: list[str], separator: str) -> tuple[int, int]:
     """How many rows have the commonest number of fields, and that number; zeros if most rows have one field."""
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        widths = Counter(len(row) for row in rows if "".join(row).strip())
+        widths = Counter(len(row) for row in _rows(lines, separator) if "".join(row).strip())
     except csv.Error:
         return 0, 0
     count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
     return (count, width) if 3 * count >= widths[1] else (0, 0)
+
+
+def _spaced_blocks(path: Path, encoding: str, separator: str, skip: int, width: int) -> Iterator[pa.Table]:
+    """Arrow's reader cannot take a run of spaces for one separator, so Python's reads these files."""
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            rows = ((number, row) for number, row in enumerate(_rows(islice(file, skip, None), " "), skip + 1) if row)
+            while block := list(islice(rows, max(1, 10 * BLOCK_ROWS // width))):
+                for number, row in block:
+                    if "\n" in "".join(row):
+                        raise DataError(f"A value in row {number:,} of {path.name} runs past its line. {_UNCLOSED}")
+                    if len(row) != width:
+                        raise _uneven_row(path, number, " ".join(row), len(row), width, separator)
+                columns = zip(*(row for _, row in block), strict=True)
+                yield block_of([pa.array(column, pa.string()) for column in columns])
+    except (csv.Error, UnicodeError) as error:
+        advice = _UNCLOSED if isinstance(error, csv.Error) else _OTHER_ENCODING
+        raise DataError(f"{path.name} cannot be read to its end as {encoding} text. {advice}") from None
+
+
+def _uneven_row(path: Path, number: int, text: str, fields: int, width: int, separator: str) -> DataError:
+    return DataError(
+        f"Row {number:,} of {path.name} has {fields} fields, but the table has {width}{private(f': {text[:100]!r}')}. "
+        f"Correct or remove the row; a value that holds {separator!r} needs quotes. "
+        "If the table was misjudged, set the source's separator or header_row."
+    )
 
 
 def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) -> Iterator[pa.Table]:
@@ -124,12 +178,7 @@ def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) ->
     except (pa.ArrowInvalid, UnicodeError) as error:
         if uneven:
             row = uneven[0]
-            raise DataError(
-                f"Row {row.number:,} of {path.name} has {row.actual_columns} fields, but the header has {width}"
-                + private(f": {row.text[:100]!r}")
-                + f". Correct or remove the row; a value that holds {separator!r} needs quotes. "
-                "If the table was misjudged, set the source's separator or header_row."
-            ) from None
+            raise _uneven_row(path, row.number, row.text, row.actual_columns, width, separator) from None
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise DataError(f"{path.name} is not {encoding} text throughout. {_OTHER_ENCODING}") from None
         if "Empty CSV" not in str(error):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,11 @@ import pyarrow.compute as pc
 from gapfit.core.records import Event
 from gapfit.errors import DataError, listing, private
 from gapfit.ingest.numbers import Numerals
+from gapfit.ingest.reading import MISSING_TOKENS, UnreadableColumn
+from gapfit.ingest.sources.cells import header
 from gapfit.ingest.text import is_text, trim
+from gapfit.study import Source
+from gapfit.study.columns import label
 
 HEAD_ROWS = 1_000
 
@@ -21,24 +26,53 @@ _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([-/].*)?")
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*", re.IGNORECASE)
 
 
-def find_header(rows: Sequence[Sequence[str]], given: int | None, origin: str) -> tuple[int, list[Event]]:
-    """The index of the header among a sheet's first rows, and an event if titles above it are skipped."""
+def find_header(rows: Sequence[Sequence[Any]], source: Source, origin: str) -> tuple[list[str], int, list[Event]]:
+    """A sheet's column names, the index of its first record, and an event if titles above are skipped."""
+    rows = [list(map(label, row)) for row in rows[:HEAD_ROWS]]
     filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in rows]
     if not any(filled):
         raise DataError(f"{origin} is empty. Check the export that wrote it.")
-    if given is not None and (given > len(rows) or not filled[given - 1]):
+    if (given := source.header_row) and (given > len(rows) or not filled[given - 1]):
         raise DataError(f"header_row is {given}, but that row of {origin} is empty.")
-    at = _likeliest_header(rows, filled) if given is None else given - 1
-    names = [cell.strip() for cell in rows[at] if cell.strip()]
-    numbers = [name for name in names if _NUMBER.fullmatch(name) and not _YEAR_OR_DATE.fullmatch(name)]
-    if given is None and len(numbers) >= len(names) / 2:
-        raise DataError(
-            f"{origin} seems to have no header: row {at + 1} holds numbers{private(f', among {listing(names)}')}. "
-            f"Add a row of column names, or, if these are the names, add 'header_row: {at + 1}' to the source."
-        )
-    above = [number for number, used in enumerate(filled[:at], 1) if used]
-    message = f"The column names are in row {at + 1}. Rows skipped above them: {listing(above, 3)}."
-    return at, [Event("title_rows", message)] if above else []
+    if source.has_header:
+        at = given - 1 if given else _likeliest_header(rows, filled)
+        names, start = list(rows[at]), at + 1
+        if not (source.header or given) and _is_record(rows[at], rows[start:]):
+            raise UnreadableColumn(
+                f"{origin} seems to have no header: row {start} looks like a record{private(f', {listing(names)}')}. "
+                "Add 'header: false' or 'names: [first, second, ...]' to the source or, if these are the names, "
+                "'header: true'.",
+                source={"header": "false"},
+            )
+    else:  # a record may be mostly blank, so only a line with no separator is taken for a title
+        used = [at for at, places in enumerate(filled) if places]
+        at = start = next((at for at in used if len(rows[at]) > 1), used[0])
+        names = [f"column_{place + 1}" for place in range(len(rows[at]))]
+    if source.names and len(source.names) != len(names):
+        raise DataError(f"{origin} has {len(names)} columns, but the source has {len(source.names)} names. Name each.")
+    above = [number for number, places in enumerate(filled[:at], 1) if places]
+    message = f"The table starts in row {at + 1}. Rows skipped above it: {listing(above, 3)}."
+    return header(source.names or names), start, [Event("title_rows", message)] if above else []
+
+
+def _is_record(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row is mostly numbers, or resembles the rows below it and has no word that heads numbers."""
+    numbers = recurring = headings = 0
+    cells = {place: cell.strip() for place, cell in enumerate(row) if cell.strip()}
+    for place, cell in cells.items():
+        column = [other[place].strip() for other in below[:200] if place < len(other) and other[place].strip()]
+        if _NUMBER.fullmatch(cell) and not _YEAR_OR_DATE.fullmatch(cell):
+            numbers += 1
+        elif cell in column:
+            recurring += 1
+        elif re.search(r"[^\W\d]", cell) and cell not in MISSING_TOKENS:
+            headings += mostly_numbers(column)
+    return 2 * numbers >= len(cells) or (not headings and (numbers > 0 or 2 * recurring > len(cells)))
+
+
+def mostly_numbers(cells: Sequence[str]) -> bool:
+    """Whether more than half of some cells are plain numbers."""
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[set[int]]) -> int:

@@ -15,7 +15,7 @@ from gapfit.ingest.names import respelled
 from gapfit.ingest.sources.calendars import as_times
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.ingest.sources.files import parts_of, require_modest_archive
-from gapfit.ingest.sources.layout import HEAD_ROWS, find_header
+from gapfit.ingest.sources.layout import find_header
 from gapfit.study import Source
 from gapfit.study.columns import label
 
@@ -113,10 +113,10 @@ def read_workbook(path: Path, source: Source) -> Cells:
             rows = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataError(f"{path.name} cannot be read as a workbook: {error}.") from None
-    at, above = find_header([list(map(label, row)) for row in rows[:HEAD_ROWS]], source.header_row, path.name)
-    grid = np.array(rows[at + 1 :], dtype=object).reshape(-1, len(rows[at]))
+    names, start, above = find_header(rows, source, path.name)
+    grid = np.array(rows[start:], dtype=object).reshape(-1, len(names))
     grid[grid == ""] = None
-    return Cells(header(rows[at]), [block_of(list(grid.T))], laid_out=True, events=events + above)
+    return Cells(names, [block_of(list(grid.T))], laid_out=True, events=events + above)
 
 
 def read_statistical(path: Path, kind: str, source: Source, numeric: Collection[str] = ()) -> Cells:
