@@ -1,5 +1,9 @@
 """Files with no header or separated by spaces, and text that only resembles numbers or dates."""
 
+import re
+import zipfile
+
+import openpyxl
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
@@ -123,6 +127,39 @@ def test_a_trained_model_reads_new_data_as_it_learned_to(save):
     assert frame.iloc[0].tolist() == [17, "?", -200]
 
 
+def workbook(path, rows, merged=()):
+    book = openpyxl.Workbook()
+    book.active.append(["=1+1"])
+    sheet = book.create_sheet("R&D")
+    for row in rows:
+        sheet.append(row)
+    for cells in merged:
+        sheet.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_a_merged_cell_is_the_value_of_each_of_its_rows(tmp_path):
+    rows = [["Premiums"], ["region", "n", "x"], ["North", 1, 5], [None, 2, 6], [None, 3, 7], ["South", 4], [None, 5, 8]]
+    raw = ingest(Source(path=workbook(tmp_path / "x.xlsx", rows, ["A1:C1", "A3:A4", "B6:C6", "A6:A9"])))
+    assert raw.frame["region"].astype("str").fillna("").tolist() == ["North", "North", "", "South", "South"]
+    assert raw.frame["x"].count() == 4
+    assert "merged_cells" in {event.kind for event in raw.events}
+
+
+@pytest.mark.parametrize(
+    ("saved", "values"), [(b"><f>A3*2</f><v>4</v>", [2, 4, 6]), (b' t="str"><f>""</f><v></v>', [2, 0, 6])]
+)
+def test_a_formula_needs_its_saved_value(tmp_path, saved, values):
+    path = workbook(tmp_path / "x.xlsx", [["a", "b"], [1, 2], [2, "=A3*2"], [3, 6]])
+    with pytest.raises(DataError, match="no saved value, in 'B3'"):
+        read(path)
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"><f>A3.*?(?=</c>)", saved, old.read(name)))
+    assert read(tmp_path / "saved.xlsx")["b"].fillna(0).tolist() == values
+
+
 def case(name):
     return shared_file("cases", "files", name)
 
@@ -134,9 +171,20 @@ def test_files_after_public_ones_read():
     assert list(read(case("space_separated.txt"))) == ["y", "age", "pulse"]
     assert read(case("masked_zip.csv"))["zip"].str.fullmatch(r"\d{3}xx").all()
     assert read(case("dotted_times.csv"))["Time"][18] == "18.00.00"
+    assert list(read(case("merged_cells.xlsx"))["region"]) == ["North"] * 3 + ["South"] * 3
 
 
 def test_tickets_are_left_out_of_the_dot():
     frame = ingest(Source(path=str(case("ticket_ids.csv")))).frame
     analysis = gapfit.analyze(frame, "survived ~ .", family="binomial", variants=["listwise"])
     assert list(analysis.tidy()["term"]) == ["Intercept", "age"]
+
+
+def test_an_open_document_sheet_has_no_merged_ranges_to_ask_for(tmp_path):
+    cell = '<table:table-cell office:value-type="string" office:string-value="{}"/>'
+    rows = "".join(f"<table:table-row>{cell.format(text)}</table:table-row>" for text in ("job", "Office"))
+    with zipfile.ZipFile(tmp_path / "x.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<office:body><table:table table:name="S">{rows}</table:table></office:body>')
+    assert read(tmp_path / "x.ods").to_dict("list") == {"job": ["Office"]}

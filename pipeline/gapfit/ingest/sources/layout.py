@@ -1,9 +1,12 @@
 """Finding the table in a sheet that a person laid out: titles above it, empty rows in it, totals below it."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +27,8 @@ _ROUNDED = 1e-3  # how far, as a share, a total may be from the sum of the cells
 _NUMBER = re.compile(r"[-+]?[\d.,/-]*\d([eE][-+]?\d+)?")
 _YEAR_OR_DATE = re.compile(r"(19|20)\d\d([-/].*)?")
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totaal|totale)\s*:?\s*", re.IGNORECASE)
+# A cell of an .xlsx sheet that has a formula and no value. One of type "str" has saved the empty text.
+_UNSAVED = re.compile(rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f\b[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def find_header(rows: Sequence[Sequence[Any]], source: Source, origin: str) -> tuple[list[str], int, list[Event]]:
@@ -93,6 +98,33 @@ def _likeliest_header(rows: Sequence[Sequence[str]], filled: list[set[int]]) -> 
         row[place : place + 1] == rows[full][place : place + 1] for row in rows[full + 1 :] for place in filled[full]
     )
     return full if wordy and not unheaded and not recurs else wide[0]
+
+
+def fill_merged(records: np.ndarray, merged: Sequence[tuple[int, int, int]]) -> list[Event]:
+    """Copy each merged cell's value down its rows. `merged` has each one's first row, last row and first column."""
+    rows, columns = records.shape
+    down = [(top, end, column) for top, end, column in merged if 0 <= top < min(end, rows) and column < columns]
+    for top, end, column in down:
+        records[top : end + 1, column] = records[top, column]
+    return [Event("merged_cells", f"Merged cells gave their value to each row: {len(down):,}.")] if down else []
+
+
+def require_saved_values(path: Path, sheet: str) -> None:
+    """Refuse an .xlsx sheet with formulas that were never calculated, which would be read as blanks."""
+    try:
+        with zipfile.ZipFile(path) as book:
+            sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind("{*}sheets/*")
+            links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+            ids = [value for own in sheets if own.get("name") == sheet for key, value in own.items() if "}id" in key]
+            part = next(link.attrib["Target"] for link in links if link.get("Id") in ids)
+            cells = _UNSAVED.findall(book.read(part[1:] if part.startswith("/") else f"xl/{part}"))
+    except (zipfile.BadZipFile, KeyError):  # another kind of workbook
+        return
+    if cells:
+        raise DataError(
+            f"{path.name} has formulas with no saved value, in {listing([cell.decode() for cell in cells], 3)}. "
+            "Open it in a spreadsheet program and save it, or write the values in place of the formulas."
+        )
 
 
 def is_blank(column: pa.ChunkedArray) -> np.ndarray:

@@ -15,7 +15,7 @@ from gapfit.ingest.names import respelled
 from gapfit.ingest.sources.calendars import as_times
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.ingest.sources.files import parts_of, require_modest_archive
-from gapfit.ingest.sources.layout import find_header
+from gapfit.ingest.sources.layout import fill_merged, find_header, require_saved_values
 from gapfit.study import Source
 from gapfit.study.columns import label
 
@@ -82,7 +82,7 @@ def _partition(part: Path, root: Path) -> dict[str, str | None]:
 
 def read_workbook(path: Path, source: Source) -> Cells:
     """Open the named sheet of a workbook, or else its fullest visible one."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
     require_modest_archive(path)
     events = []
@@ -93,10 +93,12 @@ def read_workbook(path: Path, source: Source) -> Cells:
                     f"{path.name} has no sheet {source.sheet!r}. {suggestion(source.sheet, book.sheet_names)}"
                 )
             visible = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
-            sheets = [
-                book.get_sheet_by_name(name, load_merged_cells=False)
-                for name in ([source.sheet] if source.sheet else visible or book.sheet_names)
-            ]
+            wanted = [source.sheet] if source.sheet else visible or book.sheet_names
+            try:
+                sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in wanted]
+                merged = {sheet.name: sheet.merged_cell_ranges for sheet in sheets}
+            except MergedCellsNotSupported:  # in .ods files
+                sheets, merged = [book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted], {}
             sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)
             tables = [
                 other.name
@@ -113,9 +115,12 @@ def read_workbook(path: Path, source: Source) -> Cells:
             rows = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataError(f"{path.name} cannot be read as a workbook: {error}.") from None
+    require_saved_values(path, sheet.name)
     names, start, above = find_header(rows, source, path.name)
     grid = np.array(rows[start:], dtype=object).reshape(-1, len(names))
     grid[grid == ""] = None
+    spans = [(top - start, end - start, left) for (top, left), (end, _) in merged.get(sheet.name, ())]
+    events += fill_merged(grid, spans)
     return Cells(names, [block_of(list(grid.T))], laid_out=True, events=events + above)
 
 
