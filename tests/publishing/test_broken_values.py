@@ -59,11 +59,12 @@ FEEDS = {
 @pytest.mark.parametrize("fault", FEEDS)
 def test_a_broken_column_is_neither_scored_nor_trained_on(desk, loans, fault):
     (column, broken), old, new = FEEDS[fault], loans[:3000], loans[3000:3400]
-    desk.train(old, **HMEQ)
+    keys = HMEQ | {"columns": {"CLAGE": {"real_codes": [-1]}}}  # else reading stops on it, before any gate
+    desk.train(old, **keys)
     with pytest.raises(DriftError, match=rf"{column} (is|has) .*--allow-drift"):
         gapfit.load_model(desk.path).score(broken(new))
     for rows in (pd.concat([old, broken(new)]), broken(loans[:3400])):
-        decision = desk.train(rows, **HMEQ)
+        decision = desk.train(rows, **keys)
         assert decision.action == "blocked" and f"{column} is" in decision.reason
         assert f"gapfit promote {decision.version}" in decision.advice
 
