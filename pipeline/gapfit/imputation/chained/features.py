@@ -69,11 +69,14 @@ class Margin:
         For a number: plain first, then any root and log, and its normal scores last.
     symmetric
         The position in `scales` of the power that leaves it least skewed.
+    predicting
+        That of the scale on which it predicts: the same, or its normal scores if no power makes it symmetric.
     """
 
     common: tuple[float, ...]
     scales: tuple[Scale, ...] = ()
     symmetric: int = 0
+    predicting: int = 0
 
     @classmethod
     def of(cls, values: np.ndarray, *, numeric: bool, amounts: bool = False) -> "Margin":
@@ -93,7 +96,8 @@ class Margin:
         scales = Scale.powers(sample, centre, np.copysign(spread, first - centre))
         skews = [abs(skewness(scale.forward(rest))) for scale in scales]
         symmetric = int(np.argmin(skews)) if skews[0] > 0.5 else 0
-        return cls(tuple(spikes), (*scales, scales[symmetric].normalised(rest)), symmetric)
+        predicting = symmetric if skews[symmetric] < 1 or len(spikes) else len(scales)
+        return cls(tuple(spikes), (*scales, scales[symmetric].normalised(rest)), symmetric, predicting)
 
 
 def holds(table: Table, name: str, values: Values) -> np.ndarray:
@@ -131,7 +135,7 @@ class Dictionary:
         margin = self.margin(name)
         indicators = [Basis(name, "equals", value) for value in margin.common]
         indicators += [Basis(name, "applies")] if self.problem.table.columns[name].applies_when else []
-        return [Basis(name, "scale", margin.symmetric), *indicators] if margin.scales else indicators
+        return [Basis(name, "scale", margin.predicting), *indicators] if margin.scales else indicators
 
     def curves(self, name: str) -> list[Feature]:
         """A number on its other scales, its squares, and waves and tails, whose sum approaches any curve."""

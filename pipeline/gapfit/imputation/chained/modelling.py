@@ -228,7 +228,7 @@ class Modeller:
             margin, lines = self.dictionary.margin(name), self.dictionary.lines(name)
             if name not in places:
                 features += lines * (name != self.problem.study.exposure)  # its log is there already
-            elif margin.symmetric or (margin.scales and table.columns[name].applies_when):
+            elif margin.predicting or (margin.scales and table.columns[name].applies_when):
                 features += lines
             else:
                 slots.append(places[name].predicting)
