@@ -169,13 +169,32 @@ class TestLongForm:
         with pytest.raises(StudyError, match="'r' or 'sas'"):
             gapfit.impute(loans, m=1).long("stata")
 
+    @pytest.mark.parametrize("factors", ["TRUE", "FALSE"])
+    def test_mice_gets_back_every_imputed_level(self, tmp_path, factors):
+        rng = np.random.default_rng(0)
+        frame = pd.DataFrame({"x": rng.normal(size=80), "job": rng.choice(["clerk", 'o"b, jr', "smith"], 80)})
+        imputations = gapfit.impute(frame.mask(rng.random(frame.shape) < 0.2), "pmm", m=2)
+        imputations.export(tmp_path / "long.csv")
+        script = f"""
+            imp <- mice::as.mids(read.csv("long.csv", stringsAsFactors = {factors}))
+            write.csv(mice::complete(imp, "long")[c("x", "job")], "back.csv", row.names = FALSE)
+        """
+        subprocess.run([program("Rscript"), "-e", script], cwd=tmp_path, check=True, capture_output=True)
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "back.csv"), pd.concat(imputations, ignore_index=True))
+
+    def test_a_real_na_is_not_written_as_rs_blank(self, tmp_path):
+        frame = pd.DataFrame({"x": [np.nan, *range(19)], "region": ["NA", "EU"] * 10})
+        with pytest.raises(DataError, match="'region' has the real value NA"):
+            gapfit.impute(frame, "pmm", m=1).export(tmp_path / "long.csv")
+        assert not list(tmp_path.iterdir())
+
     def test_mice_reads_it_and_pools_to_the_same_numbers(self, tmp_path):
         analysis = gapfit.analyze(
             data("nhanes2"), "chl ~ age + bmi", variants={"chained": {"keep_missing_outcomes": True}}
         )
         analysis.imputations().export(tmp_path / "long.csv")
         script = """
-            long <- read.csv("long.csv", na.strings = "", stringsAsFactors = TRUE)
+            long <- read.csv("long.csv", stringsAsFactors = TRUE)
             long$hyp <- NULL
             write.csv(summary(mice::pool(with(mice::as.mids(long), lm(chl ~ age + bmi)))), "pooled.csv")
         """

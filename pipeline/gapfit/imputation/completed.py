@@ -125,10 +125,13 @@ class Imputations:
         return pd.concat(self._stack(style), ignore_index=True)
 
     def export(self, path: str | PathLike[str], style: str = "r") -> None:
-        """Write `long(style)` to a CSV or Parquet file, one table at a time."""
+        """Write `long(style)` to a CSV or Parquet file, one table at a time.
+
+        In CSV the style `r` writes a blank as NA, since R reads an empty cell of text as the level "".
+        """
         from gapfit.ingest import write_table
 
-        write_table(self._stack(style), path)
+        write_table(self._stack(style), path, blank="NA" if style == "r" else "")
 
     def _labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Give back column labels that were not text."""

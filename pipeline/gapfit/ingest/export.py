@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -23,16 +24,16 @@ _STARTS_FORMULA = r"^\s*[=+@-]|^[\t\r]"
 _NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
-def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str], blank: str = "") -> None:
     """Write frames with the same columns, one after another, as CSV or Parquet by the ending of `path`.
 
-    The file appears whole or not at all. In CSV, floats read back exactly, and text that a spreadsheet would
-    run as a formula gets a leading apostrophe.
+    The file appears whole or not at all. In CSV, floats read back exactly, a blank is written as `blank`, and
+    text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     path = os.fspath(path)
     if not path.lower().endswith((".csv", *_PARQUET)):
         raise StudyError(f"Cannot tell which format to write to {path!r}. End the name in .csv or .parquet.")
-    write = _write_parquet if path.lower().endswith(_PARQUET) else _write_csv
+    write = _write_parquet if path.lower().endswith(_PARQUET) else partial(_write_csv, blank=blank)
     tables = map(_to_arrow, frames)
     first = next(tables, pa.table({}))
     try:
@@ -97,11 +98,18 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table
                 ) from None
 
 
-def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table], blank: str = "") -> None:
     file.write((",".join(_csv_fields(pa.array(schema.names, pa.string())).to_pylist()) + "\n").encode())
     for table in tables:
         if table.num_rows:
-            lines = pc.binary_join_element_wise(*map(_csv_fields, table.columns), ",")
+            fields = list(map(_csv_fields, table.columns))
+            for name, text in zip(schema.names, fields, strict=True):
+                if blank and pc.any(pc.equal(text, blank)).as_py():
+                    raise DataError(
+                        f"Column {name!r} has the real value {blank}, which in this CSV file stands for a blank. "
+                        "Write a .parquet file instead, or rename the value."
+                    )
+            lines = pc.binary_join_element_wise(*(text.fill_null(blank) for text in fields), ",")
             if table.num_columns == 1:  # readers skip a blank line
                 lines = pc.if_else(pc.equal(lines, ""), '""', lines)
             file.write(("\n".join(lines.to_pylist()) + "\n").encode())
@@ -109,7 +117,7 @@ def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -
 
 def _csv_fields(values: pa.Array) -> pa.Array:
     """Each value as a CSV field, quoted only where it must be (Arrow's writer quotes all text)."""
-    text = values.cast(pa.string()).fill_null("")
+    text = values.cast(pa.string())
     if not is_text(values):
         return text
     formula = pc.and_not(
