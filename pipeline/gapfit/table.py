@@ -11,7 +11,7 @@ import pandas as pd
 from gapfit.errors import DataError, private
 from gapfit.study.columns import ColumnSettings, label
 
-_EPOCH = pd.Timestamp(0)
+_EPOCH = pd.Timestamp(0).as_unit("us")  # nanoseconds end in 2262
 _DAY = pd.Timedelta(days=1)
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIMES: dict[str, Literal["date", "duration"]] = {"M": "date", "m": "duration"}

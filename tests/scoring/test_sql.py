@@ -5,8 +5,11 @@ import pytest
 
 import gapfit
 from gapfit.errors import StudyError
+from gapfit.graph.runs import Run
+from gapfit.publishing.promotion import publish
 from gapfit.scoring import to_sql
 from gapfit.scoring.sql_values import joined
+from gapfit.study import Study
 from postgres import postgres_url  # noqa: F401
 
 TYPES = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN", "M": "TIMESTAMP", "m": "INTERVAL", "O": "TEXT"}
@@ -145,3 +148,103 @@ def test_what_has_no_sql_form_says_so(train):
         to_sql(gapfit.analyze(train, "y ~ x + z", variants={"chained": {"m": 2}}).scorer("chained"))
     with pytest.raises(StudyError, match="a probability for each level"):
         to_sql(gapfit.analyze(train, "band ~ x", family="ordinal").scorer())
+
+
+class InMemory(Run):
+    thorough = False
+
+    def obtain(self, stage):
+        return stage.compute(self)
+
+
+def published(tmp_path, monkeypatch, source, formula, **settings):
+    monkeypatch.chdir(tmp_path)
+    study = {"name": "sql", "source": source, "formula": formula, "variants": ["informative"], **settings}
+    study = Study.parse(study | {"store": str(tmp_path / "store")})
+    run = InMemory(study)
+    run.pin("0" * 16)
+    run.finish()
+    publish(run)
+    return gapfit.load_model(study)
+
+
+def agree(database, model, frame, types=(), scored=None):
+    """Load a frame of text, cast to `types`, and compare the SQL with the published model's own scores."""
+    connection, mark = database
+    columns = ", ".join(f'"{name}" {dict(types).get(name, "TEXT")}' for name in frame)
+    connection.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t (position INTEGER, {columns})")
+    rows = frame.astype(object).where(frame.notna(), None).to_records().tolist()
+    marks = ", ".join([f"({', '.join([mark] * len(rows[0]))})"] * len(rows))
+    connection.execute(f"INSERT INTO t VALUES {marks}", [cell for row in rows for cell in row])
+    found = connection.execute(f"SELECT {to_sql(model.scorer())} FROM t ORDER BY position").fetchall()
+    scores = model.score(frame if scored is None else scored, allow_drift=True)
+    assert scores["prediction"].nunique() > 1
+    np.testing.assert_allclose(np.array(found, float)[:, 0], scores["prediction"], rtol=1e-9, atol=1e-12)
+
+
+def drawn(**choices):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.choice(np.array(values, object), 400) for name, values in choices.items()}
+    return pd.DataFrame(columns, dtype="str").assign(y=rng.normal(size=400).round(5).astype(str))
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "column"),
+    [
+        (["Office", "OFFICE", " office\u00a0", "Self emp.", "selfemp", "N/A", "", ".A", "None", None], {}, {}),
+        (
+            ["Café", "CAFÉ", "Cafe\u0301", "\uff22ar", "Bar", "1 2", "12", "Re fused"],
+            {},
+            {"missing_codes": ["refused"]},
+        ),
+        (["NA", "EMEA", "APAC", "N/A"], {}, {}),
+        (["NA", "a", "b", "?"], {"missing_tokens": ["?"]}, {}),
+        (["a", "A", " A", "b", "B"], {}, {"levels": ["a", "A", "b"]}),
+        (["1", "1.0", "2", "2.00", "2.5", "NULL"], {}, {"type": "categorical"}),
+        (["true", "FALSE", "True", "NA"], {}, {}),
+        (["1.5", " 2 ", "N/A", ".", "1,234,567.5", "12,34,567", "(300)", "300-", "\u22124", "1e-3"], {}, {}),
+        (["1.234,5 €", "7,25 €", "-1", "n/a", "1 234 567,5 €"], {}, {"missing_codes": {-1: "refused", "n/a": "no"}}),
+        (["$1,234.50", "($30.00)", "-$2.00", "$5"], {}, {}),
+        (["5%", "12.5 %", "0.3"], {"percent": "fraction"}, {}),
+        (["31/01/2024", "03/04/2024", "1/2/99", "05.06.21", "NA", "2024-01-31 10:00:00+02:00"], {}, {}),
+        (["01/31/2024", "03/04/2024 10:30:00", "9999-12-31 23:59:59"], {}, {"missing_codes": ["9999-12-31"]}),
+    ],
+)
+def test_text_is_read_as_the_model_read_its_file(database, tmp_path, monkeypatch, values, options, column):
+    frame = drawn(x=values)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    agree(
+        database, published(tmp_path, monkeypatch, {"path": "t.csv", **options}, "y ~ x", columns={"x": column}), frame
+    )
+
+
+def test_a_word_among_numbers_is_an_error_and_not_a_blank(database, train):
+    sql = to_sql(gapfit.analyze(train, "y ~ x", variants=["informative"]).scorer())
+    with pytest.raises(Exception, match="tbd"):
+        database[0].execute(f"SELECT {sql} FROM (SELECT CAST('tbd' AS TEXT) AS x) AS t").fetchall()
+
+
+def test_zones_intervals_and_money(database, tmp_path, monkeypatch, postgres_url):  # noqa: F811
+    import psycopg
+
+    frame = drawn(
+        at=["2024-01-31 23:00:00+00", "2024-07-01 01:00:00+05", "2023-03-01 12:00:00-08", None],
+        span=["1 year 2 months 3 days", "36 hours 1.5 seconds", "-3 days", None],
+        fee=["1234.50", "-3.25", "20", None],
+    )
+    types = {"at": "TIMESTAMPTZ", "span": "INTERVAL", "fee": "MONEY"}
+    rows = ", ".join(f"({', '.join('NULL' if pd.isna(v) else repr(v) for v in row)})" for row in frame.to_numpy())
+    query = f"select a::timestamptz as at, b::interval as span, c::money as fee, y from (values {rows}) t (a, b, c, y)"
+    monkeypatch.setenv("URL", postgres_url)
+    source = {"query": query, "connection_env": "URL"}
+    model = published(tmp_path, monkeypatch, source, "y ~ at + span + fee")
+    assert model.scorer().terms[1:3] == ("at Or Mean if Missing", "at Is Missing")
+    if not isinstance(database[0], psycopg.Connection):
+        types["fee"] = "DECIMAL(8, 2)"
+    database[0].execute("SET TIME ZONE 'Asia/Tokyo'")
+    agree(database, model, frame, types, gapfit.read(source))
+
+
+def test_a_derived_column_of_levels(database, train, new, rules):
+    columns = rules | {"step": {"derived": "floor(z / 2) * ceil(abs(x) / 9)", "type": "categorical"}}
+    check(database, train, new, "y ~ step * job + amount", columns=columns)

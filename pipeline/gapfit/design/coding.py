@@ -58,7 +58,8 @@ class Part:
     Attributes
     ----------
     source
-        An expression. With `level`, a categorical column; with `curve`, the curve's input.
+        An expression. With `level`, a categorical column or an expression whose value is the level's code;
+        with `curve`, the curve's input.
     fill
         What a blank becomes: the training mean, or 0 for a level whose column has an indicator of its own.
     share
@@ -130,6 +131,12 @@ class Coding:
     def names(self) -> tuple[str, ...]:
         return tuple(term.name for term in self.terms)
 
+    def derived_levels(self, source: str) -> list[Part]:
+        """The parts of an expression's levels, if it is not a plain column."""
+        if expression(source).column is not None:
+            return []
+        return [part for part in self.parts if part.source == source and part.level is not None]
+
     def variables(self, term: Term) -> tuple[str, ...]:
         """The source columns of a design column."""
         return tuple(dict.fromkeys(name for part in term.parts for name in self.parts[part].variables))
@@ -155,10 +162,21 @@ class Coding:
         matrix = np.empty((table.n_rows, len(self.terms)), order="F")
         holes = cache(lambda name: np.flatnonzero(np.isnan(table[name])))
 
+        @cache
+        def new_levels(source: str) -> np.ndarray:
+            """The rows in which fills take a derived column to a level with no part: it is then the average level."""
+            codes = [part.level for part in self.derived_levels(source)]
+            values = expression(source).evaluate(table) if codes else np.empty(0)
+            return np.flatnonzero(np.isfinite(values) & ~np.isin(values, np.array(codes, float)))
+
         @lru_cache(maxsize=4)  # an interaction reads a part many times in a row
         def part_values(index: int) -> np.ndarray:
-            values = self.parts[index].filled(table, holes, strict)
-            return amend(self.parts[index], values) if amend else values
+            part = self.parts[index]
+            values = part.filled(table, holes, strict)
+            if part.level is not None and (rows := new_levels(part.source)).size:
+                values = values.astype(np.float64)
+                values[rows] = part.share
+            return amend(part, values) if amend else values
 
         for column, term in zip(matrix.T, self.terms, strict=True):
             factors = map(part_values, term.parts)

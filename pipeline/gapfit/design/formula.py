@@ -34,6 +34,11 @@ class Factor:
     def expression(self) -> Expression:
         return expression(self.source)
 
+    @property
+    def level_order(self) -> tuple[str, ...]:
+        """The levels declared for a derived column, with a condition's False and True as 0 and 1."""
+        return tuple({"False": "0", "True": "1"}.get(level, level) for level in dict(self.arguments).get("levels", ()))
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -93,7 +98,12 @@ def spell_out(source: Expression, derived: Mapping[str, str], within: tuple[str,
 
 
 @lru_cache(maxsize=256)
-def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[str, str], ...] = ()) -> Formula:
+def parse_formula(
+    text: str,
+    others: tuple[str, ...] = (),
+    derived: tuple[tuple[str, str], ...] = (),
+    levels: tuple[tuple[str, tuple[str, ...]], ...] = (),
+) -> Formula:
     """Parse a formula, or raise `StudyError`.
 
     Parameters
@@ -102,6 +112,8 @@ def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[
         The columns that "." stands for.
     derived
         Pairs of a derived column and its definition.
+    levels
+        Pairs of a derived column that is categorical, and the levels declared for it, if any.
     """
     hidden, names = hide_names(text)
     stand_in = {name: key for key, name in names.items()}
@@ -118,7 +130,8 @@ def parse_formula(text: str, others: tuple[str, ...] = (), derived: tuple[tuple[
     right = _DOT.sub(lambda match: match[1] or f"({every or '_nothing_ - _nothing_'})", right)
 
     def factor(code: str) -> Factor:
-        return _factor(re.sub(r"_(quoted|other)\d+_", lambda m: quote(names.get(m[0], m[0])), code), dict(derived))
+        code = re.sub(r"_(quoted|other)\d+_", lambda m: quote(names.get(m[0], m[0])), code)
+        return _factor(code, dict(derived), dict(levels))
 
     codes = _expand(" ".join(right.split()), text)
     terms = tuple(dict.fromkeys(tuple(map(factor, term)) for term in codes if term != ("1",)))
@@ -183,22 +196,26 @@ def _size(node: Any) -> int:
     return total + left * right + (0 if symbol == ":" else left + right)
 
 
-def _factor(code: str, derived: Mapping[str, str]) -> Factor:
+def _factor(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[str, ...]]) -> Factor:
     tree = ast.Name(code) if re.fullmatch(r"[^\W\d][\w.]*", code) else parse_tree(code)
-    curve, arguments = None, {}
+    curve, arguments, as_levels = None, {}, False
     if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.args:
         name, inner = tree.func.id, tree.args[0]
         if name == "C":
-            if not isinstance(inner, ast.Name) or inner.id in derived or len(tree.args) > 1 or tree.keywords:
+            if not isinstance(inner, ast.Name) or len(tree.args) > 1 or tree.keywords:
                 raise StudyError(f"In {code}: C() takes one column. To choose the reference, declare its levels.")
-            return Factor(inner.id, backquote(inner.id), as_levels=True)
-        if name in CURVES:
+            tree, as_levels = inner, True
+        elif name in CURVES:
             curve, arguments, tree = name, _arguments(tree, CURVES[name], code), inner
     source = Expression.of(tree)
     if not source.variables:
         raise StudyError(f"The term {code!r} reads no column. Put a name that starts with a digit in `backquotes`.")
     label = source.column if source.column is not None and not curve else code
-    return Factor(label, spell_out(source, derived), curve, tuple(arguments.items()))
+    if source.column in levels:
+        if curve:
+            raise StudyError(f"{code} needs a numeric column, but {source.column!r} is declared to hold levels.")
+        as_levels, arguments = True, {"levels": levels[source.column]}
+    return Factor(label, spell_out(source, derived), curve, tuple(arguments.items()), as_levels)
 
 
 def _arguments(call: ast.Call, names: tuple[str, ...], code: str) -> dict[str, Any]:

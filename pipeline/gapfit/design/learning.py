@@ -103,10 +103,11 @@ class _Learner:
             )
         kinds = self._blank_kinds(factor) if len(observed) < len(values) else []
         column = self.table.columns.get(source.column or "")
-        if column and not column.is_numeric:
+        if not column.is_numeric if column else factor.as_levels:
             if factor.curve:
-                raise DataError(f"{factor.label} needs a numeric column, but {column.name!r} holds levels.")
-            reference, *others = self._levels(factor, column.levels, observed, bool(kinds))
+                raise DataError(f"{factor.label} needs a numeric column, but {source.column!r} holds levels.")
+            levels = dict(enumerate(column.levels)) if column else self._derived_levels(factor, observed)
+            reference, *others = self._levels(factor, levels, observed, bool(kinds))
             return [reference], others + [self._add_indicator(factor, each, mask, level=True) for each, mask in kinds]
         suffix = FILLED if self.informative and kinds else ""
         if factor.curve:
@@ -134,19 +135,34 @@ class _Learner:
         self.parts.append(part)
         return len(self.parts) - 1
 
-    def _levels(self, factor: Factor, levels: tuple[str, ...], observed: np.ndarray, flagged: bool) -> list[int]:
-        share = np.bincount(observed.astype(np.intp), minlength=len(levels)) / len(observed)
-        reference = int(np.flatnonzero(share)[0])
-        if not share.all():
-            self.unseen[factor.label] = tuple(level for level, s in zip(levels, share, strict=True) if not s)
-        if reference or len(levels) == 1:
-            what = f"has the single level {levels[0]!r}, so it has no effect to estimate"
-            if reference:
+    def _derived_levels(self, factor: Factor, observed: np.ndarray) -> dict[int, str]:
+        """An expression's values in any of the rows, with the declared levels first. Each is its own code."""
+        values = np.union1d(observed, factor.expression.evaluate(self.curves_from))
+        values = values[np.isfinite(values)]
+        if (values % 1).any():
+            raise DataError(
+                f"The derived column {factor.label!r} is to hold levels, but not all its values are whole numbers. "
+                "Scale it or put it in floor(), or declare its type as numeric."
+            )
+        limits.require_at_most(len(values), limits.LEVELS, f"levels in {factor.label!r}", "Make wider groups.")
+        codes = {str(int(value)): int(value) for value in values}
+        return {codes[level]: level for level in (*factor.level_order, *codes) if level in codes}
+
+    def _levels(self, factor: Factor, levels: dict[int, str], observed: np.ndarray, flagged: bool) -> list[int]:
+        """The parts for `levels`, which maps each code to its label. The first that occurs is the reference."""
+        counts = dict(zip(*np.unique(observed, return_counts=True), strict=True))
+        share = {code: counts.get(code, 0) / len(observed) for code in levels}
+        first, reference = next(iter(levels)), next(code for code in levels if share[code])
+        if not all(share.values()):
+            self.unseen[factor.label] = tuple(level for code, level in levels.items() if not share[code])
+        if reference != first or len(levels) == 1:
+            what = f"has the single level {levels[first]!r}, so it has no effect to estimate"
+            if reference != first:
                 self.rebased[factor.label] = levels[reference]
-                what = f"is never {levels[0]!r} in these rows, so its reference level is {levels[reference]!r}"
+                what = f"is never {levels[first]!r} in these rows, so its reference level is {levels[reference]!r}"
             self._notes.append(Event("reference", f"{factor.label!r} {what}.", factor.label))
         parts = []
-        for code in (reference, *(code for code in range(len(levels)) if code != reference)):
+        for code in (reference, *(code for code in levels if code != reference)):
             shown = f'"{levels[code]}"' if levels[code] in ("Missing", "Not Applicable") else levels[code]
             mean = float(share[code])
             parts.append(Part(f"{factor.label}[{shown}]", factor.source, code, fill=mean * (not flagged), share=mean))

@@ -22,7 +22,10 @@ from gapfit.table import Column, Table, is_mostly_unique, looks_like_identifier
 
 def study_formula(study: Study, others: Iterable[str] = ()) -> Formula:
     """The study's formula, with "." standing for `others`. A study with no formula has "~ ."."""
-    return parse_formula(study.formula or "~ .", tuple(others), tuple(derived_columns(study).items()))
+    derived = derived_columns(study)
+    declared = ((name, study.column(name)) for name in derived)
+    levels = tuple((name, c.levels or ()) for name, c in declared if c.levels or c.type in ("categorical", "ordered"))
+    return parse_formula(study.formula or "~ .", tuple(others), tuple(derived.items()), levels)
 
 
 def derived_columns(study: Study) -> dict[str, str]:
@@ -103,7 +106,7 @@ class Problem:
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
         require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
-        as_levels = {factor.label for factor in (*formula.factors, formula.outcome) if factor and factor.as_levels}
+        as_levels = {f.expression.column or f.label for f in (*formula.factors, formula.outcome) if f and f.as_levels}
         if formula.outcome and family_for(study).support.classes:
             as_levels.add(formula.outcome.label)
         columns = {name: frozen.get(name) or _learn(frame[name], name, study, name in as_levels) for name in modelled}
@@ -203,9 +206,10 @@ def _with_outcome(table: Table, formula: Formula, as_levels: bool, frozen: Mappi
     values = source.evaluate(table)
     require_defined(values, name, source.variables, table)
     series = pd.Series(values)
-    column = frozen.get(name) or Column.learn(
-        name, series, ColumnSettings(type="categorical" if as_levels else "numeric")
+    declared = ColumnSettings(
+        type="categorical" if as_levels else "numeric", levels=formula.outcome.level_order or None
     )
+    column = frozen.get(name) or Column.learn(name, series, declared)
     return Table({**table.columns, name: column}, {**table.values, name: column.encode(series)}, table.n_rows)
 
 

@@ -78,6 +78,8 @@ class NewRows:
         strange = ~np.isfinite(values) & ~blank
         if parsed.column in self.coding.unseen:
             strange |= np.isin(values, unseen_codes(self.coding, table.columns[parsed.column]))
+        if levels := self.coding.derived_levels(source):
+            strange |= ~blank & ~np.isin(values, np.array([part.level for part in levels if part.share], float))
         holes = blank
         for each in kinds:
             self._holds[each] = each.mask(self.table) & blank

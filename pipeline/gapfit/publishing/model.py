@@ -96,7 +96,7 @@ class Model:
         scorers = self.release.scorers
         if variant is not None and variant not in scorers:
             raise StudyError(f"{self.version} has no variant {variant!r}. {suggestion(variant, scorers)}")
-        return scorers[variant or self.release.default]
+        return replace(scorers[variant or self.release.default], reading=self.release.reading)
 
     def terms(self, variant: str | None = None) -> pd.DataFrame:
         """A variant's `term, estimate, std_error, design_column, source_columns`."""

@@ -15,6 +15,7 @@ from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import fit_named
 from gapfit.imputation import Imputed
+from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.rows import MissingCodes, encode
@@ -61,6 +62,8 @@ class Scorer:
         For each numeric predictor, the values beyond which a row is flagged as far from all training rows.
     kind
         `linear`, or the name of the fit whose own `predict` it calls.
+    reading
+        How its published model reads a source, for `to_sql`. `Model.scorer` sets it.
     """
 
     variant: str
@@ -83,6 +86,7 @@ class Scorer:
     diverged: Diverged | None = None
     fences: dict[str, tuple[float, float]] = field(default_factory=dict)
     kind: str = LINEAR
+    reading: Reading | None = None
 
     def __post_init__(self) -> None:
         if self.model.family_options and self.model.family in FAMILIES:
@@ -219,7 +223,8 @@ class Scorer:
                 holes = holes[~np.any([holes_in(table, each)[holes] for each in parsed.variables], axis=0)]
             yield f"{name}: first-time hole", holes
             if parsed.column is None:
-                yield f"{name}: undefined", unresolved.strange
+                fault = "unseen level" if self.coding.derived_levels(source) else "undefined"
+                yield f"{name}: {fault}", unresolved.strange
             else:
                 yield f"{name}: {'infinite' if table.columns[name].is_numeric else 'unseen level'}", unresolved.strange
         for name in self.predictors:

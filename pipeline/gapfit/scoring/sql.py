@@ -13,12 +13,15 @@ from gapfit.design.new_rows import blanks_by_source, training_average, unseen_co
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
-from gapfit.scoring.sql_values import ColumnWriter, as_number, double, finite, identifier, joined, lookup, number, once
+from gapfit.scoring.sql_cells import lookup, number
+from gapfit.scoring.sql_values import ColumnWriter, as_number, finite, joined, once
 from gapfit.study.columns import reason_column
 
 
 def to_sql(scorer: Scorer) -> str:
     """An expression over the columns `scorer.inputs` that gives `prediction`, in DuckDB and in PostgreSQL.
+
+    It reads cells as the published model does, or else as `gapfit.read` does by default.
 
     Parameters
     ----------
@@ -51,12 +54,12 @@ def to_sql(scorer: Scorer) -> str:
     if shift := family.shift(scorer.estimate):
         addends.append(number(shift))
     if scorer.exposure:
-        exposure = finite(double(identifier(scorer.exposure)))
+        exposure = finite(writer.stored(scorer.exposure))
         addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
     prediction = _INVERSE_LINKS[link](joined("+", [f"\n{addend}" for addend in addends or [number(0)]]))
     if scorer.rule == "refuse" and scorer.predictors:
-        return f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
-    return prediction
+        prediction = f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
+    return writer.over_cells(prediction)
 
 
 class _Writer(ColumnWriter):
@@ -88,7 +91,8 @@ class _Writer(ColumnWriter):
         return f"({self.cell(name)} IS NULL AND NOT {self.not_applicable(name)})"
 
     def _level_count(self, part: Part) -> int:
-        return len(self.scorer.columns[part.variables[0]].levels)
+        derived = self.scorer.coding.derived_levels(str(part.source))
+        return len(derived or self.scorer.columns[part.variables[0]].levels)
 
     def _product(self, first: str, parts: Sequence[int]) -> str:
         return joined("*", [first, *(self._part(self.scorer.coding.parts[index]) for index in parts)])
@@ -105,13 +109,16 @@ class _Writer(ColumnWriter):
 
     def _levels(self, source: str, weights: dict[Part, float]) -> str:
         """A weighted sum of one column's level parts."""
-        column = self.scorer.columns[expression(source).variables[0]]
         by_code = {part.level: weight for part, weight in weights.items()}
-        unseen = unseen_codes(self.scorer.coding, column)
-        seen = {level: number(by_code.get(code, 0)) for code, level in enumerate(column.levels) if code not in unseen}
         otherwise = number(sum(weight * training_average(part) for part, weight in weights.items()))
         if kinds := self.blanks[source]:  # an indicator stands for the blank, and every level is then 0
             otherwise = f"CASE WHEN {joined('OR', list(map(self._holds, kinds)))} THEN 0 ELSE {otherwise} END"
+        if derived := self.scorer.coding.derived_levels(source):
+            cases = " ".join(f"WHEN {p.level} THEN {number(by_code.get(p.level, 0))}" for p in derived if p.share)
+            return f"CASE {self.value(expression(source).tree)} {cases} ELSE {otherwise} END"
+        column = self.scorer.columns[expression(source).variables[0]]
+        unseen = unseen_codes(self.scorer.coding, column)
+        seen = {level: number(by_code.get(code, 0)) for code, level in enumerate(column.levels) if code not in unseen}
         return lookup(self.cell(column.name), seen, otherwise)
 
     def _holds(self, blank: BlankKind) -> str:

@@ -5,7 +5,7 @@ infinities, and NULL for its NaN.
 """
 
 import ast
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf, log
 
@@ -15,7 +15,7 @@ import pandas as pd
 from gapfit.expressions import expression, level_code
 from gapfit.ingest.sentinels import numbers_among
 from gapfit.scoring.scorer import Scorer
-from gapfit.study.columns import label
+from gapfit.scoring.sql_cells import CellReader, among, double, folded, lookup, number, string
 from gapfit.table import Column
 
 _SIGNS: dict[type, str] = {
@@ -25,26 +25,6 @@ _SIGNS: dict[type, str] = {
 _LARGEST_EXPONENT = log(np.finfo(np.float64).max)
 _WORTH_NAMING = 2_000  # characters; a database evaluates a shorter operand twice sooner than it runs a subquery
 _LEAST_EXPONENT = -300  # PostgreSQL takes underflow for an error, also in the product with a coefficient
-
-
-def double(sql: str) -> str:
-    """A value as a double."""
-    return f"CAST({sql} AS FLOAT8)"
-
-
-def number(value: float) -> str:
-    """A literal that keeps every bit; a bare 0.1 would be a decimal, and 2 an integer."""
-    return f"'{float(value)!r}'::FLOAT8".replace("inf", "Infinity")
-
-
-def string(text: str) -> str:
-    """A text literal."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    """A column's name."""
-    return '"' + name.replace('"', '""') + '"'
 
 
 def joined(operator: str, operands: Sequence[str]) -> str:
@@ -75,24 +55,36 @@ def finite(value: str) -> str:
     return once(lambda x: f"CASE WHEN abs({x}) < {number(inf)} THEN {x} END", value)
 
 
-def lookup(key: str, values: Mapping[str, str], otherwise: str = "NULL") -> str:
-    """The SQL in `values` for the text that `key` gives."""
-    cases = " ".join(f"WHEN {string(text)} THEN {value}" for text, value in values.items())
-    return f"CASE {key} {cases} ELSE {otherwise} END"
-
-
 class ColumnWriter:
     """Writes a scorer's columns, and expressions on them."""
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer = scorer
+        self._readers = {
+            name: CellReader(scorer.columns.get(name, Column(name)), scorer.missing_codes.get(name, ()), scorer.reading)
+            for name in scorer.inputs
+        }
+        self._names: dict[str, str] = {}
+
+    def over_cells(self, sql: str) -> str:
+        """SQL from this writer, as an expression over the source columns."""
+        if not self._names:
+            return sql
+        cells = ",\n".join(self._names)
+        return f"(SELECT {sql}\nFROM (SELECT\n{cells}\nOFFSET 0) AS cells ({', '.join(self._names.values())}))"
+
+    def _named(self, sql: str) -> str:
+        return self._names.setdefault(sql, f"cell_{len(self._names)}")
+
+    def stored(self, name: str) -> str:
+        """A column's number or label as the reader gives it, before missing codes."""
+        return self._named(self._readers[name].value)
 
     def cell(self, name: str) -> str:
         """A column's number or label, after missing codes and the scorer's fills: NULL for a blank."""
-        column = self.scorer.columns[name]
-        cell = _stored(column)
+        column, cell = self.scorer.columns[name], self.stored(name)
         cell = f"NULLIF({cell}, {number(np.nan)})" if column.is_numeric else cell
-        if codes := self.scorer.missing_codes.get(name):
+        if codes := self._readers[name].codes:
             cell = f"CASE WHEN NOT {self.holds_code(name, codes)} THEN {cell} END"
         if (fill := self.scorer.fills.get(name)) is None:
             return cell
@@ -100,16 +92,14 @@ class ColumnWriter:
 
     def holds_code(self, name: str, codes: Collection[str]) -> str:
         """Whether a cell holds one of some missing codes; never NULL."""
-        column = self.scorer.columns[name]
-        if not column.is_numeric:
-            texts = [*(code.lower() for code in codes), *map(label, numbers_among(codes))]
-            return f"COALESCE(lower(trim({_stored(column)})) IN ({', '.join(map(string, texts))}), FALSE)"
-        values = {code: _code_values(code, column) for code in self.scorer.missing_codes[name]}
-        numbers = [number(value) for code in codes for value in values[code]]
-        test = f"COALESCE({_stored(column)} IN ({', '.join(numbers)}), FALSE)" if numbers else "FALSE"
-        # A code such as "n/a" means a text column, and must be met before the cast to a number.
-        words = {code.lower(): str(code in codes).upper() for code, found in values.items() if not found}
-        return lookup(f"lower(trim(CAST({identifier(name)} AS TEXT)))", words, test) if words else test
+        column, tests = self.scorer.columns[name], []
+        values = {code: _code_values(code, column) if column.is_numeric else [] for code in codes}
+        if numbers := [number(value) for found in values.values() for value in found]:
+            value = f"floor({self.stored(name)})" if column.time == "date" else self.stored(name)
+            tests.append(f"{value} IN ({', '.join(numbers)})")
+        if words := [code for code, found in values.items() if not found]:
+            tests.append(among(self._named(self._readers[name].key), folded(words)))
+        return f"COALESCE({' OR '.join(tests)}, FALSE)"
 
     def column(self, name: str) -> str:
         """A column's number or level code: NULL for a blank, an infinity or a new level."""
@@ -184,23 +174,6 @@ class ColumnWriter:
                 if (code := level_code(self.scorer.columns[name], op, level)) is not None:
                     return self.column(name), str(code)
         return self.value(left), self.value(right)
-
-
-def _stored(column: Column) -> str:
-    """A column as a double, or as the text that `label` would give, whichever type the database holds it in."""
-    name = identifier(column.name)
-    if column.time:
-        moment = f"CAST({name} AS TIMESTAMP)" if column.time == "date" else name
-        return f"({double(f'EXTRACT(EPOCH FROM {moment})')} / 86400)"
-    if column.is_numeric:
-        return double(name)
-    text = f"CAST({name} AS TEXT)" if "" in column.levels else f"NULLIF(CAST({name} AS TEXT), '')"
-    if {"False", "True"}.issuperset(column.levels):
-        return lookup(text, {"true": "'True'", "false": "'False'"}, text)
-    if set(map(label, numbers_among(column.levels))) == set(column.levels):
-        trimmed = f"CASE WHEN strpos({text}, '.') > 0 THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
-        return f"CASE WHEN lower({text}) NOT IN ('nan', '-nan') THEN {trimmed} END"
-    return text
 
 
 def _code_values(code: str, column: Column) -> list[float]:

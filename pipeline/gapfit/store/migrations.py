@@ -59,7 +59,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Part": [renamed("gaps", "blanks")],
         "Registry": [added("chosen", 0.0)],
         "Release": [_doubt, added("chance_loss", None), added("newest", None), added("newest_outcome", None)],
-        "Scorer": [added("kind", "linear")],
+        "Scorer": [added("kind", "linear"), added("reading", None)],
     },
 }
 
