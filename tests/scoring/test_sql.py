@@ -248,3 +248,12 @@ def test_zones_intervals_and_money(database, tmp_path, monkeypatch, postgres_url
 def test_a_derived_column_of_levels(database, train, new, rules):
     columns = rules | {"step": {"derived": "floor(z / 2) * ceil(abs(x) / 9)", "type": "categorical"}}
     check(database, train, new, "y ~ step * job + amount", columns=columns)
+
+
+def test_duckdb_keeps_the_order_of_the_rows(train, rules):
+    import duckdb
+
+    scorer = gapfit.analyze(train, "y ~ x + job + income + since", variants=["informative"], columns=rules).scorer()
+    rows = train.sample(5_000, replace=True, random_state=0)
+    found = duckdb.from_df(rows).select(to_sql(scorer)).fetchall()
+    np.testing.assert_allclose(np.array(found)[:, 0], scorer.score(rows)["prediction"], rtol=1e-9)

@@ -211,7 +211,7 @@ def _factor(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[st
     if not source.variables:
         raise StudyError(f"The term {code!r} reads no column. Put a name that starts with a digit in `backquotes`.")
     label = source.column if source.column is not None and not curve else code
-    if source.column in levels:
+    if source.column and source.column in levels:
         if curve:
             raise StudyError(f"{code} needs a numeric column, but {source.column!r} is declared to hold levels.")
         as_levels, arguments = True, {"levels": levels[source.column]}

@@ -1,7 +1,7 @@
 """What the reader does to a cell, in the SQL that DuckDB and PostgreSQL share.
 
-Each input is tidied once, in a subquery, whichever type the database holds it in. Text that the reader would refuse
-fails its cast, and is never taken for a blank.
+A column may have any type in the database. Text that the reader would refuse fails its cast, and is never taken for
+a blank.
 """
 
 import re
@@ -46,7 +46,10 @@ def identifier(name: str) -> str:
 
 
 def lookup(key: str, values: Mapping[str, str], otherwise: str = "NULL") -> str:
-    """The SQL in `values` for the text that `key` gives."""
+    """The SQL in `values` for the text that `key` gives. Several values must all be constants."""
+    if len(values) > 1:  # DuckDB's CASE would copy the key for each
+        position = f"array_position(ARRAY[{', '.join(map(string, values))}], {key})"
+        return f"COALESCE((ARRAY[{', '.join(values.values())}])[{position}], {otherwise})"
     cases = " ".join(f"WHEN {string(text)} THEN {value}" for text, value in values.items())
     return f"CASE {key} {cases} ELSE {otherwise} END" if cases else otherwise
 

@@ -5,6 +5,7 @@ infinities, and NULL for its NaN.
 """
 
 import ast
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf, log
@@ -22,6 +23,7 @@ _SIGNS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Eq: "=", ast.NotEq: "<>", ast.Lt: "<", ast.LtE: "<=",
     ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
+_PLACE = re.compile("\0cell (\\d+)\0")  # no SQL can hold a NUL, so no level is taken for this
 _LARGEST_EXPONENT = log(np.finfo(np.float64).max)
 _WORTH_NAMING = 2_000  # characters; a database evaluates a shorter operand twice sooner than it runs a subquery
 _LEAST_EXPONENT = -300  # PostgreSQL takes underflow for an error, also in the product with a coefficient
@@ -64,21 +66,26 @@ class ColumnWriter:
             name: CellReader(scorer.columns.get(name, Column(name)), scorer.missing_codes.get(name, ()), scorer.reading)
             for name in scorer.inputs
         }
-        self._names: dict[str, str] = {}
+        self._cells: dict[str, int] = {}
 
     def over_cells(self, sql: str) -> str:
-        """SQL from this writer, as an expression over the source columns."""
-        if not self._names:
-            return sql
-        cells = ",\n".join(self._names)
-        return f"(SELECT {sql}\nFROM (SELECT\n{cells}\nOFFSET 0) AS cells ({', '.join(self._names.values())}))"
+        """SQL from this writer, as an expression over the source columns.
 
-    def _named(self, sql: str) -> str:
-        return self._names.setdefault(sql, f"cell_{len(self._names)}")
+        A subquery makes DuckDB give rows in another order, so it names the cells only where there is one anyway.
+        """
+        cells = list(self._cells)
+        if "(SELECT " not in sql or not cells:
+            return _PLACE.sub(lambda place: cells[int(place[1])], sql)
+        names, listed = ", ".join(f"cell_{k}" for k in range(len(cells))), ",\n".join(cells)
+        named = _PLACE.sub(r"cell_\1", sql)
+        return f"(SELECT {named}\nFROM (SELECT\n{listed}\nOFFSET 0) AS cells ({names}))"
+
+    def _place(self, sql: str) -> str:
+        return f"\0cell {self._cells.setdefault(sql, len(self._cells))}\0"
 
     def stored(self, name: str) -> str:
         """A column's number or label as the reader gives it, before missing codes."""
-        return self._named(self._readers[name].value)
+        return self._place(self._readers[name].value)
 
     def cell(self, name: str) -> str:
         """A column's number or label, after missing codes and the scorer's fills: NULL for a blank."""
@@ -98,7 +105,7 @@ class ColumnWriter:
             value = f"floor({self.stored(name)})" if column.time == "date" else self.stored(name)
             tests.append(f"{value} IN ({', '.join(numbers)})")
         if words := [code for code, found in values.items() if not found]:
-            tests.append(among(self._named(self._readers[name].key), folded(words)))
+            tests.append(among(self._place(self._readers[name].key), folded(words)))
         return f"COALESCE({' OR '.join(tests)}, FALSE)"
 
     def column(self, name: str) -> str:
