@@ -88,7 +88,9 @@ def test_every_date_format_gives_dates(tmp_path, ending, display, count, expecte
     ],
 )
 def test_times_are_days_and_other_formats_numbers(tmp_path, ending, display, count, expected):
-    assert read(formatted(tmp_path, ending, display, [float(count)]))["x"][0] == expected
+    path = formatted(tmp_path, ending, display, [float(count)])
+    raw = ingest(Source(path=str(path)))
+    assert raw.frame["x"][0] == replayed(path, raw.reading.columns["x"])[0] == expected
 
 
 def test_a_date_keeps_its_special_missing_values(tmp_path):

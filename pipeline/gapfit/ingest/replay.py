@@ -41,7 +41,7 @@ def batches(
     """
     derived = {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
     names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
-    numeric = [name for name, how in reading.columns.items() if how.kind in ("number", "key") or _are_numbers(how)]
+    numeric = [name for name, how in reading.columns.items() if _as_stored(how)]
     with opened(source, numeric) as cells:
         names += [name for name in optional if name not in names and name in respelled(cells.names, optional)]
         positions = _positions(cells.names, names, derived, origin(source))
@@ -65,8 +65,10 @@ def batches(
     yield frame
 
 
-def _are_numbers(how: ColumnReading) -> bool:
-    return bool(how.levels) and all(level.lstrip("-").isdecimal() for level in how.levels)
+def _as_stored(how: ColumnReading) -> bool:
+    """Whether training took the column's numbers as they were stored, and not as dates or lengths of time."""
+    coded = bool(how.levels) and all(level.lstrip("-").isdecimal() for level in how.levels)
+    return how.unit != "days" and (how.kind in ("number", "key") or coded)
 
 
 def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[str], place: str) -> dict[str, int]:
