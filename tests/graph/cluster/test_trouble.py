@@ -1,6 +1,7 @@
 """A cluster that is absent, different or dying."""
 
 import shutil
+import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +74,17 @@ def test_work_and_data_lost_with_the_only_worker_go_to_the_next(empty_farm, tmp_
         list(workers.map(tasks.fatal_once, (values, mark), range(5), 0))
 
 
-def test_a_paused_worker_is_passed_over(empty_farm, tmp_path, monkeypatch):
+@pytest.fixture
+def no_hang():
+    """Turns a wait that would never end into a failure."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("It still waits for the paused worker."))
+    signal.alarm(90)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, before)
+
+
+def test_a_paused_worker_is_passed_over(empty_farm, tmp_path, monkeypatch, no_hang):
     empty_farm.hire(1, 1, env={"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False"})
     client, workers = empty_farm.client, workers_for(empty_farm.address)
 
