@@ -176,8 +176,8 @@ def test_a_source_that_changes_while_it_is_read(site, monkeypatch):
     opened = training.opened
 
     class Overwritten:
-        def __init__(self, source):
-            self.reading = opened(source)
+        def __init__(self, *arguments):
+            self.reading = opened(*arguments)
 
         def __enter__(self):
             cells = self.reading.__enter__()
