@@ -29,7 +29,7 @@ def test_it_fits_and_scores_as_a_column_of_levels_would(people, variant, term, d
     )
     plain = gapfit.analyze(given, formula, variants=[variant], columns={"band": declared})
     np.testing.assert_allclose(derived.tidy()["estimate"], plain.tidy()["estimate"], rtol=1e-9)
-    assert list(derived.tidy()["term"][:3]) == list(plain.tidy()["term"][:3])
+    assert list(derived.tidy()["term"]) == list(plain.tidy()["term"])
     new = pd.DataFrame({"x": 1.0, "age": [25, 45, 95, np.nan], "band": [-1, 0, 2, np.nan]})
     scores = derived.scorer(variant).score(new)
     np.testing.assert_allclose(scores["prediction"], plain.scorer(variant).score(new)["prediction"], rtol=1e-9)

@@ -185,7 +185,7 @@ class _Learner:
 
     def _add_indicator(self, factor: Factor, blank_kind: BlankKind, mask: np.ndarray, *, level: bool = False) -> int:
         blank = [name for name in factor.expression.variables if np.isnan(self.table[name]).any()]
-        subject = blank[0] if len(blank) == 1 else factor.label
+        subject = blank[0] if len(blank) == 1 and not level else factor.label
         because = f" ({blank_kind.reason})" if blank_kind.reason else ""
         suffix = _SUFFIX[blank_kind.kind] + because
         key = (np.packbits(mask).tobytes(), suffix)
