@@ -157,3 +157,35 @@ def test_files_after_public_ones_stop_on_their_codes(name, column, codes):
     assert not frame[column].isin(codes).any()
     if column == "no2":
         assert np.polyfit(frame["no2"], frame["co"], 1)[0] == pytest.approx(0.0193, abs=5e-5)
+
+
+@pytest.mark.parametrize("day", ["128337-09-27", "0000-01-01", "-001-03-01", "9999-12-31"])
+def test_the_line_offered_for_a_far_date_makes_it_a_blank(day):
+    frame = pd.DataFrame({"closed": np.array(["2020-01-01", day], "M8[us]")})
+    with pytest.raises(DataError) as error:
+        ingest(frame)
+    settings = ColumnSettings.parse(to_paste(error)["closed"], "closed")
+    assert ingest(frame, {"closed": settings}).frame["closed"].isna().tolist() == [False, True]
+
+
+def test_a_mark_among_a_few_numbers_is_offered_with_the_other_codes(save):
+    path = save("grade,job\n" + "1,a\n2,b\n3,?\n?,a\n" * 5)
+    with pytest.raises(DataError) as error:
+        read(path)
+    lines = str(error.value).partition("add to the study:\n    columns:\n")[2].splitlines()[:-1]
+    frame = read(path, YAML(typ="safe").load("\n".join(lines)))
+    assert frame.isna().sum().tolist() == [5, 5]
+    assert frame["grade"].dtype == float
+
+
+def test_a_labelled_code_may_be_declared_by_its_label(tmp_path):
+    import pyreadstat
+
+    labels = {"owns": {1: "Yes", 2: "No", 9: "Refused"}, "age": {99: "Refused"}}
+    frame = pd.DataFrame({"owns": [1, 2, 9], "age": [99, 30, 40]})
+    pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_value_labels=labels)
+    found = read(
+        tmp_path / "t.sav", {"owns": {"missing_codes": ["Refused"]}, "age": {"missing_codes": {"refused": "no"}}}
+    )
+    assert found["owns"].cat.categories.tolist() == ["Yes", "No"]
+    assert found["age"].isna().tolist() == (found["age (why missing)"] == "no").tolist() == [True, False, False]

@@ -188,3 +188,17 @@ def test_an_open_document_sheet_has_no_merged_ranges_to_ask_for(tmp_path):
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<office:body><table:table table:name="S">{rows}</table:table></office:body>')
     assert read(tmp_path / "x.ods").to_dict("list") == {"job": ["Office"]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_lines_of_words_below_the_table_are_skipped(save, encoding, end):
+    text = column(range(2000)) + "\n\nTotal amount funded: 460296150\nSource: the lender\n"
+    with pytest.warns(gapfit.errors.GapfitWarning, match="below the table were skipped: 2"):
+        assert read(save(text.replace("\n", end), encoding=encoding))["x"].tolist() == list(range(2000))
+
+
+@pytest.mark.parametrize("ending", ["cut short\n", "\n17\n", "\nnot the end\n5,5\n"])
+def test_a_short_row_is_not_taken_for_a_footnote(save, ending):
+    with pytest.raises(DataError, match="has 1 fields"):
+        read(save(column(range(5)) + ending))

@@ -218,6 +218,17 @@ def test_text_is_read_as_the_model_read_its_file(database, tmp_path, monkeypatch
     )
 
 
+def test_a_code_that_was_declared_by_its_label_keeps_its_reason(database, tmp_path, monkeypatch):
+    import pyreadstat
+
+    frame = drawn(age=["20", "35", "50", "99", None])
+    pyreadstat.write_sav(frame.astype(float), tmp_path / "t.sav", variable_value_labels={"age": {99: "Refused"}})
+    columns = {"age": {"missing_codes": {"Refused": "refused"}}}
+    model = published(tmp_path, monkeypatch, {"path": "t.sav"}, "y ~ age", columns=columns)
+    assert "age Is Missing (refused)" in model.scorer().terms
+    agree(database, model, frame)
+
+
 def test_a_word_among_numbers_is_an_error_and_not_a_blank(database, train):
     sql = to_sql(gapfit.analyze(train, "y ~ x", variants=["informative"]).scorer())
     with pytest.raises(Exception, match="tbd"):

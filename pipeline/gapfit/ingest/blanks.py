@@ -1,5 +1,6 @@
 """Turn missing tokens and codes into blanks, and record which stood in which row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -61,7 +62,9 @@ class Blanks:
         """Replace by NaT each timestamp whose day is a missing code, such as 9999-12-31."""
         for code in codes:
             with suppress(ValueError):  # a code that is not a day
-                hit = timestamps.astype("M8[D]") == np.datetime64(date.fromisoformat(code))
+                # A sentinel may lie outside the years that Python has.
+                day = code if re.fullmatch(r"-?\d{3,}-\d\d-\d\d", code) else date.fromisoformat(code)
+                hit = timestamps.astype("M8[D]") == np.datetime64(day)
                 self.add(code, np.flatnonzero(hit))
                 timestamps = np.where(hit, np.datetime64("NaT", "us"), timestamps)
         return timestamps

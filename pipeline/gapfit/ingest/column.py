@@ -21,7 +21,7 @@ from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, stray_values_error
 from gapfit.ingest.locale import Locale
 from gapfit.ingest.numbers import EXACT_DIGITS, Numerals, any_padded_or_long, are_whole_keys, downcast, plain_numbers
 from gapfit.ingest.reading import ColumnReading, UnreadableColumn
-from gapfit.ingest.sentinels import check_levels
+from gapfit.ingest.sentinels import check_levels, numbers_among
 from gapfit.ingest.text import as_mask, fold, integer_form, is_in, is_text, matches, merge_spellings, strings, trim
 from gapfit.study.columns import label
 from gapfit.table import is_mostly_unique, looks_like_identifier
@@ -44,6 +44,8 @@ class ColumnReader:
     def read(self, cells: pa.ChunkedArray) -> Any:
         """The typed values, as an array that a DataFrame takes."""
         cells = self._simplified(cells)
+        if self.labels and self.training:
+            self._miss_labelled_codes()
         if self.how.kind in (None, "number") and not self.labels:
             numbers = self._plain_numbers(cells) if is_text(cells) else _native_numbers(cells, self.how.kind)
             if numbers is not None:
@@ -62,6 +64,13 @@ class ColumnReader:
 
     def _note(self, kind: str, message: str) -> None:
         self.events.append(Event(kind, message, self.name))
+
+    def _miss_labelled_codes(self) -> None:
+        """Add to the missing codes each code whose value label is among them."""
+        declared = dict(zip(fold(strings(self.how.missing)).to_pylist(), self.how.missing.values(), strict=True))
+        labels = zip(self.labels, fold(strings(self.labels.values())).to_pylist(), strict=True)
+        codes = {code: declared[text] for code, text in labels if text in declared and not numbers_among([text])}
+        self.how = replace(self.how, missing=codes | self.how.missing)
 
     def _simplified(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         """Cast the cells to one of four types: text, numbers, booleans or timestamps in microseconds."""

@@ -77,7 +77,8 @@ def stray_values_error(
             f"{found} Those have another decimal mark. Write them all one way, or set the source's decimal."
         )
     missing, levels = missing_codes_setting(how, words[:_FEW]), {"type": "categorical"}
-    likeliest = levels if len(text) <= _FEW and holds == "numbers" else missing if len(words) <= _FEW else {}
+    scale = len(text) <= _FEW and holds == "numbers" and any(map(str.isalnum, "".join(words)))  # 4+, but not ?
+    likeliest = levels if scale else missing if len(words) <= _FEW else {}
     return UnreadableColumn(
         f"{found} Correct the data or, if such cells are missing, "
         + private(f"add to the study:{study_line(name, missing)}", "add their text to its missing_codes. ")

@@ -132,7 +132,8 @@ class _Writer(ColumnWriter):
             name = source.variables[0]
             declared = self.scorer.missing_codes[name]
             assert isinstance(declared, dict) and reason_column(name) in columns
-            coded = self.holds_code(name, [code for code, reason in declared.items() if reason in reasons])
+            codes = self._readers[name].how.missing | declared  # the reader adds the codes behind value labels
+            coded = self.holds_code(name, [code for code, reason in codes.items() if reason in reasons])
             tests.append(coded if blank.kind == "reason" else f"NOT {coded}")
         return joined("AND", tests)
 

@@ -5,7 +5,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from gapfit.study import Source
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also found inside numbers and names
 _BLOCK_BYTES = 2 << 20
 _HEAD_CHARACTERS = 1 << 20
+_TAIL_BYTES = 1 << 12
 _UNCLOSED = "Look for a quote that is never closed."
 _OTHER_ENCODING = "Save it as UTF-8, or add its encoding to the source, such as 'encoding: cp1251'."
 
@@ -58,7 +59,13 @@ def read_delimited(path: Path, source: Source) -> Cells:
         message = f"The file was read as {encoding}. If its letters look wrong, set the source's encoding."
         events.append(Event("encoding", message))
     skip = [0, *ends][start]
-    blocks = (_spaced_blocks if separator == " " else _blocks)(path, encoding, separator, skip, len(names))
+    if separator == " ":
+        blocks = _spaced_blocks(path, encoding, separator, skip, len(names))
+    else:
+        notes = _footnotes(path, encoding, separator) if len(names) > 1 else []
+        if notes:
+            events.append(Event("footnotes", f"Lines of text below the table were skipped: {len(notes)}.", warns=True))
+        blocks = _blocks(path, encoding, separator, skip, len(names), notes)
     size = 3 * path.stat().st_size
     return Cells(names, blocks if rows[start:] else (), size, laid_out=True, separator=separator, events=events)
 
@@ -142,12 +149,22 @@ def _uneven_row(path: Path, number: int, text: str, fields: int, width: int, sep
     )
 
 
-def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int) -> Iterator[pa.Table]:
+def _footnotes(path: Path, encoding: str, separator: str) -> list[str]:
+    """The lines of words that end the file, if an empty line sets them apart from the table."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size // 4 * 4 - _TAIL_BYTES))
+        lines = re.split(r"\r*\n", file.read().decode(encoding, errors="replace").rstrip())
+    tail = list(takewhile(lambda line: separator not in line and '"' not in line, reversed(lines)))
+    notes = [line.strip() for line in tail if line.strip()]
+    return notes if tail and not tail[-1].strip() and all(" " in note for note in notes) else []
+
+
+def _blocks(path: Path, encoding: str, separator: str, skip: int, width: int, notes: list[str]) -> Iterator[pa.Table]:
     names = [str(position) for position in range(width)]
     uneven = []
 
     def on_uneven(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f'{separator} \t"`\x1a'):
+        if not row.text.strip(f'{separator} \t"`\x1a') or row.text.strip() in notes:
             return "skip"
         uneven.append(row)
         return "error"
