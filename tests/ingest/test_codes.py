@@ -189,3 +189,18 @@ def test_a_labelled_code_may_be_declared_by_its_label(tmp_path):
     )
     assert found["owns"].cat.categories.tolist() == ["Yes", "No"]
     assert found["age"].isna().tolist() == (found["age (why missing)"] == "no").tolist() == [True, False, False]
+
+
+@both_readers
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_code_of_one_column_is_found_in_a_single_row_of_another(reader, declared):
+    rng = RANDOM(0)
+    frame = pd.DataFrame({"no2": rng.integers(20, 200, 300), "heat": rng.normal(10, 8, 300).round(1)})
+    frame = frame.assign(change=np.arange(-200, 100), rating=rng.integers(-1, 2, 300))
+    frame.loc[:30, "no2"], frame.loc[7, "heat"] = -200, -200
+    columns = {"no2": ColumnSettings.parse({"missing_codes": [-200, -1]}, "no2")} if declared else {}
+    with pytest.raises(DataError, match="'heat' holds -200 in 1 row, far from") as error:
+        reader(frame, columns)
+    assert set(to_paste(error)) == ({"heat"} if declared else {"no2", "heat"})
+    real = {"no2": {"missing_codes": [-200]}, "heat": {"real_codes": [-200]}}
+    assert reader(frame, {name: ColumnSettings.parse(v, name) for name, v in real.items()}).frame["heat"].min() == -200

@@ -1,7 +1,8 @@
 """The `raw` stage's result, and its builder."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from gapfit.core.records import Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-from gapfit.ingest.sentinels import one_message
+from gapfit.ingest.sentinels import Sentinels, check_sentinels, numbers_among, one_message
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ class RawBuilder:
         """Record a column that has `missing` blanks."""
         self.columns[name] = how
         self.counts += [(name, token, count) for token, count in blanks.counts(missing).items()]
+
+    def check_shared_codes(self, frame: pd.DataFrame) -> None:
+        """Look for each column's negative codes in the others, where a row or two would not give them away."""
+        found = [fault.codes for fault in self.faults.values() if isinstance(fault, Sentinels)]
+        every = numbers_among(chain(*found, *(how.missing for how in self.columns.values())))
+        codes = {value: code for value, code in every.items() if value < 0}
+        for name, how in self.columns.items():
+            if codes and how.span and how.span[0] <= max(codes):
+                values = frame[name].to_numpy(np.float64, na_value=np.nan)
+                try:
+                    check_sentinels(name, values, replace(how, span=None), dict.fromkeys(codes.values(), ""))
+                except Sentinels as fault:
+                    self.faults[name] = fault
 
     def result(self, frame: pd.DataFrame, origin: str, reading: Reading) -> Raw:
         """The finished table, unless a column that the study uses has a fault."""

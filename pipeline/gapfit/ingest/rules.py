@@ -63,6 +63,7 @@ def apply_rules(
         if how.reasons:
             result[reason_column(name)] = blanks.reasons(how, len(frame), frame.get(reason_column(name)))
         builder.add(name, how, blanks, int(np.count_nonzero(pd.isna(values.array))))
+    builder.check_shared_codes(result)
     return builder.result(result, "DataFrame", Reading(builder.columns))
 
 

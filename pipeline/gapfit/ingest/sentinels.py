@@ -36,7 +36,7 @@ class Sentinels(UnreadableColumn):
     """A column with values that seem to be missing codes. `found` is the message without its advice."""
 
     def __init__(self, name: str, found: str, codes: list[str], how: ColumnReading) -> None:
-        self.found = f"Column {name!r} holds {found}."
+        self.found, self.codes = f"Column {name!r} holds {found}.", codes
         missing, real = missing_codes_setting(how, codes), {"real_codes": [*how.real, *codes]}
         super().__init__(
             f"{self.found} If that means missing, add to the study:{study_line(name, missing)}"
@@ -60,7 +60,10 @@ def one_message(faults: Mapping[str, UnreadableColumn]) -> str:
 
 
 def check_sentinels(name: str, values: Any, how: ColumnReading, labels: Mapping[str, str] = {}) -> ColumnReading:
-    """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers."""
+    """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers.
+
+    A value among `labels` is a sentinel, however rare, if it stands apart. Its label may be empty.
+    """
     if how.kind == "date":
         _check_dates(name, values, how)
     if how.kind != "number":
@@ -103,7 +106,7 @@ def _check_numbers(
         hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
         low, high = how.span or _extremes(values[~hit])
         why = f"far from its {'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
-        if said := [repr(named[code]) for code in sorted(found) if code in named]:
+        if said := [repr(named[code]) for code in sorted(found) if named.get(code)]:
             why = f"which the file labels {', '.join(said)}"
         raise Sentinels(name, f"{', '.join(codes)} in {counted(int(hit.sum()), 'row')}, {why}", codes, how)
     return _round_outwards(low, -1), _round_outwards(high, 1)

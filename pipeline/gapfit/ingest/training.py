@@ -122,6 +122,7 @@ def read_columns(
     reading = Reading(builder.columns, locale.tokens, locale.separator, locale.percent)
     frame = pd.DataFrame(values, index=pd.RangeIndex(size), copy=False)
     frame.attrs = {IN_CODE_ORDER: labelled} if labelled else {}
+    builder.check_shared_codes(frame)
     return frame, builder, reading
 
 
