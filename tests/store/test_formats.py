@@ -1,4 +1,4 @@
-"""Stores that released versions wrote must open for ever. The one in `format1` is never written again."""
+"""Stores that released versions wrote must open for ever. Those in `format<n>` are never written again."""
 
 import hashlib
 import json
@@ -19,18 +19,22 @@ from gapfit.publishing.registry import promote
 from gapfit.store import Store, digest
 from gapfit.store.migrations import FORMAT
 
-FROZEN = Path(__file__).with_name("format1")
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format{}".format)
+def frozen(request):
+    return Path(__file__).with_name(f"format{request.param}")
 
 
 @pytest.fixture
-def location(tmp_path):
-    return shutil.copytree(FROZEN / "store", tmp_path / "store")
+def location(frozen, tmp_path):
+    return shutil.copytree(frozen / "store", tmp_path / "store")
 
 
 @pytest.fixture
 def study(location):
     """The settings that made it, as its model's manifest has them."""
     settings = json.loads((location / "studies/loans/models/v1/manifest.json").read_text())["settings"]
+    settings.pop("chosen", None)
     return gapfit.load_study(settings | {"name": "loans", "store": location, "simulation": {"repetitions": 2}})
 
 
@@ -40,19 +44,19 @@ def stored(study):
     return {name: store.load(name, versions[name], resolve_name(s.result)) for name, s in stage_graph(study).items()}
 
 
-def test_its_model_gives_the_scores_that_it_gave(location):
-    rows, model = pd.read_csv(FROZEN / "scored.csv"), gapfit.load_model(location)
+def test_its_model_gives_the_scores_that_it_gave(frozen, location):
+    rows, model = pd.read_csv(frozen / "scored.csv"), gapfit.load_model(location)
     for variant in ("informative", "listwise", "mean", "chained"):
         np.testing.assert_allclose(model.score(rows, variant)["prediction"], rows[variant], rtol=1e-12)
 
 
-def test_every_stage_opens(study):
-    results, expected = stored(study), pd.read_csv(FROZEN / "coefficients.csv")
+def test_every_stage_opens(frozen, study):
+    results, expected = stored(study), pd.read_csv(frozen / "coefficients.csv")
     pd.testing.assert_frame_equal(results["pooled"].coefficients[list(expected)], expected, rtol=1e-12)
     assert results["imputed/chained"].fills["income"].shape == (2, results["raw"].frame["income"].isna().sum())
 
 
-def test_its_champion_meets_a_new_challenger(study, location):
+def test_its_champion_meets_a_new_challenger(frozen, study, location):
     grown = pd.concat([stored(study)["raw"].frame, gapfit.example.loan_book(450, seed=2)[300:]], join="inner")
     run = Run(study.model_copy(update={"variants": {"informative": {}}, "simulation": None}))
     run.read_source(grown)
@@ -64,12 +68,12 @@ def test_its_champion_meets_a_new_challenger(study, location):
     written = (location / "format.json", home / "registry.json", home / "models/v2/manifest.json")
     assert [json.loads(path.read_text())["format"] for path in written] == [FORMAT] * 3  # which release 0.1.0 refuses
     promote(run.store, "v1")
-    test_its_model_gives_the_scores_that_it_gave(location)
+    test_its_model_gives_the_scores_that_it_gave(frozen, location)
 
 
-def test_reading_it_changes_nothing(location):
+def test_reading_it_changes_nothing(frozen, location):
     gapfit.load_model(location)
-    assert json.loads((location / "format.json").read_text()) == {"format": 1}
+    assert json.loads((location / "format.json").read_text()) == {"format": int(frozen.name.removeprefix("format"))}
 
 
 def rewrite(location, file, path, change):
