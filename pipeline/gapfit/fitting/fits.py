@@ -137,7 +137,7 @@ class Fitter:
         except FitError as error:
             if self.imputed.m == 1:
                 raise
-            raise FitError(f"In imputation {imputation + 1} of {self.imputed.m}: {error}") from None
+            raise FitError(f"In imputation {imputation + 1} of {self.imputed.m}: {error.marked}") from None
 
     def estimates(self, workers: Workers = SERIAL) -> tuple[Estimate, ...]:
         """What the variant's fit learns from each completed table."""

@@ -130,7 +130,7 @@ def _little(mask: MissingnessMask) -> McarTest:
     try:
         test = little_test(np.column_stack([table[name][rows] for name in names]))
     except GapfitError as error:
-        return McarTest(note=str(error))
+        return McarTest(note=error.recorded)
     note = " ".join(filter(None, (test.note, sampled)))
     if not np.isfinite(test.p_value):
         return McarTest(note=note)

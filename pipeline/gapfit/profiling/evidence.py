@@ -66,7 +66,8 @@ def gather_evidence(mask: MissingnessMask, outcome: Factor | None) -> Evidence:
         try:
             measures = outcome_measures(mask, outcome, _LEVELS_EACH)
         except GapfitError as error:
-            events.append(Event("not_computed", f"The holes cannot be compared with {outcome.label!r}. {error}"))
+            message = f"The holes cannot be compared with {outcome.label!r}. {error.recorded}"
+            events.append(Event("not_computed", message))
     if len(features) + len(blank) > _WIDEST:
         message = f"No test is run on over {_WIDEST:,} columns, levels and indicators. Name fewer in a formula."
         events.append(Event("not_computed", message))

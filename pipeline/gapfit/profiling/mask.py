@@ -60,10 +60,8 @@ class MissingnessMask:
                 applies[rule] = evaluate(rule, table) != 0
                 holes[position] &= applies[rule]
             except GapfitError as error:
-                message = (
-                    f"All the blanks of {names[position]!r} count as holes, as its applies_when rule fails. {error}"
-                )
-                events.append(Event("not_computed", message, names[position]))
+                message = f"All the blanks of {names[position]!r} count as holes, as its applies_when rule fails."
+                events.append(Event("not_computed", f"{message} {error.recorded}", names[position]))
         return cls(study, names, table, blank, holes, applies, tuple(events))
 
     def kind(self, name: str) -> str:
@@ -84,7 +82,7 @@ def _names(frame: pd.DataFrame, study: Study, events: list[Event]) -> tuple[str,
         try:
             require_columns(frame, [name])
         except DataError as error:
-            events.append(Event("not_computed", str(error), name))
+            events.append(Event("not_computed", error.recorded, name))
     used = set(frame.columns if has_dot(study.formula or ".") else required)
     used -= set(map(reason_column, study.columns))
     return tuple(name for name in frame.columns if name in used)

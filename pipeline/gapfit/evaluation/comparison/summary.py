@@ -45,7 +45,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     try:
         folds = make_folds(frame, bound[()])
     except FitError as error:
-        return Comparison(reason=str(error))
+        return Comparison(reason=error.recorded)
     problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
     plan = ComparisonPlan(problems, each, tuple(dict.fromkeys(settings.yardsticks)), folds)
     cells = len(folds.train[-1]) * len(problems[()].modelled)
