@@ -79,6 +79,13 @@ def test_spaces_separate_columns(save, text):
     pd.testing.assert_frame_equal(read(save(text.replace(" 30", "\t30")), separator="space"), clean)
 
 
+def test_a_tab_beside_lined_up_numbers_is_more_space(save):
+    rows = "".join(f'{18 + i}.0   {4 + i % 2}   {307 - i}.5\t"car no {i}"\n' for i in range(12))
+    frame = read(save(rows), header=False, names=["mpg", "cylinders", "size", "name"])
+    assert list(frame.iloc[1]) == [19, 5, 306.5, "car no 1"]
+    assert list(read(save("site\tsales\nplot 1  2\t10\nplot 3  4\t20\n"))) == ["site", "sales"]
+
+
 @pytest.mark.parametrize("text", ["full name\nAnn Lee\nBo Chen\n", "net weight\n70.5 kg\n81 kg\n"])
 def test_one_column_with_spaces_stays_one(save, text):
     assert read(save(text)).shape == (2, 1)

@@ -103,14 +103,16 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 def _likeliest_separator(lines: list[str]) -> str:
     """The mark that splits most rows alike. Spaces need numbers too, since one column of text has them."""
     best = max(_SEPARATORS, key=lambda mark: _modal_width(lines, mark))
-    if _modal_width(lines, best)[0]:
+    splits = _modal_width(lines, best)[0] > 0
+    # Numbers lined up by runs of spaces are not one value, so a tab beside them is just more space.
+    if splits and not (best == "\t" and all(re.search(r"\d  +\S+  +-?\d", line) for line in lines[1:10])):
         return best
     count, width = _modal_width(lines, " ")
     rows = [row for row in _rows(lines, " ") if row] if count else []
     columns = zip(*(row for row in rows[1:] if len(row) == width), strict=True)
     numeric = [mostly_numbers(column) for column in columns]
     # A number and then words is more likely an amount with its unit, or an address.
-    return " " if any(numeric[1:]) and count >= 0.9 * (len(rows) - 1) else ","
+    return " " if any(numeric[1:]) and count >= 0.9 * (len(rows) - 1) else best if splits else ","
 
 
 def _modal_width(lines: list[str], separator: str) -> tuple[int, int]:
