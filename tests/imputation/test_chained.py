@@ -1,5 +1,6 @@
 """The traps that chained equations fall into elsewhere."""
 
+import gc
 import re
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import expit
 import gapfit
 from benchmarks import scenarios
 from gapfit.errors import DataError, FitError, StudyError
+from gapfit.imputation.chained.sampler import Sampler
 from outside import data, reference
 
 
@@ -331,3 +333,15 @@ def test_a_long_table_has_its_models_chosen_and_checked_on_a_sample(name, monkey
     assert_near(analysis.tidy().set_index("term"), expected)
     assert "2,000 random rows" in " ".join(analysis.events()["message"])
     assert analysis.imputations().diagnostics["self_check"]["term"].tolist() == list(expected.index)
+
+
+def test_finished_chains_are_freed_without_the_garbage_collector():
+    loans = gapfit.example.loan_book(500)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is Sampler for each in gc.get_objects())
+        slopes(loans, "default ~ log(income) + debt_to_income", {"m": 3}, family="binomial")
+        assert sum(type(each) is Sampler for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

@@ -200,13 +200,13 @@ class Dictionary:
                     self._term_moments[int(basis.k)] = np.nanmean(column), np.nanstd(column) or 1.0
                 centre, spread = self._term_moments[int(basis.k)]
                 found[basis] = (column - centre) / spread
+        return [reduce(np.multiply, (self._once(basis, values, found) for basis in feature)) for feature in features]
 
-        def of(basis: Basis) -> np.ndarray:
-            if basis not in found:
-                found[basis] = self._basis(basis, values, of)
-            return found[basis]
-
-        return [reduce(np.multiply, map(of, feature)) for feature in features]
+    def _once(self, basis: Basis, values: Values, found: dict[Basis, np.ndarray]) -> np.ndarray:
+        # Not a closure that calls itself, which would keep a whole chain alive until the garbage collector ran.
+        if basis not in found:
+            found[basis] = self._basis(basis, values, lambda other: self._once(other, values, found))
+        return found[basis]
 
     def _basis(self, basis: Basis, values: Values, of: Callable[[Basis], np.ndarray]) -> np.ndarray:
         name, kind, k = basis
