@@ -15,14 +15,7 @@ import gapfit as library
 from gapfit.core.addresses import cause_of, public
 from gapfit.errors import DataError
 from gapfit.table import looks_like_identifier
-from small_study import gapfit_command, skip_trimmings, table, write_study
-
-
-@pytest.fixture
-def gapfit(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    skip_trimmings(monkeypatch)
-    return lambda *words: gapfit_command(capsys, *words)
+from small_study import table, write_study
 
 
 def holding(text):

@@ -6,10 +6,9 @@ import sys
 
 import dagster as dg
 import pandas as pd
-import pytest
 
 from outside import data_path
-from small_study import gapfit_command, skip_trimmings, write_data, write_study
+from small_study import gapfit_command, write_data, write_study
 from ui_driver import GAPFIT, started, wait_for
 
 COLUMNS = {
@@ -17,13 +16,6 @@ COLUMNS = {
     "fits.csv": "variant, n_rows, r_squared",
     "comparison.csv": "variant, rows, metric, value, std_error",
 }
-
-
-@pytest.fixture
-def gapfit(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    skip_trimmings(monkeypatch)
-    return lambda *arguments: gapfit_command(capsys, *arguments)
 
 
 def stages(out):
