@@ -61,6 +61,8 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Release": [_doubt, added("chance_loss", None), added("newest", None), added("newest_outcome", None)],
         "Scorer": [added("kind", "linear"), added("reading", None)],
     },
+    # From format 2 to format 3.
+    2: {},
 }
 
 FORMAT = max(MIGRATIONS) + 1
