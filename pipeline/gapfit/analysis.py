@@ -11,6 +11,7 @@ import pandas as pd
 
 from gapfit import variants
 from gapfit.core.atomic import write_atomically
+from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits, Variant, variants_of
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 def _raw(data: pd.DataFrame, study: Study) -> Raw:
     if not isinstance(data, pd.DataFrame):
         raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}. gapfit.read(path) makes one.")
-    if data.columns.dtype != "str":
+    if data.columns.dtype != TEXT:
         data = data.set_axis([str(name) for name in data.columns], axis=1)
     if data.columns.has_duplicates:
         raise DataError(

@@ -8,6 +8,7 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
 from gapfit.design import Coding
@@ -48,7 +49,7 @@ def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.D
         if table.columns[name].is_numeric:
             frame[name] = np.where(np.isnan(table[name]), np.nanmean(table[name]), table[name])
         else:
-            frame[name] = frame[name].astype("str").replace("Missing", '"Missing"').fillna("Missing")
+            frame[name] = frame[name].astype(TEXT).replace("Missing", '"Missing"').fillna("Missing")
     return frame
 
 

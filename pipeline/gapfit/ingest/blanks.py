@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gapfit.core.dtypes import TEXT
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.sentinels import numbers_among
 from gapfit.ingest.text import fold, is_in, strings
@@ -96,4 +97,4 @@ class Blanks:
         for folded, rows in zip(fold(strings(self.rows)).to_pylist(), self.rows.values(), strict=True):
             if (reason := by_code.get(folded)) is not None:
                 positions[rows] = reasons.index(reason)
-        return pd.Categorical.from_codes(positions, pd.Index(reasons, dtype="str"))
+        return pd.Categorical.from_codes(positions, pd.Index(reasons, dtype=TEXT))

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.core import limits
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.ingest.blanks import Blanks, na_is_a_place
 from gapfit.ingest.dates import Dates
@@ -269,7 +270,7 @@ class ColumnReader:
             in_order = pc.sort_indices(pc.index_in(text, strings(self.labels.values())))
             categories = pc.unique(pa.concat_arrays([levels.take(in_order), categories]))
         positions = np.append(pc.index_in(levels, categories).to_numpy(), -1)
-        values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype="str"), validate=False)
+        values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype=TEXT), validate=False)
         if not self.training:
             return values
         if not known and is_mostly_unique(pd.Series(values)):
@@ -290,7 +291,7 @@ class ColumnReader:
             if are_whole_keys(text) and (codes >= 0).all():
                 return integer_form(text).cast(pa.int64()).to_numpy()[codes]
             self.how = replace(self.how, kind="text")
-        return pd.array(text.cast(pa.large_string()).take(pa.array(codes, mask=codes < 0)), dtype="str")
+        return pd.array(text.cast(pa.large_string()).take(pa.array(codes, mask=codes < 0)), dtype=TEXT)
 
 
 def _native_numbers(cells: pa.ChunkedArray, kind: str | None) -> np.ndarray | None:

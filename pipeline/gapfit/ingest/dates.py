@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import private
 from gapfit.ingest.reading import UnreadableColumn
 from gapfit.ingest.text import matches, rewrite
@@ -90,7 +91,7 @@ class Dates:
 def _times(time: pa.Array) -> np.ndarray:
     """The time since midnight UTC for each time of day."""
     encoded = rewrite(time, (r"^(\d+)\.(\d\d)\.", r"\1:\2:")).dictionary_encode()
-    timestamps = "1970-01-01 " + pd.Series(encoded.dictionary, dtype="str")
+    timestamps = "1970-01-01 " + pd.Series(encoded.dictionary, dtype=TEXT)
     parsed = pd.to_datetime(timestamps.str.strip(), format="mixed", utc=True, errors="coerce")
     since = parsed.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")
     return since[encoded.indices.to_numpy()]

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from gapfit.core.addresses import public
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError
 from gapfit.expressions import quote
 from gapfit.ingest.reading import UnreadableColumn, yaml_text
@@ -134,7 +135,7 @@ def _key(frame: pd.DataFrame) -> str | None:
     named = (name for name in unique if _KEY.fullmatch(_words(name)))
     counted = (name for name in unique[:1] if frame[name].dtype.kind == "i" and (frame[name].diff()[1:] == 1).all())
     return (
-        next(named, None) or next((name for name in unique if frame[name].dtype == "str"), None) or next(counted, None)
+        next(named, None) or next((name for name in unique if frame[name].dtype == TEXT), None) or next(counted, None)
     )
 
 
@@ -145,7 +146,7 @@ def _unfit(values: pd.Series) -> str | None:
         return "has one value" if distinct else "is empty"
     if values.dtype.kind == "M":
         return "is a date"
-    if values.dtype.kind == "O" and (values.dtype == "str" or distinct > _MOST_LEVELS):
+    if values.dtype.kind == "O" and (values.dtype == TEXT or distinct > _MOST_LEVELS):
         return f"has {distinct:,} different values"
     if looks_like_identifier(values) or (distinct > _MOST_LEVELS and _KEY.fullmatch(_words(str(values.name)))):
         return "looks like an identifier"

@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapfit.core.dtypes import TEXT
+
 
 def content_hash(frame: pd.DataFrame) -> str:
     """A hash of the names, types and values of the columns, in order; the index plays no part.
@@ -33,7 +35,7 @@ def _canonical(values: pd.Series) -> list[np.ndarray]:
         return [np.where(np.isnan(numbers), np.nan, numbers + 0.0)]
     if isinstance(dtype, np.dtype) and dtype.kind in "iubMm":
         return [values.to_numpy()]
-    text = pa.chunked_array([pa.array(values.astype("str"), pa.large_string())]).combine_chunks()
+    text = pa.chunked_array([pa.array(values.astype(TEXT), pa.large_string())]).combine_chunks()
     lengths = pc.binary_length(text).fill_null(-1).to_numpy()
     text = text.fill_null("")
     start, end = np.frombuffer(text.buffers()[1], np.int64)[[text.offset, text.offset + len(text)]]

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.blanks import Blanks
@@ -73,8 +74,8 @@ class RawBuilder:
         ]
         names, tokens, counts = zip(*self.counts, strict=True) if self.counts else ((), (), ())
         table = {
-            "column": pd.array(names, "str"),
-            "token": pd.array(tokens, "str"),
+            "column": pd.array(names, TEXT),
+            "token": pd.array(tokens, TEXT),
             "count": np.array(counts, np.int64),
         }
         return Raw(frame, origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)

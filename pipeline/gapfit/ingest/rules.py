@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapfit.core import limits
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.kinds import guess_kind, stray_values_error
@@ -71,7 +72,7 @@ def with_plain_dtype(series: pd.Series, *, as_written: bool) -> pd.Series:
     """The column in a dtype that pandas computes with, if Arrow or Python objects hold its text, numbers or times."""
     arrow = series.dtype.pyarrow_dtype if isinstance(series.dtype, pd.ArrowDtype) else pa.null()
     if pa.types.is_string_view(arrow):
-        return pd.Series(pa.array(series).cast(pa.large_string()), series.index, "str")
+        return pd.Series(pa.array(series).cast(pa.large_string()), series.index, TEXT)
     if as_written:
         return series
     if pa.types.is_decimal(arrow):  # through text, which rounds correctly
@@ -87,8 +88,8 @@ def _distinct(series: pd.Series) -> tuple[pa.Array, np.ndarray]:
     try:
         codes, values = pd.factorize(series)
     except TypeError:  # lists and the like have no hash
-        codes, values = pd.factorize(series.astype("str"))
-    text = pa.array(values, pa.string()) if values.dtype == "str" else strings(map(label, values))
+        codes, values = pd.factorize(series.astype(TEXT))
+    text = pa.array(values, pa.string()) if values.dtype == TEXT else strings(map(label, values))
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, codes
 
 

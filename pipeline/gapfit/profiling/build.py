@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import resolve_formula
 from gapfit.errors import GapfitError
 from gapfit.ingest import Raw
@@ -49,14 +50,14 @@ def build_profile(raw: Raw, study: Study) -> Profile:
     partners = _partners(incomplete, correlation)
     columns = pd.DataFrame(
         {
-            "column": pd.array(names, dtype="str"),
-            "kind": pd.array([mask.kind(name) for name in names], dtype="str"),
+            "column": pd.array(names, dtype=TEXT),
+            "kind": pd.array([mask.kind(name) for name in names], dtype=TEXT),
             "missing": missing,
             "share": missing / max(n_rows, 1),
             "not_applicable": mask.blank.sum(axis=1) - missing,
             "influx": influx,
             "outflux": outflux,
-            "blank_with": pd.array([partners.get(name, "") for name in names], dtype="str"),
+            "blank_with": pd.array([partners.get(name, "") for name in names], dtype=TEXT),
         }
     )
     columns = _with_verdicts(columns, evidence, n_rows)
@@ -105,7 +106,7 @@ def _with_verdicts(columns: pd.DataFrame, evidence: Evidence, n_rows: int) -> pd
         column_verdict(row, predictors[row.column], outcomes.get(row.column), n_rows) for row in columns.itertuples()
     ]
     joined = columns.merge(evidence.joint, on="column", how="left")
-    return joined.join(pd.DataFrame(verdicts, columns=["finding", "verdict"], dtype="str"))
+    return joined.join(pd.DataFrame(verdicts, columns=["finding", "verdict"], dtype=TEXT))
 
 
 def _little(mask: MissingnessMask) -> McarTest:
@@ -144,5 +145,5 @@ def _reasons(frame: pd.DataFrame, mask: MissingnessMask) -> pd.DataFrame:
         if reason_column(name) in frame
         for reason in mask.study.column(name).reasons
     ]
-    types = {"column": "str", "reason": "str", "count": "int64"}
+    types = {"column": TEXT, "reason": TEXT, "count": "int64"}
     return pd.DataFrame(counts, columns=list(types)).astype(types)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.errors import GapfitError, listing
@@ -22,10 +23,10 @@ _WIDEST = 3_000
 _PREDICTORS_KEPT = 10
 
 _FIGURES = dict.fromkeys(("when_blank", "when_observed", "effect", "p_value", "p_adjusted"), "float64")
-_JOINT = {"column": "str", "r_squared": "float64", "p_value": "float64", "p_adjusted": "float64"}
-_PREDICTORS = {"column": "str", "predictor": "str", "level": "str", **_FIGURES}
+_JOINT = {"column": TEXT, "r_squared": "float64", "p_value": "float64", "p_adjusted": "float64"}
+_PREDICTORS = {"column": TEXT, "predictor": TEXT, "level": TEXT, **_FIGURES}
 _OUTCOMES = {
-    "column": "str", "measure": "str", "rows_blank": "int64", "rows_observed": "int64", **_FIGURES,
+    "column": TEXT, "measure": TEXT, "rows_blank": "int64", "rows_observed": "int64", **_FIGURES,
     "partial_effect": "float64", "partial_p_value": "float64",
 }  # fmt: skip
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Check
 from gapfit.errors import (
     CheckError,
@@ -169,7 +170,7 @@ class Model:
             scored.n_rows += len(scores)
             scored.n_flagged += int((scores["flags"] != "").sum())
             flags = scores.pop("flags")
-            scores.insert(1, "model_version", pd.Series(self.version, scores.index, "str"))
+            scores.insert(1, "model_version", pd.Series(self.version, scores.index, TEXT))
             scores.insert(2, "flags", flags)
             if key in frame:
                 scores.insert(0, key, frame[key], allow_duplicates=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.study.columns import label
 from gapfit.table import Column, is_number
 
@@ -17,7 +18,7 @@ def row_ids(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> np.
     hashes, so they must never change.
     """
     if key:
-        text = frame[key].map(label) if frame[key].dtype.kind == "f" else frame[key].astype("str")
+        text = frame[key].map(label) if frame[key].dtype.kind == "f" else frame[key].astype(TEXT)
         hashes = pd.Series(pd.util.hash_array(text.to_numpy(object), categorize=False))
     else:
         hashes = pd.Series(np.zeros(len(frame), np.uint64))

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, listing
 from gapfit.ingest.rules import apply_rules, with_plain_dtype
 from gapfit.study import ColumnSettings, Study
@@ -49,7 +50,7 @@ def _encoded(series: pd.Series, column: Column) -> np.ndarray:
     series = with_plain_dtype(series, as_written=not column.is_numeric)
     if column.time == "date" and series.dtype.kind != "M":
         try:
-            series = pd.to_datetime(series.astype("str"), format="ISO8601")
+            series = pd.to_datetime(series.astype(TEXT), format="ISO8601")
         except ValueError:
             raise DataError(f"Column {column.name!r} must hold dates, or text such as 2024-01-31.") from None
     values = column.encode(series)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Array
 from gapfit.design import Coding
 from gapfit.design.model_frame import require_columns
@@ -156,7 +157,7 @@ class Scorer:
                 flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)
         values = np.concatenate(predictions)
         scores = {"prediction": values} if values.ndim == 1 else self._by_level(values)
-        return pd.DataFrame({**scores, "flags": pd.array(flags, "str")}, index=frame.index)
+        return pd.DataFrame({**scores, "flags": pd.array(flags, TEXT)}, index=frame.index)
 
     def encode(self, frame: pd.DataFrame) -> Table:
         """The table that `predict` takes, with the declared missing codes made blank."""
@@ -246,7 +247,7 @@ class Scorer:
     def _by_level(self, probabilities: np.ndarray) -> dict[str, object]:
         likeliest = np.where(np.isnan(probabilities[:, 0]), None, np.array(self.levels)[probabilities.argmax(axis=1)])
         each = {f"probability[{level}]": column for level, column in zip(self.levels, probabilities.T, strict=True)}
-        return {"prediction": pd.array(likeliest, "str"), **each}
+        return {"prediction": pd.array(likeliest, TEXT), **each}
 
 
 def _is_exposure(values: np.ndarray) -> np.ndarray:

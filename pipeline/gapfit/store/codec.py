@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DamagedError
 from gapfit.store.migrations import FORMAT
 from gapfit.store.shapes import migrated
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 
 RESULT, _ARRAYS = "result.json", "arrays.parquet"
 _INLINE = 1_024  # finite values; a smaller array stays in the JSON, where it can be read
+_TEXTS = {pa.string(): TEXT, pa.large_string(): TEXT}.get
 
 
 @cache
@@ -101,7 +103,7 @@ class _Reader:
         if set(reference) not in ({"table"}, {"shape", "dtype", "values"}, {"shape", "dtype", "start"}):
             raise ValueError(f"no table or array has the fields {', '.join(reference)}")
         if "table" in reference:
-            return self._table(reference["table"]).to_pandas(split_blocks=True, self_destruct=True)
+            return self._table(reference["table"]).to_pandas(split_blocks=True, self_destruct=True, types_mapper=_TEXTS)
         if (values := reference.get("values")) is None:
             self._arrays = self._table(_ARRAYS)["value"] if self._arrays is None else self._arrays
             values = self._arrays.slice(reference["start"], int(np.prod(reference["shape"]))).to_numpy()

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.formats import counted
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, require_columns
@@ -121,7 +122,7 @@ class CheckedColumn:
         """Each row's label, with no category that does not occur."""
         codes, distinct = pd.factorize(self.series)
         merged, texts = pd.factorize(np.array([label(value) for value in distinct], object))
-        return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype="str"))
+        return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype=TEXT))
 
     def such_as(self, values: Any, wrong: np.ndarray) -> str:
         """How many rows a mask has, and a few of their values. What is stored has the first one's number instead."""

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, fields
 
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
 from gapfit.design.model_frame import study_formula
@@ -137,7 +138,7 @@ def _user_results(frame: pd.DataFrame, place: str) -> list[Result]:
 
     suite, results = read_suite(place), []
     # To Great Expectations, only a column of objects holds values of the type `str`.
-    frame = frame.astype({name: object for name, kind in frame.dtypes.items() if kind in ("category", "str")})
+    frame = frame.astype({name: object for name, kind in frame.dtypes.items() if kind in ("category", TEXT)})
     for item, finding in zip(suite["expectations"], run_suite(frame, suite, "BASIC"), strict=True):
         arguments = item.get("kwargs", {})
         named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]

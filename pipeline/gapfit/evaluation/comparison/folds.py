@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gapfit.core.dtypes import TEXT
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.model_frame import Problem, require_columns
@@ -92,7 +93,7 @@ def _times(series: pd.Series, problem: Problem, name: str) -> np.ndarray:
     if column.kind != "categorical":
         return column.encode(series)
     try:
-        return Column(name).encode(pd.to_datetime(series.astype("str"), format="ISO8601", utc=True))
+        return Column(name).encode(pd.to_datetime(series.astype(TEXT), format="ISO8601", utc=True))
     except ValueError:
         raise DataError(
             f"Folds cannot follow {name!r}, since values such as {column.levels[0]!r} have no order in time. "

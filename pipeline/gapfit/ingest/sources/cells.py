@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gapfit.core import limits
+from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.ingest.text import trim
 from gapfit.study.columns import label
@@ -84,7 +85,7 @@ def _column(values: Any) -> pa.Array:
                 return array  # else periods or intervals
     except (pa.ArrowException, OverflowError, TypeError):
         pass  # values that no one Arrow type holds
-    text = pa.array(series.astype(object).map(_spelling, na_action="ignore").astype("str"), pa.string())
+    text = pa.array(series.astype(object).map(_spelling, na_action="ignore").astype(TEXT), pa.string())
     return text.dictionary_encode() if series.dtype == "category" else text
 
 
