@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from gapfit.core.workers import Workers
+from gapfit.design import BlankKind, Coding
+from gapfit.design.new_rows import NewRows
 from gapfit.errors import StudyError, suggestion
 from gapfit.imputation import Options
 from gapfit.models import Estimate
@@ -15,6 +17,30 @@ from gapfit.table import Table
 
 if TYPE_CHECKING:
     from gapfit.fitting.fits import Fitter
+
+
+class SqlRow(Protocol):
+    """One new row, as SQL that DuckDB and PostgreSQL share. A fit writes its model with these pieces."""
+
+    coding: Coding
+
+    def number(self, value: float) -> str:
+        """A literal that keeps every bit."""
+
+    def design(self, column: int) -> str:
+        """A column of the design matrix; never NULL."""
+
+    def evaluate(self, source: str) -> str:
+        """A column or expression: a number or a level's code. NULL for a blank, a new level or an infinity."""
+
+    def holds(self, blank: BlankKind) -> str:
+        """The condition that the row has this kind of blank; never NULL."""
+
+    def once(self, write: Callable[..., str], *operands: str) -> str:
+        """`write(*operands)`, with long operands named by a subquery. `write` may read nothing but its arguments."""
+
+    def total(self, addends: Sequence[str]) -> str:
+        """The sum of any number of addends."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,12 @@ class Fit:
     maximizes_likelihood
         Whether the estimates are the family's own, whose covariance supports intervals and tests. If not, the
         variant's inference is `biased`, and no test is made.
+    contributions
+        With `predict`. Given the estimate, new rows' design matrix and the rows, it returns an array for `Intercept`
+        and for each source column that it uses. They add up to the prediction on the link's scale, without the
+        offset. Their shape is (n,), or (n, levels) where the probabilities are the softmax of the sums.
+    sql
+        With `predict`. Given the estimate and a `SqlRow`, it returns that same sum as one SQL expression.
     """
 
     summary: str
@@ -47,6 +79,8 @@ class Fit:
     predict: Callable[[Estimate, np.ndarray, Table, np.ndarray | None], np.ndarray] | None = None
     combine: Callable[[Sequence[Estimate]], Estimate] | None = None
     maximizes_likelihood: bool = False
+    contributions: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
+    sql: Callable[[Estimate, SqlRow], str] | None = None
 
 
 DEFAULT_FIT = "ml"

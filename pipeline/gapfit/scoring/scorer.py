@@ -194,11 +194,17 @@ class Scorer:
             self.moments.fill(design)
         return design
 
-    def _predict(self, table: Table, rows: NewRows) -> np.ndarray:
-        design, offset = self._design(rows), None
+    def offsets(self, table: Table, rows: NewRows) -> dict[str, np.ndarray]:
+        """What is added to the model on the link's scale, by the column that it comes from."""
+        offsets = {}
         if self.exposure:
             exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
-            offset = np.log(np.maximum(exposure, LEAST_EXPOSURE))
+            offsets[self.exposure] = np.log(np.maximum(exposure, LEAST_EXPOSURE))
+        return offsets
+
+    def _predict(self, table: Table, rows: NewRows) -> np.ndarray:
+        design, offsets = self._design(rows), list(self.offsets(table, rows).values())
+        offset = sum(offsets[1:], offsets[0]) if offsets else None
         if self.is_linear:
             predictions = self.family.predict(design, self.estimate, offset)
         elif predict := fit_named(self.kind).predict:

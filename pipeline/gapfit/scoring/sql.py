@@ -12,6 +12,7 @@ from gapfit.design.curves import Curve
 from gapfit.design.new_rows import blanks_by_source, training_average, unseen_codes
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
+from gapfit.fitting import fit_named
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
 from gapfit.scoring.sql_cells import lookup, number
 from gapfit.scoring.sql_values import ColumnWriter, as_number, finite, joined, once
@@ -36,7 +37,8 @@ def to_sql(scorer: Scorer) -> str:
     True
     """
     family, link = scorer.family, scorer.family.inverse_link
-    if not scorer.is_linear:
+    own = None if scorer.is_linear else fit_named(scorer.kind).sql
+    if not (scorer.is_linear or own):
         raise StudyError(f"A {scorer.kind} model has no SQL form. Score it in Python or with `gapfit score`.")
     if link is None:
         raise StudyError(
@@ -50,28 +52,28 @@ def to_sql(scorer: Scorer) -> str:
             "Export the informative variant."
         )
     writer = _Writer(scorer)
-    addends = writer.addends()
-    if shift := family.shift(scorer.estimate):
-        addends.append(number(shift))
+    addends = [own(scorer.estimate, writer)] if own else writer.addends()
     if scorer.exposure:
         exposure = finite(writer.stored(scorer.exposure))
         addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
-    prediction = _INVERSE_LINKS[link](joined("+", [f"\n{addend}" for addend in addends or [number(0)]]))
+    prediction = _INVERSE_LINKS[link](writer.total(addends))
     if scorer.rule == "refuse" and scorer.predictors:
         prediction = f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
     return writer.over_cells(prediction)
 
 
 class _Writer(ColumnWriter):
-    """Writes the design's columns, by the rules of `NewRows`. None of them is ever NULL."""
+    """Writes the design's columns, by the rules of `NewRows`. None of them is ever NULL. It is a `SqlRow`."""
+
+    number, once = staticmethod(number), staticmethod(once)
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)
-        self.blanks = blanks_by_source(scorer.coding)
+        self.coding, self.blanks = scorer.coding, blanks_by_source(scorer.coding)
 
     def addends(self) -> list[str]:
         """The linear predictor's terms. Those that differ only in one column's level become a single lookup."""
-        coding = self.scorer.coding
+        coding = self.coding
         addends = []
         by_level: dict[tuple[str, tuple[int, ...]], dict[Part, float]] = defaultdict(dict)
         for column, coefficient in zip(self.scorer.design_column, self.scorer.params, strict=True):
@@ -84,22 +86,34 @@ class _Writer(ColumnWriter):
                 by_level[str(coding.parts[widest].source), rest][coding.parts[widest]] = coefficient
             else:
                 addends.append(self._product(number(coefficient), parts))
-        return addends + [self._product(self._levels(key[0], weights), key[1]) for key, weights in by_level.items()]
+        addends += [self._product(self._levels(key[0], weights), key[1]) for key, weights in by_level.items()]
+        shift = self.scorer.family.shift(self.scorer.estimate)
+        return [*addends, number(shift)] if shift else addends
+
+    def design(self, column: int) -> str:
+        return self._product(number(1), self.coding.terms[column].parts)
+
+    def evaluate(self, source: str) -> str:
+        parsed = expression(source)
+        return self.column(parsed.column) if parsed.column else finite(self.value(parsed.tree))
+
+    def total(self, addends: Sequence[str]) -> str:
+        return joined("+", [f"\n{addend}" for addend in addends or [number(0)]])
 
     def is_hole(self, name: str) -> str:
         """Whether a cell is blank, and not structurally so."""
         return f"({self.cell(name)} IS NULL AND NOT {self.not_applicable(name)})"
 
     def _level_count(self, part: Part) -> int:
-        derived = self.scorer.coding.derived_levels(str(part.source))
+        derived = self.coding.derived_levels(str(part.source))
         return len(derived or self.scorer.columns[part.variables[0]].levels)
 
     def _product(self, first: str, parts: Sequence[int]) -> str:
-        return joined("*", [first, *(self._part(self.scorer.coding.parts[index]) for index in parts)])
+        return joined("*", [first, *(self._part(self.coding.parts[index]) for index in parts)])
 
     def _part(self, part: Part) -> str:
         if part.source is None:
-            total = joined("+", [as_number(self._holds(each)) for each in part.blanks])
+            total = joined("+", [as_number(self.holds(each)) for each in part.blanks])
             return total if len(part.blanks) == 1 else f"({total} / {len(part.blanks)})"
         if part.level is not None:
             return self._levels(part.source, {part: 1.0})
@@ -112,16 +126,16 @@ class _Writer(ColumnWriter):
         by_code = {part.level: weight for part, weight in weights.items()}
         otherwise = number(sum(weight * training_average(part) for part, weight in weights.items()))
         if kinds := self.blanks[source]:  # an indicator stands for the blank, and every level is then 0
-            otherwise = f"CASE WHEN {joined('OR', list(map(self._holds, kinds)))} THEN 0 ELSE {otherwise} END"
-        if derived := self.scorer.coding.derived_levels(source):
+            otherwise = f"CASE WHEN {joined('OR', list(map(self.holds, kinds)))} THEN 0 ELSE {otherwise} END"
+        if derived := self.coding.derived_levels(source):
             cases = " ".join(f"WHEN {p.level} THEN {number(by_code.get(p.level, 0))}" for p in derived if p.share)
             return f"CASE {self.value(expression(source).tree)} {cases} ELSE {otherwise} END"
         column = self.scorer.columns[expression(source).variables[0]]
-        unseen = unseen_codes(self.scorer.coding, column)
+        unseen = unseen_codes(self.coding, column)
         seen = {level: number(by_code.get(code, 0)) for code, level in enumerate(column.levels) if code not in unseen}
         return lookup(self.cell(column.name), seen, otherwise)
 
-    def _holds(self, blank: BlankKind) -> str:
+    def holds(self, blank: BlankKind) -> str:
         source, columns = expression(blank.source), self.scorer.columns
         tests = [joined("OR", [f"({self.cell(name)} IS NULL)" for name in source.variables])]
         if source.column is None:
