@@ -48,6 +48,11 @@ class Column:
         return self.kind == "numeric"
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        """The declared minimum and maximum, infinite where there is none."""
+        return -np.inf if self.minimum is None else self.minimum, np.inf if self.maximum is None else self.maximum
+
+    @property
     def level_numbers(self) -> tuple[float, ...] | None:
         """What each level is as a number, if they all are numbers or True and False."""
         try:

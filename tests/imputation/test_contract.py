@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, GapfitError
 from gapfit.fitting import variants_of
 from gapfit.imputation import METHODS
@@ -46,7 +47,7 @@ def every_dtype(rows=150):
             "small float": rng.standard_normal(rows).astype("float32"),
             "nullable float": pd.array(rng.standard_normal(rows), "Float64"),
             "count [n]": pd.array(rng.poisson(2, rows), "Int64"),
-            "a|b `c`": pd.array(rng.choice(["u", "v", "Missing"], rows), "str"),
+            "a|b `c`": pd.array(rng.choice(["u", "v", "Missing"], rows), TEXT),
             "<script>": pd.Series(rng.choice(["p", "q"], rows), dtype=object),
             "category": pd.Categorical(rng.choice([10, 2, 33], rows), [33, 2, 10, 99]),
             "ordered": pd.Categorical(rng.choice(["low", "mid", "high"], rows), ["low", "mid", "high"], ordered=True),

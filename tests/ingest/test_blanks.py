@@ -8,6 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError
 from gapfit.ingest import apply_rules, ingest, read
 from gapfit.study import ColumnSettings, Source
@@ -65,7 +66,7 @@ def test_codes_keep_their_reasons(reader, values):
     declared = {"x": ColumnSettings(missing_codes={-1: "no file", -2: "refused"})}
     frame = reader(pd.DataFrame({"x": values}), declared).frame
     np.testing.assert_array_equal(frame["x"], [5, np.nan, np.nan, np.nan, 7])
-    assert list(frame["x (why missing)"].astype("str").fillna("")) == ["", "no file", "refused", "", ""]
+    assert list(frame["x (why missing)"].astype(TEXT).fillna("")) == ["", "no file", "refused", "", ""]
     pd.testing.assert_frame_equal(reader(frame, declared).frame, frame)
 
 
@@ -158,7 +159,9 @@ def test_levels_that_look_like_numbers_have_a_way_out(reader):
 
 @both_readers
 def test_faults_in_the_key_or_in_unused_columns_do_not_stop_the_run(reader):
-    frame = pd.DataFrame({"id": [1, 2, 999999], "a": ["1", "2", "x"], "b": [1, 2, -9999], "y": [1, 2, 3]})
+    frame = pd.DataFrame(
+        {"id": [1, 2, 999999], "a": pd.array(["1", "2", "x"], TEXT), "b": [1, 2, -9999], "y": [1, 2, 3]}
+    )
     raw = reader(frame, {}, key="id", only=["id", "y"])
     pd.testing.assert_frame_equal(raw.frame, frame)
     assert [event.column for event in raw.events] == ["a", "b"]

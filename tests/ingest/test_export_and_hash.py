@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, StudyError
 from gapfit.ingest import content_hash, write_table
 
@@ -74,6 +75,6 @@ def test_the_hash_sees_names_types_and_values():
         FRAME.assign(note=["abc", ""]),
         FRAME.assign(job=pd.Categorical(["b", None])),
         FRAME.assign(ok=pd.array([True, False], "boolean")),
-        FRAME.astype({"job": "str"}),
+        FRAME.astype({"job": TEXT}),
     ]
     assert len(set(map(content_hash, [FRAME, *others]))) == len(others) + 1

@@ -9,6 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, StudyError
 from gapfit.ingest import batches, ingest, read
 from gapfit.ingest.draft import draft_study
@@ -97,7 +98,7 @@ def test_a_broken_row_between_spaces_is_named(save, row, words):
         read(save(f"a b\n1 2\n3 4\n{row}\n7 8\n"), separator="space")
 
 
-TEXT = {
+TEXT_COLUMNS = {
     "tickets": [f"PC {17000 + n}" if n % 9 == 0 else f"{17000 + n}" for n in range(90)],
     "diagnoses": [f"V{n}" if n % 20 == 0 else f"{250 + n}.1" for n in range(90)],
     "stock codes": [f"{85000 + n}{'A' * (n % 9 == 0)}" for n in range(90)],
@@ -108,9 +109,9 @@ TEXT = {
 }
 
 
-@pytest.mark.parametrize("kind", TEXT)
+@pytest.mark.parametrize("kind", TEXT_COLUMNS)
 def test_what_only_resembles_numbers_or_dates_stays_as_written(save, kind):
-    assert list(read(save(column(TEXT[kind])))["x"]) == TEXT[kind]
+    assert list(read(save(column(TEXT_COLUMNS[kind])))["x"]) == TEXT_COLUMNS[kind]
 
 
 @pytest.mark.parametrize("strays", [["12k", "15k", "20k"], ["<5", "<10", ">900"], ["about 5", "about 7", "over 9"]])
@@ -149,7 +150,7 @@ def workbook(path, rows, merged=()):
 def test_a_merged_cell_is_the_value_of_each_of_its_rows(tmp_path):
     rows = [["Premiums"], ["region", "n", "x"], ["North", 1, 5], [None, 2, 6], [None, 3, 7], ["South", 4], [None, 5, 8]]
     raw = ingest(Source(path=workbook(tmp_path / "x.xlsx", rows, ["A1:C1", "A3:A4", "B6:C6", "A6:A9"])))
-    assert raw.frame["region"].astype("str").fillna("").tolist() == ["North", "North", "", "South", "South"]
+    assert raw.frame["region"].astype(TEXT).fillna("").tolist() == ["North", "North", "", "South", "South"]
     assert raw.frame["x"].count() == 4
     assert "merged_cells" in {event.kind for event in raw.events}
 

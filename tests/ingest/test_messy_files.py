@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, LimitError, StudyError
 from gapfit.ingest import content_hash, ingest, read
 from gapfit.study import Source
@@ -19,11 +20,11 @@ CLEAN = HEADER + (
 )
 EXPECTED = pd.DataFrame(
     {
-        "zip": pd.Categorical(["00701", "00802", "10903", "00701"]),
+        "zip": pd.Categorical(pd.array(["00701", "00802", "10903", "00701"], TEXT)),
         "opened": np.array(["2024-03-15", "2024-04-02", "2024-12-25", "2023-01-05"], "M8[us]"),
         "amount": [1234.5, np.nan, -20000.25, 15],
         "count": [3, 1200, 7, 5],
-        "job": pd.Categorical(["Office", "Café owner", None, "Office"]),
+        "job": pd.Categorical(pd.array(["Office", "Café owner", None, "Office"], TEXT)),
         "ok": [True, False, True, False],
     }
 )
@@ -180,7 +181,7 @@ def test_identifiers_keep_every_character(save):
     keys = [f"{n:03}" for n in range(30)]
     rows = "".join(f"{key},{10**18 + n},{'aA'[n % 2]}{n // 2}\n" for n, key in enumerate(keys))
     frame = ingest(Source(path=save("id,card,token\n" + rows)), key="token").frame
-    assert list(frame.dtypes) == ["str"] * 3
+    assert list(frame.dtypes) == [TEXT] * 3
     assert list(frame["id"]) == keys
     assert frame["card"].is_unique and frame["token"].is_unique
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError
 from gapfit.ingest import Reading, apply_rules, batches, ingest
 from gapfit.study import ColumnSettings, Source
@@ -146,6 +147,6 @@ def test_a_reading_from_a_users_frame_reads_files(save):
 )
 def test_a_row_reads_the_same_alone(rows):
     frame = pd.DataFrame(rows, columns=["income", "country", "opened"])
-    together = scored(frame, *frame, rows=4).astype("str")
-    alone = pd.concat([scored(frame[at : at + 1], *frame).astype("str") for at in range(len(frame))])
+    together = scored(frame, *frame, rows=4).astype(TEXT)
+    alone = pd.concat([scored(frame[at : at + 1], *frame).astype(TEXT) for at in range(len(frame))])
     np.testing.assert_array_equal(together.fillna(""), alone.fillna(""))

@@ -15,6 +15,7 @@ import pyreadstat
 import pytest
 import sqlalchemy
 
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, LimitError, StudyError
 from gapfit.ingest import batches, content_hash, fingerprint, ingest, read, sources
 from gapfit.study import Source
@@ -29,7 +30,7 @@ TABLE = pd.DataFrame(
         "opened": np.array(["2024-03-15", "NaT", "2024-12-25", "2023-01-05"], "M8[us]"),
     }
 )
-EXPECTED = TABLE.astype({"job": "category", "zip": "category"})
+EXPECTED = TABLE.astype({"job": TEXT, "zip": TEXT}).astype({"job": "category", "zip": "category"})
 
 
 def zstd(path):

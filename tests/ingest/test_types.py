@@ -13,6 +13,7 @@ import pyreadstat
 import pytest
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError
 from gapfit.ingest import Reading, batches, ingest, read
 from gapfit.ingest.reading import ColumnReading
@@ -164,7 +165,7 @@ def test_a_frame_of_arrow_or_python_values_fits_and_scores_as_a_plain_one(tmp_pa
     counts = [None, *rng.integers(1, 9, 59).tolist()]
     make, arrow, dtype = {
         "decimal": (lambda n: Decimal(n) / 10, pa.decimal128(5, 2), float),
-        "view": (lambda n: "abc"[n % 3], pa.string_view(), "str"),
+        "view": (lambda n: "abc"[n % 3], pa.string_view(), TEXT),
         "date32": (lambda n: date(2020, n, 1), pa.date32(), "M8[us]"),
         "date": (lambda n: date(2020, n, 1), None, "M8[us]"),
         "timedelta": (timedelta, None, "m8[us]"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import CheckError, GapfitWarning
 from gapfit.publishing.garbage import collect
 from gapfit.store import Manifest
@@ -97,7 +98,7 @@ def test_many_unseen_levels_block_and_a_small_blank_batch_warns(desk, book):
     desk.train(book[:2000])
     model, new = gapfit.load_model(desk.path), book[3000:3300]
     with pytest.raises(CheckError, match="home has a level that training never saw"):
-        model.score(new.assign(home="H" + new["home"].astype("str")))
+        model.score(new.assign(home="H" + new["home"].astype(TEXT)))
     with pytest.warns(GapfitWarning, match="All 6 rows are blank in 'debt_to_income'"):
         model.score(new[:6].assign(debt_to_income=np.nan))
     with warnings.catch_warnings(action="error"):

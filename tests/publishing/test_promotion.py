@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DamagedError, FitError, StoreError, StudyError
 from gapfit.publishing import challenger, identity, promotion
 from gapfit.publishing.promotion import publish
@@ -116,7 +117,7 @@ def test_data_that_the_champion_cannot_read_waits_for_a_person(desk, book):
 
 def test_a_rare_level_is_published_with_a_modest_effect_and_a_flag(desk, book):
     desk.train(book[:1500])
-    rows = book[:2000].astype({"home": "str"})
+    rows = book[:2000].astype({"home": TEXT})
     rows.loc[rows.index[rows["default"] == 0][-1], "home"] = "yacht"
     assert desk.train(rows).action == "published"
     scores = gapfit.load_model(desk.path).score(book[3000:3005].assign(home="yacht"))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, StudyError
 from gapfit.scoring import Scorer
 from gapfit.scoring.conditional import DesignMoments
@@ -132,7 +133,7 @@ def test_codes_give_reasons_with_or_without_the_companion_column(train, rules):
     means = [train["y"][rows].mean() for rows in (income == -1, income == -99.9, income.isna())]
     coded = pd.DataFrame({"income": [-1, -99.9, np.nan]})
     read = pd.DataFrame({"income": np.nan, "income (why missing)": ["refused", "unknown", None]})
-    for frame in (coded, read, coded.astype("str"), coded.astype("float32")):
+    for frame in (coded, read, coded.astype(TEXT), coded.astype("float32")):
         np.testing.assert_allclose(scorer.score(frame)["prediction"], means)
     assert scorer.inputs == ("income",)
 
@@ -153,7 +154,7 @@ def test_half_of_a_merged_indicator_counts_half_and_is_flagged(train):
 
 def test_dates_may_come_as_text(train):
     scorer = scorer_for(train, "y ~ since")
-    assert_frame_equal(scorer.score(train[["since"]].astype("str")), scorer.score(train), check_exact=True)
+    assert_frame_equal(scorer.score(train[["since"]].astype(TEXT)), scorer.score(train), check_exact=True)
     with pytest.raises(DataError, match="'since' must hold dates"):
         scorer.score(pd.DataFrame({"since": ["soon"]}))
 

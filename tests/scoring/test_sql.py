@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import StudyError
 from gapfit.graph.runs import Run
 from gapfit.publishing.promotion import publish
@@ -116,7 +117,7 @@ def test_codes_in_single_precision_in_text_and_in_dates(database, train, new, ru
         third = np.arange(len(frame)) % 7
         return frame.assign(
             income=frame["income"].astype("float32"),
-            z=frame["z"].round(3).astype("str").mask(third == 0, "N/A").mask(third == 1, "-7"),
+            z=frame["z"].round(3).astype(TEXT).mask(third == 0, "N/A").mask(third == 1, "-7"),
             job=frame["job"].mask(third == 2, "Declined"),
             since=frame["since"].dt.floor("D").mask(third == 3, pd.Timestamp("1900-01-01")),
             span=frame["since"] - pd.Timestamp("2019-01-01"),
@@ -185,7 +186,7 @@ def agree(database, model, frame, types=(), scored=None):
 def drawn(**choices):
     rng = np.random.default_rng(0)
     columns = {name: rng.choice(np.array(values, object), 400) for name, values in choices.items()}
-    return pd.DataFrame(columns, dtype="str").assign(y=rng.normal(size=400).round(5).astype(str))
+    return pd.DataFrame(columns, dtype=TEXT).assign(y=rng.normal(size=400).round(5).astype(str))
 
 
 @pytest.mark.parametrize(

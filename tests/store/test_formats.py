@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import gapfit
+from gapfit.core.dtypes import TEXT
 from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
 from gapfit.graph.stages import stage_graph
@@ -51,7 +52,7 @@ def test_its_model_gives_the_scores_that_it_gave(frozen, location):
 
 
 def test_every_stage_opens(frozen, study):
-    results, expected = stored(study), pd.read_csv(frozen / "coefficients.csv")
+    results, expected = stored(study), pd.read_csv(frozen / "coefficients.csv", dtype={"variant": TEXT, "term": TEXT})
     pd.testing.assert_frame_equal(results["pooled"].coefficients[list(expected)], expected, rtol=1e-12)
     assert results["imputed/chained"].fills["income"].shape == (2, results["raw"].frame["income"].isna().sum())
 

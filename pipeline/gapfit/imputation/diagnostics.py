@@ -80,7 +80,7 @@ def _impossible(column: Column, observed: np.ndarray, fills: np.ndarray) -> floa
     reach = _FAR * (high - low) + 1e-9 * abs(high)
     least = max(low - reach, 0.0 if low >= 0 and column.minimum is None else -np.inf)
     most = min(high + reach, 0.0 if high <= 0 and column.maximum is None else np.inf)
-    return float(np.mean(fills != np.clip(fills.clip(least, most), column.minimum, column.maximum)))
+    return float(np.mean(fills != np.clip(fills.clip(least, most), *column.bounds)))
 
 
 def _compare(column: Column, observed: np.ndarray, fills: np.ndarray) -> tuple[tuple, list[tuple]]:

@@ -29,7 +29,7 @@ def moved(problem: Problem, name: str, fills: np.ndarray, latents: np.ndarray | 
             f"The fills of {name!r} cannot be shifted. A shift needs a numeric column, or a two-level one "
             "that is imputed by logistic regression, as `chained` does."
         )
-    return np.clip(fills + delta, column.minimum, column.maximum)
+    return np.clip(fills + delta, *column.bounds)
 
 
 def shifted(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Imputed:

@@ -9,6 +9,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gapfit.core.dtypes import TEXT
 from gapfit.ingest.reading import ColumnReading
@@ -81,7 +82,7 @@ class Blanks:
             if token := text[at].as_py():
                 self.add(token, np.flatnonzero(positions == at))
         moved = np.append(np.where(missing, -1, np.cumsum(~missing) - 1), -1).astype(np.int32)
-        return text.filter(~missing), moved[positions]
+        return pc.filter(text, ~missing), moved[positions]
 
     def counts(self, missing: int) -> dict[str, int]:
         """How often each token stood in a column that has `missing` blanks. An empty cell's token is ""."""

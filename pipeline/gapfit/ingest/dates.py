@@ -72,7 +72,7 @@ class Dates:
         """Raise on a date such as 03/04/2024. Call it when the order of day and month is not known."""
         if (ambiguous := self.swappable & (self.day != self.month)).any():
             raise UnreadableColumn(
-                f"In column {name!r}, a date{private(f' such as {self.text.filter(ambiguous)[0].as_py()!r}')} "
+                f"In column {name!r}, a date{private(f' such as {pc.filter(self.text, ambiguous)[0].as_py()!r}')} "
                 "could have the day or the month first, and no other date shows which. Add 'date_order: day_first' "
                 "or 'date_order: month_first' to the source.",
                 source={"date_order": "day_first"},

@@ -31,10 +31,10 @@ def guess_kind(text: pa.Array, counts: np.ndarray, *, units: bool = True) -> Kin
     if not pc.any(pc.match_substring_regex(text, r"[\d\x{ff10}-\x{ff19}]")).as_py():
         return "level"
     numbers = Numerals.split(text).is_number
-    if are_identifiers(text.filter(numbers)):
+    if are_identifiers(pc.filter(text, numbers)):
         return "text" if numbers.all() else "level"
     if _mostly(numbers, counts):
-        serials = matches(text.filter(~numbers), _SERIAL)  # then the numbers are identifiers that lack a letter
+        serials = matches(pc.filter(text, ~numbers), _SERIAL)  # then the numbers are identifiers that lack a letter
         return "level" if serials.sum() >= max(3, 0.02 * len(text), len(serials) / 2) else "number"
     if _mostly(looks_like_date(text), counts):
         return "date"
@@ -65,7 +65,7 @@ def stray_values_error(
     other_mark: np.ndarray | None = None,
 ) -> UnreadableColumn:
     """The error for a column of `holds` whose distinct values `text[wrong]` do not parse. `codes` index `text`."""
-    words = text.filter(wrong).to_pylist()
+    words = pc.filter(text, wrong).to_pylist()
     rows = np.flatnonzero(np.append(wrong, False)[codes])
     shown = listing(word[:40] for word in words)
     where = f"data row {first_row + rows[0] + 1:,}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")

@@ -69,7 +69,7 @@ class Numerals:
 
     def unit(self, name: str) -> str | None:
         """The one unit in use. Amounts in two units cannot be compared."""
-        units = sorted(set(pc.unique(self.units.filter(self.is_number)).to_pylist()) - {""})
+        units = sorted(set(pc.unique(pc.filter(self.units, self.is_number)).to_pylist()) - {""})
         if len(units) > 1:
             raise UnreadableColumn(
                 f"Column {name!r} mixes {private(f'the units {listing(units)}', 'units')}. "
@@ -83,7 +83,7 @@ class Numerals:
         if point_is_usual:
             ambiguous &= as_mask(pc.match_substring(self.digits, ","))
         if ambiguous.any():
-            value = self.digits.filter(ambiguous)[0].as_py()
+            value = pc.filter(self.digits, ambiguous)[0].as_py()
             mark, other = (",", ".") if "," in value else (".", ",")
             raise UnreadableColumn(
                 f"In column {name!r}, {mark!r} could separate thousands or decimals"

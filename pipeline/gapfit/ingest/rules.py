@@ -72,7 +72,7 @@ def with_plain_dtype(series: pd.Series, *, as_written: bool) -> pd.Series:
     """The column in a dtype that pandas computes with, if Arrow or Python objects hold its text, numbers or times."""
     arrow = series.dtype.pyarrow_dtype if isinstance(series.dtype, pd.ArrowDtype) else pa.null()
     if pa.types.is_string_view(arrow):
-        return pd.Series(pa.array(series).cast(pa.large_string()), series.index, TEXT)
+        return pd.Series(pa.array(series).to_pylist(), series.index, TEXT)
     if as_written:
         return series
     if pa.types.is_decimal(arrow):  # through text, which rounds correctly

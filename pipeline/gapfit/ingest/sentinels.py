@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gapfit.core.formats import counted
 from gapfit.errors import private
@@ -75,7 +76,7 @@ def check_levels(name: str, levels: pa.Array, counts: np.ndarray, how: ColumnRea
     """Refuse an undeclared "?" or dash among words. Among other signs, such as "+", it is a level like them."""
     marks = matches(levels, r" *(\?+|[-–—]+) *")
     if marks.any() and (marks | matches(levels, rf".*({LETTER}|[\d\x{{3040}}-\x{{d7af}}]).*")).all():
-        rows = dict(zip(levels.filter(marks).to_pylist(), counts[marks].tolist(), strict=True))
+        rows = dict(zip(pc.filter(levels, marks).to_pylist(), counts[marks].tolist(), strict=True))
         if codes := sorted(mark for mark in rows if not {mark, mark.strip()} & {*how.real, *how.levels}):
             found = f"{', '.join(map(repr, codes))} in {counted(sum(rows[code] for code in codes), 'row')}"
             raise Sentinels(name, f"{found}, among its levels", codes, how)

@@ -1,6 +1,8 @@
 """Operations on Arrow arrays of text, and the merging of levels that differ only in spelling."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -47,9 +49,12 @@ def rewrite(text: pa.Array, *rules: tuple[str, str]) -> pa.Array:
     return text
 
 
-def normalized(text: pa.Array, form: str) -> pa.Array:
+def normalized(text: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
     """The text in a Unicode normal form."""
-    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, form)
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return text
+    # Older releases of Arrow's own utf8_normalize take letters apart and never put them together.
+    return pa.array([value and unicodedata.normalize(form, value) for value in text.to_pylist()], text.type)
 
 
 def trim(text: pa.Array) -> pa.Array:

@@ -98,7 +98,7 @@ def bounds(problem: Problem, name: str) -> tuple[float, float]:
     """A numeric column's declared bounds. An outcome is also held to its family's range."""
     column = problem.table.columns[name]
     floor = problem.family.support.least if name == problem.outcome else -np.inf
-    return floor if column.minimum is None else column.minimum, np.inf if column.maximum is None else column.maximum
+    return floor if column.minimum is None else column.minimum, column.bounds[1]
 
 
 def normal_tables(problem: Problem) -> list[NormalTable]:

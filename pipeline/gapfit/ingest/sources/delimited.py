@@ -211,7 +211,7 @@ def _require_closed_quotes(column: pa.Array, separator: str, width: int, origin:
     text = pc.utf8_rtrim_whitespace(column)
     breaks, marks = pc.count_substring(text, "\n"), pc.count_substring(text, separator)
     rows = pc.and_(pc.equal(marks, pc.multiply(breaks, width - 1)), pc.greater(marks, 2))
-    if swallowed := column.filter(rows):
+    if swallowed := pc.filter(column, rows):
         raise DataError(
             f"A quote in {origin} opens in data row {done + pc.index(rows, True).as_py() + 1:,}"
             + private(f", at {swallowed[0].as_py()[:60]!r},")

@@ -136,7 +136,7 @@ def is_blank(column: pa.ChunkedArray) -> np.ndarray:
 def without_blank_rows(block: pa.Table) -> pa.Table:
     """The rows that have a value in some column."""
     rows = reduce(_still_blank, block.columns, np.arange(len(block)))
-    return block.filter(np.isin(np.arange(len(block)), rows, invert=True)) if rows.size else block
+    return pc.filter(block, np.isin(np.arange(len(block)), rows, invert=True)) if rows.size else block
 
 
 def _still_blank(rows: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
@@ -162,7 +162,7 @@ def ends_in_totals(table: pa.Table) -> bool:
         text = trim(column.cast(pa.string()).fill_null("").combine_chunks())
         for mark, fits in Numerals.split(text).fits.items():
             if fits[-1]:
-                values = Numerals.split(text.filter(fits)).values(mark)
+                values = Numerals.split(pc.filter(text, fits)).values(mark)
                 if np.count_nonzero(values[:-1]) > 1 and np.isclose(values[:-1].sum(), values[-1], _ROUNDED, 0):
                     return True
     return False
