@@ -11,6 +11,7 @@ from typing import Any
 from gapfit.core import limits
 from gapfit.errors import StudyError
 from gapfit.expressions import Expression, backquote, expression, hide_names, parse_tree, quote
+from gapfit.study.random_term import split_random_term
 
 CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "knots", "degree")}
 """Transforms that learn from the training rows, with their arguments."""
@@ -41,13 +42,26 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class RandomEffects:
+    """`(1 + x | group)`: what varies between the levels of a column. Each slope is one of the formula's terms too."""
+
+    group: str
+    intercept: bool = True
+    slopes: tuple[tuple[Factor, ...], ...] = ()
+
+
+@dataclass(frozen=True)
 class Formula:
-    """`outcome ~ terms`, each term a product of factors. `removed` has the columns that only follow a minus."""
+    """`outcome ~ terms`, each term a product of factors. `removed` has the columns that only follow a minus.
+
+    The group of a `random` term is not among the `predictors`: it is never imputed, and has no design column.
+    """
 
     outcome: Factor | None
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool = True
     removed: tuple[str, ...] = ()
+    random: RandomEffects | None = None
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -115,6 +129,10 @@ def parse_formula(
     levels
         Pairs of a derived column that is categorical, and the levels declared for it, if any.
     """
+    if term := split_random_term(text):
+        fixed = parse_formula(term.fixed, others, derived, levels)
+        effects = parse_formula(f"~ {term.effects}", (), derived, levels)
+        return replace(fixed, random=_random_effects(term.group, effects, fixed, has_dot(term.fixed) and not others))
     hidden, names = hide_names(text)
     stand_in = {name: key for key, name in names.items()}
     for name in others:
@@ -146,6 +164,24 @@ def parse_formula(
     spelled = (match[0] for match in _NAME.finditer(right) if match[0][0] not in "\"'")
     named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist}
     return replace(formula, removed=tuple(sorted(named.difference(formula.variables, others))))
+
+
+def _random_effects(group: str, effects: Formula, fixed: Formula, unexpanded: bool) -> RandomEffects:
+    """The `effects` that vary by `group`. While "." is `unexpanded`, it may yet stand for any slope."""
+    if group in (*fixed.variables, *effects.variables):
+        raise StudyError(
+            f"{group!r} is the group of the random term, so it cannot also be the outcome or a predictor. "
+            "Remove it from the rest of the formula."
+        )
+    as_fixed = {frozenset(term): term for term in fixed.terms}
+    for term in effects.terms:
+        if frozenset(term) not in as_fixed and not unexpanded:
+            label = ":".join(factor.label for factor in term)
+            raise StudyError(
+                f"The slope of {label} varies by {group!r} around its average, which the formula lacks. "
+                f"Add '+ {label}' outside the brackets."
+            )
+    return RandomEffects(group, effects.intercept, tuple(as_fixed.get(frozenset(term), term) for term in effects.terms))
 
 
 def _expand(right: str, text: str) -> list[tuple[str, ...]]:

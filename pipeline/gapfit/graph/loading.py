@@ -19,6 +19,7 @@ from gapfit.fitting import variants_of
 from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.models import family_for
+from gapfit.models.mixed import require_mixable
 from gapfit.study import Source, Study
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
@@ -167,6 +168,8 @@ def _check_pooling(study: Study, options: MultipleOptions) -> None:
 
 def _check_model(study: Study) -> None:
     family, formula = family_for(study), study_formula(study)
+    if formula.random:
+        require_mixable(family)
     if family.reads_frame:
         return
     if study.formula is None:
@@ -178,7 +181,7 @@ def _check_model(study: Study) -> None:
     if formula.outcome and formula.outcome.expression.column in (*formula.predictors, *study.auxiliary):
         raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be a predictor or an auxiliary column.")
     for role, column in study.roles.items():
-        if role != "key" and role not in family.roles:
+        if role not in ("key", "group") and role not in family.roles:
             raise StudyError(f"The {study.family} family has no use for `{role}: {column}`. Remove it.")
         if study.column(column).derived:
             raise StudyError(f"The {role} {column!r} must be a column of the source, not a derived one.")

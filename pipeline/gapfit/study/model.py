@@ -11,6 +11,7 @@ from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
 from gapfit.study.families import FAMILIES, family_class
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
+from gapfit.study.random_term import split_random_term
 from gapfit.study.source import Address, Source
 
 DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
@@ -75,6 +76,13 @@ class Study(ModelSettings):
     store: Address | None = None
     scheduler: Address | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _group_is_the_cluster(cls, given: Any) -> Any:
+        formula = given.get("formula") if isinstance(given, Mapping) else None
+        term = split_random_term(formula) if isinstance(formula, str) else None
+        return {**given, "cluster": term.group} if term and given.get("cluster") is None else given
+
     @field_validator("variants", mode="before")
     @classmethod
     def _variant_shorthand(cls, given: Any) -> Any:
@@ -108,9 +116,17 @@ class Study(ModelSettings):
         return ModelSettings(**{key: getattr(self, key) for key in ModelSettings.model_fields}, **self.family_options)
 
     @property
+    def group(self) -> str | None:
+        """The column after the bar of the formula's random term, if it has one."""
+        term = split_random_term(self.formula or "")
+        return term.group if term else None
+
+    @property
     def roles(self) -> dict[str, str]:
         """Role to column, for the columns that may have no hole."""
         named = {role: getattr(self, role) for role in ("key", "exposure", "weights", "event", "cluster")}
+        if self.group != self.cluster:
+            named["group"] = self.group
         return {role: column for role, column in named.items() if column is not None}
 
     @property

@@ -84,7 +84,7 @@ def declared_checks(study: Study) -> dict[str, Declared]:
         "exposure": Declared("Every exposure is positive.", each(partial(_positive, "exposure"), study.exposure)),
         "weights": Declared("Every weight is positive.", each(partial(_positive, "weight"), study.weights)),
         "event": Declared("Every event flag is 0 or 1.", each(_event, study.event)),
-        "cluster": Declared("Every row has a cluster.", each(partial(_no_hole, "cluster"), study.cluster)),
+        "cluster": Declared("Every row has a cluster.", each(partial(_no_hole, "cluster"), study.cluster, study.group)),
     }
     return {name: check for name, check in checks.items() if check.makers}
 
