@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from gapfit.core.records import Array, Event
 from gapfit.errors import DataError, StudyError, suggestion
 from gapfit.models.support import SUPPORTS, Outcome
 from gapfit.study import ModelSettings, Settings
+
+if TYPE_CHECKING:
+    from gapfit.models.deviance import Deviance
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Estimate:
     nuisance
         What else the likelihood or the prediction needs: dispersion, theta, a baseline hazard.
     statistics
-        Figures to report: `r_squared` and `loglik` always (NaN where undefined), `deviance` and so on.
+        Figures to report: `r_squared` and `loglik` always (NaN where undefined), `aic`, `bic`, `deviance` and so on.
     """
 
     terms: tuple[str, ...]
@@ -87,6 +90,11 @@ class Estimate:
     statistics: dict[str, float] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
     separated: tuple[str, ...] = ()
+
+
+def information_criteria(loglik: float, parameters: float, n: float) -> dict[str, float]:
+    """`aic` and `bic`. As in R, a dispersion or a scale is one of the `parameters`."""
+    return {"aic": float(2 * parameters - 2 * loglik), "bic": float(np.log(n) * parameters - 2 * loglik)}
 
 
 class Family(ABC):
@@ -105,6 +113,8 @@ class Family(ABC):
     roles: frozenset[str] = frozenset({"weights", "cluster"})
     """Which of `exposure`, `weights`, `event` and `cluster` the family can use."""
     has_likelihood: ClassVar[bool] = True
+    has_deviance: ClassVar[bool] = False
+    """Whether it writes `deviance`, which selection and penalties need."""
     can_score: ClassVar[bool] = True
     links: ClassVar[tuple[str, ...]] = ()
     """The links that it takes, the default first."""
@@ -197,6 +207,10 @@ class Family(ABC):
 
     def fit_frame(self, frame: pd.DataFrame) -> Estimate:
         """Fit to a completed table in the user's own dtypes, for a family that `reads_frame`."""
+        raise NotImplementedError
+
+    def deviance(self, response: Response) -> "Deviance":
+        """The deviance of these rows as a function of the linear predictor, for a family that `has_deviance`."""
         raise NotImplementedError
 
     def shift(self, estimate: Estimate) -> float:

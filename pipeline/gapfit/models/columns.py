@@ -20,6 +20,15 @@ def row_blocks(rows: int, width: int) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, rows, size))
 
 
+def weighted_gram(x: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """x.T @ diag(weights) @ x, for weights that are not negative."""
+    gram = np.zeros((x.shape[1], x.shape[1]))
+    for rows in row_blocks(*x.shape):
+        block = x[rows] if weights is None else x[rows] * np.sqrt(weights[rows, None])
+        gram += block.T @ block
+    return gram
+
+
 @njit(cache=True, nogil=True)
 def add_rows(totals: np.ndarray, groups: np.ndarray, block: np.ndarray) -> None:
     """Add each row of `block` to its group's row of `totals`."""
@@ -111,9 +120,7 @@ class Columns:
         """Z.T @ diag(weights) @ Z, shape (r, r), for weights that are not negative."""
         gram = np.zeros((self._width, self._width))
         split = self._dense.shape[1]
-        for rows in row_blocks(self.rows, split):
-            block = self._dense[rows] if weights is None else self._dense[rows] * np.sqrt(weights[rows, None])
-            gram[:split, :split] += block.T @ block
+        gram[:split, :split] = weighted_gram(self._dense, weights)
         if (sparse := self._sparse) is not None:
             weights = np.ones(self.rows) if weights is None else weights
             _add_sparse_rows(gram, self._dense, sparse.indptr, sparse.indices, sparse.data, weights)
@@ -145,6 +152,22 @@ class Columns:
         if self.has_intercept:
             working[0] += self.centre @ working
         return working
+
+
+class PlainColumns:
+    """A matrix with the products of `Columns`, as it is: it may have aliased columns, or more of them than rows."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self.design, (self.rows, self.size) = x, x.shape
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        return self.design.T @ values
+
+    def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
+        return weighted_gram(self.design, weights)
+
+    def block(self, rows: slice) -> np.ndarray:
+        return self.design[rows]
 
 
 def _typical_values(x: np.ndarray) -> np.ndarray:

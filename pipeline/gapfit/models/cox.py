@@ -1,14 +1,15 @@
 """Cox's proportional hazards model, with Efron's (1977) treatment of tied times."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns, add_rows, row_blocks
+from gapfit.models.base import Estimate, Response, information_criteria
+from gapfit.models.columns import Columns, PlainColumns, add_rows, row_blocks
+from gapfit.models.deviance import Deviance, Tangent
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
 from gapfit.models.regression import Regression, rows_with_weight, usable_start
@@ -27,6 +28,7 @@ class Cox(Regression):
     outcome = "time"
     twin = "PHReg"
     has_intercept = False
+    has_deviance = True
     roles = ROLES
     links = ("log",)
     log_link_ratio = "hazard ratio"
@@ -46,12 +48,9 @@ class Cox(Regression):
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         sets, names = _RiskSets(response), columns.names
         warm = columns.from_design(start.params) if (start := usable_start(start, names)) else None
-        optimum = maximize(partial(sets.at, columns), columns.rows, np.zeros(columns.size), warm, columns.times)
-        eta = columns.times(optimum.params)
-        loglik, null = (sets.unscaled_loglik(each) for each in (eta, np.zeros(columns.rows)))
-        hazard = sets.cumulative_hazard(eta - eta.mean())
-        nuisance = {"centre": columns.design.mean(axis=0), "times": sets.times, "cumulative_hazard": hazard}
-        statistics = survival_statistics(response, eta, loglik, null)
+        cold, times = np.zeros(columns.size), columns.times
+        optimum = maximize(lambda params: sets.at(columns, times(params)), columns.rows, cold, warm, times)
+        statistics, nuisance = sets.describe(response, columns.design, times(optimum.params), columns.size)
         estimate = self._conclude(optimum, columns, response, statistics, nuisance=nuisance)
         # The information comes from the events, however many rows are censored.
         return replace(estimate, df_residual=min(estimate.df_residual, max(len(sets.failed) - columns.size, 1.0)))
@@ -66,6 +65,9 @@ class Cox(Regression):
             model.groups = response.cluster
             result = PHRegResults(model, result.params, estimate.covariance, covariance_type="robust")
         return result
+
+    def deviance(self, response: Response) -> Deviance:
+        return _PartialDeviance(response)
 
     def shift(self, estimate: Estimate) -> float:
         return -float(linear_predictor(estimate.nuisance["centre"][None], estimate.params)[0])
@@ -142,13 +144,26 @@ class _RiskSets:
         """The cumulative hazard at each event time, of a row whose eta is zero."""
         return self._by_slot(self.tie_weight / self._risks(eta)[1])[1:].cumsum() * np.exp(-eta.max())
 
-    def at(self, columns: Columns, params: np.ndarray) -> Point:
-        """The partial log-likelihood at some coefficients."""
-        risk, competing, loglik = self._risks(columns.times(params))
-        # Sums over each slot's events: of share ** j / competing in `rate`, over competing ** 2 in `square`.
+    def describe(
+        self, response: Response, x: np.ndarray, eta: np.ndarray, size: float
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """The statistics and the nuisance of a fit that has `size` coefficients. As in R, BIC counts the events."""
+        loglik, null = (self.unscaled_loglik(each) for each in (eta, np.zeros(len(eta))))
+        statistics = survival_statistics(response, eta, loglik, null)
+        hazard = self.cumulative_hazard(eta - eta.mean())
+        nuisance = {"centre": x.mean(axis=0), "times": self.times, "cumulative_hazard": hazard}
+        return statistics | information_criteria(loglik, size, len(self.failed)), nuisance
+
+    def expected_events(self, risk: np.ndarray, competing: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Each row's expected events, and the sums over each slot's events of share ** j / competing."""
         rate = [self._by_slot(self.tie_weight * self.share**j / competing) for j in range(2)]
+        return risk * (rate[0].cumsum()[self.slot] - self.event * rate[1][self.slot]), rate
+
+    def at(self, columns: Columns | PlainColumns, eta: np.ndarray) -> Point:
+        """The partial log-likelihood at a linear predictor, with its derivatives in the coefficients of `columns`."""
+        risk, competing, loglik = self._risks(eta)
+        expected, rate = self.expected_events(risk, competing)
         square = [self._by_slot(self.tie_weight * self.share**j / competing**2) for j in range(3)]
-        expected = risk * (rate[0].cumsum()[self.slot] - self.event * rate[1][self.slot])
         martingale = self.weights * self.event - expected
         tied, tie_row = self._tied, self._tie_row
 
@@ -196,3 +211,32 @@ class _RiskSets:
             return columns.block(rows) * martingale[rows, None] + own * (accrued[slot] - spared) - mean
 
         return Point(loglik, derivatives, scores)
+
+
+class _PartialDeviance(Deviance):
+    """Minus twice the partial log-likelihood, in proportion to the weights."""
+
+    is_additive = False
+    can_separate = True
+
+    def __init__(self, response: Response) -> None:
+        super().__init__(response)
+        self._sets, self._weight = _RiskSets(response), response.mean_weight
+
+    def at(self, eta: np.ndarray) -> Tangent:
+        sets, weight = self._sets, self._weight
+        risk, competing, loglik = sets._risks(eta)
+        return Tangent(
+            float(-2 * weight * loglik),
+            weight * (sets.weights * sets.event - sets.expected_events(risk, competing)[0]),
+            lambda x: weight * sets.at(PlainColumns(x), eta).derivatives()[1],
+            lambda changes: np.ptp(changes, axis=1),
+        )
+
+    def loglik(self, deviance: float) -> float:
+        return float(-deviance / 2 - self._weight * self._sets.tie_weight.sum() * np.log(self._weight))
+
+    def describe(
+        self, x: np.ndarray, params: np.ndarray, size: float
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        return self._sets.describe(self.response, x, x @ params, size)

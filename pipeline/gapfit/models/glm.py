@@ -16,8 +16,10 @@ import pandas as pd
 
 from gapfit.core.linalg import invert
 from gapfit.errors import FitError, StudyError
-from gapfit.models.base import Estimate, Response
+from gapfit.models.base import Estimate, Response, information_criteria
 from gapfit.models.columns import Columns
+from gapfit.models.deviance import Deviance
+from gapfit.models.glm_deviance import GlmDeviance
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.newton import Optimum, Point, maximize
 from gapfit.models.regression import Regression, require_spare_rows, require_variation, rows_with_weight, usable_start
@@ -69,6 +71,7 @@ class GeneralisedLinear(Regression):
 
     power: float
     has_dispersion: ClassVar[bool] = False
+    has_deviance = True
     loss_name = "deviance"
 
     def __init__(self, settings: ModelSettings) -> None:
@@ -176,21 +179,37 @@ class GeneralisedLinear(Regression):
             optimum = replace(optimum, inverse=_invert_like(expected, optimum))
         return GlmSolution(optimum, rows, scale, -2 * scale * optimum.point.loglik, null_deviance)
 
+    def deviance(self, response: Response) -> Deviance:
+        return GlmDeviance(self, response)
+
+    def _for_means(self, response: Response, mu: np.ndarray) -> "GeneralisedLinear":
+        """The family whose variance function suits these means. It is this one unless that has a free parameter."""
+        return self
+
     def _summarise(self, solution: GlmSolution, columns: Columns, response: Response) -> Estimate:
         optimum, rows, scale, deviance, null_deviance = solution
-        pearson = response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
-        dispersion = pearson / (columns.rows - columns.size) if self.has_dispersion else 1.0
+        statistics, nuisance = self._describe(response, rows, deviance, null_deviance, columns.size)
+        variance, t_based = statistics["dispersion"] / scale, self.has_dispersion
+        return self._conclude(optimum, columns, response, statistics, None, variance, nuisance, t_based=t_based)
+
+    def _describe(
+        self, response: Response, rows: RowDeviance, deviance: float, null_deviance: float, size: float
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """The statistics and the nuisance of a fit that has `size` coefficients."""
+        n, pearson = len(response.y), response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
+        dispersion = pearson / max(n - size, 1) if self.has_dispersion else 1.0
         nuisance = self._nuisance(response, deviance, dispersion)
+        loglik = self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan
         statistics = {
             "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
-            "loglik": self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan,
+            "loglik": loglik,
+            **information_criteria(loglik, size + bool(nuisance), n),  # a dispersion, or theta
             "deviance": deviance,
             "null_deviance": null_deviance,
             "pearson_chi2": pearson,
             "dispersion": dispersion,
         }
-        variance, t_based = dispersion / scale, self.has_dispersion
-        return self._conclude(optimum, columns, response, statistics, None, variance, nuisance, t_based=t_based)
+        return statistics, nuisance
 
     def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
         """`dispersion` is Pearson's, for errors and draws; `ml_dispersion` is the one that `loglik` uses."""

@@ -11,7 +11,8 @@ from gapfit.core.records import Event
 from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Response
 from gapfit.models.columns import Columns
-from gapfit.models.glm import GeneralisedLinear
+from gapfit.models.deviance import Deviance
+from gapfit.models.glm import GeneralisedLinear, RowDeviance
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.poisson import poisson_deviance, y_log_ratio
 from gapfit.models.regression import require_variation
@@ -39,7 +40,7 @@ class NegativeBinomial(GeneralisedLinear):
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         require_variation(response)
-        most = _MOST_THETA * max(1.0, response.y.mean())
+        most = _most_theta(response)
         theta = min(float(start.nuisance["theta"]), most) if start else most
         params = columns.from_design(start.params) if start else None
         for _ in range(_ROUNDS):
@@ -49,16 +50,30 @@ class NegativeBinomial(GeneralisedLinear):
             params = None if solution.optimum.diverging.size else solution.optimum.params
             mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
             theta = _ml_theta(response, mu, theta, most)
-            if abs(1 / theta - 1 / known.theta) < 1e-8 * (1 / theta + 1e3 / most):
+            if _is_settled(theta, known.theta, most):
                 break
         else:
             raise FitError("The negative binomial's theta did not converge. Try 'poisson' with robust errors.")
         estimate = known._summarise(solution, columns, response)
-        estimate.statistics["theta"] = known.theta
         if theta < most:
             return estimate
         message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
         return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+
+    def deviance(self, response: Response) -> Deviance:
+        """It starts as Poisson's, until `Deviance.reshaped` finds theta."""
+        return GeneralisedLinear.deviance(self._given(_most_theta(response)), response)
+
+    def _for_means(self, response: Response, mu: np.ndarray) -> GeneralisedLinear:
+        most = _most_theta(response)
+        theta = _ml_theta(response, mu, min(self.theta, most), most)
+        return self if _is_settled(theta, self.theta, most) else self._given(theta)
+
+    def _describe(
+        self, response: Response, rows: RowDeviance, deviance: float, null_deviance: float, size: float
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        statistics, nuisance = super()._describe(response, rows, deviance, null_deviance, size)
+        return statistics | {"theta": self.theta}, nuisance
 
     def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The variance is linear in 1 / theta, and one theta at its bound would swamp the rest."""
@@ -91,6 +106,14 @@ class NegativeBinomial(GeneralisedLinear):
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """The Poisson deviance: each fit has its own theta, and a smaller one would shrink its own deviance."""
         return poisson_deviance(response.y, self._possible(predictions, response))
+
+
+def _most_theta(response: Response) -> float:
+    return _MOST_THETA * max(1.0, response.y.mean())
+
+
+def _is_settled(theta: float, before: float, most: float) -> bool:
+    return abs(1 / theta - 1 / before) < 1e-8 * (1 / theta + 1e3 / most)
 
 
 def _ml_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gapfit.core.records import Event
 from gapfit.errors import FitError, GapfitWarning, StudyError, listing
-from gapfit.models.base import Estimate, Family, Response
+from gapfit.models.base import Estimate, Family, Response, information_criteria
 from gapfit.models.columns import Columns, add_rows, row_blocks
 from gapfit.models.links import INVERSE_LINKS, linear_predictor
 from gapfit.models.newton import Optimum
@@ -124,6 +124,8 @@ class Regression(Family):
             undetermined = dict.fromkeys(diverging, reason) | undetermined
             events += (Event("separation", reason),)
 
+        if "aic" not in statistics:
+            statistics = statistics | information_criteria(statistics.get("loglik", np.nan), rank, columns.rows)
         df = columns.rows - rank
         covariance = (1 / response.mean_weight if variance is None else variance) * optimum.inverse
         if robust or self.settings.errors == "robust" or response.cluster is not None:

@@ -16,7 +16,7 @@ from gapfit.expressions import not_applicable, unknown
 from gapfit.imputation.base import Imputed, Method, Options
 from gapfit.imputation.heckman.selection import Selection, SelectionData, maxima, probit, two_step
 from gapfit.imputation.joint_normal.moments import linear_model_obstacle
-from gapfit.models.base import Estimate, Response
+from gapfit.models.base import Estimate, Response, information_criteria
 from gapfit.models.columns import Columns
 from gapfit.models.regression import require_spare_rows, require_variation
 from gapfit.study import Study
@@ -145,6 +145,7 @@ def _estimate(problem: Problem, options: HeckmanOptions, imputed: Imputed) -> tu
         statistics={
             "r_squared": sample.r_squared(g, b, fit.rho * fit.sigma),
             "loglik": float(fit.loglik + offset),
+            **information_criteria(fit.loglik + offset, len(fit.params), table.n_rows),
             "sigma": float(fit.sigma * unit),
             "rho": float(fit.rho),
             "n_selected": float(len(y)),

@@ -13,7 +13,7 @@ from gapfit.errors import FitError, listing
 from gapfit.expressions import not_applicable, unknown
 from gapfit.imputation.joint_normal.normal_tables import has_levels, indicators, rule_is_open
 from gapfit.models import family_for
-from gapfit.models.base import Estimate
+from gapfit.models.base import Estimate, information_criteria
 from gapfit.models.pca import PrincipalComponents
 from gapfit.normal.estimation import Solution, maximise_without_twins
 from gapfit.normal.information import sampling_covariance
@@ -160,6 +160,7 @@ def regression(problem: Problem) -> tuple[Estimate, Coding]:
     }
     lost, lost_events = _lost(names, unidentified)
     dispersion = variance * data.scale[y] ** 2
+    loglik, size = fit.solution.loglik(), len(mean)  # the likelihood is that of all the columns
     estimate = Estimate(
         terms=names,
         design_column=tuple(range(len(names))),
@@ -171,7 +172,8 @@ def regression(problem: Problem) -> tuple[Estimate, Coding]:
         nuisance={"dispersion": np.array(dispersion), "ml_dispersion": np.array(dispersion)},
         statistics={
             "r_squared": float(1 - variance / moments[y, y]),
-            "loglik": fit.solution.loglik(),
+            "loglik": loglik,
+            **information_criteria(loglik, size * (size + 3) / 2, fit.n_rows),
             "dispersion": float(dispersion),
         },
         events=(*fit.events, *(Event("aliased", reason) for reason in aliased.values()), *lost_events),
