@@ -10,6 +10,7 @@ from gapfit.core.records import Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, Design, Part, learn_for_rows
 from gapfit.design.model_frame import Problem
+from gapfit.design.splitting import Dependence
 from gapfit.errors import DataError, FitError
 from gapfit.expressions import expression
 from gapfit.fitting.variant import Variant
@@ -18,6 +19,8 @@ from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
 from gapfit.models.base import Estimate, Response
 from gapfit.table import Table
+
+_TUNING = 0x70E  # names the random stream of the tuning folds
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class Fitter:
     """A variant's completed tables, ready to be fitted.
 
     Only the user's own analysis needs the `frame`. Given the `design` stage's result, a variant that codes blanks
-    informatively is fitted to its matrix; a fold or a resample has none, and learns its own.
+    informatively is fitted to its matrix; a fold or a resample has none, and learns its own. `dependence`
+    is that of all the problem's rows; without it, only the study's `cluster` ties them together.
     """
 
     problem: Problem
@@ -64,6 +68,7 @@ class Fitter:
     imputed: Imputed
     frame: pd.DataFrame | None = None
     design: Design | None = None
+    dependence: Dependence | None = None
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -118,6 +123,20 @@ class Fitter:
         table = self.table(imputation)
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
         return x, self.problem.response(table)
+
+    def tuning_folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Up to `count` folds of the fitted rows, for a fit that tunes itself: the positions that train, and that test.
+
+        They follow time and groups as the comparison's folds do. Rows that share one time are split by group, and
+        those that share one group too at random.
+        """
+        response, labelled = self.problem.response(self.table(0)), self.problem.has_outcome[self.rows]
+        tied = self.dependence.take(self.rows) if self.dependence else Dependence(response.cluster)
+        strata, rng = self.problem.family.strata(response), np.random.default_rng([_TUNING, self.problem.study.seed])
+        for dependence in (tied, Dependence(tied.groups), Dependence()):
+            if folds := dependence.split(strata, labelled, count, rng):
+                return folds
+        raise FitError("Only one row has an outcome, so none can be held out to tune the fit.")
 
     def _frame(self, imputation: int) -> pd.DataFrame:
         assert self.frame is not None

@@ -44,6 +44,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
     each = variants_of(study)
     model = (*_TABLE, *ModelSettings.model_fields, *study.family_options, "analysis")
     extra = sorted({name for variant in each.values() for name in variant.extra_columns()})
+    tuning = study.comparison.model_dump(include={"group", "time"})  # a fit's own folds follow them
     stages = [
         Stage(
             "raw",
@@ -101,7 +102,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 partial(_fits, variant),
                 ("raw", "design", f"imputed/{name}"),
                 (*model, "seed") if variant.fit_settings else model,
-                variant.fit_settings,
+                variant.fit_settings and variant.fit_settings | tuning,
                 checks=dict.fromkeys(variants.fit_checks(variant), False),
             ),
         ]

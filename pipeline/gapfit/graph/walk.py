@@ -10,6 +10,7 @@ import pandas as pd
 from gapfit.core.interrupts import interruptible
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
+from gapfit.design.splitting import Dependence
 from gapfit.fitting import Fitter, Variant
 from gapfit.study import Study
 from gapfit.validation import require_passed, with_values
@@ -90,4 +91,5 @@ class Walk:
         problem = self.problem(variant)
         frame = self["raw"].frame if problem.family.reads_frame else None
         design = self["design"] if variant.method.informative else None
-        return Fitter(problem, variant, self[f"imputed/{variant.name}"], frame, design)
+        dependence = Dependence.of(self["raw"].frame, problem) if variant.fit_settings else None
+        return Fitter(problem, variant, self[f"imputed/{variant.name}"], frame, design, dependence)

@@ -75,7 +75,7 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
 
     rows = np.concatenate(folds.test)
     fold = np.repeat(range(len(trials)), list(map(len, folds.test)))
-    held = HeldOut(problem.response().take(rows), fold, None if folds.groups is None else folds.groups[rows])
+    held = HeldOut(problem.response().take(rows), fold, folds.dependence.take(rows).groups)
     predictions = {name: np.concatenate([trial.predictions[name] for trial in trials]) for name in scored}
     losses = {name: np.concatenate([trial.losses[name] for trial in trials]) for name in scored}
     whole = [name for name in scored if np.isfinite(losses[name]).all()]
@@ -133,7 +133,13 @@ def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str,
         return bool(excess.value <= margin + _ROUNDING * abs(lowest.value))
 
     close = [name for name, figure in figures.items() if within_chance(figure)]
-    return sorted(close, key=lambda name: _SIMPLEST_FIRST.index(variants[name].method.scoring))
+    return sorted(close, key=lambda name: _complexity(variants[name]))
+
+
+def _complexity(variant: Variant) -> tuple[bool, bool, bool, int]:
+    """The family's own fit is simpler than other coefficients, and those than a model that has none."""
+    fit, rule = variant.fit, variant.method.scoring
+    return rule == "refuse", fit.predict is not None, not fit.maximizes_likelihood, _SIMPLEST_FIRST.index(rule)
 
 
 def _metric_rows(

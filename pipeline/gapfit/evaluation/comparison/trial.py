@@ -62,7 +62,9 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             if variant := plan.variants.get(name):
                 extra = variant.extra_columns()
                 problem, table = training[extra], held_out[extra]
-                fitter = Fitter(problem, variant, variants.impute(problem, variant))
+                fitter = Fitter(
+                    problem, variant, variants.impute(problem, variant), dependence=plan.folds.dependence.take(train)
+                )
                 fits = refit_with_prior(fitter, fitter.fit())
                 scorer = build_scorer(fitter, fits)
                 predictions, estimate = scorer.predict(table), scorer.estimate
