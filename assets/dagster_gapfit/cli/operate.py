@@ -66,6 +66,9 @@ def score(
     allow_drift: Annotated[
         bool, typer.Option("--allow-drift", help="Score even if blanks or values have shifted.")
     ] = False,
+    reasons: Annotated[
+        int | None, typer.Option(metavar="K", help="Name the K columns that raise each row's prediction most.")
+    ] = None,
 ) -> None:
     """Score new rows with the published model."""
     from dagster_gapfit.cli import display
@@ -76,8 +79,10 @@ def score(
     source = rows_to_score(study, located(data, Path.cwd()))
     assert source is not None
     model = Model.of(study, version)
+    if reasons is None:
+        reasons = 0
     with table_output(out, "score", study, source.path):
-        scored = model.score_to(source, out, variant, allow_drift=allow_drift)
+        scored = model.score_to(source, out, variant, allow_drift=allow_drift, reasons=reasons)
     done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
     typer.echo(display.plain(done))
     flagged = [f"See the column flags for {counted(scored.n_flagged, 'unusual row')}."] * bool(scored.n_flagged)

@@ -13,6 +13,7 @@ LEVELS = 2_000
 TERMS = 5_000
 IMPUTATIONS = 1_000
 ITERATIONS = 1_000
+REASONS = 100
 STUDY_BYTES = 1_000_000
 UNPACKED_BYTES, UNPACKED_RATIO = 256 << 20, 200  # a compressed file may unpack to the larger of these
 

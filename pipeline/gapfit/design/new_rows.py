@@ -86,6 +86,10 @@ class NewRows:
             holes = holes & ~self._holds[each]
         return Unresolved(np.flatnonzero(holes), np.flatnonzero(strange))
 
+    def holds(self, blank: BlankKind) -> np.ndarray:
+        """Mask of the rows that have one of the coding's kinds of blank. A new level is none of them."""
+        return self._holds[blank]
+
     def indicator(self, part: Part) -> np.ndarray:
         """The share of an indicator's factors that are blank in each row, shape (n,)."""
         return np.mean([self._holds[each] for each in part.blanks], axis=0)

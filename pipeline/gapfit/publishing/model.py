@@ -104,7 +104,9 @@ class Model:
         table = self.release.coefficients
         return table[table["variant"] == self.scorer(variant).variant].drop(columns="variant")
 
-    def score(self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False) -> pd.DataFrame:
+    def score(
+        self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False, reasons: int = 0
+    ) -> pd.DataFrame:
         """Score each row. Drift that blocks raises `DriftError` unless it is allowed; other drift warns.
 
         Parameters
@@ -115,6 +117,8 @@ class Model:
             By default the published one.
         allow_drift
             Score even if blanks or values have drifted, with a warning.
+        reasons
+            How many of the columns that raise a row's prediction most to name, as `reason_1` and so on.
 
         Returns
         -------
@@ -127,11 +131,19 @@ class Model:
         scorer, scored, key = self.scorer(variant), Scored(self.version), self.release.key
         optional = [name for name in (scorer.exposure, key) if name is not None and name in frame]
         rows = self._read(frame, [*scorer.required, *optional])
-        scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift))).set_axis(frame.index)
+        scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift, reasons))).set_axis(frame.index)
         for check in scored.checks:
             if check.judged and not check.passed:
                 warnings.warn(check.message, GapfitWarning, stacklevel=2)
         return scores.assign(**{key: frame[key].array}) if key in optional else scores
+
+    def contributions(self, frame: pd.DataFrame, variant: str | None = None, *, level: object = None) -> pd.DataFrame:
+        """`Scorer.contributions`, with the cells read as `score` reads them. Drift is not checked."""
+        if not isinstance(frame, pd.DataFrame):
+            raise DataError(f"The rows to explain must be a pandas DataFrame, not {type(frame).__name__}.")
+        scorer = self.scorer(variant)
+        rows = self._read(frame, [name for name in scorer.inputs if name in scorer.required or name in frame])
+        return pd.concat([scorer.contributions(each, level=level) for each in rows]).set_axis(frame.index)
 
     def score_to(
         self,
@@ -140,11 +152,12 @@ class Model:
         variant: str | None = None,
         *,
         allow_drift: bool = False,
+        reasons: int = 0,
     ) -> Scored:
         """Like `score`, but stream `source` to the CSV or Parquet file `out`, which appears only if all rows pass."""
         scorer, scored = self.scorer(variant), Scored(self.version)
         rows = self._read(source, list(scorer.inputs), self.release.key)
-        write_table(self._scores(rows, scorer, scored, allow_drift), out)
+        write_table(self._scores(rows, scorer, scored, allow_drift, reasons), out)
         return scored
 
     def __repr__(self) -> str:
@@ -158,7 +171,7 @@ class Model:
             raise DataError(str(error).replace("to the source", "to the study's `score`")) from None
 
     def _scores(
-        self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool
+        self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool, reasons: int
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores. After the last, `scored` is complete and the drift gate is applied."""
         key = self.release.key
@@ -166,7 +179,7 @@ class Model:
         for frame in frames:
             counts = self.release.count(self.release.scorer.encode(frame))
             current = current + counts if current else counts
-            scores = scorer.score(frame)
+            scores = scorer.score(frame, reasons=reasons)
             scored.n_rows += len(scores)
             scored.n_flagged += int((scores["flags"] != "").sum())
             flags = scores.pop("flags")
@@ -196,7 +209,7 @@ def rows_to_score(study: Study, path: str | None = None) -> Source | None:
     def alike(source: Source | None) -> bool:
         return bool(path and source and source.path and Path(source.path).suffixes == Path(path).suffixes)
 
-    rows = study.score
+    rows: Source | None = study.score
     if path:
         rows = rows.model_copy(update={"path": path}) if rows and alike(rows) else Source.parse(path, "NEW_DATA")
     path = rows.path if rows else None

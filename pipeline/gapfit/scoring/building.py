@@ -19,6 +19,7 @@ from gapfit.scoring.scorer import LINEAR, Scorer
 from gapfit.scoring.separation import Diverged, refit_with_prior, separated_columns
 from gapfit.study import Study
 from gapfit.study.columns import reason_column
+from gapfit.table import Table
 
 _MOMENT_ROWS = 200_000  # completed rows; past this, a further imputation adds nothing to the moments
 
@@ -63,6 +64,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         diverged=None if problem.family.support.unbounded else _diverged(coding, fitted, problem.family),
         kind=variant.fit_name if variant.fit.predict else LINEAR,
         fences=_fences(problem, inputs),
+        typical=_typical(problem.table.take(fitter.rows), (*inputs, *filter(None, [study.exposure]))),
     )
 
 
@@ -89,6 +91,21 @@ def _fences(problem: Problem, inputs: tuple[str, ...]) -> dict[str, tuple[float,
                     least = max(least, min(np.floor(small / digit) * digit, small))
                 fences[name] = (float(least), float(np.ceil((high + width) / step) * step))
     return fences
+
+
+def _typical(table: Table, names: tuple[str, ...]) -> dict[str, float]:
+    """Each number's mean, and the code of each category's commonest level: of several, the first in the alphabet."""
+    typical = {}
+    for name in names:
+        column, values = table.columns[name], table[name]
+        if not len(values := values[~np.isnan(values)]):
+            continue
+        if column.is_numeric:
+            typical[name] = float(values.mean())
+        else:
+            counts = np.bincount(values.astype(np.intp))
+            typical[name] = float(min(np.flatnonzero(counts == counts.max()), key=column.levels.__getitem__))
+    return typical
 
 
 def _inputs(problem: Problem) -> tuple[str, ...]:

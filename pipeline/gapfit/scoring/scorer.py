@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Array
@@ -19,10 +20,13 @@ from gapfit.imputation import Imputed
 from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.scoring.conditional import DesignMoments
+from gapfit.scoring.contributions import level_code, model_contributions, why_unexplained
+from gapfit.scoring.reasons import require_count, top_reasons
 from gapfit.scoring.rows import MissingCodes, encode
 from gapfit.scoring.separation import Diverged
+from gapfit.scoring.shapley import INTERCEPT
 from gapfit.study import ModelSettings
-from gapfit.study.columns import reason_column
+from gapfit.study.columns import label, reason_column
 from gapfit.table import Column, Table
 
 LEAST_EXPOSURE = 1e-100
@@ -65,6 +69,8 @@ class Scorer:
         `linear`, or the name of the fit whose own `predict` it calls.
     reading
         How its published model reads a source, for `to_sql`. `Model.scorer` sets it.
+    typical
+        Each input's training mean, or the code of its commonest level, for `contributions`.
     """
 
     variant: str
@@ -88,6 +94,7 @@ class Scorer:
     fences: dict[str, tuple[float, float]] = field(default_factory=dict)
     kind: str = LINEAR
     reading: Reading | None = None
+    typical: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.model.family_options and self.model.family in FAMILIES:
@@ -126,19 +133,22 @@ class Scorer:
         """The parameters in the form that a family takes, with no covariance."""
         return Estimate(self.terms, self.design_column, self.params, np.empty((0, 0)), 0, 0.0, nuisance=self.nuisance)
 
-    def score(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def score(self, frame: pd.DataFrame, *, reasons: int = 0) -> pd.DataFrame:
         """Score each row, with the same result to the last bit whichever rows come with it.
 
         Parameters
         ----------
         frame
             New rows with the columns `inputs`, which may have blanks and new levels.
+        reasons
+            How many of the columns that raise a row's prediction most to name, such as `income is missing`.
 
         Returns
         -------
         DataFrame
             With the index of `frame`: `prediction`; for ordinal and multinomial models, whose prediction is the
             likeliest level, a `probability[level]` for each; and `flags`, which says what was unusual in the row.
+            Then come `reason_1` and so on, with empty text where a row has fewer.
 
         Examples
         --------
@@ -148,16 +158,53 @@ class Scorer:
         ['prediction', 'flags']
         """
         table = self.encode(frame)
-        predictions, flags = [], np.full(table.n_rows, "", object)
+        require_count(reasons)
+        predictions, flags, named = [], np.full(table.n_rows, "", object), []
         for positions, block in self._blocks(table):
             rows = self._rows(block)
             predictions.append(self._predict(block, rows))
+            if reasons:
+                found = self._contributions(block, rows, predictions[-1], with_exposure=False)
+                named.append(top_reasons(self, block, found, reasons))
             for message, where in self._flags(block, rows):
                 flagged = positions[where]
                 flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)
         values = np.concatenate(predictions)
         scores = {"prediction": values} if values.ndim == 1 else self._by_level(values)
-        return pd.DataFrame({**scores, "flags": pd.array(flags, TEXT)}, index=frame.index)
+        ranked = enumerate(map(pa.chunked_array, zip(*named, strict=True)), 1)
+        why = {f"reason_{rank}": texts.to_pandas(types_mapper=lambda _: TEXT).array for rank, texts in ranked}
+        return pd.DataFrame({**scores, "flags": pd.array(flags, TEXT), **why}, index=frame.index)
+
+    def contributions(self, frame: pd.DataFrame, *, level: object = None) -> pd.DataFrame:
+        """What each source column adds to each row's prediction, on the link's scale, such as the log-odds.
+
+        Parameters
+        ----------
+        frame
+            New rows, as for `score`.
+        level
+            For a multinomial model, the level of the outcome to explain; by default each row's likeliest.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `frame`: `Intercept`, which is the prediction for an average row, and a column for each
+            predictor and for the exposure. A row sums to its prediction on the link's scale.
+
+        Examples
+        --------
+        >>> import gapfit
+        >>> loans = gapfit.example.loan_book(500)
+        >>> gapfit.analyze(loans, "age ~ income + purpose").scorer().contributions(loans).columns.tolist()
+        ['Intercept', 'income', 'purpose']
+        """
+        code = None if level is None else level_code(self, label(level))
+        return pd.DataFrame(self.explain(self.encode(frame), code), index=frame.index)
+
+    def explain(self, table: Table, code: int | None = None) -> dict[str, np.ndarray]:
+        """`contributions` for a table with these frozen levels, and for the outcome's level with this code."""
+        blocks = [self._contributions(block, self._rows(block), code=code) for _, block in self._blocks(table)]
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def encode(self, frame: pd.DataFrame) -> Table:
         """The table that `predict` takes, with the declared missing codes made blank."""
@@ -215,6 +262,29 @@ class Scorer:
             for name in self.predictors:
                 predictions[holes_in(table, name)] = np.nan
         return predictions
+
+    def _contributions(
+        self,
+        table: Table,
+        rows: NewRows,
+        predictions: np.ndarray | None = None,
+        code: int | None = None,
+        with_exposure: bool = True,
+    ) -> dict[str, np.ndarray]:
+        if why := why_unexplained(self):
+            raise StudyError(why)
+        codes = None if code is None else np.full(table.n_rows, code)
+        if codes is None and self.family.outcome == "nominal":
+            codes = (self._predict(table, rows) if predictions is None else predictions).argmax(axis=1)
+        found = model_contributions(self, table, rows, self._design(rows), codes)
+        for name, offset in self.offsets(table, rows).items():
+            if with_exposure or name != self.exposure:
+                usual = np.log(self.typical.get(name, 1.0)) if name == self.exposure else 0.0
+                found |= {INTERCEPT: found[INTERCEPT] + usual, name: found.get(name, 0.0) + offset - usual}
+        if self.rule == "refuse" and self.predictors:
+            refused = np.any([holes_in(table, name) for name in self.predictors], axis=0)
+            found = {name: np.where(refused, np.nan, values) for name, values in found.items()}
+        return found
 
     def _flags(self, table: Table, rows: NewRows) -> Flags:
         """Each remark with the rows that it is about, as positions or as a mask."""

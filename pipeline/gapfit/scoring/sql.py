@@ -36,7 +36,7 @@ def to_sql(scorer: Scorer) -> str:
     >>> '"income"' in to_sql(gapfit.analyze(gapfit.example.loan_book(500), "age ~ income").scorer())
     True
     """
-    family, link = scorer.family, scorer.family.inverse_link
+    link = scorer.family.inverse_link
     own = None if scorer.is_linear else fit_named(scorer.kind).sql
     if not (scorer.is_linear or own):
         raise StudyError(f"A {scorer.kind} model has no SQL form. Score it in Python or with `gapfit score`.")

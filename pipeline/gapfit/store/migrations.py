@@ -62,7 +62,9 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Scorer": [added("kind", "linear"), added("reading", None)],
     },
     # From format 2 to format 3.
-    2: {},
+    2: {
+        "Scorer": [added("typical", {})],
+    },
 }
 
 FORMAT = max(MIGRATIONS) + 1

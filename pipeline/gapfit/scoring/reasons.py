@@ -1,0 +1,90 @@
+"""The columns that raise a row's prediction most, in words: `DEBTINC is missing`, `DELINQ is 3`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapfit.core import limits
+from gapfit.design.new_rows import holes_in
+from gapfit.errors import StudyError
+from gapfit.scoring.shapley import INTERCEPT
+from gapfit.study.columns import reason_column
+from gapfit.table import Column, Table
+
+if TYPE_CHECKING:
+    from gapfit.scoring.scorer import Scorer
+
+_ROUNDING = 1e-9  # of a row's contributions together; one that is smaller is zero but for rounding
+_DIGITS = 6
+
+
+def require_count(count: int) -> None:
+    """Refuse what is no number of reasons."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 0 <= count <= limits.REASONS:
+        raise StudyError(f"reasons is {count!r}. Give a whole number from 0 to {limits.REASONS}.")
+
+
+def top_reasons(scorer: "Scorer", table: Table, contributions: Mapping[str, np.ndarray], count: int) -> list[pa.Array]:
+    """`count` arrays of text, the strongest reason first. A row with fewer reasons has empty text for the rest."""
+    family, n = scorer.family, table.n_rows
+    names = [name for name in contributions if name != INTERCEPT]
+    sign = -1.0 if family.link == "inverse" else family.risk(np.ones(1))[0] if family.support.censored else 1.0
+    rises = np.column_stack([np.zeros(n), *(sign * contributions[name] for name in names)])
+    # Rounded, so that equal contributions keep the formula's order whatever their last bits are.
+    scale = _ROUNDING * sum(map(np.abs, rises.T), np.abs(contributions[INTERCEPT]))
+    with np.errstate(invalid="ignore"):
+        rises = np.nan_to_num(np.round(rises / scale[:, None]), copy=False)
+    chosen = np.empty((count, n), np.intp)
+    for best in chosen:
+        best[:] = rises.argmax(axis=1)  # the column of zeros comes first, and stands for no reason
+        rises[np.arange(n), best] = 0
+
+    texts, places, total = [pa.array([""])], np.zeros(chosen.shape, np.intp), 1
+    for k, name in enumerate(names, 1):
+        rank, rows = np.nonzero(chosen == k)
+        if len(rows):
+            texts.append(_described(scorer, table, name, rows))
+            places[rank, rows] = total + np.arange(len(rows))
+            total += len(rows)
+    every = pa.concat_arrays([text.cast(pa.large_string()) for text in texts])
+    return [every.take(each) for each in places]
+
+
+def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> pa.Array:
+    """What some rows hold in a column, as sentences."""
+    column, values = table.columns[name], table[name][rows]
+    filled = "" if scorer.rule == "coding" else ", and was filled in"
+    phrases = ["is infinite" if column.is_numeric else "is a new level", "does not apply", f"is missing{filled}"]
+    which = np.where(np.isinf(values), 0, 1 + holes_in(table, name)[rows])
+    if (why := reason_column(name)) in table.columns:
+        has_code = np.isfinite(reasons := table[why][rows]) & (which == 2)
+        which[has_code] = len(phrases) + reasons[has_code]
+        phrases += [f"is missing ({_special(scorer, name, each)}){filled}" for each in table.columns[why].levels]
+    known = np.isfinite(values)
+    if not column.is_numeric:
+        which[known] = len(phrases) + values[known]
+        phrases += [f'is "{level}"' if level.lower() == "missing" else f"is {level}" for level in column.levels]
+    sentences = pa.array([f"{name} {phrase}" for phrase in phrases]).take(which)
+    if not column.is_numeric:
+        return sentences
+    written = pc.binary_join_element_wise(f"{name} is", _written(column, np.where(known, values, 0)), " ")
+    return pc.if_else(known, written, sentences)
+
+
+def _special(scorer: "Scorer", name: str, reason: str) -> str:
+    declared = scorer.missing_codes.get(name)
+    codes = [code for code, why in declared.items() if why == reason] if isinstance(declared, dict) else []
+    return f"{reason}, code {' or '.join(codes)}" if codes else reason
+
+
+def _written(column: Column, values: np.ndarray) -> pa.Array:
+    """Dates, or numbers to six digits. No digit before the decimal point is rounded away."""
+    if column.time == "date":
+        return pa.array(np.floor(values).astype(np.int32), pa.date32()).cast(pa.string())
+    digits = np.floor(np.log10(np.abs(values), out=np.zeros(len(values)), where=values != 0)) + 1
+    power = 10.0 ** np.clip(_DIGITS - digits, 0, 300)
+    text = pa.array(np.round(values * power) / power + 0.0).cast(pa.string())
+    return pc.binary_join_element_wise(text, "days", " ") if column.time else text
