@@ -17,6 +17,7 @@ from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError
 from gapfit.ingest import Reading, batches, ingest, read
 from gapfit.ingest.reading import ColumnReading
+from gapfit.store import codec
 from gapfit.study import Source
 from outside import program, shared_file
 from postgres import postgres_url  # noqa: F401
@@ -50,7 +51,8 @@ def test_labels_keep_the_order_of_their_codes(tmp_path, ending, words):
     assert tuple(frame["y"].cat.categories) == words
     assert not frame["y"].cat.ordered  # or regions would be imputed as a scale
     assert slope(frame, "y ~ x", family="ordinal")["x"] == slope(codes, "y ~ x", family="ordinal")["x"]
-    assert pa.Table.from_pandas(frame).to_pandas().attrs == frame.attrs  # as the store keeps it
+    files = codec.encode(raw := ingest(Source(path=str(tmp_path / f"t.{ending}"))))
+    assert codec.decode(type(raw), lambda name: bytes(files[name])).frame.attrs == frame.attrs != {}
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def convergence(imputed: Imputed) -> pd.DataFrame:
     """
     sweeps = imputed.diagnostics.get("sweeps", pd.DataFrame(columns=["column", "needed", "held"])).set_index("column")
     rows = []
-    for name, trace in imputed.traces.groupby("column", sort=False) if len(imputed.traces) else ():
+    for name, trace in imputed.traces.groupby("column", sort=False, observed=True) if len(imputed.traces) else ():
         chains = trace["mean"].to_numpy().reshape(trace["imputation"].nunique(), -1)
         statistic, drift = (np.nan, np.nan) if sweeps["held"].get(name) else r_hat(chains)
         needed, few = sweeps["needed"].get(name, np.nan), imputed.fills[str(name)].shape[1] < _FEWEST_HOLES

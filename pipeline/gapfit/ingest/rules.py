@@ -79,7 +79,7 @@ def with_plain_dtype(series: pd.Series, *, as_written: bool) -> pd.Series:
         return pd.Series(np.array(pa.array(series).cast(pa.string()).cast(pa.float64())), series.index)
     held = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if held in ("date", "datetime") or pa.types.is_date(arrow):
-        return pd.to_datetime(series.astype(object), utc=True).dt.tz_localize(None).dt.as_unit("us")
+        return series.astype(object).astype("datetime64[us, UTC]").dt.tz_localize(None)
     return pd.to_timedelta(series) if held == "timedelta" else series
 
 

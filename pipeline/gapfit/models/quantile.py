@@ -51,7 +51,7 @@ class Quantile(Regression):
         require_variation(response)
         require_spare_rows(columns)
         weights = response.relative_weights
-        level = np.quantile(y, tau, weights=response.weights, method="inverted_cdf") * columns.has_intercept
+        level = _weighted_quantile(y, response.weights, tau) * columns.has_intercept
         params, subgradient, unique = minimize_check_loss(columns, y - level, weights, tau)
         residual = y - level - columns.times(params)
         params[: columns.has_intercept] += level
@@ -106,3 +106,12 @@ def _density_at_zero(residual: np.ndarray, tau: float) -> np.ndarray:
         width = span * typical
     width = max(width, 1e-150)
     return np.exp(-(np.minimum(np.abs(residual) / width, 30) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
+
+
+def _weighted_quantile(values: np.ndarray, weights: np.ndarray | None, tau: float) -> float:
+    """The least value with a share tau of the weight at or below it. NumPy takes weights only from version 2."""
+    if weights is None:
+        return np.quantile(values, tau, method="inverted_cdf")
+    order = np.argsort(values)
+    below = weights[order].cumsum()
+    return values[order[np.searchsorted(below / below[-1], tau)]]

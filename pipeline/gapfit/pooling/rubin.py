@@ -150,7 +150,8 @@ def _unpack_results(results: Any) -> tuple[list[pd.Series], list[pd.DataFrame], 
         df = min(df, float(getattr(result, "df_resid_inference", result.df_resid)))  # clusters set the first
         if hasattr(result.model, "status"):  # PHReg, whose information comes from its events
             df = min(df, max(int(np.count_nonzero(result.model.status)) - len(names), 1))
-            df = df if result.groups is None else min(df, len(np.unique(result.groups)) - 1)
+            groups = getattr(result, "groups", result.model.groups)  # before statsmodels 0.15, only the model has them
+            df = df if groups is None else min(df, len(np.unique(groups)) - 1)
     return estimates, covariances, df
 
 

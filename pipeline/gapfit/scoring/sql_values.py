@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 
 from gapfit.expressions import expression, level_code
+from gapfit.ingest.dates import Dates
 from gapfit.ingest.sentinels import numbers_among
+from gapfit.ingest.text import strings
 from gapfit.scoring.scorer import Scorer
 from gapfit.scoring.sql_cells import CellReader, among, double, folded, lookup, number, string
 from gapfit.table import Column
@@ -186,7 +188,7 @@ class ColumnWriter:
 def _code_values(code: str, column: Column) -> list[float]:
     """The numbers that a numeric column's missing code may be read as: a REAL holds -99.9 only roughly."""
     if column.time == "date":
-        return column.encode(pd.to_datetime(pd.Series([code]), format="ISO8601", errors="coerce").dropna()).tolist()
+        return column.encode(pd.Series(Dates.split(strings([code])).values(None)).dropna()).tolist()
     with np.errstate(over="ignore"):
         return sorted({each for value in numbers_among([code]) for each in (value, float(np.float32(value)))})
 

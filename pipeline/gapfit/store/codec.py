@@ -21,7 +21,6 @@ Result = TypeVar("Result")
 
 RESULT, _ARRAYS = "result.json", "arrays.parquet"
 _INLINE = 1_024  # finite values; a smaller array stays in the JSON, where it can be read
-_TEXTS = {pa.string(): TEXT, pa.large_string(): TEXT}.get
 
 
 @cache
@@ -59,6 +58,20 @@ def parse(kind: type[Result], fields: Any, written: int, place: str, read: Any =
     )
 
 
+def _table(frame: pd.DataFrame) -> pa.Table:
+    """A frame with its `attrs`, where recent releases of Arrow keep them; older ones drop them."""
+    table = pa.Table.from_pandas(frame)
+    about = table.schema.pandas_metadata | {"attributes": frame.attrs}
+    return table.replace_schema_metadata({"pandas": json.dumps(about)})
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    attrs = table.schema.pandas_metadata.get("attributes", {})
+    frame = table.to_pandas(split_blocks=True, self_destruct=True, types_mapper={pa.large_string(): TEXT}.get)
+    frame.attrs = attrs
+    return frame
+
+
 def _parquet(table: pa.Table) -> memoryview:
     repeated = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     sink = io.BytesIO()  # grows in place, where Arrow's own buffer is copied each time it doubles
@@ -78,7 +91,7 @@ class _Writer:
                 return None
             file = f"{name or 'table'}.parquet"
             file = f"{name or 'table'}{len(self.files)}.parquet" if file in self.files else file
-            self.files[file] = _parquet(pa.Table.from_pandas(value))
+            self.files[file] = _parquet(_table(value))
             return {"table": file}
         array = np.asarray(value)
         reference = {"shape": array.shape, "dtype": array.dtype.name}
@@ -103,7 +116,7 @@ class _Reader:
         if set(reference) not in ({"table"}, {"shape", "dtype", "values"}, {"shape", "dtype", "start"}):
             raise ValueError(f"no table or array has the fields {', '.join(reference)}")
         if "table" in reference:
-            return self._table(reference["table"]).to_pandas(split_blocks=True, self_destruct=True, types_mapper=_TEXTS)
+            return _frame(self._table(reference["table"]))
         if (values := reference.get("values")) is None:
             self._arrays = self._table(_ARRAYS)["value"] if self._arrays is None else self._arrays
             values = self._arrays.slice(reference["start"], int(np.prod(reference["shape"]))).to_numpy()

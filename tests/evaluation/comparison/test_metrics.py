@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.integrate import trapezoid
 from scipy.special import expit, logit
 
 from gapfit.evaluation.comparison.metrics import HeldOut, calibration_slope, concordance, deciles, gini
@@ -39,7 +40,7 @@ def test_gini_is_twice_the_area_above_the_ordered_lorenz_curve():
     rate, exposure = rng.lognormal(size=300), rng.uniform(0.1, 1, 300)
     claims, order = rng.poisson(rate * exposure), np.argsort(rate)
     curve = [np.r_[0, values[order].cumsum() / values.sum()] for values in (claims, exposure)]
-    assert gini(one_fold(claims), rate, claims, exposure).value == pytest.approx(1 - 2 * np.trapezoid(*curve))
+    assert gini(one_fold(claims), rate, claims, exposure).value == pytest.approx(1 - 2 * trapezoid(*curve))
 
 
 @given(seed=st.integers(0, 1_000))
