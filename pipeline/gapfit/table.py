@@ -12,7 +12,7 @@ from gapfit.errors import DataError, private
 from gapfit.study.columns import ColumnSettings, label
 
 _EPOCH = pd.Timestamp(0).as_unit("us")  # nanoseconds end in 2262
-_DAY = pd.Timedelta(days=1)
+_DAY = pd.Timedelta(days=1).as_unit("us")
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _TIMES: dict[str, Literal["date", "duration"]] = {"M": "date", "m": "duration"}
 _IDENTIFIER_LEVELS = 20  # fewer distinct values than this are categories, however short the table
