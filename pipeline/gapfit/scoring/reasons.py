@@ -11,7 +11,7 @@ from gapfit.core import limits
 from gapfit.design.new_rows import holes_in
 from gapfit.errors import StudyError
 from gapfit.scoring.shapley import INTERCEPT
-from gapfit.study.columns import reason_column
+from gapfit.study.columns import reason_column, special_code
 from gapfit.table import Column, Table
 
 if TYPE_CHECKING:
@@ -62,7 +62,8 @@ def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> p
     if (why := reason_column(name)) in table.columns:
         has_code = np.isfinite(reasons := table[why][rows]) & (which == 2)
         which[has_code] = len(phrases) + reasons[has_code]
-        phrases += [f"is missing ({_special(scorer, name, each)}){filled}" for each in table.columns[why].levels]
+        codes = scorer.missing_codes.get(name, ())
+        phrases += [f"is missing ({special_code(codes, each)}){filled}" for each in table.columns[why].levels]
     known = np.isfinite(values)
     if not column.is_numeric:
         which[known] = len(phrases) + values[known]
@@ -72,12 +73,6 @@ def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> p
         return sentences
     written = pc.binary_join_element_wise(f"{name} is", _written(column, np.where(known, values, 0)), " ")
     return pc.if_else(known, written, sentences)
-
-
-def _special(scorer: "Scorer", name: str, reason: str) -> str:
-    declared = scorer.missing_codes.get(name)
-    codes = [code for code, why in declared.items() if why == reason] if isinstance(declared, dict) else []
-    return f"{reason}, code {' or '.join(codes)}" if codes else reason
 
 
 def _written(column: Column, values: np.ndarray) -> pa.Array:

@@ -28,6 +28,12 @@ def reason_column(name: str) -> str:
     return f"{name} (why missing)"
 
 
+def special_code(declared: tuple[str, ...] | dict[str, str], reason: str) -> str:
+    """A reason for blanks with the `missing_codes` that stand for it, such as "refused, code -1"."""
+    codes = [code for code, why in declared.items() if why == reason] if isinstance(declared, dict) else []
+    return f"{reason}, code {' or '.join(codes)}" if codes else reason
+
+
 class ColumnSettings(Settings):
     """One entry under `columns`."""
 
