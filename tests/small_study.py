@@ -64,10 +64,10 @@ def skip_trimmings(patch):
     patch.setattr("gapfit.graph.stages.validate", _validate_in_numpy)
 
 
-def _validate_in_numpy(frame, study, great_expectations):
+def _validate_in_numpy(frame, study, great_expectations, rows):
     from gapfit.validation import validate
 
-    return validate(frame, study, great_expectations=False)
+    return validate(frame, study, great_expectations=False, rows=rows)
 
 
 @dataclass

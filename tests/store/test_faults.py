@@ -15,7 +15,8 @@ import pytest
 from gapfit import variants
 from gapfit.errors import DamagedError, DataError, LimitError, StoreError
 from gapfit.graph.loading import load_study
-from gapfit.graph.runs import Run, open_store
+from gapfit.graph.runs import Run
+from gapfit.graph.segments import open_store
 from gapfit.ingest import training
 from gapfit.publishing.model import Model
 from gapfit.publishing.registry import read_registry
@@ -205,7 +206,7 @@ def test_a_source_that_changes_between_its_hash_and_its_parsing(site, monkeypatc
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr("gapfit.graph.runs.fingerprint", then_overwritten)
+        patch.setattr("gapfit.graph.feed.fingerprint", then_overwritten)
         walk(site.study, "raw")
     write_data(site.study.parent, seed=1)
     site.assert_recovers()

@@ -1,8 +1,16 @@
 """Format numbers and names for tables, plots and messages. NaN is shown as a dash."""
 
 import math
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
 
 NONE = "–"
+
+_ROWS_NAMED = 5
+_DATA_ROWS = re.compile(r"(?<=data row )\d+(?:,\d{3})*|(?<=data rows )\d+(?:, \d+)*")
 
 _METRICS = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "r_squared": "R²"}
 
@@ -45,6 +53,32 @@ def p_value(value: float) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun in the right number: `1 row`, `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def data_rows(positions: "np.ndarray", count: int | None = None) -> str:
+    """The first few of some rows, or of `count` rows, numbered from 1 after the header.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> data_rows(np.array([2])), data_rows(np.arange(0, 16, 2))
+    ('data row 3', 'data rows 1, 3, 5, 7, 9 and 3 more')
+    """
+    shown = [str(position + 1) for position in positions[:_ROWS_NAMED].tolist()]
+    more = (count or len(positions)) - len(shown)
+    return f"data row{'s' * (len(shown) > 1)} {', '.join(shown)}" + f" and {more:,} more" * (more > 0)
+
+
+def renumbered(message: str, positions: "np.ndarray | None") -> str:
+    """A message about some of a source's rows, with each data row that it names numbered as in the source."""
+    if positions is None:
+        return message
+
+    def in_source(found: re.Match[str]) -> str:
+        numbers = [int(each.replace(",", "")) for each in found[0].split(", ")]
+        return ", ".join(str(positions[n - 1] + 1 if 0 < n <= len(positions) else n) for n in numbers)
+
+    return _DATA_ROWS.sub(in_source, message)
 
 
 def in_words(name: str) -> str:

@@ -9,11 +9,12 @@ import hashlib
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
 import fsspec
+import numpy as np
 import pandas as pd
 
 from gapfit.core import limits
@@ -23,22 +24,19 @@ from gapfit.core.records import Check, Event
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
 from gapfit.fitting import variants_of
+from gapfit.graph.feed import Feed
+from gapfit.graph.segments import label, open_store
 from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.graph.walk import Stage, Walk
-from gapfit.ingest import Raw, content_hash, fingerprint, ingest
+from gapfit.ingest import Raw, content_hash
+from gapfit.ingest.sources.provenance import Provenance, address
 from gapfit.models import family_class
 from gapfit.models.own import analysis_source
 from gapfit.report.summaries import Summary, summarize
-from gapfit.store import Manifest, Store, checkpoints, code_version, digest, leases
+from gapfit.store import Manifest, checkpoints, code_version, digest, leases, reads
 from gapfit.store.user_code import source_version
 from gapfit.study import Study
 from gapfit.validation import require_passed
-
-
-def open_store(study: Study) -> Store:
-    """The store of a study from `load_study`."""
-    assert study.store is not None
-    return Store(study.store, study.name)
 
 
 def stage_settings(study: Study, stage: Stage) -> dict[str, Any]:
@@ -108,6 +106,9 @@ class Run(Walk):
         self._manifests: dict[str, Manifest] = {}  # as this run met them: another may write a version again
         self._workers: Workers | None = None  # a run that computes nothing needs no scheduler
         self._refusal: str | None = None
+        self._read: reads.Read | None = None
+        self._given: Provenance | None = None
+        self._content = ""
 
     def versions(self) -> dict[str, str]:
         """Each stage's version; empty until the data is pinned."""
@@ -118,8 +119,12 @@ class Run(Walk):
         unknowable = source_version(*_plugged_in(self.study, stage)) is None
         return digest(recipe_version(self.study, stage), self.name if unknowable else None)
 
-    def pin(self, raw_version: str) -> None:
-        """Fix the version of the data, and so of every stage, and keep them all from `gapfit gc`."""
+    def pin(self, raw_version: str, provenance: Provenance | None = None) -> None:
+        """Fix the version of the data, and so of every stage, and keep them all from `gapfit gc`.
+
+        `provenance` is that of the step that read the data, if it was in another process.
+        """
+        self._read, self._given = None, provenance
         self._versions, self._manifests = {"raw": raw_version}, {}
         for stage in list(self.stages.values())[1:]:
             inputs = [self._versions[name] for name in stage.inputs]
@@ -134,38 +139,68 @@ class Run(Walk):
     def read_source(self, frame: pd.DataFrame | None = None) -> Step:
         """Materialize `raw` from the study's source, or from the table of an upstream asset.
 
-        A file whose bytes were read before, with these settings, is not parsed again.
+        A file whose bytes were read before, with these settings, is not parsed again. A partition takes its own rows.
         """
-        study, stage = self.study, self.stages["raw"]
-        if frame is not None:
-            return self._keep_raw(
-                ingest(frame, study.columns, key=study.key, only=used_columns(study), options=study.source)
-            )
-        if not study.source or (before := fingerprint(study.source)) is None:
-            return self._keep_raw(stage.compute(self))
-        path = f"{self.store.home}/sources/{digest(before, code_version(), stage_settings(study, stage))}.json"
+        study = self.study
+        study.require_one_model()
+        feed, rows, left_out = Feed.of(study, frame), None, ()
+        if study.is_partitioned:
+            rows, left_out = feed.rows.rows(study.partition), feed.rows.left_out(study.partition.segment)
+            label(study)
+        if (step := self._known_raw(feed)) is None:
+            step = self._keep_raw(feed.raw(study, used_columns(study)))
+            if feed.sha256:
+                self.store.files.write_json(self._pointer(feed), {"raw": step.manifest.version})
+        place = address(study.source)
+        found = Provenance(place, feed.sha256) if feed.sha256 else Provenance(place, self._content, "table")
+        self._read = reads.Read(found, rows)
+        reads.note(self.store, step.manifest.version, self._read)
+        return replace(step, description=replace(step.description, events=(*step.description.events, *left_out)))
+
+    def _pointer(self, feed: Feed) -> str:
+        settings = stage_settings(self.study, self.stages["raw"]), self.study.partition.model_dump()
+        return f"{self.store.home}/sources/{digest(feed.sha256, code_version(), *settings)}.json"
+
+    def _known_raw(self, feed: Feed) -> Step | None:
         with suppress(DamagedError):
-            if (known := self.store.files.read_json(path)) and not self.force:
+            if feed.sha256 and not self.force and (known := self.store.files.read_json(self._pointer(feed))):
                 self.pin(str(known.get("raw")))
-                if manifest := self._reusable(stage):
+                if manifest := self._reusable(stage := self.stages["raw"]):
                     return Step(manifest, self._describe(stage, fresh=False), reused=True)
-        step = self._keep_raw(stage.compute(self))
-        if fingerprint(study.source) == before:
-            self.store.files.write_json(path, {"raw": step.manifest.version})
-        return step
+        return None
 
     def _keep_raw(self, raw: Raw) -> Step:
-        notes = [asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)
-        self.pin(digest(code_version(), content_hash(raw.frame), notes))
+        notes: list[Any] = [[asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)]
+        if raw.periods is not None:
+            notes.append(hashlib.sha256(raw.periods.tobytes()).hexdigest())
+        self._content = content_hash(raw.frame)
+        self.pin(digest(code_version(), self._content, notes))
         self.results["raw"] = raw
         return self._materialize(self.stages["raw"], lambda: raw)
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """The address and the SHA-256 of the source as this run read it, or else as it last gave the pinned table."""
+        return self._given or (read.provenance if (read := self._reading()) else None)
+
+    def source_rows(self) -> np.ndarray | None:
+        """The position in the source of each of a partition's rows."""
+        return read.rows if self.study.is_partitioned and (read := self._reading()) else None
+
+    def _reading(self) -> reads.Read | None:
+        self._read = self._read or reads.latest(self.store, self._versions["raw"])
+        return self._read
 
     def materialize(self, name: str) -> Step:
         """Make sure that the store has this run's version of a stage after `raw`."""
         stage = self.stages[name]
         if list(self.stages).index(name) > list(self.stages).index("validated"):
             require_passed(self["validated"])
-        return self._materialize(stage, lambda: self._compute(stage))
+        step = self._materialize(stage, lambda: self._compute(stage))
+        failed = name == "validated" and not all(check.passed for check in step.description.checks)
+        if failed and step.reused and self.study.is_partitioned:  # the rows that it names may have moved in the source
+            return self._materialize(stage, lambda: self._compute(stage), again=True)
+        return step
 
     def events(self, name: str) -> tuple[Event, ...]:
         """What a stage that was materialized dropped, merged or decided."""
@@ -179,10 +214,10 @@ class Run(Walk):
         finally:
             self.workers = self._workers
 
-    def _materialize(self, stage: Stage, compute: Callable[[], Any]) -> Step:
+    def _materialize(self, stage: Stage, compute: Callable[[], Any], *, again: bool = False) -> Step:
         repaired = None
         try:
-            if not self.force and (manifest := self._reusable(stage)):
+            if not (self.force or again) and (manifest := self._reusable(stage)):
                 return Step(manifest, self._describe(stage, fresh=False), reused=True)
         except DamagedError as error:
             repaired = str(error)

@@ -14,7 +14,6 @@ from gapfit.core.workers import LOCAL, Workers, one_blas_thread
 from gapfit.design import LazyDesign
 from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import Problem
-from gapfit.errors import StudyError
 from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Stage, Walk
 from gapfit.models import family_for
@@ -51,7 +50,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "The source as a typed table, versioned by its content.",
             "gapfit.ingest:Raw",
             _raw,
-            keys=("source", "columns", "key"),
+            keys=("source", "columns", "key", "segments", "periods"),
             options={"only": used_columns(study)},
         ),
         Stage(
@@ -162,12 +161,9 @@ def used_columns(study: Study) -> list[str] | None:
 
 
 def _raw(walk: Walk) -> Any:
-    from gapfit.ingest import ingest
+    from gapfit.graph.feed import Feed
 
-    study = walk.study
-    if study.source is None:
-        raise StudyError("The study needs a source, such as 'source: policies.csv'.")
-    return ingest(study.source, study.columns, key=study.key, only=used_columns(study))
+    return Feed(walk.study).raw(walk.study, used_columns(walk.study))
 
 
 def _profile(walk: Walk) -> Any:
@@ -178,7 +174,7 @@ def _profile(walk: Walk) -> Any:
 
 
 def _validated(walk: Walk) -> Any:
-    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough)
+    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough, rows=walk.source_rows())
 
 
 def _design(walk: Walk) -> Any:

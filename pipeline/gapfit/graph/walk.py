@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gapfit.core.interrupts import interruptible
@@ -49,6 +50,8 @@ class Walk:
     thorough = False
     """Whether validation runs Great Expectations, not just its rules in NumPy."""
 
+    rows: np.ndarray | None = None
+
     def __init__(self, study: Study, stages: dict[str, Stage], workers: Workers = LOCAL, **results: Any) -> None:
         self.study, self.stages, self.workers = study, stages, workers
         self.results: dict[str, Any] = results
@@ -77,7 +80,11 @@ class Walk:
 
     def with_values(self, message: str) -> str:
         """A message about failed rules, which names rows by number, with their values instead."""
-        return with_values(message, self["raw"].frame, self.study)
+        return with_values(message, self["raw"].frame, self.study, self.source_rows())
+
+    def source_rows(self) -> np.ndarray | None:
+        """The position in the source of each row, if they are a partition of it."""
+        return self.rows
 
     def problem(self, variant: Variant | None = None) -> Problem:
         """The validated data under the design's levels, with any further columns that a variant asks for."""

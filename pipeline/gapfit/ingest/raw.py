@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.dtypes import TEXT
-from gapfit.core.records import Event, Frame
+from gapfit.core.records import Array, Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
@@ -27,6 +27,8 @@ class Raw:
         Columns `column, token, count`: the text that was read as a blank. An empty cell's token is "".
     reading
         What `batches` needs to read new data in the same way.
+    periods
+        In a study with `periods`, the first day of each row's period, in days since 1970.
     """
 
     frame: Frame
@@ -34,6 +36,7 @@ class Raw:
     tokens: Frame
     events: tuple[Event, ...]
     reading: Reading
+    periods: Array | None = None
 
 
 @dataclass

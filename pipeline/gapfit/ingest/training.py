@@ -19,7 +19,7 @@ from gapfit.ingest.raw import Raw, RawBuilder
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
 from gapfit.ingest.sentinels import check_sentinels
 from gapfit.ingest.sources import opened, origin
-from gapfit.ingest.sources.cells import concat_blocks
+from gapfit.ingest.sources.cells import Cells, concat_blocks
 from gapfit.ingest.sources.layout import records_only
 from gapfit.study import ColumnSettings, Source
 from gapfit.study.columns import IN_CODE_ORDER, reason_column
@@ -91,6 +91,14 @@ def read_columns(
     options: Source | None = None,
 ) -> tuple[pd.DataFrame, RawBuilder, Reading]:
     """Read every column as far as it can be read, collecting faults instead of raising them."""
+    cells = parse(source, columns)
+    assert isinstance(cells.blocks, list)
+    locale = Locale.of(source if isinstance(source, Source) else options, cells.blocks[0], cells.separator, Reading({}))
+    return read_cells(cells, columns, key, only, locale)
+
+
+def parse(source: Source | pd.DataFrame, columns: Mapping[str, ColumnSettings]) -> Cells:
+    """A source's records, not yet typed, as a list of one block."""
     with opened(source, [name for name, column in columns.items() if column.type == "numeric"]) as cells:
         limits.require_memory(cells.size, f"Reading {origin(source)}", "Export fewer columns or rows.")
         blocks = [block for block in cells.blocks if len(block)]
@@ -99,9 +107,17 @@ def read_columns(
     table, events = records_only(table) if cells.laid_out else (table, [])
     if not len(table):
         raise DataError(f"{origin(source)} has no rows of data. Check the export or the query behind it.")
+    return replace(cells, blocks=[table], laid_out=False, events=[*cells.events, *events])
+
+
+def read_cells(
+    cells: Cells, columns: Mapping[str, ColumnSettings], key: str | None, only: Collection[str] | None, locale: Locale
+) -> tuple[pd.DataFrame, RawBuilder, Reading]:
+    """Type the cells that `parse` gave, and empty their list of blocks."""
+    assert isinstance(cells.blocks, list)
+    table = cells.blocks.pop()
     positions, renamed = named_columns(cells.names, table, {*columns, *(only or ()), *filter(None, [key])}, only)
-    builder = RawBuilder(only, [*cells.events, *events, *renamed])
-    locale = Locale.of(source if isinstance(source, Source) else options, table, cells.separator, Reading({}))
+    builder = RawBuilder(only, [*cells.events, *renamed])
     unread, size = dict(enumerate(table.columns)), len(table)
     del table  # so that each column's cells are freed once they are typed
     values: dict[str, Any] = {}

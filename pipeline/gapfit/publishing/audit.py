@@ -9,6 +9,7 @@ import pandas as pd
 from gapfit.core import formats
 from gapfit.design.learning import FILLED
 from gapfit.errors import StudyError, suggestion
+from gapfit.ingest.sources.provenance import Provenance
 from gapfit.publishing.baseline import ColumnBaseline
 from gapfit.publishing.challenger import CHOSEN
 from gapfit.publishing.model import Model
@@ -18,9 +19,26 @@ Tables = dict[str, pd.DataFrame]
 
 
 def history(registry: Registry) -> pd.DataFrame:
-    """A row for each decision, oldest first."""
-    rows = [(_moment(r.time), r.version, r.action, r.champion or "none", r.reason) for r in registry.history]
-    return pd.DataFrame(rows, columns=["time (UTC)", "version", "action", "champion", "why"])
+    """A row for each decision, oldest first. It has `period` if the study has any."""
+    rows = [
+        (_moment(r.time), r.period, r.version, r.action, r.champion or "none", _short(r.provenance), r.reason)
+        for r in registry.history
+    ]
+    table = pd.DataFrame(rows, columns=["time (UTC)", "period", "version", "action", "champion", "data", "why"])
+    return table if table["period"].notna().any() else table.drop(columns="period")
+
+
+def sources(registry: Registry) -> dict[Provenance, list[str]]:
+    """Each source that the history names, with the versions that it gave."""
+    found: dict[Provenance, dict[str, None]] = {}
+    for record in registry.history:
+        if record.provenance:
+            found.setdefault(record.provenance, {})[record.version] = None
+    return {provenance: list(versions) for provenance, versions in found.items()}
+
+
+def _short(provenance: Provenance | None) -> str:
+    return provenance.sha256[:8] if provenance else ""
 
 
 def explain(model: Model, term: str | None = None, variant: str | None = None) -> Tables:
@@ -94,9 +112,11 @@ def _coefficient_changes(a: Model, b: Model) -> pd.DataFrame:
 
 def _facts(model: Model, variant: str) -> dict[str, str]:
     release, manifest = model.release, model.manifest
+    read = release.provenance
     facts = {
         "variant": variant,
-        "source": release.origin,
+        "source": read.address if read else release.origin,
+        **({f"SHA-256 of its {read.of}": read.sha256} if read else {}),
         "source version": manifest.inputs["raw"],
         "hash of the training rows": release.data,
         "rows": f"{release.census.n_rows:,}",

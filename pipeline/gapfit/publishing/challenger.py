@@ -24,7 +24,7 @@ from gapfit.store import digest
 from gapfit.table import Table
 
 _ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler"}
-_GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison")
+_GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison", "partition")
 """Settings that say where data comes from and whether a model gets through, but not what the model is."""
 
 CHOSEN = "chosen"
@@ -84,7 +84,8 @@ class Challenger:
         """What tells rows apart where there is no key. A row whose outcome was changed is no new row."""
         formula = self.run.problem().formula
         outcomes = {*formula.variables, self.run.study.event}.difference(formula.predictors)
-        return tuple(name for name in self.columns if name not in outcomes)
+        dated = [periods.column] if (periods := self.run.study.periods) else []  # or a new row passes for one that left
+        return tuple(name for name in dict.fromkeys([*self.columns, *dated]) if name not in outcomes)
 
     @cached_property
     def data(self) -> str:
@@ -135,6 +136,8 @@ class Challenger:
             "id": self.row_ids(self.run.study.key, self.content_columns),
             "labelled": self.run.problem().has_outcome,
         }
+        if (periods := self.run["raw"].periods) is not None:
+            rows["period"] = periods
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
 
     @cached_property
@@ -166,6 +169,7 @@ class Challenger:
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
             outcome=Baseline.learn(run.problem().table, [study.event or scorer.outcome]),
+            provenance=run.provenance,
             optimism=self._optimism(scorer),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from gapfit.core.atomic import DRAFT
 from gapfit.errors import DamagedError
+from gapfit.graph.segments import SEGMENTS
 from gapfit.publishing.registry import changing, manifest_of, stored_versions
-from gapfit.store import Store, checkpoints, leases
+from gapfit.store import Store, checkpoints, leases, reads
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
 
@@ -39,12 +40,13 @@ def collect(store: Store, *, dry_run: bool = False) -> Collection:
         live = leases.live(store)
         manifests = [manifest_of(store, version) for version in registry.champions[-1:]]
         unlisted = stored_versions(store) - {*registry.versions}
-        for version in {*registry.champions, *list(registry.versions)[-1:], *unlisted}:
+        for version in {*registry.champions, *filter(None, [registry.newest]), *unlisted}:
             with suppress(DamagedError):  # a damaged version that has been replaced needs nothing
                 manifests.append(manifest_of(store, version))
         claims = (*live.values(), latest_versions(store), *(manifest.inputs for manifest in manifests))
         needed = {version for claim in claims for version in claim.values()}
-        sizes = store.files.find(store.home)
+        segments = f"{store.home}/{SEGMENTS}/"  # each has a registry and leases of its own
+        sizes = {path: size for path, size in store.files.find(store.home).items() if not path.startswith(segments)}
         units = {unit: paths for unit, paths in _unneeded(store, sizes, needed, live) if paths}
         if not dry_run:
             store.discard(path for paths in units.values() for path in paths)
@@ -68,6 +70,8 @@ def _unneeded(
             with suppress(DamagedError):
                 pointer = store.files.read_json(path) or {}
                 yield path, [path] if pointer.keys() == {"raw"} and pointer["raw"] not in needed else []
+        elif folder == [reads.FOLDER] and _VERSION.fullmatch(version := name.removesuffix(".json")):
+            yield path, [path] if version not in needed and reads.latest(store, version) else []
         elif len(folder) > 1:
             version = folder[1 if folder[0] == checkpoints.STAGE else -1]
             if _VERSION.fullmatch(version) and version not in needed:

@@ -39,8 +39,15 @@ class Rival:
 
     @property
     def unmatched(self) -> bool:
-        """Whether most of its rows cannot be found, so that they may be here under other keys or values."""
-        return bool(2 * (~self.new).sum() < len(self.rows))
+        """Whether most of its rows cannot be found, so that they may be here under other keys or values.
+
+        Rows that the window has rolled past are not looked for.
+        """
+        study, due = self.challenger.run.study, len(self.rows)
+        first = study.periods.span(study.partition.period)[0] if study.periods and study.partition.period else None
+        if first and "period" in self.rows:
+            due = int((self.rows["period"] >= np.datetime64(first).astype(int)).sum())
+        return bool(2 * (~self.new).sum() < due)
 
     @cached_property
     def predictions(self) -> np.ndarray:

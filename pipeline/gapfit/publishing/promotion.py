@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cache, partial
 from typing import Literal
 
@@ -27,6 +28,7 @@ from gapfit.publishing.registry import (
 from gapfit.publishing.release import Release
 from gapfit.publishing.rules import Case, Ruling, judge
 from gapfit.store import Manifest, code_version
+from gapfit.study import Study
 
 ACCEPTED = "challenger_accepted"
 """The check that warns for as long as a run's model is not the champion."""
@@ -41,7 +43,7 @@ Rivals = Callable[[str], Rival | None]
 class Decision:
     """What a run did about its model, `version`. `unchanged` added nothing to the history."""
 
-    action: Literal["published", "held", "blocked", "unchanged"]
+    action: Literal["published", "held", "blocked", "backfilled", "unchanged"]
     version: str
     champion: str | None
     reason: str
@@ -54,13 +56,14 @@ class Decision:
         if self.action == "published":
             return f"Published {self.version}, which is now the champion."
         done = {"held": f"Held {self.version} back", "blocked": f"Drift blocked {self.version}"}
+        done["backfilled"] = f"Stored {self.version} for an earlier period"
         still = f"The champion is still {self.champion}." if self.champion else "There is no champion yet."
         return f"{done.get(self.action, 'No new version')}. {still}"
 
     @property
     def advice(self) -> str | None:
         """What the user can do, if the run's model is not the champion."""
-        if self.version == self.champion:
+        if self.version == self.champion or self.action == "backfilled":
             return None
         accept = f"`gapfit promote {self.version}`"
         if self.action == "blocked":
@@ -69,9 +72,9 @@ class Decision:
 
     @property
     def checks(self) -> tuple[Check, ...]:
-        """The drift checks, and whether the run's model is the champion."""
+        """The drift checks, and whether the run's model is the champion. That of a backfill is not meant to be."""
         message = " ".join(filter(None, (self.headline, self.reason, self.advice)))
-        return (*self.drift, Check(ACCEPTED, self.version == self.champion, message, metrics=self.figures))
+        return (*self.drift, Check(ACCEPTED, self.advice is None, message, metrics=self.figures))
 
 
 def publish(run: Run, started: float | None = None) -> Decision:
@@ -81,6 +84,7 @@ def publish(run: Run, started: float | None = None) -> Decision:
     what a person chose. `started` is when the run set out to read its data, in seconds since 1970; by default, now.
     """
     store, challenger, started = run.store, Challenger(run), started or time.time()
+    period, until = run.study.partition.period, _until(run.study)
     is_version, rival = cache(partial(_is_version, challenger)), cache(partial(_rival, challenger))
     with changing(store) as before:
         if not before.champion:  # or a crash after storing the first version would look like a lost registry
@@ -90,14 +94,19 @@ def publish(run: Run, started: float | None = None) -> Decision:
         version = _known(registry, challenger, rival) or _store(registry, challenger, rival)
         ruling = _rule(registry, challenger, version, started, rival, _veto(registry, version, is_version))
         last = registry.last(version)
-        settled = version == registry.champion or (ruling.action == "held" and registry.overruling(version))
+        settled = (
+            version == registry.champion
+            or ruling.action == "backfilled"
+            or (ruling.action == "held" and registry.overruling(version))
+        )
         repeated = bool(last and (settled or (last.action, last.champion) == (ruling.action, registry.champion)))
         if not repeated:
-            registry.note(version, ruling.action, ruling.reason, run.name)
+            registry.note(version, ruling.action, ruling.reason, run.name, period=period, provenance=run.provenance)
         if version == registry.champion:
             registry.chosen = max(registry.chosen, started)
+            registry.until = until and max(registry.until or "", until)
     assert ruling.action != "promoted"
-    if repeated and ruling.action != "blocked":
+    if repeated and ruling.action not in ("blocked", "backfilled"):
         reason = f"This data and these settings give {version}." + f" {ruling.reason}" * (version != registry.champion)
         return Decision("unchanged", version, registry.champion, reason, ruling.checks)
     return Decision(ruling.action, version, registry.champion, ruling.reason, ruling.checks, ruling.figures)
@@ -120,7 +129,9 @@ def _rule(
         return Ruling(
             "published", "It is the champion.", drift_checks(release.reference, found, run.study.drift, release.scorer)
         )
-    if started < registry.chosen:
+    if _is_backfill(registry, study := challenger.run.study):
+        return unjudged("backfilled", f"Its period, {study.partition.period}, is older than the champion's.")
+    if started < _overtaken_from(registry, study):
         return unjudged("held", f"Its run is older than the choice of {name}. Run the study again for today's data.")
     if not (champion := rival(name)):
         if _hashes(challenger).content == registry.versions[name].content:
@@ -128,10 +139,28 @@ def _rule(
         return unjudged("held", f"The files of {name} are damaged, so the two cannot be compared.")
     names = list(registry.versions)
     # A blocked version's rows may since have been repaired.
-    later = [v for v in names[names.index(name) + 1 : names.index(version)] if _action(registry, v) != "blocked"]
+    between = names[names.index(name) + 1 : names.index(version)]
+    later = [each for each in between if _action(registry, each) not in ("blocked", "backfilled")]
     promoted = [record.version for record in registry.history if record.action == "promoted"]
     accepted = [*promoted[-1:], *registry.champions]
     return judge(Case(challenger, champion, _first(rival, accepted), _first(rival, reversed(later)), veto))
+
+
+def _until(study: Study) -> str | None:
+    """The day after the run's period, if it has one."""
+    return str(study.periods.span(study.partition.period)[1]) if study.periods and study.partition.period else None
+
+
+def _is_backfill(registry: Registry, study: Study) -> bool:
+    return bool((until := _until(study)) and registry.until and until < registry.until)
+
+
+def _overtaken_from(registry: Registry, study: Study) -> float:
+    """A run that began before this time is out of date. One of a newer period is so only by a person's choice."""
+    if not ((until := _until(study)) and registry.until and until > registry.until):
+        return registry.chosen
+    times = [datetime.fromisoformat(r.time).timestamp() for r in registry.history if r.action == "promoted"]
+    return min(registry.chosen, max(times, default=0) + 1)  # the history's times are in whole seconds
 
 
 def _action(registry: Registry, version: str) -> Action | None:
@@ -189,7 +218,8 @@ def _veto(registry: Registry, version: str | None, is_version: Callable[[str], b
 def _store(registry: Registry, challenger: Challenger, rival: Rivals) -> str:
     run, release = challenger.run, challenger.release
     version = next_version(run.store, registry)
-    champions = filter(None, map(rival, dict.fromkeys(reversed(registry.champions))))
+    earlier = () if _is_backfill(registry, run.study) else reversed(registry.champions)
+    champions = filter(None, map(rival, dict.fromkeys(earlier)))
     if (new := next((each.new for each in champions if each.new.sum() >= _NEWEST_ROWS), None)) is not None:
         outcome = release.outcome and release.outcome.recount(run.problem().table.take(new))
         release = replace(release, newest=release.count(release.scorer.encode(run.frame[new])), newest_outcome=outcome)

@@ -5,23 +5,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from gapfit.errors import DamagedError, StoreError, StudyError, listing
+from gapfit.ingest.sources.provenance import Provenance
 from gapfit.publishing.release import Release, TrainingRows
 from gapfit.store import Manifest, Store
 from gapfit.store.codec import parse
 from gapfit.store.files import format_of
 from gapfit.store.migrations import FORMAT
+from gapfit.study.partitions import Periods
 
 MODELS = "models"
 
-Action = Literal["published", "held", "blocked", "promoted"]
+Action = Literal["published", "held", "blocked", "backfilled", "promoted"]
 
 
 @dataclass(frozen=True)
 class Record:
-    """A line of the history. Only a person's action is `promoted`, and `champion` is the one after it, if any."""
+    """A line of the history. Only a person's action is `promoted`, and `champion` is the one after it, if any.
+
+    `period` and `provenance` are those of the data that the version was trained on.
+    """
 
     version: str
     action: Action
@@ -29,6 +34,8 @@ class Record:
     champion: str | None
     run: str | None = None
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    period: str | None = None
+    provenance: Provenance | None = None
 
 
 @dataclass(frozen=True)
@@ -49,18 +56,28 @@ class Registry:
 
     For a run, that is when it set out to read its data. It is set before the first version is stored, which tells a
     registry that has no champion yet from one that was emptied.
+
+    In a study with `periods`, `until` is the day after the newest period that ever had the champion. A rollback
+    leaves it as it is, so that no backfill undoes one.
     """
 
     champion: str | None = None
     versions: dict[str, Hashes] = field(default_factory=dict)
     history: list[Record] = field(default_factory=list)
     chosen: float = 0.0
+    until: str | None = None
     format: int = FORMAT
 
     @property
     def champions(self) -> list[str]:
         """The champion after each decision that left one, oldest first."""
         return [record.champion for record in self.history if record.champion]
+
+    @property
+    def newest(self) -> str | None:
+        """The last version that was stored, other than by a backfill."""
+        backfilled = {record.version for record in self.history if record.action == "backfilled"}
+        return next((name for name in reversed(self.versions) if name not in backfilled), None)
 
     def resolve(self, version: str | int | None) -> str:
         """The name of a version given as `v3` or `3`; of the champion if it is None."""
@@ -85,11 +102,11 @@ class Registry:
             existed = existed or record.version == version
         return found
 
-    def note(self, version: str, action: Action, reason: str, run: str | None = None) -> Record:
+    def note(self, version: str, action: Action, reason: str, run: str | None = None, **data: Any) -> Record:
         """Add to the history, and switch the champion if the action calls for it."""
         if action in ("published", "promoted"):
             self.champion = version
-        self.history.append(Record(version, action, reason, self.champion, run))
+        self.history.append(Record(version, action, reason, self.champion, run, **data))
         return self.history[-1]
 
 
@@ -160,7 +177,7 @@ def promote(store: Store, version: str | int) -> Record | None:
         name = read_registry(store).resolve(version)  # before the lock, which would create a store at a mistyped path
     except DamagedError:
         return _rebuild(store, version)
-    open_version(store, name)
+    release, _ = open_version(store, name)
     with changing(store) as registry:
         if name == registry.champion:
             return None
@@ -168,7 +185,14 @@ def promote(store: Store, version: str | int) -> Record | None:
         reason = f"Rolled back from {registry.champion}." if served else f"Accepted in place of {registry.champion}."
         reason = reason if registry.champion else "Accepted as the first."
         registry.chosen = time.time()
-        return registry.note(name, "promoted", reason)
+        return _choose(registry, manifest_of(store, name), release, reason)
+
+
+def _choose(registry: Registry, manifest: Manifest, release: Release, reason: str) -> Record:
+    """Record a person's choice."""
+    if period := manifest.settings.get("partition", {}).get("period"):
+        registry.until = max(registry.until or "", str(Periods.parse(manifest.settings["periods"]).span(period)[1]))
+    return registry.note(manifest.version, "promoted", reason, period=period, provenance=release.provenance)
 
 
 def _rebuild(store: Store, version: str | int) -> Record:
@@ -176,11 +200,12 @@ def _rebuild(store: Store, version: str | int) -> Record:
     with store.files.lock(f"{store.home}/registry.lock"):
         registry = Registry("", {name: Hashes("", "", "") for name in _whole_versions(store)}, chosen=time.time())
         registry.champion = chosen = registry.resolve(version)
-        open_version(store, chosen)
+        release, _ = open_version(store, chosen)
         for name in registry.versions:
             if name != chosen:
                 registry.note(name, "held", "It was found in the store when the registry was rebuilt.")
-        record = registry.note(chosen, "promoted", "The registry was rebuilt from the stored versions.")
+        reason = "The registry was rebuilt from the stored versions."
+        record = _choose(registry, manifest_of(store, chosen), release, reason)
         if damaged := store.files.read(_path(store)):
             store.files.write(f"{_path(store)}.damaged", damaged)
         _write(store, registry)

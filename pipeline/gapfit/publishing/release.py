@@ -7,6 +7,7 @@ import numpy as np
 
 from gapfit.core.records import Frame
 from gapfit.ingest import Reading
+from gapfit.ingest.sources.provenance import Provenance
 from gapfit.publishing.baseline import Baseline, high_fence
 from gapfit.publishing.shifts import Reference
 from gapfit.scoring import Scorer
@@ -49,6 +50,8 @@ class Release:
         Its loss on them when the predictions are shuffled.
     newest, newest_outcome
         `census` and `outcome` for the rows that came last.
+    provenance
+        The full address and the SHA-256 of the source that it was trained on. Formats 1 and 2 did not keep them.
     """
 
     scorers: dict[str, Scorer]
@@ -69,6 +72,7 @@ class Release:
     chance_loss: float | None = None
     newest: Baseline | None = None
     newest_outcome: Baseline | None = None
+    provenance: Provenance | None = None
 
     @property
     def scorer(self) -> Scorer:
@@ -97,6 +101,7 @@ class TrainingRows:
     """Kept beside a release, since scoring has no use for it.
 
     `rows` has `id`, a hash of each training row's key or content, and `labelled`, whether it had an outcome.
+    In a study with `periods`, it also has `period`, as `Raw.periods` does.
     """
 
     rows: Frame

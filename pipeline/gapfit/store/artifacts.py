@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -63,6 +64,12 @@ class Store:
     def __init__(self, location: str, study: str) -> None:
         self.files = Files(location)
         self.home = f"studies/{study}"
+
+    def within(self, folder: str) -> "Store":
+        """A folder of this part that is laid out as a study's part is."""
+        inner = copy(self)
+        inner.home = f"{self.home}/{folder}"
+        return inner
 
     def folder(self, stage: str, version: str) -> str:
         """A result's folder, relative to the store's root."""

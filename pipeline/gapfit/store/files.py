@@ -102,6 +102,13 @@ class Files:
             found = self.fs.find(f"{self.root}/{folder}", detail=True)
         return {name[len(self.root) :].lstrip("/"): info["size"] for name, info in found.items()}
 
+    def names(self, folder: str) -> list[str]:
+        """The names of the folders right under a folder."""
+        with self._reporting("list", folder), suppress(FileNotFoundError):
+            found = self.fs.ls(f"{self.root}/{folder}", detail=True)
+            return [info["name"].rstrip("/").rpartition("/")[2] for info in found if info["type"] == "directory"]
+        return []
+
     def remove(self, path: str) -> None:
         """Remove a file, or a folder with all that is in it, if it is there."""
         with self._reporting("remove", path), suppress(FileNotFoundError):

@@ -63,6 +63,10 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     # From format 2 to format 3.
     2: {
+        "Raw": [added("periods", None)],
+        "Record": [added("period", None), added("provenance", None)],
+        "Registry": [added("until", None)],
+        "Release": [added("provenance", None)],
         "Scorer": [added("typical", {})],
     },
 }

@@ -5,12 +5,13 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from gapfit.errors import suggestion
+from gapfit.errors import StudyError, suggestion
 from gapfit.study.base import Name, Settings
 from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
 from gapfit.study.families import FAMILIES, family_class
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
+from gapfit.study.partitions import Partition, Periods
 from gapfit.study.random_term import split_random_term
 from gapfit.study.source import Address, Source
 
@@ -59,6 +60,9 @@ class Study(ModelSettings):
     weights: str | None = None
     event: str | None = None
     cluster: str | None = None
+    segments: str | None = Field(default=None, description="A model and a champion for each value of this column")
+    periods: Periods | None = None
+    partition: Partition = Field(default=Partition(), description="The one segment and period that are meant")
     auxiliary: OneOrMore[str] = ()
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
     min_rows: int = Field(default=1, ge=1)
@@ -110,6 +114,62 @@ class Study(ModelSettings):
             raise ValueError(f"publish.variant is {name!r}, which is no variant. {suggestion(name, self.variants)}")
         return self
 
+    @model_validator(mode="after")
+    def _partition_exists(self) -> Self:
+        if self.periods and self.periods.column == self.segments:
+            raise ValueError(f"{self.segments!r} cannot be the column of both segments and periods")
+        for name in self.partition_columns:
+            if self.column(name).derived:
+                raise ValueError(f"{name!r} divides the rows, so it must be a column of the source, not a derived one")
+        segment, period = self.partition.segment, self.partition.period
+        if segment is not None and not self.segments:
+            raise ValueError(f"the study has no `segments`, so it has no segment {segment!r}")
+        if period and not self.periods:
+            raise ValueError(f"the study has no `periods`, so it has no period {period}")
+        if period and self.periods and (named := self.periods.named(period)) != period:
+            raise ValueError(f"a period is named by its first day, so {period} must be {named}")
+        return self
+
+    @property
+    def partition_columns(self) -> tuple[str, ...]:
+        """The columns of `segments` and `periods`."""
+        return tuple(filter(None, (self.segments, self.periods and self.periods.column)))
+
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether it has `segments` or `periods`."""
+        return bool(self.partition_columns)
+
+    def of(self, partition: Partition) -> "Study":
+        """The same study on the rows of one partition. A part of it that is left out stands for all."""
+        Study.parse({"segments": self.segments, "periods": self.periods, "partition": partition})
+        return self.model_copy(update={"partition": partition})
+
+    @property
+    def whole(self) -> "Study":
+        """The study with no partition chosen."""
+        return self.model_copy(update={"partition": Partition()})
+
+    @property
+    def names_one_model(self) -> bool:
+        """Whether a segment and a period are chosen, as far as it has any."""
+        segment, period = self.partition.segment, self.partition.period
+        return (segment is not None, period is not None) == (bool(self.segments), bool(self.periods))
+
+    def require_one_model(self) -> None:
+        """Refuse to fit one model to the rows of several partitions."""
+        if not self.names_one_model:
+            keys = [key for key in ("segment", "period") if getattr(self, f"{key}s")]
+            raise StudyError(
+                f"The study has a model for each {' and '.join(keys)}. Choose one, with "
+                f"{' and '.join(f'--{key}' for key in keys)} or, in Python, partition={dict.fromkeys(keys, '...')}."
+            )
+
+    @property
+    def file_name(self) -> str:
+        """A name for files about it or its partition, which any file system takes and keeps apart from others."""
+        return ".".join(filter(None, (self.name, *self.partition.file_names)))
+
     @property
     def model(self) -> ModelSettings:
         """The family and its options alone."""
@@ -133,7 +193,8 @@ class Study(ModelSettings):
     def reserved(self) -> set[str]:
         """The columns that "." in a formula leaves out, besides the outcome."""
         folds = {name for name in (self.comparison.group, self.comparison.time) if name is not None}
-        return {*self.roles.values(), *self.auxiliary, *folds, *map(reason_column, self.columns)}
+        reasons = map(reason_column, self.columns)
+        return {*self.roles.values(), *self.auxiliary, *folds, *self.partition_columns, *reasons}
 
     def column(self, name: str) -> ColumnSettings:
         """What is declared about a column, which may be nothing."""

@@ -1,10 +1,10 @@
 """Settings for running a study in production."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gapfit.study.base import Name, Settings
 
@@ -19,11 +19,22 @@ _CRON_FIELDS = {
 _CRON_ITEM = re.compile(r"(?:\*|(\w+)(?:-(\w+)|#[1-5])?)(?:/[1-9]\d*)?", re.ASCII)
 
 
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"there is no time zone {name!r}. Use a name such as Europe/London or UTC") from None
+    return name
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
+
+
 class Schedule(Settings):
     """When to retrain. A bare string is the cron expression."""
 
     cron: str
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
 
     @model_validator(mode="before")
     @classmethod
@@ -44,15 +55,6 @@ class Schedule(Settings):
                 if not all(int(end) in numbers if end.isdecimal() else end in names.split() for end in ends):
                     raise ValueError(f"{item!r} in {cron!r} is no {meaning}. Use * or {numbers[0]} to {numbers[-1]}")
         return " ".join(fields)
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"there is no time zone {name!r}. Use a name such as Europe/London or UTC") from None
-        return name
 
 
 class PublishSettings(Settings):

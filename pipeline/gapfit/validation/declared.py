@@ -14,7 +14,7 @@ from gapfit.fitting import variants_of
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
-from gapfit.validation.rules import CheckedColumn, Rule, enough_rows, evaluate, exists, faultless
+from gapfit.validation.rules import CheckedColumn, Rule, enough_rows, evaluate, exists, faultless, in_rows
 
 USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
 
@@ -122,7 +122,7 @@ def _positive(role: str, values: CheckedColumn) -> Rules:
         way_out = f"Every {role} must be positive and finite: correct or remove those rows."
         yield values.bounded("min", 0.0, way_out, strict=True)
         infinite = np.isposinf(values.numbers)
-        fault = f"Column {values.name!r} is infinite in {counted(int(infinite.sum()), 'row')}."
+        fault = f"Column {values.name!r} is infinite {in_rows(infinite)}."
         yield faultless(values.name, "is infinite", infinite, f"{fault} {way_out}")
 
 
@@ -173,5 +173,5 @@ def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     rounded_to = (d for d in range(_MOST_DECIMALS) if np.array_equal(given.round(d), given, equal_nan=True))
     close = np.isclose(given, computed, rtol=1e-6, atol=0.5 * 10.0 ** -next(rounded_to, _MOST_DECIMALS))
     wrong = ~close & ~np.isnan(given) & ~np.isnan(computed)
-    fault = f"Column {name!r} differs from {stated.declared.derived!r} in {counted(wrong.sum(), 'row')}."
+    fault = f"Column {name!r} differs from {stated.declared.derived!r} {in_rows(wrong)}."
     yield faultless(name, "contradicts its definition", wrong, f"{fault} Correct the column or its definition.")

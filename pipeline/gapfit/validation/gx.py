@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import fsspec
 import great_expectations as gx
+import numpy as np
 import pandas as pd
 from great_expectations.data_context.data_context.context_factory import project_manager
 from great_expectations.data_context.types.base import (
@@ -18,7 +19,7 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 
 from gapfit.core import limits
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, data_rows
 from gapfit.errors import StudyError, suggestion
 
 Suite = dict[str, Any]
@@ -28,7 +29,7 @@ _RUN_OPTIONS = ("catch_exceptions", "result_format", "batch_id")
 
 
 class Finding(NamedTuple):
-    """How one expectation fared. `detail` holds counts and aggregates, never a cell's value."""
+    """How one expectation fared. `detail` holds counts, row numbers and aggregates, never a cell's value."""
 
     passed: bool
     detail: str
@@ -52,7 +53,7 @@ def run_suite(frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Fin
         batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
         results: Any = batch.validate(
             gx.ExpectationSuite(name="gapfit", expectations=[_build(item, n) for n, item in enumerate(items)]),
-            result_format={"result_format": result_format, "partial_unexpected_count": 0},
+            result_format={"result_format": result_format, "partial_unexpected_count": 5},
             expectation_parameters=suite.get("suite_parameters"),
         )
     except SuiteParameterError as error:
@@ -110,7 +111,9 @@ def _finding(result: Any) -> Finding:
         return Finding(False, "it raised an error; check that its column is there and has the right type")
     figures = result.result or {}
     if count := figures.get("unexpected_count"):
-        return Finding(bool(result.success), f"{counted(count, 'unexpected value')}")
+        first = np.array(figures.get("partial_unexpected_index_list") or [])
+        where = f" ({data_rows(first, count)})" if first.dtype.kind == "i" else ""
+        return Finding(bool(result.success), f"{counted(count, 'unexpected value')}{where}")
     observed = figures.get("observed_value")
     shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
     return Finding(bool(result.success), f"observed {observed:g}" if shown else "")

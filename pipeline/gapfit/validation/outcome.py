@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.errors import private
@@ -13,7 +12,7 @@ from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import IN_CODE_ORDER
 from gapfit.table import Column
-from gapfit.validation.rules import CheckedColumn, Rule, evaluate, examples, faultless
+from gapfit.validation.rules import CheckedColumn, Rule, evaluate, examples, faultless, in_rows
 
 _ALL_BUT_ONE = 1 - 1e-12
 
@@ -66,7 +65,7 @@ def event_level(y: CheckedColumn) -> Event:
 
 def _defined(y: CheckedColumn, inputs: pd.DataFrame) -> Rule:
     wrong = ~np.isfinite(y.numbers) & inputs.notna().all(axis=1).to_numpy()
-    fault = f"The outcome {y.name!r} is undefined in {counted(wrong.sum(), 'row')}, as a division by zero would be."
+    fault = f"The outcome {y.name!r} is undefined {in_rows(wrong)}, as a division by zero would be."
     way_out = "Remove those rows, or declare the values that cause it in missing_codes."
     return faultless(y.name, "is undefined", wrong, f"{fault} {way_out}")
 

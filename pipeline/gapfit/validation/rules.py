@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.dtypes import TEXT
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, data_rows
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, require_columns
 from gapfit.errors import DataError, listing, private, suggestion
@@ -49,6 +49,12 @@ def examples(values: Any) -> str:
     """A few distinct values, for a message."""
     distinct = pd.unique(np.asarray(values, object))[:_VALUES_SHOWN]
     return ", ".join(repr(v[:_LONGEST_VALUE]) if isinstance(v, str) else label(v)[:_LONGEST_VALUE] for v in distinct)
+
+
+def in_rows(wrong: np.ndarray, shown: str = "") -> str:
+    """How many rows a mask has, and which are the first."""
+    rows = np.flatnonzero(wrong)
+    return f"in {counted(len(rows), 'row')}{shown} ({data_rows(rows)})"
 
 
 def exists(column: str, columns: Collection[str]) -> Rule:
@@ -125,28 +131,29 @@ class CheckedColumn:
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype=TEXT))
 
     def such_as(self, values: Any, wrong: np.ndarray) -> str:
-        """How many rows a mask has, and a few of their values. What is stored has the first one's number instead."""
+        """How many rows a mask has, the first ones' numbers and, but for what is stored, a few of their values."""
         rows = np.flatnonzero(wrong)
-        first = f"data row {rows[0] + 1:,}" if len(rows) else ""
-        shown = first if self.private else private(examples(np.asarray(values[rows])), first)
-        return f"in {counted(len(rows), 'row')}, such as {shown}"
+        shown = "" if self.private else private(f", such as {examples(np.asarray(values[rows]))}")
+        return in_rows(wrong, shown)
 
     def filled(self, way_out: str, most: float = 0.0) -> Rule:
         """At most a share of the values is missing."""
-        rows, missing = len(self.series), int(self.series.isna().sum())
+        rows, missing = len(self.series), len(blank := np.flatnonzero(self.series.isna()))
         share, mostly = missing / max(rows, 1), round(1 - most, 12)  # 1 - 0.7 is above 0.3 in binary
         return Rule(
             "expect_column_values_to_not_be_null",
             {"mostly": mostly},
             not rows or (rows - missing) / rows >= mostly,
-            f"Column {self.name!r} is missing in {missing:,} of {rows:,} rows ({share:.1%}). {way_out}",
+            f"Column {self.name!r} is missing in {missing:,} of {rows:,} rows ({share:.1%}): {data_rows(blank)}. "
+            f"{way_out}",
             metrics={f"share missing: {self.name}": share},
         ).on(self.name, self.view, self.series)
 
     def unique(self, way_out: str) -> Rule:
         """No value occurs twice. The values are never shown."""
-        repeated = 0 if self.series.is_unique else int(self.series.dropna().duplicated(keep=False).sum())
-        complaint = f"{repeated:,} rows share their value of the key {self.name!r} with another row. {way_out}"
+        rows = np.flatnonzero([] if self.series.is_unique else self.series.duplicated(keep=False) & self.series.notna())
+        repeated, which = len(rows), data_rows(rows)
+        complaint = f"{repeated:,} rows share their value of the key {self.name!r} with another row: {which}. {way_out}"
         rule = Rule("expect_column_values_to_be_unique", {}, not repeated, complaint)
         return replace(rule, metrics={"rows with a repeated key": float(repeated)}).on(
             self.name, self.view, self.series

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 
+import numpy as np
 import pandas as pd
 
 from gapfit.core.dtypes import TEXT
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, renumbered
 from gapfit.core.records import Check, Event
 from gapfit.design.model_frame import study_formula
 from gapfit.errors import CheckError, DataError, recorded
@@ -56,7 +57,7 @@ class Verdict:
         return pd.DataFrame(map(astuple, self.results), columns=[field.name for field in fields(Result)])
 
 
-def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> Verdict:
+def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool, rows: np.ndarray | None = None) -> Verdict:
     """Apply the study's rules, and its `suite` file if it has one.
 
     Parameters
@@ -64,6 +65,8 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
     great_expectations
         Whether the rules run as a Great Expectations suite, or in NumPy. The verdict is the same. A `suite` file
         always needs Great Expectations.
+    rows
+        Where each row is in the source, if the table is only a part of it. Messages number rows as the source does.
     """
     declared = declared_checks(study)
     rules = [(name, rule) for name, check in declared.items() for rule in check.rules(frame, study)]
@@ -76,15 +79,16 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool) -> 
         batch = _batch(frame, (rule for _, rule in rules))
         passed = [finding.passed for finding in run_suite(batch, suite, "BOOLEAN_ONLY")]
     results = [
-        Result(name, rule.expectation, rule.arguments.get("column", ""), held, "" if held else recorded(rule.complaint))
+        Result(name, rule.expectation, rule.arguments.get("column", ""), held, recorded(complaint))
         for (name, rule), held in zip(rules, passed, strict=True)
+        for complaint in ["" if held else renumbered(rule.complaint, rows)]
     ]
     checks = {}
     for name, check in declared.items():
         metrics = {key: value for of, rule in rules if of == name for key, value in rule.metrics.items()}
         checks[name] = _check(name, results, check.success, True, metrics)
     if study.suite:
-        results += _user_results(frame, study.suite)
+        results += [replace(r, message=renumbered(r.message, rows)) for r in _user_results(frame, study.suite)]
         for name, blocking in USER_CHECKS.items():
             count = sum(result.check == name for result in results)
             success = f"The suite holds: {counted(count, ('critical' if blocking else 'other') + ' expectation')}."
@@ -107,12 +111,13 @@ def require_passed(verdict: Verdict, quote: Callable[[str], str] = str) -> None:
         raise CheckError(quote("\n".join(failed.values())))
 
 
-def with_values(message: str, frame: pd.DataFrame, study: Study) -> str:
+def with_values(message: str, frame: pd.DataFrame, study: Study, rows: np.ndarray | None = None) -> str:
     """A verdict's complaints with the values at fault put back as `private` parts, for an error to show."""
     for check in declared_checks(study).values():
         for rule in check.rules(frame, study):
             if not rule.holds:
-                message = message.replace(recorded(rule.complaint), rule.complaint)
+                complaint = renumbered(rule.complaint, rows)
+                message = message.replace(recorded(complaint), complaint)
     return message
 
 
@@ -139,7 +144,9 @@ def _user_results(frame: pd.DataFrame, place: str) -> list[Result]:
     suite, results = read_suite(place), []
     # To Great Expectations, only a column of objects holds values of the type `str`.
     frame = frame.astype({name: object for name, kind in frame.dtypes.items() if kind in ("category", TEXT)})
-    for item, finding in zip(suite["expectations"], run_suite(frame, suite, "BASIC"), strict=True):
+    for item, finding in zip(
+        suite["expectations"], run_suite(frame.reset_index(drop=True), suite, "SUMMARY"), strict=True
+    ):
         arguments = item.get("kwargs", {})
         named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
         column = ", ".join(map(str, named))

@@ -1,7 +1,9 @@
 """A source's cells before they are typed, whatever its format."""
 
+import json
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -49,6 +51,34 @@ class Cells:
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.names))
+
+
+def packed(cells: Cells, key: str) -> bytes:
+    """Cells in one block as bytes: a line of JSON, the block in Arrow's stream format, and a checksum."""
+    (table,), sink = cells.blocks, pa.BufferOutputStream()
+    labels = {"missing": list(cells.missing.items()), "labels": list(cells.labels.items())}
+    fields = {"key": key, "names": list(cells.names), "separator": cells.separator, **labels}
+    sink.write(json.dumps(fields | {"events": list(map(asdict, cells.events))}).encode() + b"\n")
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        writer.write_table(table)
+    data = sink.getvalue()
+    return b"".join([data, zlib.crc32(data).to_bytes(4)])
+
+
+def unpacked_cells(data: bytes, key: str) -> Cells | None:
+    """The cells that were `packed`, unless that was under another key or the bytes are damaged."""
+    body, start = memoryview(data)[:-4], data.find(b"\n") + 1
+    if not data.startswith(json.dumps({"key": key})[:-1].encode()) or zlib.crc32(body).to_bytes(4) != data[-4:]:
+        return None
+    fields = json.loads(data[:start])
+    return Cells(
+        fields["names"],
+        [pa.ipc.open_stream(pa.py_buffer(body[start:])).read_all()],
+        separator=fields["separator"],
+        missing=dict(fields["missing"]),
+        labels=dict(fields["labels"]),
+        events=[Event(**event) for event in fields["events"]],
+    )
 
 
 def require_few_columns(count: int) -> None:

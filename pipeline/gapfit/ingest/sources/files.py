@@ -20,6 +20,7 @@ from gapfit.study import Source
 
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _PACKED = {*_ARROW_CODECS, ".xz", ".zip"}
+_VERSIONED = {"etag", "mtime", "lastmodified", "last-modified", "last_modified", "updated", "modify", "content-md5"}
 
 
 def origin_of(place: str) -> str:
@@ -28,7 +29,7 @@ def origin_of(place: str) -> str:
 
 
 def fingerprint(source: Source) -> str | None:
-    """A hash of the bytes of a file or folder, taken without parsing them; None for other sources."""
+    """The SHA-256 of a file's bytes or, for a folder, of its files' names and hashes; None for other sources."""
     if source.path is None:
         return None
     digest = hashlib.sha256()
@@ -36,6 +37,8 @@ def fingerprint(source: Source) -> str | None:
         for part in parts_of(path):
             with part.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
+            if part == path:
+                return content.hex()
             digest.update(os.fsencode(part.relative_to(path).as_posix()) + b"\0" + content)
     return digest.hexdigest()
 
@@ -80,6 +83,18 @@ def _no_such_file(path: Path) -> str:
     return f"There is no file {path}. {hint if hint.startswith('Did') else 'Check the path.'}"
 
 
+def stamps(place: str) -> str | None:
+    """The sizes, times and ETags of a source's files, without reading any. None if a server gives only a size."""
+    if "://" not in place:
+        path = Path(place).expanduser()
+        if not (found := _stamps(path)):
+            raise DataError(_no_such_file(path) if not path.is_dir() else f"The folder {path} holds no data file.")
+        return repr(found)
+    with _remote(place) as (system, inner):
+        remote = _remote_stamps(system, inner, place)
+    return repr(remote) if all(_VERSIONED & {key.lower() for key, _ in info} for info in remote.values()) else None
+
+
 def _stamps(path: Path) -> list[tuple[Any, ...]] | None:
     try:
         found = [(part, part.stat()) for part in parts_of(path)]
@@ -95,37 +110,49 @@ def _require_same(place: str, before: object, after: object) -> None:
         ) from None
 
 
-def _download(url: str, folder: Path) -> Path:
+@contextmanager
+def _remote(url: str) -> Iterator[tuple[Any, str]]:
+    """A URL's file system and its path there. Whatever goes wrong within the block is a `DataError`."""
     import fsspec
 
     try:
-        system, inner = fsspec.url_to_fs(url)
-        web = url.startswith("http")  # fsspec takes a web page's links for the files of a folder
-
-        def stamps() -> dict[str, Any]:
-            system.invalidate_cache()
-            found = {inner: system.info(inner)} if web else system.find(inner, detail=True)
-            return {name: sorted(info.items()) for name, info in found.items() if not name.endswith("/")}
-
-        before = stamps()
-        if not before:
-            raise FileNotFoundError
-        target = folder / (PurePosixPath(origin_of(url)).name or "data")
-        for name in before:
-            within = PurePosixPath(name).relative_to(inner)
-            if ".." in within.parts:
-                raise ValueError(f"{name} lies outside the folder")
-            (target / within).parent.mkdir(parents=True, exist_ok=True)
-            system.get_file(name, str(target / within))
-        if not web:  # one response is one version of the file
-            _require_same(url, before, stamps())
+        yield fsspec.url_to_fs(url)
     except GapfitError:
         raise
     except FileNotFoundError:
         raise DataError(f"Nothing was found at {origin_of(url)}. Check the address and your access.") from None
     except Exception as error:  # each file system has errors of its own
         raise DataError(f"Cannot read {origin_of(url)}: {cause_of(error, url)}") from None
+
+
+def _remote_stamps(system: Any, inner: str, url: str) -> dict[str, list[tuple[str, Any]]]:
+    system.invalidate_cache()
+    web = url.startswith("http")  # fsspec takes a web page's links for the files of a folder
+    found = {inner: system.info(inner)} if web else system.find(inner, detail=True)
+    if files := {name: sorted(info.items()) for name, info in found.items() if not name.endswith("/")}:
+        return files
+    raise FileNotFoundError
+
+
+def _download(url: str, folder: Path) -> Path:
+    with _remote(url) as (system, inner):
+        before = _remote_stamps(system, inner, url)
+        target = folder / _local_name(PurePosixPath(origin_of(url)).name or "data")
+        for name in before:
+            within = PurePosixPath(name).relative_to(inner)
+            if ".." in within.parts:
+                raise ValueError(f"{name} lies outside the folder")
+            local = target.joinpath(*map(_local_name, within.parts))
+            local.parent.mkdir(parents=True, exist_ok=True)
+            system.get_file(name, str(local))
+        if not url.startswith("http"):  # one response is one version of the file
+            _require_same(url, before, _remote_stamps(system, inner, url))
     return target
+
+
+def _local_name(name: str) -> str:
+    """A name from a URL or an archive, with the characters that Windows forbids escaped as Hive escapes them."""
+    return re.sub(r'[<>:"\\|?*]', lambda found: f"%{ord(found[0]):02X}", name)
 
 
 @contextmanager
@@ -137,7 +164,10 @@ def unpacked(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             name, packed = _open_packed(path)
-            target, most = Path(folder, name), min(_most_unpacked(path), shutil.disk_usage(folder).free // 2)
+            target, most = (
+                Path(folder, _local_name(name)),
+                min(_most_unpacked(path), shutil.disk_usage(folder).free // 2),
+            )
             with packed, target.open("wb") as plain:
                 while chunk := packed.read(1 << 20):
                     plain.write(chunk)
