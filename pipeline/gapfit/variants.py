@@ -168,7 +168,7 @@ def _all_failed(names: tuple[str, ...], failure: Failure) -> tuple[Check, ...]:
 
 def _judge(fits: Fits) -> tuple[Check, ...]:
     table, m = coefficients(fits.estimates), len(fits.estimates)
-    lost = {term: note for term, note in zip(table["term"], table["note"], strict=True) if note}
+    lost = {term: why for estimate in fits.estimates for term, why in estimate.undetermined.items()}
     found = f"No estimate for {listing(lost)}. {next(iter(lost.values()))}" if lost else "Every term has an estimate."
     checks = [
         Check("fitted", True, f"Fitted to {fits.estimates[0].n_rows:,} rows."),

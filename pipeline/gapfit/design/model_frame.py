@@ -166,6 +166,7 @@ class Problem:
             weights=table.numbers(study.weights) if study.weights else None,
             event=table.numbers(study.event) if study.event else None,
             cluster=pd.factorize(table[study.cluster])[0] if study.cluster else None,
+            group=table[self.formula.random.group].astype(np.intp) if self.formula.random else None,
         )
 
     def with_table(self, table: Table) -> "Problem":

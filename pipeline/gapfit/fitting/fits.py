@@ -9,6 +9,7 @@ import pandas as pd
 from gapfit.core.records import Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, Design, Part, learn_for_rows
+from gapfit.design.grouping import grouping_of
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.errors import DataError, FitError
@@ -18,6 +19,7 @@ from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
 from gapfit.models.base import Estimate, Response
+from gapfit.models.mixed.model import fit_mixed
 from gapfit.table import Table
 
 _TUNING = 0x70E  # names the random stream of the tuning folds
@@ -146,13 +148,19 @@ class Fitter:
             informative_frame(frame, table.take(self.rows), self.coding) if self.variant.method.informative else frame
         )
 
+    def fit_design(self, x: np.ndarray, response: Response, start: Estimate | None = None) -> Estimate:
+        """The family's fit to a design matrix of this coding, with the formula's random term if it has one."""
+        problem, names = self.problem, self.coding.names
+        if random := problem.formula.random:
+            return fit_mixed(problem.family, x, names, response, grouping_of(random, self.coding, problem.table))
+        return problem.family.fit(x, names, response, start)
+
     def fit_one(self, imputation: int, start: Estimate | None = None) -> Estimate:
         """The family's own fit to one completed table."""
         try:
             if self.problem.family.reads_frame:
                 return self.problem.family.fit_frame(self._frame(imputation))
-            x, response = self.data(imputation)
-            return self.problem.family.fit(x, self.coding.names, response, start)
+            return self.fit_design(*self.data(imputation), start)
         except FitError as error:
             if self.imputed.m == 1:
                 raise

@@ -130,6 +130,11 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
         try:
             if needs_model and isinstance(options, MultipleOptions):
                 _check_pooling(study, options)
+            if needs_model and study.group and not variant.fit.maximizes_likelihood:
+                raise StudyError(
+                    f"the fit {variant.fit_name!r} cannot take the formula's random term. Remove this variant, or run "
+                    f"it in a study with no random term and `cluster: {study.group}`."
+                )
             if needs_model:
                 options.check(study)
                 variant.fit_options.check(study)

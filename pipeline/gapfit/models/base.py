@@ -10,6 +10,7 @@ import pandas as pd
 
 from gapfit.core.records import Array, Event
 from gapfit.errors import DataError, StudyError, suggestion
+from gapfit.models.grouping import RandomFit
 from gapfit.models.support import SUPPORTS, Outcome
 from gapfit.study import ModelSettings, Settings
 
@@ -22,7 +23,8 @@ class Response:
     """The outcome and what goes with it. Every array has shape (n,) and no hole.
 
     `y` holds 0 or 1 for a binary outcome, codes into `levels` for an ordered or nominal one, and the time for
-    survival. `offset` is the log of exposure, `weights` are variance weights, and `cluster` holds codes.
+    survival. `offset` is the log of exposure, `weights` are variance weights, `cluster` holds codes, and `group` the
+    codes of the levels of a random term's column.
     """
 
     y: np.ndarray
@@ -31,6 +33,7 @@ class Response:
     weights: np.ndarray | None = None
     event: np.ndarray | None = None
     cluster: np.ndarray | None = None
+    group: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Response":
         """The same for some rows, given by position or by mask."""
@@ -76,6 +79,8 @@ class Estimate:
         What else the likelihood or the prediction needs: dispersion, theta, a baseline hazard.
     statistics
         Figures to report: `r_squared` and `loglik` always (NaN where undefined), `aic`, `bic`, `deviance` and so on.
+    random
+        For a mixed model, its random part. Its variance terms are the last of `terms`.
     """
 
     terms: tuple[str, ...]
@@ -90,6 +95,7 @@ class Estimate:
     statistics: dict[str, float] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
     separated: tuple[str, ...] = ()
+    random: RandomFit | None = None
 
 
 def information_criteria(loglik: float, parameters: float, n: float) -> dict[str, float]:

@@ -13,6 +13,7 @@ from gapfit.fitting.fits import Fits, Fitter
 from gapfit.imputation import MultipleOptions
 from gapfit.models.base import Estimate
 from gapfit.pooling.joint import JointTest, d1, d2, d3, wald
+from gapfit.pooling.terms import complete_data_df
 
 COLUMNS = ["variable", "hypothesis", "method", "statistic", "df1", "df2", "p_value", "verdict"]
 ALPHA = 0.05
@@ -44,11 +45,11 @@ def _contrasts(fits: Fits, weights: Sequence[dict[int, float]]) -> np.ndarray:
 def _wald_test(estimates: Sequence[Estimate], contrasts: np.ndarray, method: str) -> JointTest:
     values = np.array([contrasts @ estimate.params for estimate in estimates])
     covariances = np.array([contrasts @ estimate.covariance @ contrasts.T for estimate in estimates])
-    first = estimates[0]
+    df = float(complete_data_df(estimates)[contrasts.any(axis=0)].min())
     if len(estimates) == 1:
-        return wald(values[0], covariances[0], first.df_residual if first.t_based else np.inf)
+        return wald(values[0], covariances[0], df if estimates[0].t_based else np.inf)
     if method == "D1":
-        return d1(values, covariances, first.df_residual)
+        return d1(values, covariances, df)
     each = [wald(value, covariance, np.inf).statistic for value, covariance in zip(values, covariances, strict=True)]
     return d2(np.array(each) * len(contrasts), len(contrasts))
 

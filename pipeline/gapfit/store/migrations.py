@@ -63,6 +63,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     # From format 2 to format 3.
     2: {
+        "Estimate": [added("random", None)],
         "Raw": [added("periods", None)],
         "Record": [added("period", None), added("provenance", None)],
         "Registry": [added("until", None)],
