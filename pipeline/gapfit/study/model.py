@@ -77,6 +77,8 @@ class Study(ModelSettings):
     publish: PublishSettings = PublishSettings()
     drift: DriftSettings = DriftSettings()
     score: Source | None = None
+    score_schedule: Schedule | None = None
+    score_sensor: bool = False
     store: Address | None = None
     scheduler: Address | None = None
 

@@ -27,6 +27,7 @@ class Source(Settings):
     path: Address | None = None
     query: Annotated[str, PlainSerializer(redacted)] | None = None
     asset: str | None = None
+    partitions: Literal["all", "window"] | None = Field(default=None, description="Those of an asset to load")
     connection: Address | None = Field(default=None, description="A SQLAlchemy URL with no password")
     connection_env: str | None = Field(default=None, description="The environment variable that holds the URL")
     format: Format | None = None
