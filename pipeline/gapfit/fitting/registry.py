@@ -66,11 +66,14 @@ class Fit:
         Whether the estimates are the family's own, whose covariance supports intervals and tests. If not, the
         variant's inference is `biased`, and no test is made.
     contributions
-        With `predict`. Given the estimate, new rows' design matrix and the rows, it returns an array for `Intercept`
-        and for each source column that it uses. They add up to the prediction on the link's scale, without the
-        offset. Their shape is (n,), or (n, levels) where the probabilities are the softmax of the sums.
+        With `predict` or `predictor`. Given the estimate, new rows' design matrix and the rows, it returns an array
+        for `Intercept` and for each source column that it uses. They add up to the prediction on the link's scale,
+        without the offset. Their shape is (n,), or (n, levels) where the probabilities are the softmax of the sums.
     sql
-        With `predict`. Given the estimate and a `SqlRow`, it returns that same sum as one SQL expression.
+        Likewise. Given the estimate and a `SqlRow`, it returns that same sum as one SQL expression.
+    predictor
+        In place of `predict`. It takes what `contributions` takes, and returns that same sum. The scorer adds the
+        offset and applies the family's inverse link.
     """
 
     summary: str
@@ -81,11 +84,22 @@ class Fit:
     maximizes_likelihood: bool = False
     contributions: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
     sql: Callable[[Estimate, SqlRow], str] | None = None
+    predictor: Callable[[Estimate, np.ndarray, NewRows], np.ndarray] | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it finds coefficients for the family's own linear predictor."""
+        return self.predict is None and self.predictor is None
 
 
 DEFAULT_FIT = "ml"
 
-FITS: dict[str, str | Fit] = {DEFAULT_FIT: "gapfit.fitting.ml:ML"}
+FITS: dict[str, str | Fit] = {
+    DEFAULT_FIT: "gapfit.fitting.ml:ML",
+    "tree": "gapfit.fitting.learners.tree:TREE",
+    "boosted": "gapfit.fitting.learners.boosted:BOOSTED",
+    "neural": "gapfit.fitting.learners.neural:NEURAL",
+}
 """Name to fit, or to where it is found: a module is imported only when a study uses it."""
 
 

@@ -26,6 +26,14 @@ INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def on_outcome_scale(eta: np.ndarray, link: str, offset: np.ndarray | None) -> np.ndarray:
+    """The inverse link of `eta` plus the offset or, if it has a column for each level, its softmax."""
+    if eta.ndim == 1:
+        return INVERSE_LINKS[link](eta if offset is None else eta + offset)
+    odds = np.exp(eta - eta.max(axis=1, keepdims=True))
+    return odds / sum(odds.T)[:, None]
+
+
 @njit(cache=True, nogil=True)
 def linear_predictor(x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """`x @ coefficients`, summed from left to right: BLAS orders a row's sum by its place in the batch."""

@@ -41,7 +41,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
     combine = variant.fit.combine or problem.family.average
     fitted, estimate = combine(fits.estimates), combine(refit_with_prior(fitter, fits).estimates)
-    kept = range(len(estimate.terms)) if variant.fit.predict else _outcome_equation(estimate, problem)
+    kept = _outcome_equation(estimate, problem) if variant.fit.is_linear else list(range(len(estimate.terms)))
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
     return Scorer(
         variant=variant.name,
@@ -55,14 +55,14 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
-        nuisance=estimate.nuisance if variant.fit.predict else problem.family.for_scoring(estimate.nuisance),
+        nuisance=problem.family.for_scoring(estimate.nuisance) if variant.fit.is_linear else estimate.nuisance,
         exposure=study.exposure,
         missing_codes=missing_codes(study, inputs),
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
         diverged=None if problem.family.support.unbounded else _diverged(coding, fitted, problem.family),
-        kind=variant.fit_name if variant.fit.predict else LINEAR,
+        kind=LINEAR if variant.fit.is_linear else variant.fit_name,
         fences=_fences(problem, inputs),
         typical=_typical(problem.table.take(fitter.rows), (*inputs, *filter(None, [study.exposure]))),
     )

@@ -19,6 +19,7 @@ from gapfit.fitting import fit_named
 from gapfit.imputation import Imputed
 from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
+from gapfit.models.links import on_outcome_scale
 from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.contributions import level_code, model_contributions, why_unexplained
 from gapfit.scoring.reasons import require_count, top_reasons
@@ -254,6 +255,8 @@ class Scorer:
         offset = sum(offsets[1:], offsets[0]) if offsets else None
         if self.is_linear:
             predictions = self.family.predict(design, self.estimate, offset)
+        elif predictor := fit_named(self.kind).predictor:
+            predictions = on_outcome_scale(predictor(self.estimate, design, rows), self.family.link, offset)
         elif predict := fit_named(self.kind).predict:
             predictions = predict(self.estimate, design, rows.table, offset)
         else:

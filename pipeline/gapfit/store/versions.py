@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ _LIBRARIES = (
     "gapfit", "numpy", "scipy", "pandas", "pyarrow", "numba", "statsmodels", "scikit-learn", "formulaic",
     "great-expectations",
 )  # fmt: skip
+_EITHER = ("xgboost", "xgboost-cpu")  # which one is installed depends on the platform
 
 
 def digest(*values: Any) -> str:
@@ -21,7 +23,11 @@ def digest(*values: Any) -> str:
 @cache
 def library_versions() -> dict[str, str]:
     """The versions of the libraries that can move a number."""
-    return {name: version(name) for name in _LIBRARIES}
+    versions = {name: version(name) for name in _LIBRARIES}
+    for name in _EITHER:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 @cache

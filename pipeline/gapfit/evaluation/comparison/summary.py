@@ -17,7 +17,9 @@ from gapfit.evaluation.comparison.labelled import is_scored
 from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measure
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, SELECTED, Comparison
 from gapfit.evaluation.comparison.trial import ComparisonPlan, Trial, run_fold
-from gapfit.fitting import Variant, variants_of
+from gapfit.fitting import Variant, fit_named, variants_of
+from gapfit.imputation import Options
+from gapfit.imputation.simple import INFORMATIVE
 from gapfit.models import Family
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
@@ -26,6 +28,7 @@ from gapfit.study.evaluation import ComparisonSettings
 _SIMPLEST_FIRST = ("fill", "coding", "conditional", "refuse")
 """A refusing scorer comes last: however well it does here, it has no answer for the first hole to come."""
 
+_YARDSTICKS = {"trees": "boosted", "neural": "neural"}
 _ROUNDING = 1e-7  # relative; fits of one model to the same numbers agree to about this
 
 
@@ -37,6 +40,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     if twice := set(settings.yardsticks).intersection(study.variants):
         raise StudyError(f"{listing(twice)} is the name of a yardstick. Give the variant another name.")
     each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
+    yardsticks = {name: _yardstick(name) for name in settings.yardsticks}
     # Robust errors change no prediction, and the gain needs the model's own covariance.
     plain = study.model_copy(update={"errors": "model", "cluster": None})
     extras = dict.fromkeys([(), *(variant.extra_columns() for variant in each.values())])
@@ -47,11 +51,17 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     except FitError as error:
         return Comparison(reason=error.recorded)
     problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
-    plan = ComparisonPlan(problems, each, tuple(dict.fromkeys(settings.yardsticks)), folds)
+    plan = ComparisonPlan(problems, each, yardsticks, folds)
     cells = len(folds.train[-1]) * len(problems[()].modelled)
     trials = list(workers.map(run_fold, plan, range(len(folds.test)), cells))
     with one_blas_thread():
         return _summarise(plan, trials)
+
+
+def _yardstick(name: str) -> Variant:
+    """A variant that is only compared: `boosted` or `neural` with its defaults."""
+    fit = fit_named(kind := _YARDSTICKS[name])
+    return Variant(name, "informative", INFORMATIVE, Options(), kind, fit, fit.options())
 
 
 def _for_folds(variant: Variant, settings: ComparisonSettings) -> Variant:
@@ -139,7 +149,7 @@ def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str,
 def _complexity(variant: Variant) -> tuple[bool, bool, bool, int]:
     """The family's own fit is simpler than other coefficients, and those than a model that has none."""
     fit, rule = variant.fit, variant.method.scoring
-    return rule == "refuse", fit.predict is not None, not fit.maximizes_likelihood, _SIMPLEST_FIRST.index(rule)
+    return rule == "refuse", not fit.is_linear, not fit.maximizes_likelihood, _SIMPLEST_FIRST.index(rule)
 
 
 def _metric_rows(

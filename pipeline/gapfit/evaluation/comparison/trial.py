@@ -11,14 +11,11 @@ from gapfit.design.model_frame import Problem
 from gapfit.evaluation.comparison.folds import Folds
 from gapfit.evaluation.comparison.gain import indicator_gains
 from gapfit.evaluation.comparison.labelled import losses_of
-from gapfit.evaluation.comparison.yardsticks import yardstick_predictions
 from gapfit.fitting import Fitter, Variant
-from gapfit.models import Estimate
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import refit_with_prior
 
 _GAIN_ROWS = 20_000  # over all folds; the gain costs one prediction of each for every incomplete column
-_NO_PARAMETERS = Estimate((), (), np.empty(0), np.empty((0, 0)), 0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class ComparisonPlan:
 
     problems: dict[tuple[str, ...], Problem]
     variants: dict[str, Variant]
-    yardsticks: tuple[str, ...]
+    yardsticks: dict[str, Variant]
     folds: Folds
 
     @property
@@ -57,26 +54,30 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
     training = {extra: problem.with_table(problem.table.take(train)) for extra, problem in plan.problems.items()}
     held_out = {extra: problem.table.take(test) for extra, problem in plan.problems.items()}
     family, response, trial = training[()].family, training[()].response(held_out[()]), Trial()
-    for name in (*plan.variants, *plan.yardsticks):
+    for name, variant in (plan.variants | plan.yardsticks).items():
         try:
-            if variant := plan.variants.get(name):
-                extra = variant.extra_columns()
-                problem, table = training[extra], held_out[extra]
-                fitter = Fitter(
-                    problem, variant, variants.impute(problem, variant), dependence=plan.folds.dependence.take(train)
-                )
-                fits = refit_with_prior(fitter, fitter.fit())
-                scorer = build_scorer(fitter, fits)
-                predictions, estimate = scorer.predict(table), scorer.estimate
-                if name == plan.gain_variant:
-                    some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
-                    gains = indicator_gains(scorer, fits.estimates[0], table.take(some), response.take(some))
-                    trial = replace(trial, gains=pd.DataFrame(gains, index=test[some]))
-            else:
-                predictions, estimate = yardstick_predictions(name, training[()], held_out[()]), _NO_PARAMETERS
+            problem, table = training[variant.extra_columns()], held_out[variant.extra_columns()]
+            if name in plan.yardsticks:
+                problem = _for_yardstick(problem, variant)
+            imputed = variants.impute(problem, variant)
+            fitter = Fitter(problem, variant, imputed, dependence=plan.folds.dependence.take(train))
+            fits = refit_with_prior(fitter, fitter.fit())
+            scorer = build_scorer(fitter, fits)
+            predictions, estimate = scorer.predict(table), scorer.estimate
+            if name == plan.gain_variant:
+                some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
+                gains = indicator_gains(scorer, fits.estimates[0], table.take(some), response.take(some))
+                trial = replace(trial, gains=pd.DataFrame(gains, index=test[some]))
             trial.predictions[name] = predictions
             trial.losses[name] = losses_of(family, response, predictions, estimate)
         except Exception as error:
             failure = Failure.of(error, f"fold {fold + 1} of {name!r}")
             trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
     return trial
+
+
+def _for_yardstick(problem: Problem, yardstick: Variant) -> Problem:
+    """The problem under its family's default link, which any learner takes, unless the exposure needs the study's."""
+    study = problem.study if problem.study.exposure else problem.study.model_copy(update={"link": None})
+    yardstick.fit_options.check(study)
+    return replace(problem, study=study)

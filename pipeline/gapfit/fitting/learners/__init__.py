@@ -1,0 +1,1 @@
+"""The fits that learn a shape of their own and have no coefficients: `tree`, `boosted` and `neural`."""

@@ -1,0 +1,116 @@
+"""The rows that a learner trains on, and the search for when it should stop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from gapfit.core.records import Event
+from gapfit.fitting.fits import Fitter
+from gapfit.fitting.learners.objective import Objective
+from gapfit.models import Estimate, Response
+from gapfit.models.regression import require_variation
+from gapfit.table import Table
+
+Setting = TypeVar("Setting")
+
+_MOST_TABLES = 5  # each costs as much as the first, and a sixth hardly changes a prediction
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1_500  # rows; once so many have been held out, the other folds are not run
+
+
+class Learner(Protocol):
+    """A model in training, which grows by one round at a time."""
+
+    def rounds(self) -> Iterator[np.ndarray]:
+        """Every row's prediction on the link's scale, shape (n, width): before the first round, and after each."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The number of `rounds` at which the held-out `loss` was lowest."""
+
+    loss: float
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Training:
+    """A variant's completed tables, one below the other. A row's copies share its weight, and its fold."""
+
+    fitter: Fitter
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        imputed = self.fitter.imputed
+        return [self.fitter.table(i) for i in range(min(imputed.m, _MOST_TABLES) if imputed.fills else 1)]
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The loss on all the rows, with weights that add up to the number of rows in one table."""
+        problem, copies = self.fitter.problem, len(self.tables)
+        first = problem.response(self.tables[0])
+        require_variation(first.take(first.relative_weights > 0))
+        y = np.concatenate([problem.response(table).y for table in self.tables])
+        response = Response(y, first.levels, None if first.offset is None else np.tile(first.offset, copies))
+        return Objective(problem.family, response, np.tile(first.relative_weights / copies, copies))
+
+    @cached_property
+    def _folds(self) -> list[tuple[Objective, np.ndarray]]:
+        """Each fold's loss on its training rows, and the positions that it holds out. The latest in time come first."""
+        folds, held, n, weighed = [], 0, self.tables[0].n_rows, self.objective.weights > 0
+        for train, test in reversed(self.fitter.tuning_folds(_FOLDS)):
+            trains, tests = (np.tile(np.bincount(rows, minlength=n) > 0, len(self.tables)) for rows in (train, test))
+            if held < _ENOUGH_HELD_OUT and (trains & weighed).any():
+                folds.append((self.objective.only(trains), np.flatnonzero(tests)))
+                held += len(test)
+        return folds
+
+    def stop(self, learner: Callable[[Objective], Learner], most: int, patience: int) -> Stop:
+        """Train a learner on each fold, side by side, until `patience` rounds in a row bring no lower held-out loss."""
+        judges = [(self.objective.take(test), test) for _, test in self._folds]
+        runs = [learner(objective).rounds() for objective, _ in self._folds]
+        best = Stop(np.inf, 0)
+        for count, etas in enumerate(islice(zip(*runs, strict=False), most + 1)):
+            loss = sum(judge.loss(eta[test]) for (judge, test), eta in zip(judges, etas, strict=True))
+            if loss < best.loss * (1 - 1e-9):
+                best = Stop(loss, count)
+            elif count - best.rounds >= patience:
+                break
+        return best
+
+    def search(
+        self, learner: Callable[[Setting, Objective], Learner], settings: Sequence[Setting], most: int, patience: int
+    ) -> tuple[Setting, int]:
+        """The best of some settings, with its number of rounds. They are tried in order while each is better."""
+        chosen, best = settings[0], Stop(np.inf, 0)
+        for setting in settings:
+            if (stop := self.stop(partial(learner, setting), most, patience)).loss >= best.loss:
+                break
+            chosen, best = setting, stop
+        return chosen, best.rounds
+
+    def estimates(self, arrays: dict[str, np.ndarray], size: dict[str, float], said: str) -> tuple[Estimate, ...]:
+        """The one model that all the tables share. `said` tells the user how its size came about."""
+        events, n, m = [Event("size", said)], self.tables[0].n_rows, self.fitter.imputed.m
+        if len(self.tables) > 1:
+            message = f"One model was learned from {len(self.tables)} of the {m} completed tables together."
+            events.append(Event("stacked", message))
+        statistics = {"r_squared": np.nan, "loglik": np.nan, **size}
+        none = np.empty((0, 0))
+        return (Estimate((), (), np.empty(0), none, n, n, nuisance=arrays, statistics=statistics, events=(*events,)),)
+
+
+def after(learner: Learner, rounds: int) -> np.ndarray:
+    """Train for so many rounds, or as many as it can. Returns every row's prediction on the link's scale."""
+    for eta in islice(learner.rounds(), rounds + 1):
+        latest = eta
+    return latest
+
+
+def shared(estimates: Sequence[Estimate]) -> Estimate:
+    """`Fit.combine` for a fit that learns one model from all the tables."""
+    return estimates[0]
