@@ -18,7 +18,8 @@ _LEVEL = 0.05
 _APART = 3.0  # standard errors of the listwise estimate
 _CLEAR = 1.96  # standard errors
 _NAMES = {"auc": "AUC", "rmse": "RMSE"}
-_ALL_AGREE = "The model's columns have no holes, so all the variants agree."
+_ALL_AGREE = "The model's columns have no holes, so all the variants{} agree."
+_ONLY_PREDICTS = "Use {} for prediction only: a model that is selected, shrunk or tuned has no valid intervals."
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
     evidence = [f"{comparison.folds} On them {best!r} has {figures(best)}."]
     losses = overall.loc[comparison.loss_name].sort_values("value")
     others = [name for name in losses.index if name != best and name not in comparison.yardsticks]
-    if not _has_holes(profile):
-        evidence.append(f"{_ALL_AGREE} They differ only in how they would score a row that has one.")
+    if not _has_holes(profile) and not _without_intervals(pooled):
+        evidence.append(f"{_ALL_AGREE.format('')} They differ only in how they would score a row that has one.")
     else:
         if tied := [name for name in others if name in comparison.tied]:
             evidence.append(f"{listing(tied)} did as well, to within chance, and {best!r} is the simplest.")
@@ -140,7 +141,9 @@ def _gain(gain: pd.DataFrame) -> list[str]:
 def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
     """The half of `recommend` that needs no comparison."""
     fits = pooled.fits.reindex(columns=["variant", "method", "inference", "shifted", "summary"])
-    fits = fits.set_index("variant")
+    predictive = _without_intervals(pooled)
+    fits = fits.set_index("variant").drop(predictive)
+    only_predict = [_ONLY_PREDICTS.format(listing(predictive))] if predictive else []
     shifted, plain = fits.index[fits["shifted"].astype(bool)], fits[~fits["shifted"].astype(bool)]
     order = {name: method_named(name).rank for name in plain["method"] if name in METHODS}
     plain = plain.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
@@ -150,7 +153,9 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
     if not _has_holes(profile):
         best = next(iter(listwise + valid), None)
         advice = [] if best else ["Add `listwise`, whose intervals are the ordinary ones.", *failed]
-        return Recommendation(best, (_ALL_AGREE, *advice))
+        return Recommendation(
+            best, (_ALL_AGREE.format(" with the same fit" * bool(predictive)), *only_predict, *advice)
+        )
 
     findings = profile.columns.groupby("finding")["column"].agg(list)
     telling = _strongest_first(profile, findings.get("predicts outcome", []))
@@ -170,6 +175,7 @@ def for_inference(profile: Profile, pooled: Pooled) -> Recommendation:
         evidence += [f"{listwise[0]!r} {kept}{doubt}.", _when_listwise_is_safer(pooled, listwise[0], best)]
     if biased:
         evidence.append(f"The slopes and intervals of {listing(biased)} are biased, even if the holes are random.")
+    evidence += only_predict
     if best is None:
         remedy = "Put that right, or add another method of multiple imputation." if failed else "Add `chained`."
         return Recommendation(None, (*evidence, *failed, _next_steps(fits.loc[doubtful, "method"]) or remedy))
@@ -236,6 +242,11 @@ def _untestable(pooled: Pooled, best: str, telling: list[str], shifted: list[str
 def _strongest_first(profile: Profile, columns: list[str]) -> list[str]:
     strength = profile.outcomes.set_index("column")["p_value"]
     return sorted(columns, key=strength.__getitem__)
+
+
+def _without_intervals(pooled: Pooled) -> list[str]:
+    """The variants whose fit is not maximum likelihood, whatever their method."""
+    return pooled.fits["variant"][~pooled.fits["has_intervals"]].tolist() if "has_intervals" in pooled.fits else []
 
 
 def _has_holes(profile: Profile) -> bool:

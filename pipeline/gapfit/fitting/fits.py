@@ -14,6 +14,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.errors import DataError, FitError
 from gapfit.expressions import expression
+from gapfit.fitting.registry import DEFAULT_FIT, Selected
 from gapfit.fitting.variant import Variant
 from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
@@ -39,6 +40,13 @@ class Fits:
         Joint tests of the variables that have several columns, and of the indicators of missingness.
     tipping, tipping_curve
         For a tipping-point search: where each term's conclusion changes, and its estimate at each shift.
+    fit, has_intervals
+        The fit's name, and whether the covariances support errors, intervals and tests.
+    selection
+        For a fit that chooses among the terms: `variable, kept, has_indicator`, where `kept` is `value`, `blank`,
+        `both` or `neither`.
+    path, path_estimates
+        For such a fit, a row for each step or penalty, and one for each slope that is not zero there.
     """
 
     variant: str
@@ -54,6 +62,11 @@ class Fits:
     events: tuple[Event, ...] = ()
     checks: tuple[Check, ...] = ()
     failure: Failure | None = None
+    fit: str = DEFAULT_FIT
+    has_intervals: bool = True
+    selection: Frame = field(default_factory=pd.DataFrame)
+    path: Frame = field(default_factory=pd.DataFrame)
+    path_estimates: Frame = field(default_factory=pd.DataFrame)
 
 
 @dataclass(frozen=True)
@@ -168,7 +181,11 @@ class Fitter:
 
     def estimates(self, workers: Workers = SERIAL) -> tuple[Estimate, ...]:
         """What the variant's fit learns from each completed table."""
-        return self.variant.fit.learn(self, self.variant.fit_options, workers)
+        return self._learn(workers).estimates
+
+    def _learn(self, workers: Workers) -> Selected:
+        learned = self.variant.fit.learn(self, self.variant.fit_options, workers)
+        return learned if isinstance(learned, Selected) else Selected(learned)
 
     def fit(self, workers: Workers = SERIAL) -> Fits:
         """The variant's fits, without tests or checks."""
@@ -176,16 +193,27 @@ class Fitter:
         inference, summary = method.inference, method.summary
         with one_blas_thread():
             own = method.estimate(problem, variant.options, self.imputed) if method.estimate else None
-        estimates = (own[0],) if own else self.estimates(workers)
+        learned = Selected((own[0],)) if own else self._learn(workers)
         coding, events = (own[1], ()) if own else (self.coding, self._dropped())
         if downgrade := self.imputed.downgrade:
             inference, summary = downgrade.inference, downgrade.reason
         if not variant.fit.maximizes_likelihood:
             inference, summary = "biased", variant.fit.summary
-        events += coding.events + tuple(event for estimate in estimates for event in estimate.events)
+        events += coding.events + tuple(event for estimate in learned.estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())
         events = tuple(dict.fromkeys(events))
-        return Fits(variant.name, variant.method_name, inference, summary, estimates, coding, shifted, events=events)
+        return Fits(
+            variant.name,
+            variant.method_name,
+            inference,
+            summary,
+            coding=coding,
+            shifted=shifted,
+            events=events,
+            fit=variant.fit_name,
+            has_intervals=variant.fit.maximizes_likelihood,
+            **vars(learned),
+        )
 
     def _dropped(self) -> tuple[Event, ...]:
         has_outcome, total = self.problem.has_outcome, len(self.rows)

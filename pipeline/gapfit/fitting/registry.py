@@ -1,18 +1,19 @@
 """What a fit is, and the registry of them. A method says how holes are handled; a fit, how the model is learned."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.workers import Workers
 from gapfit.design import BlankKind, Coding
 from gapfit.design.new_rows import NewRows
 from gapfit.errors import StudyError, suggestion
 from gapfit.imputation import Options
-from gapfit.models import Estimate
+from gapfit.models import Estimate, Family, Response
 from gapfit.table import Table
 
 if TYPE_CHECKING:
@@ -44,6 +45,16 @@ class SqlRow(Protocol):
 
 
 @dataclass(frozen=True)
+class Selected:
+    """The estimates of a fit that chooses among the terms, with the tables of `Fits` that say how it chose."""
+
+    estimates: tuple[Estimate, ...]
+    selection: pd.DataFrame = field(default_factory=pd.DataFrame)
+    path: pd.DataFrame = field(default_factory=pd.DataFrame)
+    path_estimates: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+@dataclass(frozen=True)
 class Fit:
     """One way of learning the model. A new fit is a module with one of these, and an entry in `FITS`.
 
@@ -53,7 +64,7 @@ class Fit:
         A sentence for users, which says what the fit does.
     learn
         Given a `Fitter`, the options and the workers, returns an `Estimate` for each completed table. What is no
-        coefficient, such as a tree's nodes, goes into its `nuisance` arrays.
+        coefficient, such as a tree's nodes, goes into its `nuisance` arrays. It may return them as `Selected`.
     options
         The keys that it takes beside `kind`. Their `check` refuses a study that the fit does not suit.
     predict
@@ -64,7 +75,11 @@ class Fit:
         Makes the one estimate that scores out of those of the completed tables; by default their mean.
     maximizes_likelihood
         Whether the estimates are the family's own, whose covariance supports intervals and tests. If not, the
-        variant's inference is `biased`, and no test is made.
+        variant's inference is `biased`, and no error, interval or test is shown. A covariance then only tells the
+        publishing rules how far a coefficient moves by chance.
+    refit
+        For a fit whose estimates can be `separated`. Given the family, a design, its names, a response and such an
+        estimate, it fits the same terms again, which is how a scorer gets its prior.
     contributions
         With `predict` or `predictor`. Given the estimate, new rows' design matrix and the rows, it returns an array
         for `Intercept` and for each source column that it uses. They add up to the prediction on the link's scale,
@@ -77,11 +92,12 @@ class Fit:
     """
 
     summary: str
-    learn: Callable[["Fitter", Any, Workers], tuple[Estimate, ...]]
+    learn: Callable[["Fitter", Any, Workers], tuple[Estimate, ...] | Selected]
     options: type[Options] = Options
     predict: Callable[[Estimate, np.ndarray, Table, np.ndarray | None], np.ndarray] | None = None
     combine: Callable[[Sequence[Estimate]], Estimate] | None = None
     maximizes_likelihood: bool = False
+    refit: Callable[[Family, np.ndarray, Sequence[str], Response, Estimate], Estimate] | None = None
     contributions: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
     sql: Callable[[Estimate, SqlRow], str] | None = None
     predictor: Callable[[Estimate, np.ndarray, NewRows], np.ndarray] | None = None
@@ -96,6 +112,10 @@ DEFAULT_FIT = "ml"
 
 FITS: dict[str, str | Fit] = {
     DEFAULT_FIT: "gapfit.fitting.ml:ML",
+    "stepwise": "gapfit.fitting.selection.stepwise:STEPWISE",
+    "lasso": "gapfit.fitting.selection.penalized:LASSO",
+    "ridge": "gapfit.fitting.selection.penalized:RIDGE",
+    "elastic_net": "gapfit.fitting.selection.penalized:ELASTIC_NET",
     "tree": "gapfit.fitting.learners.tree:TREE",
     "boosted": "gapfit.fitting.learners.boosted:BOOSTED",
     "neural": "gapfit.fitting.learners.neural:NEURAL",

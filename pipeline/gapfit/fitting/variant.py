@@ -7,7 +7,7 @@ from typing import Any
 
 from gapfit.errors import StudyError, suggestion
 from gapfit.fitting.registry import DEFAULT_FIT, FITS, Fit, fit_named
-from gapfit.imputation import METHODS, Method, Options, method_named
+from gapfit.imputation import METHODS, Method, MultipleOptions, Options, method_named
 from gapfit.study import Study
 
 
@@ -65,6 +65,9 @@ def _variant(name: str, given: dict[str, Any]) -> Variant:
     if method.estimate and not fit.maximizes_likelihood:
         raise StudyError(f"In {where}: {method_name} fits by its own likelihood, so it takes no fit: {fit_name}.")
     options, fit_options = method.options.parse(given, where), fit.options.parse(fit_given, f"{where}.fit")
+    if isinstance(options, MultipleOptions) and not fit.maximizes_likelihood:
+        for key in ["tipping"] * bool(options.tipping) + ["m: auto"] * (options.m == "auto"):
+            raise StudyError(f"In {where}: {key} needs standard errors, and the fit {fit_name} has none. Remove it.")
     return Variant(name, method_name, method, options, fit_name, fit, fit_options)
 
 

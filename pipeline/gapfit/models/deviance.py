@@ -38,7 +38,8 @@ class Deviance(ABC):
     """Whether it is the sum of squares of `y - eta`."""
     has_units = False
     """Whether the predictor has units, which then follow from the outcome's."""
-    has_dispersion = False
+    n_nuisance = 0
+    """How many parameters the likelihood has besides the coefficients."""
     can_separate = False
     """Whether it comes to zero only as the coefficients run off to infinity."""
 
@@ -49,15 +50,15 @@ class Deviance(ABC):
     def at(self, eta: np.ndarray) -> Tangent:
         """The deviance and its derivatives. The deviance is not finite where `eta` is impossible."""
 
-    @abstractmethod
     def loglik(self, deviance: float) -> float:
-        """The log-likelihood that goes with a deviance, at the likeliest dispersion. NaN if the family has none."""
+        """The log-likelihood that goes with a deviance, at the likeliest dispersion. NaN if there is none."""
+        return np.nan
 
-    @abstractmethod
     def describe(
         self, x: np.ndarray, params: np.ndarray, size: float
     ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """`Estimate.statistics` and `Estimate.nuisance` for any coefficients, which count as `size` parameters."""
+        raise NotImplementedError
 
     def intercept(self) -> float:
         """The best constant predictor, or `FitError` if the outcome leaves nothing to model."""

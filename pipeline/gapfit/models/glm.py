@@ -79,6 +79,11 @@ class GeneralisedLinear(Regression):
         if self.link in _EXPOSURE_LINKS:
             self.roles = self.roles | {"exposure"}
 
+    @property
+    def n_nuisance(self) -> int:
+        """How many parameters the likelihood has besides the coefficients."""
+        return int(self.has_dispersion)
+
     @abstractmethod
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         """Each row's unweighted deviance."""
@@ -203,7 +208,7 @@ class GeneralisedLinear(Regression):
         statistics = {
             "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
             "loglik": loglik,
-            **information_criteria(loglik, size + bool(nuisance), n),  # a dispersion, or theta
+            **information_criteria(loglik, size + self.n_nuisance, n),
             "deviance": deviance,
             "null_deviance": null_deviance,
             "pearson_chi2": pearson,

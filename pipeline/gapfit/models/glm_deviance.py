@@ -19,7 +19,7 @@ class GlmDeviance(Deviance):
 
     def __init__(self, family: "GeneralisedLinear", response: Response) -> None:
         super().__init__(response)
-        self.family, self.has_dispersion = family, family.has_dispersion
+        self.family, self.n_nuisance = family, family.n_nuisance
         self.can_separate = family.outcome == "binary"
         self.has_units = family.link in ("identity", "sqrt", "inverse")
         self.is_quadratic = family.link == "identity" and not family.power

@@ -31,6 +31,7 @@ class NegativeBinomial(GeneralisedLinear):
     log_link_ratio = "rate ratio"
     power = 1.5  # between Poisson's and the gamma's, whatever theta is
     theta = np.inf
+    n_nuisance = 1
 
     def _given(self, theta: float | np.ndarray) -> "NegativeBinomial":
         """The GLM with a known theta. It is a copy because threads share a family."""

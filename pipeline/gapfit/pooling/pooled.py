@@ -1,7 +1,7 @@
 """The `pooled` stage: every variant's results, side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ class Pooled:
         `variant, n_rows, r_squared` and more: one row for each variant that has a result.
     failures
         Variant to cause, for those that have none.
+    selection, path
+        Those of `Fits`, for the variants that choose among the terms.
     """
 
     coefficients: Frame
@@ -36,6 +38,8 @@ class Pooled:
     ratio: str | None
     failures: dict[str, str]
     events: tuple[Event, ...] = ()
+    selection: Frame = field(default_factory=pd.DataFrame)
+    path: Frame = field(default_factory=pd.DataFrame)
 
     def tidy(self) -> pd.DataFrame:
         """The coefficients."""
@@ -60,11 +64,20 @@ def pool_variants(variants: Sequence[Fits], ratio: str | None) -> Pooled:
         _stacked({fits.variant: fits.tipping for fits in fitted}),
         ratio,
         {fits.variant: fits.failure.message for fits in variants if fits.failure},
+        selection=_stacked({fits.variant: fits.selection for fits in fitted}),
+        path=_stacked({fits.variant: fits.path for fits in fitted}),
     )
 
 
-def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
+def reported_coefficients(fits: Fits) -> dict[str, np.ndarray]:
+    """A variant's `coefficients` as users see them: a fit that has no intervals shows nothing but its estimates."""
     table = coefficients(fits.estimates)
+    hidden = () if fits.has_intervals else FIGURES[1:]
+    return table | {name: np.full(len(table["term"]), np.nan) for name in hidden}
+
+
+def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
+    table = reported_coefficients(fits)
     has_ratio = (np.array(fits.estimates[0].design_column) >= 0) & (ratio is not None)
     with np.errstate(over="ignore"):
         for name, figure in (("ratio", "estimate"), ("ratio_low", "conf_low"), ("ratio_high", "conf_high")):
@@ -82,8 +95,9 @@ def _summary(fits: Fits) -> dict[str, object]:
     each = {name: [estimate.statistics.get(name, np.nan) for estimate in fits.estimates] for name in first.statistics}
     figures = {name: float(np.mean(values)) for name, values in each.items()}
     row = {"variant": fits.variant, "n_rows": first.n_rows, "r_squared": np.nan, "method": fits.method, "m": m}
-    row |= {"inference": fits.inference, "shifted": fits.shifted, **figures}
-    if m > 1 and 0 <= min(each.get("r_squared", [np.nan])) <= max(each["r_squared"]) < 1:
+    row |= {"inference": fits.inference, "shifted": fits.shifted, "fit": fits.fit, "has_intervals": fits.has_intervals}
+    row |= figures
+    if m > 1 and fits.has_intervals and 0 <= min(each.get("r_squared", [np.nan])) <= max(each["r_squared"]) < 1:
         pooled = pool_r_squared(each["r_squared"], first.n_rows)
         row |= {"r_squared": pooled.estimate, "r_squared_low": pooled.conf_low, "r_squared_high": pooled.conf_high}
     return row | {"summary": fits.summary}

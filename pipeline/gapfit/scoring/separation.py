@@ -57,7 +57,8 @@ def separated_columns(coding: Coding, estimate: Estimate) -> dict[tuple[str, ...
 def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
     """Refit each separated estimate under the weak prior, so that it predicts. The result is not for inference."""
     coding, family = fits.coding, fitter.problem.family
-    if coding is None or family.support.unbounded or not fitter.variant.fit.maximizes_likelihood:
+    fit = fitter.variant.fit
+    if coding is None or family.support.unbounded or not (fit.maximizes_likelihood or fit.refit):
         return fits
     estimates, start = list(fits.estimates), None
     for i, estimate in enumerate(fits.estimates):
@@ -66,7 +67,12 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
         elif separated := separated_columns(coding, estimate):
             with one_blas_thread():
                 x, response = _with_prior(*fitter.data(i), coding, separated, family)
-                estimates[i] = start = family.fit(x, coding.names, response, start)
+                start = (
+                    fit.refit(family, x, coding.names, response, estimate)
+                    if fit.refit
+                    else family.fit(x, coding.names, response, start)
+                )
+                estimates[i] = start
     return replace(fits, estimates=tuple(estimates))
 
 

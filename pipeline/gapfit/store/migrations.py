@@ -63,6 +63,12 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     # From format 2 to format 3.
     2: {
+        "Fits": [
+            added("fit", "ml"),
+            added("has_intervals", True),
+            *(added(name, None) for name in ("selection", "path", "path_estimates")),
+        ],
+        "Pooled": [added("selection", None), added("path", None)],
         "Estimate": [added("random", None)],
         "Raw": [added("periods", None)],
         "Record": [added("period", None), added("provenance", None)],

@@ -18,7 +18,7 @@ from gapfit.evaluation.simulation.holes import Blanker
 from gapfit.evaluation.simulation.result import CONTROL
 from gapfit.expressions import expression
 from gapfit.fitting import Fits, Fitter, Variant
-from gapfit.pooling.terms import coefficients
+from gapfit.pooling.pooled import reported_coefficients
 
 _STREAM = 0x51B
 
@@ -127,7 +127,7 @@ def _figures(fits: Fits, plan: SimulationPlan) -> np.ndarray:
     assert fits.coding is not None
     for name, level in sorted(fits.coding.rebased.items() - plan.coding.rebased.items()):
         raise FitError(f"{name!r} lacks its usual reference level here, so its reference level is {level!r}.")
-    table = coefficients(fits.estimates)
+    table = reported_coefficients(fits)
     position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
     figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
     figures = figures[:, [position.get(term, -1) for term in plan.truth.index]]

@@ -92,7 +92,7 @@ def _against(truth: pd.Series, variant: str, repetitions: Sequence[Repetition]) 
     count = np.isfinite(estimate).sum(axis=0)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a term may never have been estimated
         bias, spread = np.nanmean(estimate, axis=0) - true, np.nanstd(estimate, axis=0, ddof=1)
-        coverage = ((low <= true) & (true <= high)).sum(axis=0) / count
+        coverage = ((low <= true) & (true <= high)).sum(axis=0) / (~np.isnan(low)).sum(axis=0)
         figures = {
             "truth": true,
             "estimate": true + bias,

@@ -1,0 +1,190 @@
+"""`stepwise`: from the intercept alone, add or drop at each step the term that lowers AIC or BIC most."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from gapfit.core.records import Event
+from gapfit.core.workers import Workers, one_blas_thread
+from gapfit.errors import FitError
+from gapfit.fitting.fits import Fitter
+from gapfit.fitting.registry import Fit, Selected
+from gapfit.fitting.selection.options import SelectionOptions, term_label
+from gapfit.fitting.selection.search import Model, Search
+from gapfit.fitting.selection.stack import Stack
+from gapfit.fitting.selection.terms import path_estimates, term_columns, what_was_kept
+from gapfit.models import Estimate, Family, Response
+
+_TOLERANCE = 1e-6  # in rows' worth of deviance
+_EXACT = 1e-12  # a share of the null deviance that is only rounding
+_SEPARATED = 1e-3  # in rows' worth of deviance
+_SHAPE_ROUNDS = 50
+
+
+class StepwiseOptions(SelectionOptions):
+    """Which criterion the search lowers."""
+
+    criterion: Literal["bic", "aic"] = "bic"
+
+
+class _Steps:
+    """The search among a formula's terms. An interaction is in the model only with the terms that it contains."""
+
+    def __init__(self, fitter: Fitter, stack: Stack, options: StepwiseOptions) -> None:
+        formula, first = fitter.problem.formula, stack.first
+        self.stack, self.options, self.events = stack, options, list[Event]()
+        self.labels = [term_label(term) for term in formula.terms]
+        self.columns = term_columns(fitter.problem, fitter.coding)
+        factors = [frozenset(term) for term in formula.terms]
+        self._within = [
+            {k for k, other in enumerate(factors) if other < own} if len(own) > 1 else set() for own in factors
+        ]
+        self._fixed, self._barred = options.kept_terms(formula), set[int]()
+        self.terms = set(self._fixed)
+
+        rows, width = len(first.y), len(stack.names)
+        size = rows if stack.plain.is_additive or first.event is None else np.count_nonzero(first.event)
+        self._price, self._most = np.log(size) if options.criterion == "bic" else 2.0, rows - 1
+        if width >= rows:
+            self._price, self._most = self._price + 2 * np.log(width), rows // 2
+            message = (
+                f"There are {width:,} columns and only {rows:,} rows, so chance alone would fill the model. "
+                f"Each column costs 2 log({width:,}) more than in {options.criterion.upper()}, as in the extended BIC."
+            )
+            self.events.append(Event("extended_criterion", message))
+        x, (whole,) = stack.subsets([slice(None)])
+        self._null = whole.deviance.at(x @ stack.start()).deviance
+        if not np.isfinite(self._null):
+            raise FitError("Without an intercept this link has nowhere to start. Add one, or use the log link.")
+        self._row = self._null / rows
+        self.search = Search(x, whole.deviance, _TOLERANCE * self._row)
+        self.model = self._shaped(self._fit(self.terms))
+        self._dispersion = self._quasi_dispersion() if not stack.family.has_likelihood else None
+        self.rows, self.params = list[tuple[str, int, float, float]](), list[np.ndarray]()
+        self._record("")
+
+    def columns_of(self, terms: set[int]) -> set[int]:
+        """The design columns of a model with these terms."""
+        return {*range(self.stack.has_intercept), *(j for k in terms for j in self.columns[k])}
+
+    def criterion(self, deviance: float, size: int) -> float:
+        """Of a model with that many coefficients."""
+        plain, deviance = self.stack.plain, max(deviance, _EXACT * self._null)
+        misfit = deviance / self._dispersion if self._dispersion else -2 * plain.loglik(deviance)
+        return misfit + self._price * (size + plain.n_nuisance)
+
+    def run(self) -> None:
+        """Take steps until none lowers the criterion."""
+        while True:
+            needed = self._fixed.union(*(self._within[k] for k in self.terms))
+            moves = {
+                k: columns
+                for k, within in enumerate(self._within)
+                if (k not in needed if k in self.terms else within <= self.terms and k not in self._barred)
+                if len(columns := self.columns_of(self.terms ^ {k})) <= self._most or k in self.terms
+            }
+            found = self.search.best(self.model, list(moves.values()), self.stack.start(), self.criterion)
+            if found is None:
+                return
+            k, model = list(moves)[found[0]], found[1]
+            if self.stack.plain.can_separate and model.tangent.deviance < _SEPARATED * self._row:
+                message = (
+                    f"{self.labels[k]!r} is left out: with it the outcome is predicted perfectly, and no term has a "
+                    "finite estimate. Check whether it gives the outcome away."
+                )
+                self.events.append(Event("separation", message, warns=True))
+                self._barred.add(k)
+                continue
+            self.terms ^= {k}
+            self.model = self._shaped(model)
+            self._record(f"{'+' if k in self.terms else '-'} {self.labels[k]}")
+
+    def _fit(self, terms: set[int]) -> Model:
+        model = self.search.fit(self.search.independent(sorted(self.columns_of(terms))), [self.stack.start()])
+        assert model is not None  # its start is the null model's
+        return model
+
+    def _shaped(self, model: Model) -> Model:
+        """The model with its own shape parameter. As in R, the next step's candidates are compared under that one."""
+        for _ in range(_SHAPE_ROUNDS):
+            if not self.stack.reshape(model.params):
+                break
+            self.search.deviance = self.stack.subsets([slice(None)])[1][0].deviance
+            model = self.search.fit(model.columns, [model.params]) or model
+        return model
+
+    def _quasi_dispersion(self) -> float:
+        """Pearson's, from the whole model if the rows allow it: the criterion is then Lebreton's (1992) QAIC."""
+        stack = self.stack
+        model = self._fit(set(range(len(self.labels)))) if 2 * len(stack.names) < len(stack.first.y) else self.model
+        statistics = self.search.deviance.describe(stack.z, model.params, 0)[0]
+        return statistics["pearson_chi2"] / max(len(stack.first.y) - len(model.columns), 1)
+
+    def _record(self, change: str) -> None:
+        size, deviance = len(self.model.columns), self.model.tangent.deviance
+        shown = deviance if self.stack.plain.is_additive else -2 * self.stack.plain.loglik(deviance)
+        self.rows.append((change, size - self.stack.has_intercept, shown, self.criterion(deviance, size)))
+        self.params.append(self.model.params)
+
+    def table(self) -> pd.DataFrame:
+        """A row for the start, and one for each step."""
+        changes, sizes, deviances, criteria = zip(*self.rows, strict=True)
+        steps = np.arange(len(changes))
+        figures = {"step": steps, "change": changes, "n_terms": sizes, "deviance": deviances}
+        return pd.DataFrame(figures | {"chosen": steps == steps[-1], self.options.criterion: criteria})
+
+
+def _fit_columns(
+    family: Family, x: np.ndarray, names: Sequence[str], response: Response, columns: list[int]
+) -> Estimate:
+    """The family's own fit of some columns, with a coefficient of zero for each of the others."""
+    if not columns and family.has_intercept:
+        raise FitError("No term is worth its place, and the formula has no intercept. Add one, or `keep` a term.")
+    estimate = family.fit(x.T[columns].T, [names[j] for j in columns], response)
+    params, covariance = np.zeros(len(names)), np.zeros((len(names), len(names)))
+    params[columns], covariance[np.ix_(columns, columns)] = estimate.params, estimate.covariance
+    nuisance = estimate.nuisance | ({"centre": x.mean(axis=0)} if "centre" in estimate.nuisance else {})
+    places = tuple(range(len(names)))
+    return replace(
+        estimate, terms=tuple(names), design_column=places, params=params, covariance=covariance, nuisance=nuisance
+    )
+
+
+def _refit(family: Family, x: np.ndarray, names: Sequence[str], response: Response, estimate: Estimate) -> Estimate:
+    return _fit_columns(family, x, names, response, np.flatnonzero(estimate.params).tolist())
+
+
+def _fit_table(shared: tuple[Fitter, list[int]], imputation: int) -> Estimate:
+    fitter, columns = shared
+    x, response = fitter.data(imputation)
+    return _fit_columns(fitter.problem.family, x, fitter.coding.names, response, columns)
+
+
+def _learn(fitter: Fitter, options: StepwiseOptions, workers: Workers) -> Selected:
+    with one_blas_thread(), np.errstate(all="ignore"):
+        stack = Stack(fitter)
+        steps = _Steps(fitter, stack, options)
+        steps.run()
+        noise = stack.noise(steps.model.tangent.information(steps.search.x), 1.0)
+    along, columns = stack.to_design(np.array(steps.params)), sorted(steps.columns_of(steps.terms))
+    tables = range(fitter.imputed.m if fitter.imputed.fills else 1)
+    fitted = list(workers.map(_fit_table, (fitter, columns), tables, len(stack.first.y) * len(columns)))
+    covariance = noise * fitted[0].statistics.get("dispersion", 1.0)
+    estimates = [replace(each, covariance=covariance, events=(*each.events, *steps.events)) for each in fitted]
+    return Selected(
+        tuple(estimates * (fitter.imputed.m // len(estimates))),
+        what_was_kept(fitter.coding, columns),
+        steps.table(),
+        path_estimates(stack, along),
+    )
+
+
+STEPWISE = Fit(
+    "Stepwise selection keeps the terms that earn their place. Intervals after it would be too narrow, so it has none.",
+    _learn,
+    StepwiseOptions,
+    refit=_refit,
+)
