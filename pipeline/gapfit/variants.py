@@ -31,7 +31,8 @@ def imputation_checks(variant: Variant) -> tuple[str, ...]:
 
 def fit_checks(variant: Variant) -> tuple[str, ...]:
     """The names of the checks on `fits/<variant>`."""
-    return ("fitted", "every_term_estimated", *(["enough_imputations"] if variant.method.multiple else []))
+    is_pooled = variant.method.multiple and variant.fit.maximizes_likelihood
+    return ("fitted", "every_term_estimated", *(["enough_imputations"] if is_pooled else []))
 
 
 def impute(
@@ -174,7 +175,7 @@ def _judge(fits: Fits) -> tuple[Check, ...]:
         Check("fitted", True, f"Fitted to {fits.estimates[0].n_rows:,} rows."),
         Check("every_term_estimated", not lost, found, metrics={"terms_without_estimate": len(lost)}),
     ]
-    if m > 1:
+    if m > 1 and fits.has_intervals:
         # The coefficient of variation of a standard error is lambda / sqrt(2 (m - 1)) (von Hippel, 2020).
         share = _worst_share(table)
         wobble, needed = float(share / np.sqrt(2 * (m - 1))), imputations_needed(share, m)

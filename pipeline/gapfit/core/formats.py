@@ -12,7 +12,7 @@ NONE = "–"
 _ROWS_NAMED = 5
 _DATA_ROWS = re.compile(r"(?<=data row )\d+(?:,\d{3})*|(?<=data rows )\d+(?:, \d+)*")
 
-_METRICS = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "r_squared": "R²"}
+_METRICS = {"aic": "AIC", "bic": "BIC", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "r_squared": "R²"}
 
 
 def number(value: float, digits: int = 4) -> str:

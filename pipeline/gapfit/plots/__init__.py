@@ -8,8 +8,10 @@ from gapfit.plots.estimates import coefficients, missing_information, tipping
 from gapfit.plots.evaluation import calibration, comparison, lift, simulation
 from gapfit.plots.fills import densities, traces
 from gapfit.plots.missingness import co_missingness, gap_map, missing_share, outcome_by_missingness, patterns
+from gapfit.plots.selection import path
 
 __all__ = [
     "calibration", "co_missingness", "coefficients", "comparison", "densities", "gap_map", "lift",
-    "missing_information", "missing_share", "outcome_by_missingness", "patterns", "simulation", "tipping", "traces",
+    "missing_information", "missing_share", "outcome_by_missingness", "path", "patterns", "simulation", "tipping",
+    "traces",
 ]  # fmt: skip

@@ -62,6 +62,7 @@ def coefficients(result: Any) -> "Figure":
     kept = ranked.sort_values(list(ranked), ascending=False, kind="stable").index[:_MOST_TERMS]
     terms = [term for term in ranked.index if term in kept]
     note = "Estimates with 95% intervals. Each row has its own scale, and the line marks zero."
+    note += " A fit that is for prediction only has no intervals." * (not _pooled(result).fits["has_intervals"].all())
     note += left_out(len(terms), len(ranked), "term", "on which the variants differ most")
 
     table, series = _in_rows(table, terms), variant_marks(table["variant"])

@@ -15,6 +15,7 @@ from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
+from gapfit.pooling.terms import coefficients
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.release import Loss, Release, TrainingRows
@@ -200,4 +201,4 @@ def _census(scorer: Scorer, table: Table) -> Baseline:
 
 def _coefficients(fits: Fits) -> pd.DataFrame:
     pooled = pool_variants([fits], None).coefficients[["variant", "term", "estimate", "std_error"]]
-    return pooled.merge(term_lineage(fits), on="term")
+    return pooled.assign(noise=coefficients(fits.estimates)["std_error"]).merge(term_lineage(fits), on="term")

@@ -37,7 +37,8 @@ class Release:
     census
         The drift baseline: the training rows' counts.
     coefficients
-        `variant, term, estimate, std_error, design_column, source_columns`.
+        `variant, term, estimate, std_error, noise, design_column, source_columns`. `noise` is how far an estimate
+        moves by chance, which a fit with no `std_error` has too. Releases of formats 1 and 2 lack it.
     doubt
         Why the default variant is doubtful, if it is.
     origin, data

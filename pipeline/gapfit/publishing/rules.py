@@ -214,12 +214,13 @@ def _effect_changed(case: Case) -> str | None:
     curved = {name for part in new.scorer.coding.parts if part.curve for name in part.variables}  # their knots move
     sources = b["source_columns"][b.index.isin(a.index)]
     terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
-    settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a["std_error"])[terms] ** 2) ** 0.5
+    a_noise, b_noise = (each.get("noise", each["std_error"]) for each in (a, b))
+    settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a_noise)[terms] ** 2) ** 0.5
     # In a large table any change is significant, so it must also be some part of all that the model explains.
     margin = max(ndtri(1 - settings.significance / max(2 * len(terms), 1)), settings.score_shift * signal)
     for term in terms if _structure(old.scorer) == _structure(new.scorer) else ():
         before, after = a["estimate"][term], b["estimate"][term]
-        noise = margin * np.hypot(a["std_error"][term], b["std_error"][term])
+        noise = margin * np.hypot(a_noise[term], b_noise[term])
         if abs(after - before) > noise and 2 * abs(after - before) > max(abs(before), abs(after)):
             return (
                 f"The coefficient of {term} went from {number(before)} in {case.champion.version} to {number(after)}. "

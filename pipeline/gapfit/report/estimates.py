@@ -92,6 +92,8 @@ def describe_pooled(pooled: Pooled) -> list[Block]:
 
 
 def _inference_label(fit: Any) -> Cell:
+    if not fit.has_intervals:
+        return Cell("prediction only", "plain")
     return Cell("sensitivity", "plain") if fit.shifted else _INFERENCE_LABELS[fit.inference]
 
 
@@ -102,17 +104,22 @@ def _variants(fits: pd.DataFrame) -> list[Block]:
         "Rows": counts(fits["n_rows"]),
         "Imputations": counts(fits["m"].where(fits["m"] > 1)),
         "R²": numbers(fits["r_squared"], lambda value: formats.fixed(value, 3)),
+        **{name.upper(): numbers(fits.get(name, ()), lambda value: formats.fixed(value, 1)) for name in ("aic", "bic")},
         "What it does": fits["summary"],
     }
     note = "MAR means missing at random: given the observed values, a hole does not depend on the value that it hides."
     if fits["r_squared"].notna().any():
         note += " R² is the family’s own (pseudo) R² on the fitted rows. It is no guide to choosing a variant."
+    if "aic" in fits and fits["aic"].notna().any():
+        note += " AIC and BIC compare only variants that fit the same rows, and the same outcome’s likelihood."
     return table("The variants", columns, note)
 
 
 def _estimate(row: Any) -> Cell:
     if row.note:
         return Cell("no estimate", "number")
+    if math.isnan(row.std_error):
+        return Cell(formats.number(row.estimate) if row.estimate else "dropped", "number")
     style: Any = "strong" if row.p_value < ALPHA else "number"
     return Cell(formats.number(row.estimate), style, f"({formats.number(row.std_error, 3)})")
 
@@ -147,7 +154,9 @@ def _ratio(row: Any) -> Cell:
     """An odds, rate or hazard ratio with its interval, to more digits if that is narrow. An intercept has none."""
     if math.isnan(row.ratio) or row.term.rpartition(": ")[2] == "Intercept":
         return Cell(formats.NONE, "number")
-    span = row.ratio_high - row.ratio_low
+    if math.isnan(span := row.ratio_high - row.ratio_low):
+        digits = max(min(2 - math.floor(math.log10(abs(row.estimate) or 1)), 12), 4)
+        return Cell(formats.number(row.ratio, digits) if row.estimate else formats.NONE, "number")
     digits = min(2 - math.floor(math.log10(span / row.ratio)), 12) if 0 < span < 0.01 * row.ratio < math.inf else 4
     return Cell(formats.number(row.ratio, digits), "number", f"({_interval(row.ratio_low, row.ratio_high, digits)})")
 
@@ -170,7 +179,7 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         "fmi": numbers(own["fmi"], formats.fixed),
     }
     note = pooled.fits.set_index("variant")["summary"][variant]
-    note += " Ratios are per unit of the term, with their 95% interval." if own["ratio"].notna().any() else ""
+    note += " Ratios are per unit of the term, with their 95% interval." if own["ratio_low"].notna().any() else ""
     return table(f"Coefficients of {variant}", columns, note, visible)
 
 
