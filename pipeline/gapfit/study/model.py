@@ -13,7 +13,7 @@ from gapfit.study.families import FAMILIES, family_class
 from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
 from gapfit.study.partitions import Partition, Periods
 from gapfit.study.random_term import split_random_term
-from gapfit.study.source import Address, Source
+from gapfit.study.source import Address, RowsToScore, Source
 
 DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
 
@@ -76,7 +76,7 @@ class Study(ModelSettings):
     sensor_interval: int = Field(default=30, ge=1, description="Seconds between looks at the source")
     publish: PublishSettings = PublishSettings()
     drift: DriftSettings = DriftSettings()
-    score: Source | None = None
+    score: RowsToScore | None = None
     score_schedule: Schedule | None = None
     score_sensor: bool = False
     store: Address | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PlainSerializer, field_validator, model_validator
 
+from gapfit.core import limits
 from gapfit.core.addresses import holds_password, public
 from gapfit.errors import redacted
 from gapfit.study.base import Settings
@@ -103,3 +104,14 @@ class Source(Settings):
         if self.header is False and self.header_row:
             raise ValueError("a file with 'header: false' has no header_row. Remove one of the two")
         return self
+
+
+class RowsToScore(Source):
+    """The study's `score`: a source, and what to say about each of its rows."""
+
+    reasons: int = Field(default=0, ge=0, le=limits.REASONS, description="How many reasons to give for each score")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_source(cls, given: Any) -> Any:
+        return dict(given) if isinstance(given, Source) else given
