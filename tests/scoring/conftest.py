@@ -56,6 +56,24 @@ def train():
 
 
 @pytest.fixture(scope="session")
+def risky():
+    """Training rows with an outcome that every kind of column and of blank bears on."""
+    frame = policies(2_000, 3)
+    signs = [
+        frame["x"],
+        frame["z"].isna(),
+        frame["job"].isin(["smith", "Missing"]),
+        frame["grade"] == 20,
+        frame["home"] == "rent",
+        2 * (frame["income"] == -1),
+        frame["since"] > "2021-01-01",
+        frame["amount"] / frame["count"] > 0.3,
+    ]
+    noise = np.random.default_rng(4).logistic(size=len(frame))
+    return frame.assign(risky=(sum(sign.astype(float) for sign in signs) + noise > 3).astype(int))
+
+
+@pytest.fixture(scope="session")
 def new():
     """New rows, with all that training never met."""
     frame, rng = policies(200, 1), np.random.default_rng(2)

@@ -126,3 +126,7 @@ def test_a_filled_hole_is_named_as_filled_and_a_refused_row_has_no_reason(train)
     assert reasons_of(scorer_of(frame, "y ~ x + z", "em"), rows) == [["z is missing, and was filled in", "x is 3"]]
     assert reasons_of(scorer_of(frame, "y ~ x + z", "mean"), rows) == [["x is 3", ""]]
     assert reasons_of(scorer_of(frame, "y ~ x + z", "listwise"), rows) == [["", ""]]
+
+
+def test_a_transform_shares_its_columns_indicator_and_is_no_first_time_hole(train):
+    assert not scorer_of(train, "y ~ z + exp(z) + I(z / count)").score(train)["flags"].any()

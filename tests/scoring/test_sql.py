@@ -49,12 +49,21 @@ def check(database, frame, new, formula, variant="informative", types=(), **sett
     expected = scorer.score(new)["prediction"]
     assert expected.nunique() > 1
     np.testing.assert_allclose(np.array(found, float)[:, 0], expected, rtol=1e-9, atol=1e-12)
+    return scorer
 
 
 @pytest.mark.parametrize("variant", ["informative", "listwise"])
 def test_every_kind_of_column_and_blank(database, train, new, rules, variant):
     formula = 'y ~ x * z + job * grade + flag + home:x + mortgage + income + since + `a "b"` + twin + ratio'
     check(database, train, new, formula, variant, columns=rules)
+
+
+def test_a_scorecard_and_its_points(database, risky, new, rules):
+    formula = "risky ~ x + z + job + grade + flag + mortgage + income + since + twin + ratio + step + I(z / count)"
+    rules = rules | {"step": {"derived": "floor(x)", "type": "categorical"}}
+    scorer = check(database, risky, new, formula, "scorecard", family="binomial", columns=rules)
+    found = database[0].execute(f"SELECT {to_sql(scorer, points=True)} FROM t ORDER BY position").fetchall()
+    assert [points for (points,) in found] == scorer.score(new)["points"].tolist()
 
 
 @pytest.mark.parametrize("variant", ["mean", "median"])

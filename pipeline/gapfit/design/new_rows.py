@@ -66,6 +66,7 @@ class NewRows:
     def __init__(self, coding: Coding, table: Table) -> None:
         self.coding = coding
         self.table = _usable(table)
+        self._blank: dict[str, np.ndarray] = {}
         self._holds: dict[BlankKind, np.ndarray] = {}
         self.unresolved = {
             source: self._read(source, kinds, table) for source, kinds in blanks_by_source(coding).items()
@@ -80,15 +81,22 @@ class NewRows:
             strange |= np.isin(values, unseen_codes(self.coding, table.columns[parsed.column]))
         if levels := self.coding.derived_levels(source):
             strange |= ~blank & ~np.isin(values, np.array([part.level for part in levels if part.share], float))
-        holes = blank
+        holes = self._blank[source] = blank
         for each in kinds:
-            self._holds[each] = each.mask(self.table) & blank
-            holes = holes & ~self._holds[each]
+            holes = holes & ~self.holds(each)
         return Unresolved(np.flatnonzero(holes), np.flatnonzero(strange))
 
     def holds(self, blank: BlankKind) -> np.ndarray:
-        """Mask of the rows that have one of the coding's kinds of blank. A new level is none of them."""
+        """Mask of the rows that have this kind of blank in one of the coding's factors. A new level is no blank."""
+        if blank not in self._holds:
+            self._holds[blank] = blank.mask(self.table) & self._blank[blank.source]
         return self._holds[blank]
+
+    def indicated(self, name: str) -> np.ndarray:
+        """Mask of the rows in which an indicator marks a column's blank. It serves the column's transforms too."""
+        kinds = (each for part in self.coding.parts for each in part.blanks)
+        own = [self.holds(each) for each in kinds if expression(each.source).variables == (name,)]
+        return np.any([np.zeros(self.table.n_rows, bool), *own], axis=0)
 
     def indicator(self, part: Part) -> np.ndarray:
         """The share of an indicator's factors that are blank in each row, shape (n,)."""

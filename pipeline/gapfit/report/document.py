@@ -21,6 +21,7 @@ from gapfit.profiling import Profile
 from gapfit.recommendation import recommend
 from gapfit.report import estimates
 from gapfit.report.blocks import Block, Heading, Text, checks_table, events_table
+from gapfit.report.contributions import describe_contributions, describe_scorecards
 from gapfit.report.evaluation import describe_comparison, describe_simulation
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
@@ -82,6 +83,8 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         "Missingness": describe_profile(profile),
         "Checks": _checks(checks | {"report": (all_ran,)}),
         "Coefficients": _coefficients(profile, pooled, advice.inference.variant),
+        "Contributions": describe_contributions(results, ran, advice.prediction.variant),
+        "Scorecard": describe_scorecards(results),
         "Imputation": _imputation(results, ran),
         "Sensitivity": _sensitivity(results, ran) if profile.incomplete else [],
         "Comparison": describe_comparison(comparison),

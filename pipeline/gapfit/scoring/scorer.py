@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import fit_named
+from gapfit.fitting.points import Scorecard
 from gapfit.imputation import Imputed
 from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
@@ -134,6 +136,33 @@ class Scorer:
         """The parameters in the form that a family takes, with no covariance."""
         return Estimate(self.terms, self.design_column, self.params, np.empty((0, 0)), 0, 0.0, nuisance=self.nuisance)
 
+    @cached_property
+    def scorecard(self) -> Scorecard | None:
+        """The bins and their points, if the model is a scorecard."""
+        read = None if self.is_linear else fit_named(self.kind).scorecard
+        return read(self.nuisance, self.coding) if read else None
+
+    def points_table(self) -> pd.DataFrame:
+        """A scorecard's base points and bins. A row's `points` is the base plus those of its bin of each variable.
+
+        Returns
+        -------
+        DataFrame
+            `variable, bin, points`; the training `rows, events, event_rate`; the weight of evidence `woe`; the
+            variable's `information_value`; and for numbers the bin's bounds, `lower` <= value < `upper`.
+
+        Examples
+        --------
+        >>> import gapfit
+        >>> loans = gapfit.example.loan_book(500)
+        >>> analysis = gapfit.analyze(loans, "default ~ income", family="binomial", variants=["scorecard"])
+        >>> analysis.scorer("scorecard").points_table()["bin"].tolist()[-2:]
+        ['Missing', 'Anything else']
+        """
+        if self.scorecard is None:
+            raise StudyError(f"{self.variant!r} has no points. Add the variant `scorecard` to the study, and name it.")
+        return self.scorecard.table(self.columns, self.missing_codes)
+
     def score(self, frame: pd.DataFrame, *, reasons: int = 0) -> pd.DataFrame:
         """Score each row, with the same result to the last bit whichever rows come with it.
 
@@ -148,8 +177,8 @@ class Scorer:
         -------
         DataFrame
             With the index of `frame`: `prediction`; for ordinal and multinomial models, whose prediction is the
-            likeliest level, a `probability[level]` for each; and `flags`, which says what was unusual in the row.
-            Then come `reason_1` and so on, with empty text where a row has fewer.
+            likeliest level, a `probability[level]` for each; for a scorecard, `points`; and `flags`, which says what
+            was unusual in the row. Then come `reason_1` and so on, with empty text where a row has fewer.
 
         Examples
         --------
@@ -160,10 +189,12 @@ class Scorer:
         """
         table = self.encode(frame)
         require_count(reasons)
-        predictions, flags, named = [], np.full(table.n_rows, "", object), []
+        predictions, points, named, flags = [], [], [], np.full(table.n_rows, "", object)
         for positions, block in self._blocks(table):
             rows = self._rows(block)
             predictions.append(self._predict(block, rows))
+            if self.scorecard:
+                points.append(self.scorecard.total(rows))
             if reasons:
                 found = self._contributions(block, rows, predictions[-1], with_exposure=False)
                 named.append(top_reasons(self, block, found, reasons))
@@ -172,6 +203,7 @@ class Scorer:
                 flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)
         values = np.concatenate(predictions)
         scores = {"prediction": values} if values.ndim == 1 else self._by_level(values)
+        scores |= {"points": np.concatenate(points)} if points else {}
         ranked = enumerate(map(pa.chunked_array, zip(*named, strict=True)), 1)
         why = {f"reason_{rank}": texts.to_pandas(types_mapper=lambda _: TEXT).array for rank, texts in ranked}
         return pd.DataFrame({**scores, "flags": pd.array(flags, TEXT), **why}, index=frame.index)
@@ -301,6 +333,9 @@ class Scorer:
             name = parsed.text(str)
             if self.rule != "coding":  # then only structural blanks are left to remark on
                 holes = holes[~np.any([holes_in(table, each)[holes] for each in parsed.variables], axis=0)]
+            if len(holes):
+                unmarked = [np.isnan(table[each]) & ~rows.indicated(each) for each in parsed.variables]
+                holes = holes[np.any(unmarked, axis=0)[holes]]
             yield f"{name}: first-time hole", holes
             if parsed.column is None:
                 fault = "unseen level" if self.coding.derived_levels(source) else "undefined"
@@ -318,7 +353,7 @@ class Scorer:
             for name, mask in self.diverged.rows(self.family, self._design(rows), self.estimate).items():
                 yield f"{name}: no estimate, so its effect is shrunk", mask
         for part in self.coding.parts:
-            if len(part.blanks) > 1:
+            if len(part.blanks) > 1 and not self.scorecard:  # which gives each column its own bin of blanks
                 yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0
         if self.exposure:
             yield f"{self.exposure}: no exposure, so the score is for one unit", ~_is_exposure(table[self.exposure])

@@ -19,7 +19,7 @@ from gapfit.scoring.sql_values import ColumnWriter, as_number, finite, joined, o
 from gapfit.study.columns import reason_column
 
 
-def to_sql(scorer: Scorer) -> str:
+def to_sql(scorer: Scorer, *, points: bool = False) -> str:
     """An expression over the columns `scorer.inputs` that gives `prediction`, in DuckDB and in PostgreSQL.
 
     It reads cells as the published model does, or else as `gapfit.read` does by default.
@@ -28,6 +28,8 @@ def to_sql(scorer: Scorer) -> str:
     ----------
     scorer
         From `Analysis.scorer` or a published model. `StudyError` if no single expression can hold it.
+    points
+        Give a scorecard's `points` instead.
 
     Examples
     --------
@@ -36,6 +38,11 @@ def to_sql(scorer: Scorer) -> str:
     >>> '"income"' in to_sql(gapfit.analyze(gapfit.example.loan_book(500), "age ~ income").scorer())
     True
     """
+    if points:
+        if scorer.scorecard is None:
+            raise StudyError(f"{scorer.variant!r} has no points. Name a scorecard variant.")
+        writer = _Writer(scorer)
+        return writer.over_cells(scorer.scorecard.total_sql(writer))
     link = scorer.family.inverse_link
     own = None if scorer.is_linear else fit_named(scorer.kind).sql
     if not (scorer.is_linear or own):

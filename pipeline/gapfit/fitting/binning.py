@@ -1,0 +1,93 @@
+"""Bins for a scorecard: the runs of adjacent values that best separate events from non-events."""
+
+from math import floor, log10
+
+import numpy as np
+from scipy.special import xlogy
+
+_CUT_COST = 1.0  # in log-likelihood, as in AIC, for a cut that the order of the rates holds in check
+_FREE_CUT_COST = 6.0  # for one that could fall anywhere and go either way: the first, and any in bins of no order
+_CANDIDATES = 200
+_FEW = 5  # events or non-events; a rate from fewer is mostly noise
+
+
+def runs(counts: np.ndarray, signs: tuple[int, ...], max_bins: int, least: float, chance: float = 0.0) -> np.ndarray:
+    """Where each bin starts, among values in order.
+
+    Parameters
+    ----------
+    counts
+        Each value's non-events and events, shape (k, 2).
+    signs
+        The directions to try: 1 for a rate of events that rises from bin to bin, -1 that falls, and 0 for any.
+    least
+        The fewest rows in a bin.
+    chance
+        The log-likelihood that bins would gain by chance alone, because the outcome has set the values' order.
+    """
+    tried = [_best_runs(counts, _candidates(counts, sign, least), sign, max_bins, least, chance) for sign in signs]
+    return max(tried, key=lambda each: each[0])[1]
+
+
+def _candidates(counts: np.ndarray, sign: int, least: float) -> np.ndarray:
+    """The starts of isotonic regression's blocks. However these are merged, their rates stay in order."""
+    from scipy.optimize import isotonic_regression
+
+    sizes = counts.sum(axis=1)
+    before = np.cumsum(sizes) - sizes
+    starts = np.flatnonzero((before == 0) | (np.minimum(before, sizes.sum() - before) >= least))
+    if sign:
+        pooled = np.add.reduceat(counts, starts)
+        rows = pooled.sum(axis=1)
+        starts = starts[isotonic_regression(pooled[:, 1] / rows, weights=rows, increasing=sign > 0).blocks[:-1]]
+    if len(starts) > _CANDIDATES:
+        nearest = np.interp(np.linspace(0, sizes.sum(), _CANDIDATES), before[starts], np.arange(len(starts)))
+        starts = starts[np.unique(nearest.round().astype(np.intp))]
+    return starts
+
+
+def _best_runs(
+    counts: np.ndarray, starts: np.ndarray, sign: int, max_bins: int, least: float, chance: float
+) -> tuple[float, np.ndarray]:
+    """The best penalised likelihood of any merging of the blocks, by dynamic programming, and its starts."""
+    totals = np.vstack([np.zeros(2), np.cumsum(np.add.reduceat(counts, starts), axis=0)])
+    spans = np.maximum(totals[None] - totals[:, None], 0)  # [i, j] is the bin of blocks i to j - 1
+    rows = spans.sum(axis=2)
+    gain = xlogy(spans, spans).sum(axis=2) - xlogy(rows, rows) - (_CUT_COST if sign else _FREE_CUT_COST)
+    gain[(rows == 0) | (rows < min(least, rows.max()))] = -np.inf
+    gain[0, -1] += chance + (_FREE_CUT_COST - _CUT_COST) * bool(sign)  # a single bin saves the first cut
+    best, previous = [gain[0]], []
+    for _ in range(min(max_bins, len(starts)) - 1):
+        extended = best[-1][:, None] + gain
+        previous.append(extended.argmax(axis=0))
+        best.append(extended.max(axis=0))
+    cuts, chosen = int(np.argmax([each[-1] for each in best])), [len(starts)]
+    for step in reversed(previous[:cuts]):
+        chosen.append(step[chosen[-1]])
+    return float(best[cuts][-1]), starts[[0, *chosen[:0:-1]]]
+
+
+def level_order(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """Each level's rank by its rate of events. Levels too rare to show a rate count as one, and so stay together."""
+    rare = counts.sum(axis=1) * overall.min() / overall.sum() < _FEW
+    pooled = np.where(rare[:, None], counts[rare].sum(axis=0), counts)
+    return np.unique((pooled[:, 1] / pooled.sum(axis=1)).round(12), return_inverse=True)[1]
+
+
+def weights_of_evidence(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """ln(share of all non-events / share of all events) for each bin, whose `counts` have shape (k, 2).
+
+    A bin with few of either first gains half a row of the rarer class and the rest of an average group with it.
+    """
+    steadied = counts + (counts.min(axis=1, keepdims=True) < _FEW) * overall / overall.min() / 2
+    return np.log(steadied[:, 0] / overall[0]) - np.log(steadied[:, 1] / overall[1])
+
+
+def cut_between(low: float, high: float) -> float:
+    """The number with the fewest digits at the middle of two values, give or take 1% of their distance."""
+    middle, slack = low / 2 + high / 2, high / 100 - low / 100
+    digits = -floor(log10(max(abs(low), abs(high)))) - 1
+    while abs(round(middle, digits) - middle) > slack:
+        digits += 1
+    cut = round(middle, digits) + 0.0
+    return cut if cut > low else high
