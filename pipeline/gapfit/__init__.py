@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gapfit.imputation.completed import Imputations
     from gapfit.ingest import read
     from gapfit.pooling.rubin import pool
-    from gapfit.publishing.model import load_model
+    from gapfit.publishing.champions import load_model
     from gapfit.study import Study
 
 __version__ = "0.1.0"
@@ -29,7 +29,7 @@ _HOMES = {
     "imputation.completed": ("Imputations",),
     "ingest": ("read",),
     "pooling.rubin": ("pool",),
-    "publishing.model": ("load_model",),
+    "publishing.champions": ("load_model",),
     "study": ("Study",),
 }
 _MODULES = ("example", "plots")

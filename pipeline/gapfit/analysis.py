@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits, Variant, variants_of
+from gapfit.graph.by_partition import Analyses, divided, walk_of
+from gapfit.graph.choosing import choose
 from gapfit.graph.loading import check_study, load_study
 from gapfit.graph.stages import in_memory, used_columns, workers_for
 from gapfit.graph.walk import Walk
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
     from gapfit.scoring import Scorer
 
 
-def _raw(data: pd.DataFrame, study: Study) -> Raw:
+def _named(data: pd.DataFrame) -> pd.DataFrame:
     if not isinstance(data, pd.DataFrame):
         raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}. gapfit.read(path) makes one.")
     if data.columns.dtype != TEXT:
@@ -45,7 +47,21 @@ def _raw(data: pd.DataFrame, study: Study) -> Raw:
         raise DataError(
             f"More than one column is called {listing(data.columns[data.columns.duplicated()])}. Rename one."
         )
-    return apply_rules(data, study.columns, key=study.key, only=used_columns(study))
+    return data
+
+
+def _raw(data: pd.DataFrame, study: Study) -> Raw:
+    if not study.is_partitioned:
+        return apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study))
+    return _walk(data, study)["raw"]
+
+
+def _walk(data: pd.DataFrame, study: Study) -> Walk:
+    if not study.is_partitioned:
+        return in_memory(study, raw=_raw(data, study))
+    study.require_one_model()
+    rows = divided(data := _named(data), study)
+    return walk_of(data, rows, choose(rows)[0][0])
 
 
 def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Profile":
@@ -107,8 +123,16 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant))
 
 
-def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis":
+@overload
+def analyze(data: pd.DataFrame, formula: str | None = None, *, segments: str, **settings: Any) -> Any: ...
+@overload
+def analyze(data: pd.DataFrame, formula: str | None = None, *, periods: Any, **settings: Any) -> Any: ...
+@overload
+def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis": ...
+def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis | Analyses":
     """Fit a model under each way of handling the holes.
+
+    With `segments` or `periods`, the result maps each partition to its analysis, unless `partition` names one.
 
     Parameters
     ----------
@@ -131,7 +155,9 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
             f"{option} is an option of a variant: variants={{'chained': {{{option!r}: {settings[option]!r}}}}}."
         )
     study = load_study({"formula": formula, **settings})
-    return Analysis(in_memory(study, raw=_raw(data, study)))
+    if not study.names_one_model:
+        return Analyses(data := _named(data), divided(data, study), Analysis)
+    return Analysis(_walk(data, study))
 
 
 class Analysis:

@@ -13,7 +13,6 @@ import gapfit
 from gapfit.core.formats import percent
 from gapfit.errors import CheckError, GapfitWarning, StoreError
 from gapfit.graph.runs import Run
-from gapfit.publishing import model
 from gapfit.report.summaries import Summary
 from gapfit.store import Manifest
 
@@ -26,7 +25,7 @@ def published(desk, book):
 
 
 def test_file_python_and_analysis_give_the_same_scores(published, book, command, monkeypatch):
-    monkeypatch.setattr(model, "_BATCH_CELLS", 1)
+    monkeypatch.setattr("gapfit.ingest.replay._BATCH_CELLS", 1)
     new = book[2500:].sample(frac=1, random_state=0)
     new.assign(default="unreadable").to_csv("new.csv", index=False)
     assert command("score", "new.csv", "study.yaml", "--out", "scores.parquet").status == 0
@@ -46,7 +45,7 @@ def test_another_variant_can_score(published, book, command):
 
 
 def test_the_gate_judges_the_whole_file_before_any_of_it_appears(published, book, command, monkeypatch):
-    monkeypatch.setattr(model, "_BATCH_CELLS", 1)
+    monkeypatch.setattr("gapfit.ingest.replay._BATCH_CELLS", 1)
     broken = book.assign(debt_to_income=book["debt_to_income"][:4000])
     broken.to_csv("new.csv", index=False)
     said = command("score", "new.csv", "--out", "out/scores.csv")

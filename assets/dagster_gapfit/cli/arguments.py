@@ -18,6 +18,7 @@ Formula = Annotated[str | None, typer.Option(help="The model, such as 'y ~ x + z
 Family = Annotated[str | None, typer.Option(help="gaussian (the default), binomial, poisson, gamma and so on.")]
 Variants = Annotated[list[str] | None, typer.Option("--variant", help="A method to run; give it once for each.")]
 StoreOption = Annotated[str | None, typer.Option("--store", help="The store's folder or URL, in place of .gapfit.")]
+Segment = Annotated[str | None, typer.Option(help="In a study with `segments`, the one that is meant.")]
 
 
 def is_study_file(target: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dagster_gapfit.cli.arguments import Family, Formula, Target, Variants, entry_for, is_study_file
+from dagster_gapfit.cli.arguments import Family, Formula, Segment, Target, Variants, entry_for, is_study_file
 from dagster_gapfit.cli.outputs import is_page, require_free, sealed, table_output
 from gapfit.errors import StudyError
 
@@ -59,15 +59,24 @@ def simulate(
     column: Annotated[list[str] | None, typer.Option(help="A column to blank; give it once for each.")] = None,
     share: Annotated[float | None, typer.Option(help="The share of each column to blank.")] = None,
     repetitions: Annotated[int | None, typer.Option(help="How many resamples to blank and fit.")] = None,
+    segment: Segment = None,
+    period: Annotated[str | None, typer.Option(help="In a study with `periods`, the one that is meant.")] = None,
     out: Annotated[Path | None, typer.Option(help="A CSV file, or a folder to put simulation.csv in.")] = None,
 ) -> None:
     """Make holes in a table's complete rows, and report each method's bias and coverage."""
     from dagster_gapfit.cli import display
     from gapfit.analysis import Analysis
+    from gapfit.graph.choosing import choose, require_partitions
+    from gapfit.graph.feed import Feed
     from gapfit.graph.stages import in_memory
     from gapfit.ingest import write_table
 
     study = entry_for(target, None, formula, family, variant).load()
+    require_partitions(study, segments := [*filter(None, [segment])], period)
+    if study.is_partitioned:
+        chosen, _ = choose(Feed(study).rows, segments, period)
+        study = study.of(chosen[0]) if len(chosen) == 1 else study.whole
+        study.require_one_model()
     path = out / "simulation.csv" if out and not out.suffix else out
     given = {"mechanism": mechanism, "columns": column, "share": share, "repetitions": repetitions}
     settings = dict(study.simulation or {}) | {key: value for key, value in given.items() if value is not None}

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dagster_gapfit.cli.arguments import StoreOption, entry_for, is_study_file
+from dagster_gapfit.cli.arguments import Segment, StoreOption, entry_for, is_study_file
 from dagster_gapfit.cli.outputs import is_sql, require_free, sealed, table_output
 from gapfit.core.addresses import public
 from gapfit.core.formats import counted
-from gapfit.errors import StudyError, listing
+from gapfit.errors import DamagedError, StudyError, listing
 
 if TYPE_CHECKING:
     from gapfit.publishing.audit import Tables
@@ -46,6 +46,14 @@ def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple
     return entries[0].load(), others
 
 
+def _one(words: list[str] | None, store: str | None, segment: str | None, usage: str = "") -> tuple["Study", list[str]]:
+    """As `_study`, for a command about one registry: that of the study, or of one of its segments."""
+    from gapfit.graph.segments import one_segment
+
+    study, others = _study(words, store, usage)
+    return one_segment(study, segment), others
+
+
 def _show(tables: "Tables", nothing: str) -> None:
     from dagster_gapfit.cli import display
 
@@ -62,6 +70,7 @@ def score(
     out: Annotated[str, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
     variant: Variant = None,
     version: Version = None,
+    segment: Segment = None,
     store: StoreOption = None,
     allow_drift: Annotated[
         bool, typer.Option("--allow-drift", help="Score even if blanks or values have shifted.")
@@ -73,59 +82,81 @@ def score(
     """Score new rows with the published model."""
     from dagster_gapfit.cli import display
     from gapfit.graph.loading import located
+    from gapfit.publishing.champions import published
     from gapfit.publishing.model import Model, rows_to_score
 
     study, (data,) = _study(words, store, "NEW_DATA")
     source = rows_to_score(study, located(data, Path.cwd()))
     assert source is not None
-    model = Model.of(study, version)
+    model = published(study, version, segment)
     if reasons is None:
         reasons = 0
     with table_output(out, "score", study, source.path):
         scored = model.score_to(source, out, variant, allow_drift=allow_drift, reasons=reasons)
-    done = f"{model.version} ({model.scorer(variant).variant}) scored {counted(scored.n_rows, 'row')} into {out}."
-    typer.echo(display.plain(done))
+    who = f"{model.version} ({model.scorer(variant).variant})" if isinstance(model, Model) else scored.version
+    typer.echo(display.plain(f"{who} scored {counted(scored.n_rows, 'row')} into {out}."))
     flagged = [f"See the column flags for {counted(scored.n_flagged, 'unusual row')}."] * bool(scored.n_flagged)
     display.sentences([*flagged, *(c.message for c in scored.checks if c.judged and not c.passed)], "yellow")
 
 
-def history(words: Annotated[list[str] | None, _words()] = None, store: StoreOption = None) -> None:
-    """List every version, and why it was published, held or blocked."""
-    from gapfit.graph.runs import open_store
+def history(
+    words: Annotated[list[str] | None, _words()] = None, segment: Segment = None, store: StoreOption = None
+) -> None:
+    """List every version, the data that it came from, and why it was published, held or blocked."""
+    from dagster_gapfit.cli import display
+    from gapfit.graph.segments import each_segment, open_store
     from gapfit.publishing import audit
     from gapfit.publishing.registry import read_registry
     from gapfit.scoring.building import why_unscorable
 
     study, _ = _study(words, store)
-    registry = read_registry(open_store(study))
-    title = f"{study.name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
     nothing = f"Nothing has been published in the store {study.store}. Run the study, or check --store."
-    _show({title: audit.history(registry)}, why_unscorable(study) or nothing)
+    sources, damaged = {}, []
+    for each in each_segment(study, segment):
+        try:
+            registry = read_registry(open_store(each))
+        except DamagedError as error:
+            damaged.append(error)
+            continue
+        name = " ".join(filter(None, (study.name, each.partition.segment)))
+        title = f"{name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
+        _show({title: audit.history(registry)}, why_unscorable(study) or nothing)
+        sources |= audit.sources(registry)
+    if sources:
+        display.heading("Data: the SHA-256 and the address of each source")
+    for read in sources:
+        typer.echo(display.plain(f"  {read.sha256}  {read.address}" + " (of the table)" * (read.of == "table")))
+    if damaged:
+        raise DamagedError("\n".join(map(str, damaged)))
 
 
-def promote(words: Annotated[list[str], _words("VERSION")], store: StoreOption = None) -> None:
+def promote(words: Annotated[list[str], _words("VERSION")], segment: Segment = None, store: StoreOption = None) -> None:
     """Make a version the champion: roll back, accept one that was held or blocked, or rebuild a lost registry."""
-    from gapfit.graph.runs import open_store
+    from dagster_gapfit.cli.display import plain
+    from gapfit.graph.segments import open_store
     from gapfit.publishing import registry
 
-    study, (version,) = _study(words, store, "VERSION")
+    study, (version,) = _one(words, store, segment, "VERSION")
     record = registry.promote(open_store(study), version)
-    typer.echo(f"{record.version} is now the champion. {record.reason}" if record else "It is the champion already.")
+    whose = f" of {plain(study.partition.segment)}" if study.segments else ""
+    said = f"{record.version} is now the champion{whose}. {record.reason}" if record else "It is the champion already."
+    typer.echo(said)
 
 
 def explain(
     words: Annotated[list[str] | None, _words("[TERM|VERSION]")] = None,
     variant: Variant = None,
     version: Version = None,
+    segment: Segment = None,
     store: StoreOption = None,
 ) -> None:
     """Trace a model, a term or a column to its source version, settings, code and run."""
-    from gapfit.graph.runs import open_store
+    from gapfit.graph.segments import open_store
     from gapfit.publishing import audit
     from gapfit.publishing.model import Model
     from gapfit.publishing.registry import read_registry
 
-    study, asked = _study(words, store, "[TERM|VERSION]")
+    study, asked = _one(words, store, segment, "[TERM|VERSION]")
     term = asked[0] if asked else None
     is_version = not version and term in read_registry(open_store(study)).versions
     if is_version and term not in Model.of(study).release.columns:  # a column may well be called v1
@@ -133,16 +164,18 @@ def explain(
     _show(audit.explain(Model.of(study, version), term, variant), "None.")
 
 
-def diff(words: Annotated[list[str] | None, _words("[A] [B]")] = None, store: StoreOption = None) -> None:
+def diff(
+    words: Annotated[list[str] | None, _words("[A] [B]")] = None, segment: Segment = None, store: StoreOption = None
+) -> None:
     """Say what changed from version A to B. By default B is the newest, and A the champion that B met."""
-    from gapfit.graph.runs import open_store
+    from gapfit.graph.segments import open_store
     from gapfit.publishing import audit
     from gapfit.publishing.model import Model
     from gapfit.publishing.registry import read_registry
 
-    study, named = _study(words, store, "[A] [B]")
+    study, named = _one(words, store, segment, "[A] [B]")
     registry = read_registry(open_store(study))
-    after = Model.of(study, named[-1] if named else next(reversed(registry.versions), None))
+    after = Model.of(study, named[-1] if named else registry.newest)
     before = Model.of(study, named[0] if len(named) == 2 else audit.previous(registry, after.version))
     typer.echo(f"From {before.version} to {after.version}")
     _show(audit.diff(before, after), "No change.")
@@ -156,10 +189,14 @@ def export(
     out: Annotated[str | None, typer.Option(metavar="FILE", help="SQL is printed if there is none.")] = None,
     variant: Annotated[str | None, typer.Option(help="For SQL; by default, the informative-missing one.")] = None,
     version: Version = None,
+    segment: Segment = None,
     store: StoreOption = None,
 ) -> None:
     """Write the model as SQL, or a variant's imputations for R or SAS."""
+    from dagster_gapfit.cli.display import plain
     from gapfit.core.atomic import write_atomically
+    from gapfit.graph.segments import one_segment
+    from gapfit.publishing.champions import published
     from gapfit.publishing.exports import latest_imputations, model_sql
     from gapfit.publishing.model import Model
 
@@ -169,22 +206,22 @@ def export(
     if imputations:
         if not out or variant or version:
             raise StudyError("--imputations needs --out FILE, and exports the latest run: no --variant or --version.")
-        completed = latest_imputations(study, imputations)
+        completed = latest_imputations(one_segment(study, segment), imputations)
         with table_output(out, "export", study):
             completed.export(out, style)
         typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {public(out)}.")
         return
-    model = Model.of(study, version)
+    model = published(study, version, segment)
     name, text = model_sql(model, variant)
     if out:
         require_free(Path(out), is_sql, study)
         write_atomically(Path(out), sealed(text, "/* {} */"))
     else:
         typer.echo(text)
-    other = f" Note that {model.release.default} is the variant that scores by default." * (
-        name != model.release.default
-    )
-    typer.echo(f"Exported {model.version} ({name}).{other}", err=True)
+    models = [model] if isinstance(model, Model) else model.values()
+    others = sorted({each.release.default for each in models} - {name})
+    other = f" Note that {' or '.join(others)} is the variant that scores by default." * bool(others)
+    typer.echo(plain(f"Exported {model.version} ({name}).{other}"), err=True)
 
 
 def gc(
@@ -193,10 +230,10 @@ def gc(
     store: StoreOption = None,
 ) -> None:
     """Remove stored results that no champion, newest challenger, running job or latest run needs."""
-    from gapfit.graph.runs import open_store
-    from gapfit.publishing.garbage import collect
+    from gapfit.graph.segments import open_store
+    from gapfit.publishing.garbage import collect_all
 
-    collection = collect(open_store(_study(words, store)[0]), dry_run=dry_run)
+    collection = collect_all(open_store(_study(words, store)[0].whole), dry_run=dry_run)
     for path in collection.garbage if dry_run else ():
         typer.echo(path)
     amount = f"{counted(len(collection.garbage), 'item')} ({sum(collection.garbage.values()) / 1e6:,.1f} MB)"

@@ -17,7 +17,7 @@ from dagster_gapfit.home import local_folder
 from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
 from gapfit.core.atomic import write_atomically
 from gapfit.design.learning import FILLED
-from gapfit.errors import GapfitError, StoreError
+from gapfit.errors import CheckError, GapfitError, StoreError
 from gapfit.graph.runs import Run
 from gapfit.ingest.export import csv_bytes
 from gapfit.pooling.pooled import Pooled
@@ -28,6 +28,27 @@ from gapfit.study import Study
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
 _RECORD = "run.json"
 _ACROSS = 4  # variants in one table
+
+
+def conclude(study: Study, outcome: Outcome, out: Path | None, *, shown: bool = True) -> BaseException | None:
+    """Show a run's results and write its files. The error that it ended with, if any, has the values at fault."""
+    stored = Run(study, outcome.run_id)
+    try:
+        if "report" in outcome.stages:
+            stored.pin(outcome.stages["raw"].version)
+            if shown:
+                show(stored, outcome)
+            report = write(stored, outcome, out)
+            if shown:
+                display.console.print(f"\nReport: {display.plain(report)}", soft_wrap=True)
+        elif out:
+            write_files(study, outcome, out)
+        if isinstance(outcome.error, CheckError) and "validated" in outcome.stages and "design" not in outcome.stages:
+            stored.pin(outcome.stages["raw"].version)
+            return CheckError(stored.with_values(outcome.error.marked))
+    finally:
+        stored.finish()
+    return outcome.error
 
 
 def show(run: Run, outcome: Outcome) -> None:
@@ -131,9 +152,9 @@ def write_files(study: Study, outcome: Outcome, out: Path, files: Mapping[str, b
         write_atomically(out / name, data)
 
 
-def write(run: Run, outcome: Outcome, out: Path | None) -> None:
-    """Write the tables and the report to `out` or, given none, just the report to the local store."""
-    report = out / "report.html" if out else local_folder(run.study.store) / "reports" / f"{run.study.name}.html"
+def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
+    """Write the tables and the report to `out` or, given none, just the report to the local store. Returns its path."""
+    report = out / "report.html" if out else local_folder(run.study.store) / "reports" / f"{run.study.file_name}.html"
     page = run["report"].html.encode()
     if out:
         pooled = run["pooled"]
@@ -145,4 +166,4 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> None:
         write_atomically(report, page)
     else:
         raise StoreError(f"{report} is in the way: it is not gapfit's report. Move it, or name a folder with --out.")
-    display.console.print(f"\nReport: {display.plain(report)}", soft_wrap=True)
+    return report

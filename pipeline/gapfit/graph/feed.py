@@ -77,8 +77,7 @@ class Feed:
 
     def segments(self) -> list[str]:
         """The names of the segments that have rows, sorted."""
-        names = self.rows.segments
-        return list(names.remove_unused_categories().categories)
+        return self.rows.segment_names
 
     def raw(self, study: Study, only: list[str] | None) -> Raw:
         """The typed table of the partition that `study` names, or of the whole source if it names none."""

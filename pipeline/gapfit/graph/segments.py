@@ -49,9 +49,14 @@ def find_segment(given: object, names: list[str], declared: ColumnSettings) -> s
         return asked
     if found := [name for name in names if segment_identity(name, declared) == wanted]:
         return found[0]
-    if not names:
-        raise StoreError("No segment has been run with this store. Run the study first.")
     raise StudyError(f"There is no segment {asked!r}. {suggestion(asked, names)}")
+
+
+def each_segment(study: Study, given: object = None) -> list[Study]:
+    """The study of one stored segment or, if none is given, of each. With no segment stored, it is the study itself."""
+    if given is not None or not study.segments or study.partition.segment is not None:
+        return [one_segment(study, given)]
+    return [study.of(Partition(segment=name)) for name in stored_segments(study)] or [study]
 
 
 def one_segment(study: Study, given: object = None) -> Study:
@@ -61,7 +66,9 @@ def one_segment(study: Study, given: object = None) -> Study:
     if not study.segments or (given is None and study.partition.segment is not None):
         return study
     names = stored_segments(study)
-    if given is None and names:
+    if not names:
+        raise StoreError(f"No {study.segments} has a model in the store {study.store}. Run the study first.")
+    if given is None:
         raise StudyError(
             f"Each {study.segments} has a model of its own. Choose one with --segment (segment= in Python): "
             f"{listing(names, 30)}."

@@ -106,6 +106,11 @@ class Partitioned:
         limits.require_at_most(len(names.categories), limits.LEVELS, f"segments in {name!r}", way_out)
         return names
 
+    @property
+    def segment_names(self) -> list[str]:
+        """The segments that have rows, sorted."""
+        return list(self.segments.remove_unused_categories().categories)
+
     @cached_property
     def _dated(self) -> tuple[np.ndarray, np.ndarray]:
         """The number of each row's period, or NaN, and a mask of the rows whose text is no date."""
@@ -135,24 +140,32 @@ class Partitioned:
     def _within(self, segment: str | None) -> np.ndarray:
         if segment is None:
             return np.ones(len(self.table), bool)
-        if segment not in (names := self.segments.categories):
-            hint = private(f" {suggestion(segment, names)}")
+        names = self.segments.categories
+        if segment not in names or not (within := self.segments.codes == names.get_loc(segment)).any():
+            hint = private(f" {suggestion(segment, self.segment_names)}")
             raise DataError(f"{self.origin} has no row whose {self.study.segments} is {segment!r}.{hint}")
-        return self.segments.codes == names.get_loc(segment)
+        return within
+
+    def _in_window(self, period: str) -> np.ndarray:
+        periods, numbers = self.study.periods, self._dated[0]
+        assert periods is not None
+        return (numbers <= (last := periods.number(period))) & (numbers > last - (periods.window or np.inf))
+
+    def is_empty(self, partition: Partition) -> bool:
+        """Whether a period's window has no row, nor any whose date cannot be read."""
+        return not (self._within(partition.segment) & (self._in_window(str(partition.period)) | self._dated[1])).any()
 
     def rows(self, partition: Partition) -> np.ndarray:
         """The positions of a partition's rows, of which there is at least one."""
         chosen = self._within(partition.segment)
         if (periods := self.study.periods) and partition.period:
-            numbers, unreadable = self._dated
-            if len(wrong := np.flatnonzero(unreadable & chosen)):
+            if len(wrong := np.flatnonzero(self._dated[1] & chosen)):
                 text = pc.unique(self.table.column(self._position(periods.column, "periods")).take(wrong[:100]))
                 raise DataError(
                     f"Column {periods.column!r} must hold dates, but has {private(listing(text.to_pylist()), 'others')}"
                     f" ({data_rows(wrong)}). Correct them, or declare them in its missing_codes."
                 )
-            last = periods.number(partition.period)
-            chosen &= (numbers <= last) & (numbers > last - (periods.window or np.inf))
+            chosen &= self._in_window(partition.period)
             if not chosen.any():
                 raise DataError(f"{self.origin} has no row {self._which(partition)}. Choose another period.")
         return np.flatnonzero(chosen)

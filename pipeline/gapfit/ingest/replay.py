@@ -23,6 +23,7 @@ from gapfit.study import Source
 from gapfit.study.columns import reason_column
 
 _AS_WRITTEN = ColumnReading("text")
+_BATCH_CELLS = 2_000_000
 
 
 def batches(
@@ -39,30 +40,70 @@ def batches(
     one empty frame. The last batch comes only once the source is known not to have changed. The `optional`
     columns come too, if the source has them.
     """
-    derived = {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
-    names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
-    numeric = [name for name, how in reading.columns.items() if _as_stored(how)]
-    with opened(source, numeric) as cells:
-        names += [name for name in optional if name not in names and name in respelled(cells.names, optional)]
-        positions = _positions(cells.names, names, derived, origin(source))
+    with opened(source, numbers_as_stored(reading)) as cells:
+        names = Replay.names(cells, reading, wanted, optional)
+        positions_of(cells.names, names, (), origin(source))  # before any row is read
         keyed = any(reading.columns.get(name, _AS_WRITTEN).kind in ("key", "text") for name in names)
-        blocks = _records(cells, keyed)
+        blocks = records(cells, keyed)
         head = next(blocks)
-        locale = Locale.of(source if isinstance(source, Source) else None, head, cells.separator, reading)
-        readings = {
-            name: _for_source(
-                reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), locale, reading
-            )
-            for name, at in positions.items()
-            if name in names
-        }
-        frame, start = None, 0
-        for batch in _rebatched(chain([head], blocks), rows):
+        replay, frame, start = Replay(source, cells, head, reading, names), None, 0
+        for batch in rebatched(chain([head], blocks), rows):
             if frame is not None:
                 yield frame
-            values = _typed(batch, positions, readings, cells, locale, start)
-            frame = pd.DataFrame(values, index=pd.RangeIndex(start, start := start + len(batch)), copy=False)
+            frame, start = replay.typed(batch, start), start + len(batch)
     yield frame
+
+
+def batch_rows(columns: int) -> int:
+    """How many rows of some width to score at a time."""
+    return min(max(_BATCH_CELLS // (columns + 1), 1_000), 100_000)
+
+
+class Replay:
+    """Types some columns of an open source, whose first block is `head`, as they were typed in training."""
+
+    def __init__(
+        self,
+        source: Source | pd.DataFrame,
+        cells: Cells,
+        head: pa.Table,
+        reading: Reading,
+        names: Sequence[str],
+        locale: Locale | None = None,
+    ) -> None:
+        self.cells, self.positions = cells, positions_of(cells.names, names, _explained(reading), origin(source))
+        self.locale = locale or Locale.of(
+            source if isinstance(source, Source) else None, head, cells.separator, reading
+        )
+        self.readings = {
+            name: _for_source(
+                reading.columns.get(name, _AS_WRITTEN), head.column(at), cells.missing.get(at, ()), self.locale, reading
+            )
+            for name, at in self.positions.items()
+            if name in names
+        }
+
+    @staticmethod
+    def names(cells: Cells, reading: Reading, wanted: Sequence[str], optional: Sequence[str] = ()) -> list[str]:
+        """The source's columns that give the `wanted` ones, and the `optional` ones that it has."""
+        derived = _explained(reading)
+        names = list(dict.fromkeys(derived.get(name, name) for name in wanted))
+        return names + [name for name in optional if name not in names and name in respelled(cells.names, optional)]
+
+    def typed(self, batch: pa.Table, start: int) -> pd.DataFrame:
+        """A block of the source's rows, the first of which is at position `start`."""
+        values = _typed(batch, self.positions, self.readings, self.cells, self.locale, start)
+        return pd.DataFrame(values, index=pd.RangeIndex(start, start + len(batch)), copy=False)
+
+
+def _explained(reading: Reading) -> dict[str, str]:
+    """Each reason column, with the column whose blanks it explains."""
+    return {reason_column(name): name for name, how in reading.columns.items() if how.reasons}
+
+
+def numbers_as_stored(reading: Reading) -> list[str]:
+    """The columns that no display format may turn into dates."""
+    return [name for name, how in reading.columns.items() if _as_stored(how)]
 
 
 def _as_stored(how: ColumnReading) -> bool:
@@ -71,7 +112,8 @@ def _as_stored(how: ColumnReading) -> bool:
     return how.unit != "days" and (how.kind in ("number", "key") or coded)
 
 
-def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[str], place: str) -> dict[str, int]:
+def positions_of(header: Sequence[str], names: Sequence[str], optional: Iterable[str], place: str) -> dict[str, int]:
+    """Where each of `names` is in a header, and each `optional` one that is there."""
     header = respelled(header, names)
     if absent := [name for name in names if name not in header]:
         raise DataError(
@@ -84,7 +126,7 @@ def _positions(header: Sequence[str], names: Sequence[str], optional: Iterable[s
     return {name: header.index(name) for name in (*names, *optional) if name in header}
 
 
-def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
+def records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
     """The source's blocks, at least one, without a totals row. Empty rows are dropped only if there is a key."""
     blocks = (without_blank_rows(block) if cells.laid_out and keyed else block for block in cells.blocks)
     blocks = (block for block in blocks if len(block))
@@ -101,7 +143,8 @@ def _records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
         yield block
 
 
-def _rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+def rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows, in blocks of at most `rows`."""
     held: list[pa.Table] = []
     for block in blocks:
         held.append(block)

@@ -28,13 +28,9 @@ def history(registry: Registry) -> pd.DataFrame:
     return table if table["period"].notna().any() else table.drop(columns="period")
 
 
-def sources(registry: Registry) -> dict[Provenance, list[str]]:
-    """Each source that the history names, with the versions that it gave."""
-    found: dict[Provenance, dict[str, None]] = {}
-    for record in registry.history:
-        if record.provenance:
-            found.setdefault(record.provenance, {})[record.version] = None
-    return {provenance: list(versions) for provenance, versions in found.items()}
+def sources(registry: Registry) -> dict[Provenance, None]:
+    """Each source that the history names, oldest first."""
+    return dict.fromkeys(record.provenance for record in registry.history if record.provenance)
 
 
 def _short(provenance: Provenance | None) -> str:

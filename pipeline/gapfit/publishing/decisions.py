@@ -10,8 +10,9 @@ import pandas as pd
 from gapfit.errors import StudyError
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Stage
+from gapfit.publishing.champions import ALL_SCORED, published
 from gapfit.publishing.drift import check_names
-from gapfit.publishing.model import Model, Scored, rows_to_score
+from gapfit.publishing.model import Scored, rows_to_score
 from gapfit.publishing.promotion import ACCEPTED, publish
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Store, leases
@@ -45,7 +46,7 @@ def decision_steps(study: Study) -> dict[str, Stage]:
                 "gapfit.publishing.model:Scored",
                 lambda run: score_rows(cast(Run, run)),
                 ("model",),
-                checks=drift,
+                checks=drift | ({ALL_SCORED: False} if study.segments else {}),
             )
         )
     return {step.name: step for step in steps}
@@ -53,7 +54,7 @@ def decision_steps(study: Study) -> dict[str, Stage]:
 
 def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
     """Write the champion's scores for `rows`, by default those that the study names, to `scores_address`."""
-    champion, source = Model.of(run.study), rows_to_score(run.study) if rows is None else rows
+    champion, source = published(run.study), rows_to_score(run.study) if rows is None else rows
     assert source is not None
     claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
     leases.take(run.store, claim, {})

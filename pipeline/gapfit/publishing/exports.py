@@ -1,16 +1,36 @@
 """What the store holds, for other programs."""
 
+from dataclasses import replace
+
 from gapfit.analysis import Analysis
 from gapfit.errors import StoreError
 from gapfit.graph.runs import Run
 from gapfit.imputation.completed import Imputations
+from gapfit.publishing.champions import SegmentedModel
 from gapfit.publishing.garbage import latest_versions
 from gapfit.publishing.model import Model
 from gapfit.scoring import to_sql
+from gapfit.scoring.sql_cells import CellReader, string
 from gapfit.study import Study
+from gapfit.table import Column
 
 
-def model_sql(model: Model, variant: str | None = None) -> tuple[str, str]:
+def model_sql(model: Model | SegmentedModel, variant: str | None = None) -> tuple[str, str]:
+    """The variant's name, or those of the segments' variants, and one SQL expression.
+
+    It is NULL for a row whose segment has no model.
+    """
+    if isinstance(model, Model):
+        return _sql(model, variant)
+    each = {segment: _sql(own, variant) for segment, own in model.items()}
+    how = model.segment_reading
+    reading = replace(next(iter(model.values())).release.reading, columns={model.column: how})
+    segment = CellReader(Column(model.column, "categorical", how.levels), (), reading).value
+    cases = "".join(f"\nWHEN {string(name)} THEN {text}" for name, (_, text) in each.items())
+    return ", ".join(dict.fromkeys(name for name, _ in each.values())), f"CASE {segment}{cases}\nEND"
+
+
+def _sql(model: Model, variant: str | None) -> tuple[str, str]:
     """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
     release = model.release
     has_sql = {name: scorer.rule == "coding" and scorer.is_linear for name, scorer in release.scorers.items()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gapfit.core.atomic import DRAFT
 from gapfit.errors import DamagedError
-from gapfit.graph.segments import SEGMENTS
+from gapfit.graph.segments import SEGMENTS, segment_stores
 from gapfit.publishing.registry import changing, manifest_of, stored_versions
 from gapfit.store import Store, checkpoints, leases, reads
 
@@ -30,6 +30,16 @@ def note_latest(store: Store, versions: dict[str, str]) -> None:
 def latest_versions(store: Store) -> dict[str, str]:
     """Stage to version, for the last run that read the source."""
     return store.files.read_json(f"{store.home}/latest.json") or {}
+
+
+def collect_all(store: Store, *, dry_run: bool = False) -> Collection:
+    """Collect in a study's part of the store, and in that of each of its segments."""
+    garbage, kept = {}, 0
+    for each in (store, *segment_stores(store).values()):
+        found, within = collect(each, dry_run=dry_run), f"{each.home}/".removeprefix(f"{store.home}/")
+        garbage |= {within + path: size for path, size in found.garbage.items()}
+        kept += found.kept
+    return Collection(garbage, kept)
 
 
 def collect(store: Store, *, dry_run: bool = False) -> Collection:

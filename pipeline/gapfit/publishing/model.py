@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from os import PathLike, fspath
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gapfit.core.dtypes import TEXT
@@ -15,27 +17,23 @@ from gapfit.errors import (
     DamagedError,
     DataError,
     GapfitWarning,
-    StoreError,
     StudyError,
     listing,
     suggestion,
 )
-from gapfit.graph.loading import StudyLike, load_study, located
-from gapfit.graph.runs import open_store
+from gapfit.graph.segments import one_segment, open_store
 from gapfit.ingest import batches, write_table
+from gapfit.ingest.replay import batch_rows
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
-from gapfit.publishing.registry import MODELS, manifest_of, read_registry
+from gapfit.publishing.registry import manifest_of, read_registry
 from gapfit.publishing.release import Release
 from gapfit.scoring import Scorer
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Manifest, Store
-from gapfit.store.files import Files
 from gapfit.study import Source, Study
 from gapfit.study.operations import DriftSettings
-
-_BATCH_CELLS = 2_000_000
 
 
 class DriftError(CheckError):
@@ -48,12 +46,17 @@ class DriftError(CheckError):
 
 @dataclass
 class Scored:
-    """The version that scored some rows, how many it scored and flagged, and its drift checks."""
+    """The version that scored some rows, how many it scored and flagged, and its checks.
+
+    With `segments`, `versions` has that of each segment with rows, and `n_unscored` counts the rows with no model.
+    """
 
     version: str
     n_rows: int = 0
     n_flagged: int = 0
     checks: tuple[Check, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+    n_unscored: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +85,7 @@ class Model:
     @classmethod
     def of(cls, study: Study, version: str | int | None = None) -> "Model":
         """A version of a study from `load_study`, with the study's present drift settings."""
-        store = open_store(study)
+        store = open_store(one_segment(study))
         if (why := why_unscorable(study)) and not read_registry(store).champion:
             raise StudyError(f"{why} So it publishes no model.")
         return replace(cls.open(store, version), drift=study.drift)
@@ -126,15 +129,12 @@ class Model:
             With the index of `frame`: the key, if `frame` has it; `prediction`; `model_version`; `flags`; and for
             ordinal and multinomial models a `probability[level]` for each level.
         """
-        if not isinstance(frame, pd.DataFrame):
-            raise DataError(f"The rows to score must be a pandas DataFrame, not {type(frame).__name__}.")
-        scorer, scored, key = self.scorer(variant), Scored(self.version), self.release.key
-        optional = [name for name in (scorer.exposure, key) if name is not None and name in frame]
-        rows = self._read(frame, [*scorer.required, *optional])
-        scores = pd.concat(list(self._scores(rows, scorer, scored, allow_drift, reasons))).set_axis(frame.index)
-        for check in scored.checks:
-            if check.judged and not check.passed:
-                warnings.warn(check.message, GapfitWarning, stacklevel=2)
+        require_frame(frame)
+        scoring, scored, key = Scoring(self, variant, reasons), Scored(self.version), self.release.key
+        optional = [name for name in (scoring.scorer.exposure, key) if name is not None and name in frame]
+        rows = self._read(frame, [*scoring.scorer.required, *optional])
+        scores = pd.concat(list(self._scores(rows, scoring, scored, allow_drift))).set_axis(frame.index)
+        warn(scored.checks)
         return scores.assign(**{key: frame[key].array}) if key in optional else scores
 
     def contributions(self, frame: pd.DataFrame, variant: str | None = None, *, level: object = None) -> pd.DataFrame:
@@ -155,48 +155,94 @@ class Model:
         reasons: int = 0,
     ) -> Scored:
         """Like `score`, but stream `source` to the CSV or Parquet file `out`, which appears only if all rows pass."""
-        scorer, scored = self.scorer(variant), Scored(self.version)
-        rows = self._read(source, list(scorer.inputs), self.release.key)
-        write_table(self._scores(rows, scorer, scored, allow_drift, reasons), out)
+        scoring, scored = Scoring(self, variant, reasons), Scored(self.version)
+        rows = self._read(source, list(scoring.scorer.inputs), self.release.key)
+        write_table(self._scores(rows, scoring, scored, allow_drift), out)
         return scored
 
     def __repr__(self) -> str:
         return f"Model({self.version}, {self.scorer()!r})"
 
     def _read(self, source: Source | pd.DataFrame, names: list[str], key: str | None = None) -> Iterator[pd.DataFrame]:
-        size = min(max(_BATCH_CELLS // (len(names) + 1), 1_000), 100_000)
-        try:
-            yield from batches(source, self.release.reading, names, size, optional=[key] if key else ())
-        except DataError as error:  # the reader's advice is written for the training data
-            raise DataError(str(error).replace("to the source", "to the study's `score`")) from None
+        with as_new_rows():
+            yield from batches(source, self.release.reading, names, batch_rows(len(names)), [key] if key else ())
 
     def _scores(
-        self, frames: Iterable[pd.DataFrame], scorer: Scorer, scored: Scored, allow_drift: bool, reasons: int
+        self, frames: Iterable[pd.DataFrame], scoring: "Scoring", scored: Scored, allow_drift: bool
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores. After the last, `scored` is complete and the drift gate is applied."""
-        key = self.release.key
-        current: Baseline | None = None
         for frame in frames:
-            counts = self.release.count(self.release.scorer.encode(frame))
-            current = current + counts if current else counts
-            scores = scorer.score(frame, reasons=reasons)
-            scored.n_rows += len(scores)
-            scored.n_flagged += int((scores["flags"] != "").sum())
-            flags = scores.pop("flags")
-            scores.insert(1, "model_version", pd.Series(self.version, scores.index, TEXT))
-            scores.insert(2, "flags", flags)
-            if key in frame:
+            scores = scoring.score(frame)
+            if (key := self.release.key) in frame:
                 scores.insert(0, key, frame[key], allow_duplicates=True)
             yield scores
-        assert current is not None
-        scored.checks = drift_checks(self.release.reference, {ALL_ROWS: current}, self.drift, scorer, scoring=True)
-        if not allow_drift and (faults := [c.message for c in scored.checks if c.blocking and not c.passed]):
-            raise DriftError(
-                f"Nothing was scored. {' '.join(faults)} A broken feed gives confident, wrong scores. If the change "
-                "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python). List a "
-                "column that differs from batch to batch by design under `drift.exempt`.",
-                scored.checks,
-            )
+        scored.n_rows, scored.n_flagged, scored.checks = scoring.n_rows, scoring.n_flagged, scoring.checks()
+        if not allow_drift:
+            require_no_drift(scored.checks)
+
+
+class Scoring:
+    """Scores batch after batch with one model, and keeps the counts that tell whether they have drifted."""
+
+    def __init__(self, model: Model, variant: str | None, reasons: int) -> None:
+        self.model, self.scorer, self.reasons = model, model.scorer(variant), reasons
+        self.n_rows = self.n_flagged = 0
+        self._counts: Baseline | None = None
+
+    def score(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The scores of some typed rows, with the model's version."""
+        release = self.model.release
+        counts = release.count(release.scorer.encode(frame))
+        self._counts = self._counts + counts if self._counts else counts
+        scores = self.scorer.score(frame, reasons=self.reasons)
+        self.n_rows += len(scores)
+        self.n_flagged += int((scores["flags"] != "").sum())
+        flags = scores.pop("flags")
+        scores.insert(1, "model_version", pd.Series(self.model.version, scores.index, TEXT))
+        scores.insert(2, "flags", flags)
+        return scores
+
+    def no_scores(self) -> pd.DataFrame:
+        """The scores of no rows, which have the columns and types of any."""
+        return self.score(pd.DataFrame(dict.fromkeys(self.scorer.inputs, np.empty(0))))
+
+    def checks(self) -> tuple[Check, ...]:
+        """The drift checks on all the rows so far."""
+        found = {ALL_ROWS: self._counts} if self._counts else {}
+        return drift_checks(self.model.release.reference, found, self.model.drift, self.scorer, scoring=True)
+
+
+@contextmanager
+def as_new_rows() -> Iterator[None]:
+    """Reword the reader's advice, which is written for the training data."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(error.marked.replace("to the source", "to the study's `score`")) from None
+
+
+def require_frame(frame: object) -> None:
+    """Refuse rows to score that are no DataFrame."""
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"The rows to score must be a pandas DataFrame, not {type(frame).__name__}.")
+
+
+def require_no_drift(checks: tuple[Check, ...]) -> None:
+    """Raise `DriftError` if a check that blocks has failed."""
+    if faults := [check.message for check in checks if check.blocking and not check.passed]:
+        raise DriftError(
+            f"Nothing was scored. {' '.join(faults)} A broken feed gives confident, wrong scores. If the change "
+            "is real, retrain on it, or score anyway with --allow-drift (allow_drift=True in Python). List a "
+            "column that differs from batch to batch by design under `drift.exempt`.",
+            checks,
+        )
+
+
+def warn(checks: tuple[Check, ...]) -> None:
+    """Warn the caller's caller of each check that failed."""
+    for check in checks:
+        if check.judged and not check.passed:
+            warnings.warn(check.message, GapfitWarning, stacklevel=3)
 
 
 def rows_to_score(study: Study, path: str | None = None) -> Source | None:
@@ -226,39 +272,3 @@ def _is_unicode(path: Path) -> bool:
         return text_encoding(path).startswith("utf")
     except (DataError, OSError):  # some other code page, or no local file
         return False
-
-
-def load_model(study: StudyLike, version: str | int | None = None, *, name: str | None = None) -> Model:
-    """A published model, by default the champion. Dagster is not imported.
-
-    Parameters
-    ----------
-    study
-        A study file, a mapping of its keys, or a store's folder or URL.
-    version
-        Such as `"v3"` or `3`.
-    name
-        Which study, in a store that has published several.
-
-    Examples
-    --------
-    >>> import subprocess, sys, tempfile
-    >>> from gapfit.example import loan_book, write_example
-    >>> study = write_example(tempfile.mkdtemp())
-    >>> _ = subprocess.check_output([sys.executable, "-m", "dagster_gapfit.cli", "run", study])  # gapfit run
-    >>> load_model(study).score(loan_book(500, seed=1))["model_version"].iloc[0]
-    'v1'
-    """
-    if not isinstance(study, str | PathLike) or fspath(study).lower().endswith((".yaml", ".yml")):
-        return Model.of(load_study(study), version)
-    place = located(fspath(study), Path.cwd())
-    names = [name] if name else _publishers(place)
-    if len(names) != 1:
-        several = f"The store {place} has models of {listing(names)}. Choose one with name=."
-        raise StoreError(several if names else f"{place} is neither a study file (.yaml) nor a store with a model.")
-    return Model.open(Store(place, names[0]), version)
-
-
-def _publishers(place: str) -> list[str]:
-    paths = (path.split("/") for path in Files(place).find("studies"))
-    return sorted({parts[1] for parts in paths if parts[2:3] == [MODELS]})

@@ -1,5 +1,6 @@
 """Publish a run's model, and decide whether it becomes the champion."""
 
+import shlex
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -49,6 +50,7 @@ class Decision:
     reason: str
     drift: tuple[Check, ...]
     figures: dict[str, float] = field(default_factory=dict)
+    segment: str | None = None
 
     @property
     def headline(self) -> str:
@@ -65,7 +67,8 @@ class Decision:
         """What the user can do, if the run's model is not the champion."""
         if self.version == self.champion or self.action == "backfilled":
             return None
-        accept = f"`gapfit promote {self.version}`"
+        which = "" if self.segment is None else f" --segment={shlex.quote(self.segment)}"
+        accept = f"`gapfit promote {self.version}{which}`"
         if self.action == "blocked":
             return f"Repair the data and run again or, if the change is real, accept it with {accept}."
         return f"To use {self.version} all the same: {accept}."
@@ -84,7 +87,7 @@ def publish(run: Run, started: float | None = None) -> Decision:
     what a person chose. `started` is when the run set out to read its data, in seconds since 1970; by default, now.
     """
     store, challenger, started = run.store, Challenger(run), started or time.time()
-    period, until = run.study.partition.period, _until(run.study)
+    segment, period, until = run.study.partition.segment, run.study.partition.period, _until(run.study)
     is_version, rival = cache(partial(_is_version, challenger)), cache(partial(_rival, challenger))
     with changing(store) as before:
         if not before.champion:  # or a crash after storing the first version would look like a lost registry
@@ -108,8 +111,8 @@ def publish(run: Run, started: float | None = None) -> Decision:
     assert ruling.action != "promoted"
     if repeated and ruling.action not in ("blocked", "backfilled"):
         reason = f"This data and these settings give {version}." + f" {ruling.reason}" * (version != registry.champion)
-        return Decision("unchanged", version, registry.champion, reason, ruling.checks)
-    return Decision(ruling.action, version, registry.champion, ruling.reason, ruling.checks, ruling.figures)
+        return Decision("unchanged", version, registry.champion, reason, ruling.checks, segment=segment)
+    return Decision(ruling.action, version, registry.champion, ruling.reason, ruling.checks, ruling.figures, segment)
 
 
 def _rule(
