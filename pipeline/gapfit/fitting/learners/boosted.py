@@ -21,7 +21,7 @@ from gapfit.fitting.learners.training import Training, after, shared
 from gapfit.fitting.registry import Fit
 from gapfit.models import Estimate
 
-_DEPTHS = (2, 5, 10)
+_DEPTHS = (2, 4, 10)
 _PATIENCE = 2.0  # rounds, times the learning rate
 _RARE_LEVEL = 10  # rows; levels with fewer stay together
 
@@ -33,9 +33,9 @@ class BoostedOptions(MonotoneOptions):
     max_trees: int = Field(2_000, ge=1, le=20_000, description="The most rounds that early stopping may choose")
     max_depth: int | None = Field(None, ge=1, le=16)
     max_leaves: int = Field(64, ge=2, le=4_096)
-    learning_rate: float = Field(0.07, gt=0, le=1)
-    row_share: float = Field(0.8, gt=0, le=1, description="Of the rows, drawn for each tree")
-    column_share: float = Field(0.4, gt=0, le=1, description="Of the columns, drawn for each split")
+    learning_rate: float = Field(0.05, gt=0, le=1)
+    row_share: float = Field(0.6, gt=0, le=1, description="Of the rows, drawn for each tree")
+    column_share: float | None = Field(None, gt=0, le=1, description="Drawn for each split: 0.3, and 3 at least")
     penalty: float = Field(1.0, gt=0, description="The ridge penalty on a leaf's value")
 
 
@@ -92,7 +92,7 @@ class Booster:
             "max_bin": max(256, *(len(lookup) for lookup in columns.lookups)),
             "learning_rate": options.learning_rate,
             "subsample": options.row_share,
-            "colsample_bynode": options.column_share,
+            "colsample_bynode": options.column_share or min(max(0.3, 3.01 / len(columns.owners)), 1.0),
             "reg_lambda": options.penalty,
             "min_child_weight": 0.1,
             "max_cat_threshold": 4,  # longer lists of levels fit noise

@@ -151,7 +151,7 @@ def _learn(fitter: Fitter, options: NeuralOptions, workers: Workers) -> tuple[Es
         eta = after(trained := network(penalty, training.objective), epochs)
         arrays |= trained.arrays()
         arrays["bias"] += training.objective.balance(eta)
-    said = f"Its {counted(options.units, 'hidden unit')} were trained for {counted(epochs, 'epoch')} with a penalty of {penalty:g}"
+    said = f"The network was trained for {counted(epochs, 'epoch')} with a penalty of {penalty:g}"
     if options.epochs:
         said += ", as the study asks."
     elif epochs == options.max_epochs:
