@@ -18,6 +18,7 @@ from gapfit.imputation import Imputed, Job, MultipleOptions, verdict
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shift_events, shifted
 from gapfit.models.columns import require_rows
+from gapfit.pooling.group_effects import group_effects
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
 from gapfit.pooling.tipping import search
@@ -138,6 +139,9 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
             with one_blas_thread():
                 tests = variable_tests(fitter, fits) if variant.fit.maximizes_likelihood else fits.tests
                 fits = replace(fits, tests=tests, checks=_judge(fits))
+            if random := [estimate.random for estimate in fits.estimates if estimate.random]:
+                levels = fitter.problem.table.columns[random[0].grouping.name].levels
+                fits = replace(fits, group_effects=group_effects(random, levels))
             if isinstance(variant.options, MultipleOptions) and variant.options.tipping:
                 points, curve = search(
                     fitter, variant.options.tipping, partial(_shifted_further, fitter, workers), workers

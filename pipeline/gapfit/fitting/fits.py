@@ -40,6 +40,8 @@ class Fits:
         Joint tests of the variables that have several columns, and of the indicators of missingness.
     tipping, tipping_curve
         For a tipping-point search: where each term's conclusion changes, and its estimate at each shift.
+    group_effects
+        For a mixed model: `group, level, term, estimate, std_error, credibility`.
     fit, has_intervals
         The fit's name, and whether the covariances support errors, intervals and tests.
     selection
@@ -59,6 +61,7 @@ class Fits:
     tests: Frame = field(default_factory=pd.DataFrame)
     tipping: Frame = field(default_factory=pd.DataFrame)
     tipping_curve: Frame = field(default_factory=pd.DataFrame)
+    group_effects: Frame = field(default_factory=pd.DataFrame)
     events: tuple[Event, ...] = ()
     checks: tuple[Check, ...] = ()
     failure: Failure | None = None

@@ -64,3 +64,10 @@ class RandomFit:
         """The upper triangle of `covariance`, row by row, and then any residual variance."""
         between = self.covariance[np.triu_indices(len(self.covariance))]
         return between if self.residual_variance is None else np.append(between, self.residual_variance)
+
+
+def determines(codes: np.ndarray, other: np.ndarray) -> bool:
+    """Whether rows with the same code always agree in `other`."""
+    last = np.zeros(codes.max() + 1, other.dtype)
+    last[codes] = other
+    return bool((last[codes] == other).all())

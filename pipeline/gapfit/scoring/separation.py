@@ -70,7 +70,7 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
                 start = (
                     fit.refit(family, x, coding.names, response, estimate)
                     if fit.refit
-                    else family.fit(x, coding.names, response, start)
+                    else fitter.fit_design(x, response, start)
                 )
                 estimates[i] = start
     return replace(fits, estimates=tuple(estimates))

@@ -66,9 +66,10 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Fits": [
             added("fit", "ml"),
             added("has_intervals", True),
-            *(added(name, None) for name in ("selection", "path", "path_estimates")),
+            *(added(name, None) for name in ("selection", "path", "path_estimates", "group_effects")),
         ],
         "Pooled": [added("selection", None), added("path", None)],
+        "Comparison": [added("predicts", None)],
         "Estimate": [added("random", None)],
         "Raw": [added("periods", None)],
         "Record": [added("period", None), added("provenance", None)],

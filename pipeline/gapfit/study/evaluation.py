@@ -14,11 +14,15 @@ Mechanism = Literal["mcar", "mar", "nmar", "patterns"]
 
 
 class ComparisonSettings(Settings):
-    """The `comparison` block. Folds follow `group` or `time` if one is named, else the study's `cluster`."""
+    """The `comparison` block. Folds follow `group` or `time` if one is named, else the study's `cluster`.
+
+    A mixed model `predicts` more rows of `known` groups, unless it is asked about `new` ones.
+    """
 
     folds: int = Field(default=5, ge=2, le=100)
     group: str | None = None
     time: str | None = None
+    predicts: Literal["known", "new"] | None = None
     m: int = Field(default=2, ge=1, le=limits.IMPUTATIONS, description="Imputations in each fold")
     iterations: int = Field(default=5, ge=1, le=limits.ITERATIONS, description="The most sweeps of a chain in a fold")
     max_rows: int = Field(default=50_000, ge=100, description="The most rows that train a fold")

@@ -1,15 +1,18 @@
 """Which rows each fold holds out, and which rows train it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, percent
 from gapfit.core.records import Event
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.errors import FitError
+from gapfit.evaluation.comparison.groups import known_share, mixed_splits, whole_groups
+from gapfit.study import Study
 
 _FEWEST_IN_A_FOLD = 4
 _STREAM = 0xF01D
@@ -24,6 +27,7 @@ class Folds:
     dependence: Dependence
     description: str
     events: tuple[Event, ...]
+    predicts: Literal["known", "new"] | None = None
 
 
 def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
@@ -35,6 +39,11 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
             f"Only {labelled.sum():,} rows have an outcome, and {settings.folds} folds need at least {fewest}."
         )
     rng, events = np.random.default_rng([_STREAM, study.seed]), []
+    response = problem.response()
+    if (groups := response.group) is None:
+        splits = dependence.split(problem.family.strata(response), labelled, settings.folds, rng)
+    else:
+        splits, group = mixed_splits(problem, dependence, rng)
     if settings.time:
         how, blank = f"in order of {settings.time!r}, each trained on earlier rows only", "are left out"
     elif group:
@@ -44,12 +53,37 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
     if (column := settings.time or group) and (count := frame[column].isna().sum()):
         events.append(Event("folds", f"{count:,} rows have no {column!r}, so they {blank} in the comparison.", column))
 
-    if not (splits := dependence.split(problem.family.strata(problem.response()), labelled, settings.folds, rng)):
+    if not splits:
         raise FitError(f"{column!r} has too few different values to hold any rows out.")
+    if groups is not None and max(len(rows) for rows, _ in splits) > settings.max_rows:
+        splits = whole_groups(splits, groups, settings.max_rows, rng)
+        count = len(np.unique(groups[np.concatenate(splits[-1])]))
+        events.append(
+            Event("rows_capped", f"The folds have {count:,} levels of {study.group!r} (comparison.max_rows).")
+        )
     train, test = zip(*splits, strict=True)
     if max(map(len, train)) > settings.max_rows:
         train = tuple(np.sort(rng.permutation(rows)[: settings.max_rows]) for rows in train)
         message = f"Each fold is trained on a random {settings.max_rows:,} rows at most (comparison.max_rows)."
         events.append(Event("rows_capped", message))
     description = f"{sum(map(len, test)):,} rows were held out in {counted(len(test), 'fold')} {how}."
-    return Folds(train, test, dependence, description, tuple(events))
+    folds = Folds(train, test, dependence, description, tuple(events))
+    return folds if groups is None else _for_groups(folds, known_share([*zip(train, test, strict=True)], groups), study)
+
+
+def _for_groups(folds: Folds, known: float, study: Study) -> Folds:
+    """A mixed model's folds, which say what they predict. A share `known` of the held-out rows is in known groups."""
+    asked, group = study.comparison.predicts, study.group
+    if asked == "known" and not known:
+        raise FitError(
+            f"comparison.predicts is known, but no held-out row's {group!r} has any training row. Remove it, or "
+            "remove comparison.group or comparison.time."
+        )
+    if asked == "new" or not known:
+        said = f"It predicts new groups: no {group!r} is given its own effect."
+        return replace(folds, description=f"{folds.description} {said}", predicts="new")
+    said = (
+        f"It predicts known groups: {percent(known)} of those rows get the effect that their {group!r} has in "
+        "training. For new groups, set `comparison: {predicts: new}`."
+    )
+    return replace(folds, description=f"{folds.description} {said}", predicts="known")

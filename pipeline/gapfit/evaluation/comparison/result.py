@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from html import escape
+from typing import Literal
 
 import pandas as pd
 
@@ -53,6 +54,8 @@ class Comparison:
         The names in these tables that are not variants, but models to measure them against.
     folds
         How the rows were held out, as a sentence.
+    predicts
+        For a mixed model: whether held-out rows got the effects of their `known` groups, or were taken as `new`.
     failures
         Name to cause, for the variants and yardsticks that have no figures.
     """
@@ -68,6 +71,7 @@ class Comparison:
     tied: tuple[str, ...] = ()
     yardsticks: tuple[str, ...] = ()
     folds: str = ""
+    predicts: Literal["known", "new"] | None = None
     failures: dict[str, str] = field(default_factory=dict)
     transient: bool = False  # whether some failure may pass, so that the next run tries again
     reason: str | None = None

@@ -79,7 +79,8 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
     selecting = [name for name, variant in plan.variants.items() if variant.method.inference == "selection"]
     events = (*folds.events, *(Event("selection", SELECTED.format(name)) for name in selecting))
     result = Comparison(loss_name=family.loss_name, folds=folds.description, failures=failures, events=events)
-    result = replace(result, transient=any(failure.transient for why in causes.values() for failure in why))
+    transient = any(failure.transient for why in causes.values() for failure in why)
+    result = replace(result, predicts=folds.predicts, transient=transient)
     if not (scored := [name for name in names if name not in failures]):
         return replace(result, reason="No variant could be fitted in every fold.")
 

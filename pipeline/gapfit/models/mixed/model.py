@@ -13,7 +13,7 @@ from gapfit.models.base import Estimate, Family, Response, information_criteria
 from gapfit.models.columns import Columns, add_rows
 from gapfit.models.gaussian import Gaussian
 from gapfit.models.glm import GeneralisedLinear
-from gapfit.models.grouping import CONSTANT, Grouping, RandomFit
+from gapfit.models.grouping import CONSTANT, Grouping, RandomFit, determines
 from gapfit.models.mixed.laplace import Likelihood, fit_laplace
 from gapfit.models.mixed.reml import fit_reml
 from gapfit.models.mixed.solution import Solution
@@ -111,7 +111,7 @@ def _robust_covariance(
     group = response.group
     assert group is not None
     cluster = group if response.cluster is None else response.cluster
-    whole, within = _determines(group, cluster), _determines(cluster, group)
+    whole, within = determines(group, cluster), determines(cluster, group)
     if not (whole or within):
         raise FitError(
             f"The study's clusters cut across the levels of {grouping.name!r}, and crossed groups cannot be fitted. "
@@ -126,13 +126,6 @@ def _robust_covariance(
     owner[group] = codes
     add_rows(totals, owner, solution.influence())
     return totals.T @ totals * len(labels) / (len(labels) - 1), len(labels)
-
-
-def _determines(codes: np.ndarray, other: np.ndarray) -> bool:
-    """Whether rows with the same code always agree in `other`."""
-    last = np.zeros(codes.max() + 1, other.dtype)
-    last[codes] = other
-    return bool((last[codes] == other).all())
 
 
 def _random_part(
