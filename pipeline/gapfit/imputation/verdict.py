@@ -12,6 +12,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, listing
 from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
+from gapfit.imputation.clusters import Clusters, with_copies
 from gapfit.imputation.diagnostics import bias_evidence, describe
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
@@ -39,18 +40,35 @@ def judged(problem: Problem, method: Method, imputed: Imputed, shifted: Collecti
     tables = imputed.diagnostics | (describe(problem, imputed) if method.multiple else {})
     if "distributions" in tables:
         tables["distributions"]["delta"] = tables["distributions"]["column"].isin(shifted)
-    checks, doubts = [], []
+    clusters = Clusters.of(problem) if problem.incomplete else None
+    checks, doubts = [], _cluster_doubts(problem, clusters, tables) if clusters else []
+    problem = with_copies(problem, clusters) if "clusters" in tables else problem
     for name in check_names(method):
         check, doubt = _CHECKS[name](problem, tables) if problem.incomplete else (Check(name, True, _NO_HOLES), False)
         checks.append(check)
         doubts += [check.message] if doubt else []
-    if problem.study.cluster and problem.incomplete:
-        doubts.append(
-            f"Rows are clustered by {problem.study.cluster!r}, but the method takes them to be independent, so its "
-            "intervals may be too narrow and its slopes biased."
-        )
     downgrade = Downgrade("doubtful", " ".join(doubts)) if doubts and method.inference == "valid" else None
     return replace(imputed, diagnostics=tables, checks=tuple(checks), downgrade=imputed.downgrade or downgrade)
+
+
+def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.DataFrame]) -> list[str]:
+    """Where the fills take rows to be independent that are not."""
+    harm = "so its intervals may be too narrow and its slopes biased"
+    if (table := tables.get("clusters")) is None:
+        return [
+            f"Rows are clustered by {clusters.name!r}, but the method takes them to be independent, {harm}. "
+            "Use `chained`."
+        ]
+    doubts = []
+    if plain := table.loc[~table["two_level"].astype(bool), "column"].tolist():
+        doubts.append(
+            f"Rows are clustered by {clusters.name!r}, but the plain recipe that fills {listing(plain)} takes them to "
+            f"be independent, {harm}. A column gets one if the options ask for it, if other columns determine it, or "
+            "if it has too many levels or too few observed rows for a model of its own."
+        )
+    if len(table) and (other := problem.study.cluster) not in (None, clusters.name):
+        doubts.append(f"The fills allow for {clusters.name!r}, but not for the `cluster` {other!r} too, {harm}.")
+    return doubts
 
 
 _NO_HOLES = "There are no holes to fill."
@@ -141,6 +159,11 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
             often = f"in {counted(together, 'row')} alone" if together else "in no row"
             message = f"{listing(pair)} are observed together {often}, so nothing shows how they relate."
             return Check(name, False, f"{message} Leave one of them out."), True
+    clusters = Clusters.of(problem)
+    for each in sorted(clusters.constant & counts.keys()) if clusters else ():
+        if clusters and (seen := int(clusters.firsts(~np.isnan(table[each])).sum())) < _FEWEST_ROWS:
+            message = f"{each!r} describes a cluster, and is observed in {counted(seen, 'cluster')} alone."
+            return Check(name, False, f"{message} That is too few to learn from. Leave it out."), True
     if hidden := _hidden_level(problem):
         return Check(name, False, hidden), True
     return Check(name, True, "Enough rows inform each column, and each pair of them."), False
@@ -188,7 +211,7 @@ def _thinnest_pair(problem: Problem) -> tuple[int, tuple[str, ...]]:
 
 def require_identified(problem: Problem) -> None:
     """Refuse a model with two columns that are never observed together: no data bear on how they relate."""
-    together, pair = _thinnest_pair(problem)
+    together, pair = _thinnest_pair(with_copies(problem, Clusters.of(problem)))
     if not together and has_outcome_model(problem):
         raise FitError(
             f"{listing(pair)} are never observed together, so how they relate, and with it the model, is not "

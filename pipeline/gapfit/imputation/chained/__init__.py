@@ -6,16 +6,22 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL
+from gapfit.design.model_frame import Problem
 from gapfit.errors import listing
+from gapfit.expressions import unknown
 from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method, MultipleOptions, Options
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import make_plan
 from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
+from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
+from gapfit.imputation.clusters import Clusters, with_copies
 from gapfit.imputation.predictors import curved
+from gapfit.imputation.shifts import is_two_level
 
 
 def _run_chain(setup: Setup, imputation: int) -> Draw:
@@ -28,7 +34,36 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    plan, sent, downgrade = make_plan(problem, options, default), replace(job, workers=SERIAL), None
+    if default or (clusters := Clusters.of(problem)) is None:
+        return _by_chains(default, job, options, None)
+    copied = with_copies(problem, clusters)
+    if copied.incomplete:
+        imputed = _by_chains(None, replace(job, problem=copied), options, clusters)
+    else:
+        imputed = Imputed(m, diagnostics={"self_check": pd.DataFrame(columns=COLUMNS), "clusters": _levels(None)})
+    return _with_copied_holes(imputed, problem, copied, options)
+
+
+def _with_copied_holes(imputed: Imputed, problem: Problem, copied: Problem, options: SweepOptions) -> Imputed:
+    """Fills for all of a problem's holes, from those of the holes that are left in `copied`."""
+    fills, latents, choices = dict(imputed.fills), dict(imputed.latents), dict(imputed.choices)
+    for name in problem.incomplete:
+        values = copied.table[name][unknown(problem.table, name)]
+        if (left := np.isnan(values)).all():
+            continue
+        fills[name] = np.tile(values, (imputed.m, 1))
+        fills[name][:, left] = imputed.fills.get(name, 0.0)
+        if name in options.shifted and is_two_level(problem, name):
+            latents[name] = np.where(fills[name] > 0, np.inf, -np.inf)
+            latents[name][:, left] = imputed.latents.get(name, 0.0)
+        choices[name] = "copied from its cluster's other rows" + (f", or else {choices[name]}" if left.any() else "")
+    fills = {name: fills[name] for name in problem.incomplete}
+    return replace(imputed, fills=fills, latents=latents, choices=choices)
+
+
+def _by_chains(default: str | None, job: Job, options: SweepOptions, clusters: Clusters | None) -> Imputed:
+    problem, m = job.problem, len(job.imputations)
+    plan, sent, downgrade = make_plan(problem, options, default, clusters), replace(job, workers=SERIAL), None
     if isinstance(options, ChainedOptions):
         setup, checked, events = checked_pilot(sent, plan, options)
     else:
@@ -58,6 +93,8 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     names = list(plan.whole_targets)
     held = [name in plan.in_identities for name in names]
     diagnostics = {"sweeps": pd.DataFrame({"column": names, "needed": setup.needed, "held": held})}
+    if clusters:
+        diagnostics["clusters"] = _levels(setup.start)
     if checked is not None:
         diagnostics["self_check"] = checked
     trace_table = _trace_table(np.stack(traces, axis=1), names, job.imputations)
@@ -89,8 +126,23 @@ def _choices(sampler: Sampler) -> dict[str, str]:
     for name, node in (nodes | ({outcome.target.name: outcome} if outcome else {})).items():
         bends = sum(len(feature) > 1 or feature[0].kind == "wave" for feature in node.features)
         choices[name] = node.model.title + f", {bends} curves or products" * bool(bends)
+        if node.effects:
+            slopes = len(node.effects[0].slopes)
+            choices[name] += ", a random intercept" + f" and {counted(slopes, 'random slope')}" * bool(slopes)
+        choices[name] += ", once for each cluster" * (node.target.firsts is not None)
         choices[name] += "; weighed by the analysis model" * bool(outcome and node is not outcome)
     return {name: choice for name, choice in choices.items() if name in sampler.plan.choices}
+
+
+def _levels(sampler: Sampler | None) -> pd.DataFrame:
+    """For each column that is drawn, whether it describes a `row` or a `cluster`, and whether its model knows that."""
+    rows = []
+    for target in sampler.plan.targets if sampler else ():
+        node, of_cluster = sampler and sampler.node_of(target.name), target.firsts is not None
+        is_unused = sampler and target.name == sampler.problem.outcome and sampler.problem.family.support.censored
+        respected = target.recipe == "constant" or is_unused or (node and (of_cluster or node.effects))
+        rows.append((target.name, "cluster" if of_cluster else "row", bool(respected)))
+    return pd.DataFrame(rows, columns=["column", "level", "two_level"])
 
 
 def _trace_table(traces: np.ndarray, names: list[str], imputations: range) -> pd.DataFrame:

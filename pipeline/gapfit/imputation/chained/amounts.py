@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gapfit.imputation.chained.classifiers import Multinomial
-from gapfit.imputation.chained.conditionals import NOTHING, Conditional, Equation, Rng
+from gapfit.imputation.chained.conditionals import Conditional, Equation, Rng
 from gapfit.imputation.chained.features import Predictors
 from gapfit.imputation.chained.regressions import (
+    NOTHING,
     LeastSquares,
     LogLinear,
 )
@@ -74,13 +75,16 @@ class Amounts(Conditional):
         for _ in range(1 if rng and mean.mode else 3 if spread.features else 2):
             sizes = np.exp(_log_spread(spread.index(given)[0])) if spread.features and spread.mode else 1.0
             working, variance = y, self.variance
-            if self.segments > 1 and mean.mode:
+            if is_shaped := bool(self.segments > 1 and mean.mode):
+                if mean.effects:
+                    mean.draw_effects(_Shaped(y, slots, weights, sizes, variance, self.errors), design, rng)
                 fitted = design.dot(mean.coefficients)[0]
                 errors = (y - fitted) / sizes
                 scores, gain = self.errors.forward(errors), self.errors.mean_slope
                 shift = np.dot(weights, errors - scores / gain) / weights.sum()  # the errors' mean stays at zero
                 working, variance = fitted + sizes * (scores / gain + shift), gain**-2
-            mean.fit(LeastSquares(working, slots, weights / (sizes * sizes * variance)), design, weights, rng)
+            regression = LeastSquares(working, slots, weights / (sizes * sizes * variance))
+            mean.fit(regression, design, weights, rng, effects_drawn=is_shaped)
             errors = y - design.dot(mean.coefficients)[0]
             if spread.features or not rng:
                 sizes = self._fit_spread(given, np.abs(errors), sizes, weights, rng)
@@ -151,6 +155,26 @@ class Amounts(Conditional):
         """The inverse of `value_at`."""
         scores = self.errors.forward(self._standardised(index, values)[0])
         return np.where(labels := self._labels(values), labels * SPIKE_SCORE, scores) if self.spikes else scores
+
+
+class _Shaped(LeastSquares):
+    """Least squares that offers random effects, which the true distribution of the `errors` then judges."""
+
+    def __init__(
+        self,
+        y: np.ndarray,
+        predictors: np.ndarray,
+        weights: np.ndarray,
+        sizes: np.ndarray | float,
+        variance: float,
+        errors: NormalScores,
+    ) -> None:
+        super().__init__(y, predictors, weights / (sizes * sizes * variance))
+        self._counts, self._sizes, self._errors = weights, sizes, errors
+
+    def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        errors = (self.y - index[0]) / self._sizes
+        return (self._errors.log_slope(errors) - np.square(self._errors.forward(errors)) / 2) * self._counts
 
 
 def _log_spread(index: np.ndarray) -> np.ndarray:

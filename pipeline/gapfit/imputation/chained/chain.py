@@ -35,6 +35,8 @@ class Target:
         The bounds of a possible value.
     reach
         How many times further below and above the observed range a model's fills may lie than under MCAR.
+    firsts
+        For a column that describes a cluster, a mask of the one row that stands for each.
     """
 
     name: str
@@ -53,12 +55,18 @@ class Target:
     high: float = np.inf
     whole_numbers: bool = False
     reach: tuple[float, float] = (1.0, 1.0)
+    firsts: np.ndarray | None = None
+
+    def once(self, rows: np.ndarray) -> np.ndarray:
+        """A mask of rows, less those that only repeat their cluster's value."""
+        return rows if self.firsts is None else rows & self.firsts
 
     def take(self, rows: np.ndarray) -> "Target":
         """The same in some of the rows, given in order."""
         holes, observed = np.flatnonzero(np.isin(rows, self.holes)), self.observed[rows]
         outside = holes if self.outside is self.holes else np.flatnonzero(~observed)
-        return replace(self, values=self.values[rows], observed=observed, holes=holes, outside=outside)
+        firsts = None if self.firsts is None else self.firsts[rows]
+        return replace(self, values=self.values[rows], observed=observed, holes=holes, outside=outside, firsts=firsts)
 
     def finished(self, fills: np.ndarray) -> np.ndarray:
         """The last sweep's fills as possible values. Rounding waits until now, as it depends on the units."""

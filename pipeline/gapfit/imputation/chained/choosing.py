@@ -6,10 +6,12 @@ import numpy as np
 
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
+from gapfit.expressions import unknown
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.features import SAMPLE
 from gapfit.imputation.chained.matrix import Place
 from gapfit.imputation.chained.scales import skewness
+from gapfit.imputation.clusters import Clusters
 
 DESCRIPTIONS = {
     "constant": "its one observed value",
@@ -28,7 +30,13 @@ _FEW = 20  # values
 
 
 def describe(
-    problem: Problem, name: str, place: Place, holes: np.ndarray, predictors: np.ndarray, donors: int
+    problem: Problem,
+    name: str,
+    place: Place,
+    holes: np.ndarray,
+    predictors: np.ndarray,
+    donors: int,
+    clusters: Clusters | None = None,
 ) -> Target:
     """An incomplete column as a target that has no recipe yet."""
     column, values = problem.table.columns[name], problem.table[name]
@@ -39,7 +47,10 @@ def describe(
         classes = ends if ((seen == ends[0]) | (seen == ends[-1])).all() else np.empty(0)
     else:
         classes = np.flatnonzero(np.bincount(seen.astype(np.intp))).astype(np.float64)
-    p = len(predictors)
+    p, firsts, once = len(predictors), None, seen
+    if clusters and name in clusters.constant:
+        firsts = clusters.firsts(observed | unknown(problem.table, name))
+        once = values[observed & firsts]
     return Target(
         name,
         "",
@@ -48,13 +59,14 @@ def describe(
         observed,
         holes,
         outside=holes if len(holes) + len(seen) == len(values) else np.flatnonzero(~observed),
-        sample=seen[:: 1 + len(seen) // SAMPLE].copy(),
+        sample=once[:: 1 + len(once) // SAMPLE].copy(),
         predictors=predictors,
         classes=classes,
         donors=donors,
         ridge=float(p) if p > 1 and len(seen) < max(1.5 * p, p + 4) else 0.0,
         low=-np.inf if column.minimum is None else column.minimum,
         high=np.inf if column.maximum is None else column.maximum,
+        firsts=firsts,
     )
 
 

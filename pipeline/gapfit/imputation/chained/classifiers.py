@@ -32,6 +32,9 @@ class Classifier(Regression):
     def log_probability(index: np.ndarray, cuts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Of each row's own class. `index` has shape (linear predictors, ..., n)."""
 
+    def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return self.log_probability(index, self.thresholds(theta), self.labels) * self.weights
+
 
 class Multinomial(Classifier):
     """Each class's log-odds against class 0, which should be common, is linear. With two it is logistic regression."""
@@ -69,6 +72,14 @@ class Multinomial(Classifier):
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.is_class - self._shares(index)[0]) * self.weights
+
+    def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        index = np.minimum(index, 500)
+        return (sum(index * self.is_class) - np.log1p(sum(np.exp(index)))) * self.weights
+
+    def curvatures(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        shares = self._shares(index)[0]
+        return (np.eye(len(shares))[..., None] - shares) * (shares * self.weights)[:, None]
 
     def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         shares = self._shares(self.index(matrix, theta))[0]
@@ -175,6 +186,14 @@ class ProportionalOdds(Classifier):
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         upper, lower, _ = self._pieces(index, theta)
         return (upper + lower - 1)[None] * self.weights
+
+    def curvatures(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        upper, lower, _ = self._pieces(index, theta)
+        return ((upper * (1 - upper) + lower * (1 - lower)) * self.weights)[None, None]
+
+    def threshold_curvatures(self, index: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
+        upper, lower = (each * (each - 1) * self.weights for each in self._pieces(index, theta)[:2])
+        return [upper * (self.labels == j) + lower * (self.labels == j + 1) for j in range(len(self.counts) - 1)]
 
     def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         upper, lower, tightness = self._pieces(self.index(matrix, theta), theta)

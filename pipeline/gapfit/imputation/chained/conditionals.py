@@ -5,7 +5,7 @@ given the other predictors, and the outcome given them all.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -13,9 +13,11 @@ from scipy.special import expit, gammaln
 
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.classifiers import Classifier, Multinomial, ProportionalOdds
+from gapfit.imputation.chained.effects import Clustered, Effects, pinned
 from gapfit.imputation.chained.features import Feature, Predictors
 from gapfit.imputation.chained.matrix import Design, Extended, Matrix
 from gapfit.imputation.chained.regressions import (
+    NOTHING,
     LogLinear,
     Mode,
     ProportionalHazards,
@@ -28,7 +30,6 @@ from gapfit.imputation.predictors import RiskSets
 Rng = np.random.Generator | None
 """With a generator a fit draws its parameters from their posterior; without one it takes the mode."""
 
-NOTHING = np.empty((0, 0))
 _EM_STEPS = 8
 
 
@@ -36,7 +37,8 @@ _EM_STEPS = 8
 class Equation:
     """One regression's terms: some `slots` of the working matrix, the intercept first, and some `features`.
 
-    A fit to the mode leaves its `residuals` here, by which further features are judged.
+    A fit to the mode leaves its `residuals` here, by which further features are judged. It takes any random
+    `effects` as they were last drawn, for columns like the others.
     """
 
     slots: np.ndarray
@@ -45,34 +47,66 @@ class Equation:
     """Whether the rows' weights are sampling weights, which widen the posterior by their design effect."""
     added: int = 0
     """How many of the last features were found by enrichment, and so may go again."""
+    effects: Effects | None = None
     mode: Mode | None = None
     coefficients: np.ndarray = field(default_factory=lambda: NOTHING)
     residuals: np.ndarray = field(default_factory=lambda: NOTHING)
 
-    def with_features(self, features: tuple[Feature, ...]) -> "Equation":
-        """The same with other features, not yet fitted."""
-        return Equation(self.slots, features, self.sampled, self.added + len(features) - len(self.features))
+    def with_features(self, features: tuple[Feature, ...], slopes: tuple[Feature, ...] = ()) -> "Equation":
+        """The same with other features, and some more random `slopes`, not yet fitted."""
+        added, effects = (
+            self.added + len(features) - len(self.features),
+            self.effects and self.effects.anew(more=slopes),
+        )
+        return Equation(self.slots, features, self.sampled, added, effects)
+
+    def with_width(self, width: int) -> "Equation":
+        """One that is not yet fitted, for a regression of this many linear predictors."""
+        return replace(self, effects=self.effects.anew(width)) if self.effects else self
 
     def design(self, given: Predictors) -> tuple[Design, np.ndarray]:
         """Its columns in some rows, and the slots among them that have slopes."""
         matrix = given.matrix
         if len(self.slots) == 1:
             matrix = Matrix(np.ones((len(matrix), 1)), matrix.dummies[:, :0], 1)
-        if not self.features:
+        if not self.features and not self.effects:
             return matrix, self.slots
-        extras = np.array([given.feature(feature) for feature in self.features])
-        return Extended(matrix, extras), np.concatenate([self.slots, matrix.size + np.arange(len(extras))])
+        room = np.empty((self.effects.width if self.effects else 0, len(matrix)))
+        design = Extended(matrix, np.array([*room, *map(given.feature, self.features)]))
+        slots = np.concatenate([self.slots, np.arange(matrix.size, design.size)])
+        return self.effects.design(design, given) if self.effects else design, slots
 
-    def fit(self, regression: Regression, design: Design, weights: np.ndarray, rng: Rng) -> np.ndarray:
-        """Fit from the last mode, and return the parameters."""
-        self.mode = regression.mode(design, self.mode)
+    def draw_effects(self, regression: Regression, design: Design, rng: Rng) -> None:
+        """Draw the random effects, if there are any, and put them in `design`."""
+        if not (self.effects and rng and isinstance(design, Clustered)):
+            return
+        if self.mode is None or self.mode.factor.size:  # not yet a draw
+            theta = (self.mode or regression.mode(design)).theta
+            slots = regression.predictors[: len(regression.predictors) - self.added]
+            self.effects.start(design, slots, regression.coefficients(theta, design.size))
+            self.mode = Mode(pinned(regression, design, theta)[1], NOTHING)
+            self.coefficients = regression.coefficients(self.mode.theta, design.size)
+        self.effects.draw(regression, design, self.mode.theta, rng)
+
+    def fit(
+        self, regression: Regression, design: Design, weights: np.ndarray, rng: Rng, *, effects_drawn: bool = False
+    ) -> np.ndarray:
+        """Fit from the last mode, and return the parameters. A draw puts new effects in `design`."""
+        if not effects_drawn:
+            self.draw_effects(regression, design, rng)
+        if not (self.effects and rng and self.mode):
+            self.mode = regression.mode(design, self.mode)
         theta, widening, self.residuals = self.mode.theta, 1.0, NOTHING
         if not rng or self.sampled:
             residuals = regression.residuals(regression.index(design, theta), theta)
             squares = np.square(residuals).sum(axis=0) + 1e-300
             widening = np.sqrt(squares.sum() / (squares[weights > 0] / weights[weights > 0]).sum())
             self.residuals = NOTHING if rng else residuals
-        theta = regression.draw(design, self.mode, rng, widening) if rng else theta
+        if rng and self.effects and isinstance(design, Clustered):
+            theta = self.effects.draw_parameters(regression, design, theta, rng, widening)
+            self.mode = Mode(theta, NOTHING)
+        elif rng:
+            theta = regression.draw(design, self.mode, rng, widening)
         self.coefficients = regression.coefficients(theta, design.size)
         return theta
 
@@ -142,7 +176,7 @@ class Levels(Discrete):
         if kind is Multinomial:
             commonest = np.bincount(np.searchsorted(classes, target.sample)).argmax()
             classes = np.r_[classes[commonest], np.delete(classes, commonest)]
-        return cls(kind, [equation], classes)
+        return cls(kind, [equation.with_width(len(classes) - 1 if kind is Multinomial else 1)], classes)
 
     @property
     def title(self) -> str:
@@ -271,7 +305,12 @@ class Times(Conditional):
         self.hazards = []
         for equation, sets in zip(self.equations, (self.events, self.censoring), strict=False):
             design, slots = equation.design(given)
-            equation.fit(ProportionalHazards(sets, slots, weights), design, weights, rng)
+            regression: Regression = ProportionalHazards(sets, slots, weights)
+            if equation.effects and rng:  # given the baseline, the rows are independent Poisson counts
+                risk = rate(design.dot(equation.coefficients)[0]) if equation.mode else 1.0
+                baseline = np.maximum(sets.hazard(risk, weights), 1e-12)
+                regression = LogLinear(sets.event / baseline, slots, weights * baseline, 1e-15)
+            equation.fit(regression, design, weights, rng)
             self.hazards.append(sets.hazard(rate(design.dot(equation.coefficients)[0]), weights))
 
     def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:

@@ -4,7 +4,7 @@ Scales and kinds of model compete by BIC. Features enter by forward selection on
 is in can be multiplied by another, as in MARS (Friedman, 1991). More rows admit more, so the bias that is left shrinks.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -19,6 +19,7 @@ from gapfit.imputation.chained.sampler import Sampler
 _LEADING = 4  # columns, whose curves and products are tried; of the others, only the square and the plain scale
 _SCREENING_ROWS, _SHORTLIST = 2_000, 24
 _GROWTH = 0.27  # n rows support n to this power further parameters in an equation: 6 at 1,000, 26 at 200,000
+_MOST_SLOPES = 3  # random ones; the cost of a sweep grows with their cube
 _MATERIAL = 0.75  # standard errors
 
 
@@ -27,7 +28,8 @@ class Proposals:
     """The changes that a node's rows ask for, each with its evidence in multiples of the bar that it has to pass.
 
     `node` has the errors that suit it best, which is a change of evidence `reshaping` from the `current` one.
-    `features` has each equation's in the order found, and `spent` those that it no longer needs.
+    `features` has each equation's in the order found, and `spent` those that it no longer needs. `slopes` are
+    random ones, for the first equation.
     """
 
     current: Node
@@ -36,13 +38,13 @@ class Proposals:
     rival: tuple[Conditional, float] | None = None
     features: tuple[dict[Feature, float], ...] = ()
     spent: tuple[set[Feature], ...] = ()
+    slopes: dict[Feature, float] = field(default_factory=dict)
 
     @property
     def strongest(self) -> float:
         """The most evidence for any of them."""
-        return max(
-            self.reshaping, self.rival[1] if self.rival else 0, *(max(f.values(), default=0) for f in self.features)
-        )
+        found = (max(each.values(), default=0) for each in (*self.features, self.slopes))
+        return max(self.reshaping, self.rival[1] if self.rival else 0, *found)
 
     def applied(self, least: float = 0.0) -> Node:
         """The node with the changes that have this much evidence."""
@@ -54,8 +56,9 @@ class Proposals:
         for k, (found, spent) in enumerate(zip(self.features, self.spent, strict=True)):
             kept = (feature for feature in equations[k].features if feature not in spent)
             features = tuple(dict.fromkeys((*kept, *(feature for feature in found if found[feature] >= least))))
-            if features != equations[k].features:
-                equations[k] = equations[k].with_features(features)
+            slopes = tuple(slope for slope, evidence in self.slopes.items() if evidence >= least and not k)
+            if slopes or features != equations[k].features:
+                equations[k] = equations[k].with_features(features, slopes)
         return self.node
 
 
@@ -70,7 +73,7 @@ class Enricher:
         """What would improve a node's model of `values`, by default its own column's."""
         if not current.columns and not current.scales:
             return Proposals(current, current, features=({},), spent=(set(),))
-        node, bar, rival = current.copy(), _bar(current), None
+        node, bar, rival, is_own = current.copy(), _bar(current), None, values is None
         values = node.to_fit(self.sampler.values(node.target.name)) if values is None else values
         reshaping = self._fit(node, node.model, values) / bar
         if others := node.alternatives():
@@ -84,10 +87,11 @@ class Enricher:
         for equation in node.model.equations:
             found = (self._further(equation, residuals, node, leading) for residuals in equation.residuals)
             features.append({feature: margin for each in found for feature, margin in each.items()})
+        slopes = self._random_slope(node) if is_own and node.effects else {}
         for equation in (each for model in (node.model, *others) for each in model.equations):
             equation.residuals = np.empty((0, 0))
         spent = tuple(_spent(equation, np.log(len(values)) / 2) for equation in node.model.equations)
-        return Proposals(current, node, reshaping, rival, tuple(features), spent)
+        return Proposals(current, node, reshaping, rival, tuple(features), spent, slopes)
 
     def follows(self, node: Node, features: list[Feature]) -> bool:
         """Whether any of some features would enter a node's first equation."""
@@ -176,6 +180,35 @@ class Enricher:
             return {}
         chosen = _forward(design, slots, np.array(self.sampler.evaluate(shortlist)), residuals, bar, room)
         return {shortlist[k]: margin for k, margin in chosen.items()}
+
+    def _random_slope(self, node: Node) -> dict[Feature, float]:
+        """The column whose slope most clearly differs between clusters, if one does, with its evidence.
+
+        The score test (Lin, 1997) asks whether the rows of a cluster pull the slope the same way. A column that has a
+        random slope may gain random curves, by which a panel's waves come to have any covariance.
+        """
+        equation, clusters, dictionary = node.model.equations[0], self.sampler.plan.clusters, self.dictionary
+        effects = equation.effects
+        if not (effects and clusters) or effects.width > 1 or len(effects.slopes) >= _MOST_SLOPES:
+            return {}
+        names = [name for name in node.columns if name not in clusters.constant]
+        sloped = set().union(*map(dictionary.sources, effects.slopes))
+        candidates: list[Feature] = [(line,) for name in names for line in dictionary.lines(name)]
+        for name in (name for name in names if dictionary.margin(name).scales):
+            candidates += [(Basis(name, "scale", 0),), *((Basis(name, "wave", k),) for k in (2, 3) if name in sloped)]
+        varying, residuals = effects.varying(self.sampler.predictors()), equation.residuals[0]
+        inverse = np.linalg.inv(clusters.sums(varying[:, None] * varying) + 1e-6 * np.eye(len(varying)))
+        candidates, statistics = list(dict.fromkeys(candidates)), []
+        for column in self._columns(candidates):
+            spanned = np.einsum("gab,gb->ag", inverse, clusters.sums(varying * column))
+            new = column - (spanned[:, clusters.codes] * varying).sum(axis=0)
+            scores = new * residuals
+            total, own, fourth = clusters.sums(np.array([scores, np.square(scores), np.square(np.square(scores))])).T
+            excess, variance = total @ total - own.sum(), 2 * (own @ own - fourth.sum())
+            statistics.append(excess**2 / variance if excess > 0 and variance > 0 and new.var() > 1e-4 else 0.0)
+        if not candidates or statistics[best := _ranked(np.array(statistics))[0]] < _bar(node):
+            return {}
+        return {candidates[best]: statistics[best] / _bar(node)}
 
     def _is_parent(self, feature: Feature, leading: list[str]) -> bool:
         return len(feature) < 3 and all(basis.column in leading for basis in feature)

@@ -18,6 +18,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.expressions import expression, not_applicable, rule_inputs
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.scales import Scale, skewness
+from gapfit.imputation.clusters import Clusters
 from gapfit.table import Table
 
 SAMPLE = 10_000  # rows that are enough to judge a column's shape
@@ -32,10 +33,11 @@ class Basis(NamedTuple):
 
     It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
     lies in the `tail` beyond k; whether it `equals` k or `applies`; or, with no column, the formula's `k`-th `term`.
+    A `mean` is that of its `k`-th line over the row's cluster, which the sampler works out.
     """
 
     column: str
-    kind: Literal["scale", "wave", "tail", "equals", "applies", "term"]
+    kind: Literal["scale", "wave", "tail", "equals", "applies", "term", "mean"]
     k: float = 0
 
 
@@ -46,11 +48,15 @@ Values = Callable[[str], np.ndarray]
 
 @dataclass(frozen=True)
 class Predictors:
-    """Some rows of the working matrix, and the features of all rows with the positions of these (None for all)."""
+    """Some rows of the working matrix, and the features of all rows with the positions of these (None for all).
+
+    `clusters` are those of these rows.
+    """
 
     matrix: Matrix
     features: Mapping[Feature, np.ndarray] = field(default_factory=dict)
     rows: np.ndarray | None = None
+    clusters: Clusters | None = None
 
     def feature(self, feature: Feature) -> np.ndarray:
         """One feature in these rows."""
@@ -111,10 +117,10 @@ def holds(table: Table, name: str, values: Values) -> np.ndarray:
 class Dictionary:
     """The basis functions of a problem's columns, and the means to evaluate their products."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, clusters: Clusters | None = None) -> None:
         self.problem, self._margins = problem, dict[str, Margin]()
         self._term_moments: dict[int, tuple[float, float]] = {}
-        self._whole = problem
+        self._whole, self._clusters = problem, clusters
         self._ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
 
     def on(self, problem: Problem) -> "Dictionary":
@@ -124,10 +130,11 @@ class Dictionary:
         return other
 
     def margin(self, name: str) -> Margin:
-        """A column's observed distribution."""
+        """A column's observed distribution: over the clusters, if it describes those."""
         if name not in self._margins:
-            table = self._whole.table
-            self._margins[name] = Margin.of(table[name], numeric=table.columns[name].is_numeric)
+            table, clusters = self._whole.table, self._clusters
+            rows = clusters.firsts(~np.isnan(table[name])) if clusters and name in clusters.constant else slice(None)
+            self._margins[name] = Margin.of(table[name][rows], numeric=table.columns[name].is_numeric)
         return self._margins[name]
 
     def lines(self, name: str) -> list[Basis]:
@@ -162,6 +169,8 @@ class Dictionary:
             *(
                 self.term_sources[int(b.k)]
                 if b.kind == "term"
+                else ()  # a mean is held as it was at the last refit
+                if b.kind == "mean"
                 else {b.column, *rule_inputs(self.problem.table, b.column)}
                 for b in feature
             )

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from gapfit.imputation.clusters import Clusters
+
 _BLOCK = 1 << 16  # cells of a block of rows that stays in cache
 
 
@@ -96,6 +98,12 @@ class Extended:
         order = np.r_[:q, q + len(self.extras) : self.size, q : q + len(self.extras)]
         return gram[order][:, order]
 
+    def cluster_sums(self, weights: np.ndarray, clusters: Clusters) -> np.ndarray:
+        """`sums` within each cluster, shape (clusters, size)."""
+        result = np.zeros((clusters.count, self.size))
+        _sum_clusters(result, weights, clusters.codes, self.base.numbers, self.base.dummies, self.extras)
+        return result
+
 
 Design = Matrix | Extended
 
@@ -117,6 +125,26 @@ def _sum_dummies(result: np.ndarray, weights: np.ndarray, dummies: np.ndarray) -
             weight = weights[r, i]
             for c in range(dummies.shape[1]):
                 result[r, dummies[i, c]] += weight
+
+
+@njit(cache=True, nogil=True)
+def _sum_clusters(
+    result: np.ndarray,
+    weights: np.ndarray,
+    codes: np.ndarray,
+    numbers: np.ndarray,
+    dummies: np.ndarray,
+    extras: np.ndarray,
+) -> None:
+    first = result.shape[1] - len(extras)
+    for i, cluster in enumerate(codes):
+        weight = weights[i]
+        for j in range(numbers.shape[1]):
+            result[cluster, j] += weight * numbers[i, j]
+        for c in range(dummies.shape[1]):
+            result[cluster, dummies[i, c]] += weight
+        for e in range(len(extras)):
+            result[cluster, first + e] += weight * extras[e, i]
 
 
 @njit(cache=True, nogil=True)

@@ -13,6 +13,7 @@ from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.choosing import describe, suits_multinomial, with_possible_values
 from gapfit.imputation.chained.classifiers import BINARY_LINKS, Multinomial, ProportionalOdds
 from gapfit.imputation.chained.conditionals import Conditional, Counts, Equation, Levels, Times
+from gapfit.imputation.chained.effects import Effects
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.scales import Scale, segment_bics
@@ -54,7 +55,13 @@ class Node:
     @property
     def features(self) -> list[Feature]:
         """Those of all its equations."""
-        return [feature for equation in self.model.equations for feature in equation.features]
+        slopes = [slope for effects in self.effects for slope in effects.slopes]
+        return [feature for equation in self.model.equations for feature in equation.features] + slopes
+
+    @property
+    def effects(self) -> list[Effects]:
+        """The random effects of those that have them."""
+        return [equation.effects for equation in self.model.equations if equation.effects]
 
     @property
     def is_plain(self) -> bool:
@@ -133,7 +140,9 @@ def _is_count(target: Target) -> bool:
 
 
 def _counts(target: Target, equation: Equation) -> Counts:
-    return Counts([equation], int(min(min(1 + target.reach[1] / 10, 2) * np.nanmax(target.values) + 1, target.high)))
+    return Counts(
+        [equation.with_width(1)], int(min(min(1 + target.reach[1] / 10, 2) * np.nanmax(target.values) + 1, target.high))
+    )
 
 
 class Modeller:
@@ -160,20 +169,30 @@ class Modeller:
         share = len(target.holes) / (len(target.holes) + target.observed.sum())
         # No row shows what a column is like at the levels or spikes where it does not apply.
         inputs = {name for name in rule_inputs(table, target.name) if name in self.plan.uses}
-        equation, columns = self._equation(names - {name for name in inputs if not table.columns[name].is_numeric})
-        kept = tuple(f for f in equation.features if not (f[0].kind == "equals" and f[0].column in inputs))
-        return replace(
-            self._node(target, replace(equation, features=kept), columns, rows), share=share, children=children
+        names = names - {name for name in inputs if not table.columns[name].is_numeric}
+        equation, columns = self._equation(
+            names, of_clusters=target.firsts is not None and target.recipe != "discriminant"
         )
+        kept = tuple(f for f in equation.features if not (f[0].kind == "equals" and f[0].column in inputs))
+        equation = replace(equation, features=kept, effects=self._effects(target))
+        return replace(self._node(target, equation, columns, target.once(rows)), share=share, children=children)
 
-    def chance_of_hole(self, target: Target) -> Node:
-        """Whether a column is a hole, given all else. Its target's values are 1 there and 0 where it is observed."""
+    def chance_of_hole(self, target: Target, effects: Effects | None = None) -> Node:
+        """Whether a column is a hole, given all else. Its target's values are 1 there and 0 where it is observed.
+
+        The column's own `effects` stand for its other rows. Curves in a cluster's columns would only learn the
+        clusters by heart, so a column of rows gets none.
+        """
         rows, values = target.observed.copy(), np.zeros(len(target.observed))
         rows[target.holes], values[target.holes] = True, 1.0
         others = {name for name in self.problem.modelled if target.name not in rule_inputs(self.problem.table, name)}
-        equation, columns = self._equation((self.plan.uses[target.name] | others) - {target.name})
-        model = Levels(Multinomial, [equation], np.array([0.0, 1.0]))
-        return Node(replace(target, values=values, classes=model.classes), model, 1.0 * rows, columns)
+        equation, columns = self._equation(
+            (self.plan.uses[target.name] | others) - {target.name}, of_clusters=target.firsts is not None
+        )
+        if (clusters := self.plan.clusters) and target.firsts is None:
+            columns = tuple(name for name in columns if name not in clusters.constant)
+        model = Levels(Multinomial, [replace(equation, effects=effects and effects.anew())], np.array([0.0, 1.0]))
+        return Node(replace(target, values=values, classes=model.classes), model, 1.0 * target.once(rows), columns)
 
     def outcome(self, *, weighted: bool = True) -> Node | None:
         """The outcome given the formula's terms and the auxiliary columns. None if its rows cannot support that."""
@@ -192,6 +211,7 @@ class Modeller:
         target = self.plan.whole_targets.get(name) or describe(
             problem, name, places[name], np.empty(0, np.intp), equation.slots, 1
         )
+        equation.effects = self._effects(target, self._random_slopes())
         if len(target.classes) == 1 or target.observed.sum() < 1.5 * (len(slots) + len(terms)) + 4:
             return None
         columns = tuple(sorted({*columns, *analysed}))
@@ -213,17 +233,32 @@ class Modeller:
         node = replace(node, share=np.logical_or.reduce([unknown(table, each) for each in problem.incomplete]).mean())
         return node if weighted else replace(node, weights=1.0 * target.observed)
 
+    def _effects(self, target: Target, slopes: tuple[Feature, ...] = ()) -> Effects | None:
+        clusters = self.plan.clusters
+        return Effects.none_yet(clusters, slopes) if clusters and target.firsts is None else None
+
+    def _random_slopes(self) -> tuple[Feature, ...]:
+        """Those of the formula."""
+        random, terms = self.problem.formula.random, self.dictionary.coding.terms
+        groups = {":".join(factor.label for factor in term) for term in random.slopes} if random else set()
+        return tuple((Basis("", "term", k),) for k, term in enumerate(terms) if term.group in groups)
+
     def _normalised(self, rows: np.ndarray) -> np.ndarray:
         weights = self._weights * rows
         return weights * (np.count_nonzero(weights) / weights.sum())
 
-    def _equation(self, names: set[str]) -> tuple[Equation, tuple[str, ...]]:
-        """Each column's plain effect, on its symmetric scale."""
+    def _equation(self, names: set[str], *, of_clusters: bool = False) -> tuple[Equation, tuple[str, ...]]:
+        """Each column's plain effect, on its symmetric scale. A model `of_clusters` takes the rows' means."""
         places, table = self.plan.places, self.problem.table
         names = names - {WEIGHTS, EXPOSURE, *self.plan.flags}  # the draws and the features follow the rules themselves
         columns = sorted({name for name in names if name in table.columns} | self._covariates)
-        slots = [places[name].predicting for name in names.difference(columns)]
         features: list[Basis] = []
+        if of_clusters and self.plan.clusters:
+            for name in sorted(names.union(columns) - self.plan.clusters.constant - {self.problem.study.exposure}):
+                lines = len(self.dictionary.lines(name)) if name in table.columns else 1
+                features += [Basis(name, "mean", k) for k in range(lines)]
+            names, columns = set(), [name for name in columns if name in self.plan.clusters.constant]
+        slots = [places[name].predicting for name in names.difference(columns)]
         for name in columns:
             margin, lines = self.dictionary.margin(name), self.dictionary.lines(name)
             if name not in places:
@@ -250,14 +285,13 @@ class Modeller:
         return self._amounts(target, equation, columns, weights)
 
     def _amounts(self, target: Target, equation: Equation, columns: tuple[str, ...], weights: np.ndarray) -> Node:
-        margin, rest = self.dictionary.margin(target.name), np.sort(target.values[target.observed])
+        seen = target.values[target.once(target.observed)]
+        margin, rest = self.dictionary.margin(target.name), np.sort(seen)
         equations, spikes = [equation, Equation(equation.slots[:1], (), self.sampled)], margin.common
         if spikes:
             rest = rest[~np.isin(rest, spikes)]
-            margin = Margin.of(
-                target.values[target.observed & ~np.isin(target.values, spikes)], numeric=True, amounts=True
-            )
-            equations.append(equation.with_features(equation.features))
+            margin = Margin.of(seen[~np.isin(seen, spikes)], numeric=True, amounts=True)
+            equations.append(equation.with_features(equation.features).with_width(len(spikes)))
         symmetric = margin.scales[margin.symmetric]
         bics = segment_bics(symmetric.forward(rest))
         is_normal = min(bics.values()) == bics[1]

@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gapfit.core import limits
+from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
 from gapfit.imputation.base import MultipleOptions
+from gapfit.imputation.clusters import informs_missing_outcomes
 from gapfit.models import family_for
 from gapfit.study import Settings, Study
 
@@ -38,6 +40,11 @@ class ChainedOptions(SweepOptions):
 
     iterations: Annotated[int, Field(ge=1, le=limits.ITERATIONS)] | Literal["auto"] = "auto"  # type: ignore[assignment]
     compatible: bool | None = None
+
+    def keeps_outcomes(self, problem: Problem) -> bool:
+        """See `MultipleOptions.keeps_outcomes`. The other rows of a cluster inform an outcome, too."""
+        is_open = self.keep_missing_outcomes is None and self.compatible is not False and not problem.study.event
+        return super().keeps_outcomes(problem) or (is_open and informs_missing_outcomes(problem))
 
     def check(self, study: Study) -> None:
         """See `Options.check`."""

@@ -73,7 +73,11 @@ class Pilot:
         targets = [sampler.plan.whole_targets[name] for name in names if not outcome or name != outcome.target.name]
         targets = [replace(target, reach=self._reach(target)) for target in targets]
         nodes = {target.name: modeller.predictor(target, with_outcome=not outcome) for target in targets}
-        if shortcut and (outcome is None or (outcome.target.recipe == "regression" and outcome.is_plain)):
+        if (
+            shortcut
+            and not sampler.plan.clusters
+            and (outcome is None or (outcome.target.recipe == "regression" and outcome.is_plain))
+        ):
             enricher = Enricher(sampler.sample())
             if outcome is None or _stays_plain(enricher, outcome):
                 nodes = {name: node for name, node in nodes.items() if not _stays_plain(enricher, node)}
@@ -84,7 +88,9 @@ class Pilot:
         tied, table = self._tied(targets), sampler.problem.table
         for target in targets:
             ruled = [
-                t.name for t in targets if target.name in rule_inputs(table, t.name) and t.recipe != "discriminant"
+                t.name
+                for t in targets
+                if target.name in rule_inputs(table, t.name) and t.recipe != "discriminant" and t.firsts is None
             ]
             ruled *= table.columns[target.name].is_numeric  # a column's model leaves out the levels that rule it
             if children := tuple(dict.fromkeys((*tied.get(target.name, ()), *ruled))):
@@ -127,7 +133,7 @@ class Pilot:
         such a group is modelled in sequence, each column given the earlier ones, which is one joint distribution.
         """
         sampler, uses = self.sampler, self.sampler.plan.uses
-        targets = [target for target in targets if sampler.dictionary.margin(target.name).scales]
+        targets = [t for t in targets if sampler.dictionary.margin(t.name).scales and t.firsts is None]
         if len(targets) < 2:
             return {}
         symmetric = np.array(sampler.evaluate([(sampler.dictionary.lines(target.name)[0],) for target in targets]))
@@ -179,7 +185,10 @@ class Pilot:
         if not target.place.is_dummies:
             products[target.place.index] = np.dot(new, new) / 2
         self._history[-1].append(products)
-        self._noise[-1].append(np.full(len(products), np.dot(new - old, new - old) / 2))
+        noise = np.dot(new - old, new - old)
+        if clusters := self.sampler.plan.clusters:  # a cluster's fills move together
+            noise = max(noise, np.square(np.bincount(clusters.codes[target.holes], new - old)).sum())
+        self._noise[-1].append(np.full(len(products), noise / 2))
 
     def _run(self, sweeps: int) -> None:
         for _ in range(sweeps):

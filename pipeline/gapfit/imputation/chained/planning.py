@@ -17,6 +17,7 @@ from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
+from gapfit.imputation.clusters import Clusters
 from gapfit.imputation.predictors import HAZARD, ROWS_PER_PREDICTOR, fixed_predictors
 
 _SAMPLE = 40_000  # rows that are enough to tell how columns relate
@@ -42,20 +43,24 @@ class Plan:
     choices: dict[str, str]
     one_pass: bool
     events: tuple[Event, ...]
+    clusters: Clusters | None = None
 
     def take(self, rows: np.ndarray) -> "Plan":
         """The same for some of the rows, given in order."""
         early, late = ([target.take(rows) for target in targets] for targets in (self.targets, self.late_targets))
         whole = {name: target.take(rows) for name, target in self.whole_targets.items()}
-        return replace(self, matrix=self.matrix.take(rows), targets=early, late_targets=late, whole_targets=whole)
+        matrix, clusters = self.matrix.take(rows), self.clusters and self.clusters.take(rows)
+        return replace(self, matrix=matrix, targets=early, late_targets=late, whole_targets=whole, clusters=clusters)
 
 
-def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> Plan:
+def make_plan(problem: Problem, options: SweepOptions, default: str | None, clusters: Clusters | None = None) -> Plan:
     """Plan the chains. `default` is the recipe for numeric columns, or None to choose one for each."""
     table = problem.table
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
     # Fewest holes first, with columns that are blank together next to one another.
     order = sorted(holes, key=lambda name: (len(holes[name]), holes[name].sum()))
+    if clusters:  # the outcome's effects are drawn without its fills, which must follow before anything reads them
+        order.sort(key=lambda name: name != problem.outcome)
     fixed, flags = fixed_predictors(problem), _structural_flags(problem, order)
     others = {name: values.astype(np.float64) for name, (values, _) in flags.items()}
     matrix, places = _lay_out(problem, fixed, order, others)
@@ -65,7 +70,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> P
     message = "{!r} is a linear function of other columns, so it predicts none until the later sweeps."
     events = [Event("aliased", message.format(name), name) for name in aliased]
     nested = [bool(np.isnan(table[b][holes[a]]).all()) for a, b in pairwise(order)]
-    one_pass = len(order) == 1 or (default == "regression" and all(nested))
+    one_pass = not clusters and (len(order) == 1 or (default == "regression" and all(nested)))
 
     def slots(names: set[str]) -> np.ndarray:
         return np.sort(np.concatenate([[0], *(places[name].predicting for name in names)])).astype(np.intp)
@@ -81,7 +86,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> P
         # sweep drew. Leaving it out draws the two as a block, where they would otherwise hold each other still.
         block = len(list(takewhile(bool, nested[position:])))
         names -= set(order[position : position + block + 1])
-        target = describe(problem, name, places[name], holes[name], slots(names - {*aliased}), options.donors)
+        target = describe(problem, name, places[name], holes[name], slots(names - {*aliased}), options.donors, clusters)
         target, why = choose(problem, target, asked.method, default)
         if name in in_identities and target.recipe == "pmm" and not (asked.method or default):
             target, why = replace(target, recipe="local_residuals"), "other columns determine it"
@@ -107,6 +112,7 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None) -> P
         choices,
         one_pass,
         tuple(events),
+        clusters,
     )
 
 

@@ -16,12 +16,13 @@ from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.predictors import RiskSets
 
 SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
+NOTHING = np.empty((0, 0))
 _SPANS = 10
 _CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
 
 
 class Mode(NamedTuple):
-    """The posterior's mode, and the lower Cholesky factor of its curvature there or nearby."""
+    """The posterior's mode, and the lower Cholesky factor of its curvature there or nearby, if that is known."""
 
     theta: np.ndarray
     factor: np.ndarray
@@ -71,6 +72,18 @@ class Regression(ABC):
         """Each row's information about its one linear predictor, unless `information` is overridden."""
         raise NotImplementedError
 
+    def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Each row's part of `loglik`. This and the next two are what random effects need."""
+        raise NotImplementedError
+
+    def curvatures(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Each row's information about its r linear predictors, shape (r, r, n)."""
+        return self.curvature(index)[None, None]
+
+    def threshold_curvatures(self, index: np.ndarray, theta: np.ndarray) -> list[np.ndarray]:
+        """Each row's information between its linear predictor and each parameter that comes before the slopes."""
+        return []
+
     def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         """The gradient of the log-likelihood."""
         return matrix.sums(self.residuals(self.index(matrix, theta), theta))[:, self.predictors].ravel()
@@ -99,7 +112,7 @@ class Regression(ABC):
         """
         theta = self.start() if last is None else last.theta
         size = len(theta)
-        if last is not None and len(matrix) * size**2 > _CHEAP:
+        if last is not None and last.factor.size and len(matrix) * size**2 > _CHEAP:
             moved, limit = theta, 20.0 * size
             for _ in range(3):
                 step, length = self._step(matrix, moved, last.factor)
@@ -158,6 +171,9 @@ class LeastSquares(Regression):
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.y - index) * self.weights
 
+    def curvature(self, index: np.ndarray) -> np.ndarray:
+        return self.weights
+
 
 class LogLinear(Regression):
     """`y` has mean mu = exp(linear predictor) and variance mu + `excess` mu²: negative binomial, or Poisson at 0.
@@ -174,6 +190,9 @@ class LogLinear(Regression):
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
         return np.dot(count_kernel(index[0], self.y, self.excess), self.weights)
+
+    def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return count_kernel(index[0], self.y, self.excess) * self.weights
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         mu = rate(index)

@@ -2,6 +2,8 @@
 
 That is SMC-FCS (Bartlett et al., 2015). A column with a `Node` is drawn so, or from its node alone where there is no
 model of the outcome. Any other is drawn by its plain recipe, from a regression in which the outcome is a predictor.
+
+With clusters, both factors have random `effects`, and a column that describes a cluster is drawn once for each.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +15,7 @@ import numpy as np
 
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import rule_inputs
-from gapfit.imputation.chained import categorical, likelihoods, linear, trees
+from gapfit.imputation.chained import categorical, cluster_moves, likelihoods, linear, trees
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.conditionals import Counts, Discrete
@@ -48,7 +50,7 @@ class Sampler:
     """A chain with the models that it draws from. It starts with plain recipes alone."""
 
     def __init__(self, problem: Problem, plan: Plan, rng: np.random.Generator) -> None:
-        self.problem, self.plan, self.dictionary = problem, plan, Dictionary(problem)
+        self.problem, self.plan, self.dictionary = problem, plan, Dictionary(problem, plan.clusters)
         self.chain = Chain(plan.matrix, plan.targets, rng)
         self.nodes: dict[str, Node] = {}
         self.outcome: Node | None = None
@@ -74,10 +76,16 @@ class Sampler:
         """
         if (n := self.problem.table.n_rows) <= MOST_ROWS:
             return self
-        chosen = np.zeros(n, bool)
-        chosen[self.chain.rng.choice(n, MOST_ROWS, replace=False)] = True
+        if (clusters := self.plan.clusters) and n < _KEPT * clusters.count:  # small clusters are kept whole
+            chosen = (self.chain.rng.random(clusters.count) < MOST_ROWS / n)[clusters.codes]
+        else:
+            chosen = np.zeros(n, bool)
+            chosen[self.chain.rng.choice(n, MOST_ROWS, replace=False)] = True
         for target in self.plan.targets:  # no column may come out with no holes, or nothing else
             chosen[target.holes[:_KEPT]] = chosen[np.flatnonzero(target.observed)[:_KEPT]] = True
+        for target in self.plan.targets:
+            if clusters and target.firsts is not None:
+                chosen |= target.firsts & (clusters.sums(chosen) > 0)[clusters.codes]
         rows, other = np.flatnonzero(chosen), copy(self)
         other.problem, other.plan = self.problem.with_table(self.problem.table.take(rows)), self.plan.take(rows)
         other.dictionary = self.dictionary.on(other.problem)
@@ -125,9 +133,29 @@ class Sampler:
     def predictors(self, features: Iterable[Feature] = (), rows: np.ndarray | None = None) -> Predictors:
         """The completed table as models read it. It keeps some more `features` up to date from now on."""
         if new := [feature for feature in dict.fromkeys(features) if feature not in self._features]:
+            self._average(new)
+            new = [feature for feature in new if feature not in self._features]
             self._features.update(zip(new, map(np.array, self.evaluate(new)), strict=True))
             self._readers = {}
-        return Predictors(self.chain.matrix if rows is None else self.chain.matrix.take(rows), self._features, rows)
+        return self._given(self.chain.matrix if rows is None else self.chain.matrix.take(rows), rows)
+
+    def _given(self, block: Matrix, rows: np.ndarray | None) -> Predictors:
+        clusters = self.plan.clusters
+        return Predictors(
+            block, self._features, rows, clusters.take(rows) if clusters and rows is not None else clusters
+        )
+
+    def _average(self, features: Iterable[Feature]) -> None:
+        """Bring those of some features that are cluster means up to date."""
+        clusters = self.plan.clusters
+        for feature in features if clusters else ():
+            name, kind, k = feature[0]
+            if clusters and kind == "mean":
+                if name in self.problem.table.columns:
+                    line = self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0]
+                else:
+                    line = self.plan.places[name].view(self.chain.matrix)
+                self._features[feature] = clusters.means(line)[clusters.codes]
 
     def sweep(self, watcher: Watcher | None = None, *, late: bool = False) -> None:
         """Draw every model's parameters, and every hole, once. See `Plan` for the `late` sweeps."""
@@ -138,14 +166,17 @@ class Sampler:
             self.refit(self.nodes[child])
         for target in self.plan.late_targets if late else self.plan.targets:
             node = self.nodes.get(target.name)
-            if node and self._sweeps % max(round(_REFITTED / node.share), 1) == 0:
+            # A cluster's effects may rest on its fills alone, however few the holes are.
+            if node and (node.effects or self._sweeps % max(round(_REFITTED / node.share), 1) == 0):
                 self.refit(node)
             block = self.chain.matrix.take(target.holes)
-            fills = self.draw(target, block)
+            fills = self.draw(target, block, to_put=True)
             if watcher:
                 watcher(target, block, fills)
             self._put(target, block, fills)
             del block  # else it would live until the next one is made
+            if node and node.effects:
+                self._shift_clusters(node)
         for node in (node for node in self.nodes.values() if node.children):
             self._move_together([node, *(self.nodes[child] for child in node.children)])
         self._sweeps += 1
@@ -153,19 +184,101 @@ class Sampler:
     def refit(self, node: Node | None) -> None:
         """Draw a model's parameters, given the completed table."""
         if node:
+            self._average(node.features)
             node.model.fit(self.predictors(), node.to_fit(self.values(node.target.name)), node.weights, self.chain.rng)
 
-    def draw(self, target: Target, block: Matrix, steps: int = 1, *, alone: bool = False) -> np.ndarray:
-        """New values for the rows `target.holes`, of which `block` holds the matrix's. Nothing is changed.
-
-        `alone` draws from the column's own model, without the likelihoods of those that read it.
-        """
-        name, rows, rng = target.name, target.holes, self.chain.rng
+    def node_of(self, name: str) -> Node | None:
+        """The model that a column is drawn from, unless it has a plain recipe."""
         node = self.outcome if self.outcome and name == self.outcome.target.name else self.nodes.get(name)
-        if node is None or not isinstance(model := node.model, Amounts | Discrete):
+        return node if node and isinstance(node.model, Amounts | Discrete) else None
+
+    def draw(
+        self, target: Target, block: Matrix, steps: int = 1, *, alone: bool = False, to_put: bool = False
+    ) -> np.ndarray:
+        """New values for the rows `target.holes`, of which `block` holds the matrix's.
+
+        `alone` draws from the column's own model, without the likelihoods of those that read it. Nothing is changed,
+        unless the values are `to_put` in the holes: then the random effects are kept in step with them.
+        """
+        node, rows = self.node_of(target.name), target.holes
+        readers = self._readers_of(node) if node and not alone else []
+        if target.firsts is not None:
+            return self._draw_clusters(node, readers, target, steps, to_put=to_put)
+        if node is None:
             return RECIPES[target.recipe](self.chain, target, block)
-        given = Predictors(block, self._features, rows)
-        likelihood = likelihoods.together([*([] if alone else self._heeded(node, target, given)), *self._rules(target)])
+        given = self._given(block, rows)
+        heeded = [likelihoods.of_node(other, target, given, self.dictionary, self.values) for other in readers]
+        drawn = self._from_model(node, rows, given, likelihoods.together([*heeded, *self._rules(target)]), steps)
+        if not (equations := [equation for other in readers for equation in other.model.equations if equation.effects]):
+            return drawn
+        slopes = [effects.contextual for other in readers for effects in other.effects]
+        current = self.values(target.name)[rows]
+        context = likelihoods.index_of(equations, slopes, target, given, self.dictionary, self.values)
+        both = context(np.array([current, drawn]), slice(None))
+        kept = self._kept_by_context(readers, both[:, 1] - both[:, 0], rows, in_turn=to_put)
+        if target.name in self.chain.latents:
+            self.chain.latents[target.name][~kept & (drawn != current)] *= -1
+        return np.where(kept, drawn, current)
+
+    def _kept_by_context(
+        self, readers: list[Node], changes: np.ndarray, rows: np.ndarray, *, in_turn: bool
+    ) -> np.ndarray:
+        clusters, rng = self.plan.clusters, self.chain.rng
+        assert clusters is not None
+        changes = np.nan_to_num(changes)  # a fill that leaves a term undefined must be free to go
+        return cluster_moves.kept_by_context(readers, changes, clusters.codes[rows], clusters, rng, in_turn=in_turn)
+
+    def _whole_clusters(
+        self, readers: list[Node], target: Target, which: np.ndarray
+    ) -> tuple[cluster_moves.WholeClusters, Predictors]:
+        assert self.plan.clusters is not None
+        members = cluster_moves.Members.of(self.plan.clusters, which)
+        given = self.predictors(rows=members.rows)
+        return cluster_moves.WholeClusters(readers, target, members, given, self.dictionary, self.values), given
+
+    def _draw_clusters(
+        self, node: Node | None, readers: list[Node], target: Target, steps: int, *, to_put: bool
+    ) -> np.ndarray:
+        """`draw` for a column that describes a cluster: one value for each, which all its rows judge."""
+        assert self.plan.clusters is not None
+        which, first, owners = np.unique(self.plan.clusters.codes[target.holes], True, True)
+        rows = target.holes[first]
+        if node is None:
+            drawn = RECIPES[target.recipe](self.chain, target, self.chain.matrix.take(target.holes))[first]
+            owners_of_latents = first[owners]
+        else:
+            whole, rules = self._whole_clusters(readers, target, which)[0], self._rules(replace(target, holes=rows))
+
+            def of_rows(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+                return whole.loglik(
+                    candidates[:, whole.members.some(some)[0].owners if candidates.shape[1] > 1 else [0]], some
+                )
+
+            likelihood = likelihoods.together([of_rows] * bool(readers) + rules)
+            drawn = self._from_model(node, rows, self.predictors(rows=rows), likelihood, steps)
+            if to_put:
+                whole.keep(drawn[whole.members.owners])
+            owners_of_latents = owners
+        if target.name in self.chain.latents:
+            self.chain.latents[target.name] = self.chain.latents[target.name][owners_of_latents]
+        return drawn[owners]
+
+    def _shift_clusters(self, node: Node) -> None:
+        """Move a number's fills by whole clusters, where they and the cluster's intercept hold each other still."""
+        target, clusters = node.target, self.plan.clusters
+        if clusters and len(which := cluster_moves.held_by_fills(node, clusters)):
+            whole, given = self._whole_clusters(self._readers_of(node), target, which)
+            values, rows = self.values(target.name).copy(), whole.members.rows
+            with np.errstate(all="ignore"):
+                values[rows] = cluster_moves.shifted_clusters(node, whole, given, values[rows], self.chain.rng)
+            self._put(target, self.chain.matrix.take(target.holes), values[target.holes])
+
+    def _from_model(
+        self, node: Node, rows: np.ndarray, given: Predictors, likelihood: likelihoods.Likelihood | None, steps: int
+    ) -> np.ndarray:
+        """Values for some rows, in proportion to the node's model of them times the likelihood."""
+        name, model, rng = node.target.name, node.model, self.chain.rng
+        assert isinstance(model, Amounts | Discrete)
         if isinstance(model, Amounts):
             values, index = self.values(name)[rows], model.index(given)
             bounds = node.target.low, node.target.high
@@ -185,11 +298,10 @@ class Sampler:
             weights[:, span] = np.exp(logs - logs.max(axis=0))
         return categorical.pick(self.chain, name, classes, weights)
 
-    def _heeded(self, node: Node, target: Target, given: Predictors) -> list[likelihoods.Likelihood]:
-        """The likelihoods of the models that read a column, and that its own model leaves out."""
+    def _readers_of(self, node: Node) -> list[Node]:
+        """The models that read a column, and that its own model leaves out."""
         others = [self.nodes[child] for child in node.children]
-        others += [self.outcome] if self.outcome and node is not self.outcome else []
-        return [likelihoods.of_node(other, target, given, self.dictionary, self.values) for other in others]
+        return others + ([self.outcome] if self.outcome and node is not self.outcome else [])
 
     def _rules(self, target: Target) -> list[likelihoods.Likelihood]:
         """Those of the blanks of the columns whose `applies_when` reads it."""
@@ -225,10 +337,15 @@ class Sampler:
             [self.values(node.target.name)[rows] for node in group],
             fit() - rng.standard_exponential(len(rows)),
         )
+        readers = self._readers_of(group[0]) if self.plan.clusters else []
+        context = cluster_moves.context_of(readers, self.predictors(rows=rows)) if readers else None
         for node in group:
             put(node, self.draw(replace(node.target, holes=rows), self.chain.matrix.take(rows), alone=True))
         with np.errstate(all="ignore"):
             accepted = fit() > level
+        if context is not None:
+            changes = (cluster_moves.context_of(readers, self.predictors(rows=rows)) - context)[:, accepted]
+            accepted[accepted] = self._kept_by_context(readers, changes, rows[accepted], in_turn=True)
         for node, old in zip(group, before, strict=True):
             put(node, np.where(accepted, self.values(node.target.name)[rows], old))
 
@@ -241,6 +358,12 @@ class Sampler:
             self._readers[name] = [feature for feature in self._features if name in self.dictionary.sources(feature)]
         for feature, values in zip(self._readers[name], self.evaluate(self._readers[name], rows), strict=True):
             self._features[feature][rows] = values
+
+    def _in_rows_of(self, target: Target, other: Target) -> np.ndarray:
+        """Which of a column's holes share a row with another's; or a cluster, if it describes those."""
+        if target.firsts is None or self.plan.clusters is None:
+            return np.isin(target.holes, other.holes)
+        return np.isin(self.plan.clusters.codes[target.holes], self.plan.clusters.codes[other.holes])
 
     def round_fills(self) -> None:
         """Make the fills of whole columns whole."""
@@ -262,7 +385,7 @@ class Sampler:
             self._put(target, chain.matrix.take(target.holes), fills)
             if name in chain.latents:
                 chain.latents[name] = chain.latents[name] + deltas[name]
-            shared = {n: np.isin(other.holes, target.holes) for n, other in free.items()}
+            shared = {n: self._in_rows_of(other, target) for n, other in free.items()}
             later = [
                 n for n, rows in shared.items() if rows.any() and (len(rows) >= len(target.holes) or not rows.all())
             ]

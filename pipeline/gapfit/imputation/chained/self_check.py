@@ -7,6 +7,8 @@ H the information, and each row weighted by its odds of being a hole,
     bias = H⁻¹ Σ odds × (mean s(drawn) − s(true)),
 
 which is the correction term of augmented inverse probability weighting (Robins, Rotnitzky and Zhao, 1994).
+
+A cluster's random effects, as drawn, are among the "all else", and its rows are summed before their errors are taken.
 """
 
 from dataclasses import replace
@@ -22,11 +24,13 @@ from gapfit.imputation.chained.features import holds
 from gapfit.imputation.chained.modelling import Modeller
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
+from gapfit.imputation.clusters import Clusters
 from gapfit.imputation.predictors import has_outcome_model
 from gapfit.models import Response
 
 COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
+_FEWEST_CLUSTERS = 10  # that stand out; fewer do by chance, when holes come by the cluster
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
@@ -49,7 +53,11 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         return pd.DataFrame(columns=COLUMNS)
     enricher, influence = Enricher(sampler), model.influence
     summands, unseen = np.zeros(influence.shape), np.zeros(len(influence), bool)
-    biases, unseen_by_column = [], []
+    biases, unseen_by_column, clusters = [], [], sampler.plan.clusters or Clusters.of(problem)
+
+    def error(parts: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.square(clusters.sums(parts.T) if clusters else parts).sum(axis=0))
+
     for target in targets:
         if problem.table.columns[target.name].applies_when:  # a fill counts only where its column applies
             target = replace(
@@ -61,6 +69,8 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         summands[rows] += own
         biases.append(own.sum(axis=0))
         beyond = target.holes[odds[target.holes] > odds[target.observed].max()]
+        if clusters and len(np.unique(clusters.codes[beyond])) < _FEWEST_CLUSTERS:
+            beyond = beyond[:0]
         beyond = np.union1d(beyond, _blind(sampler.plan, target))
         unseen[beyond] = True
         unseen_by_column.append(np.square(influence[beyond]).sum(axis=0))
@@ -68,9 +78,9 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     table = {
         "term": model.terms,
         "bias": bias,
-        "std_error": np.sqrt(np.square(summands).sum(axis=0)),
+        "std_error": error(summands),
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
-        "complete_std_error": np.maximum(np.sqrt(variance), model.rounding),
+        "complete_std_error": np.maximum(error(influence), model.rounding),
         "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
         "unseen_rows": int(unseen.sum()),
         "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
@@ -80,7 +90,9 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
 
 def _odds(sampler: Sampler, enricher: Enricher, target: Target) -> np.ndarray:
     """Each row's odds of having a hole in a column, by a logistic regression with the curves that it needs."""
-    node = Modeller(sampler.problem, sampler.plan, sampler.dictionary).chance_of_hole(target)
+    own = sampler.node_of(target.name)
+    effects = own and own.model.equations[0].effects
+    node = Modeller(sampler.problem, sampler.plan, sampler.dictionary).chance_of_hole(target, effects)
     node = enricher.proposals(node, node.target.values).applied()
     given = sampler.predictors(node.features)
     node.model.fit(given, node.target.values, node.weights)
@@ -99,8 +111,9 @@ def _blind(plan: Plan, target: Target) -> np.ndarray:
 
 
 def _redrawn(sampler: Sampler, target: Target, rows: np.ndarray) -> np.ndarray:
-    sampler.refit(sampler.outcome)
-    sampler.refit(sampler.nodes.get(target.name))
+    if not sampler.plan.clusters:  # new effects would not be those that the other fills were drawn with
+        sampler.refit(sampler.outcome)
+        sampler.refit(sampler.nodes.get(target.name))
     return target.finished(sampler.draw(replace(target, holes=rows), sampler.chain.matrix.take(rows), _STEPS))
 
 

@@ -75,7 +75,10 @@ def checked_pilot(job: Job, plan: Plan, options: ChainedOptions) -> tuple[Setup,
     Where the self-check clearly fails, no model of the outcome fits well enough to impute from. Each column's own
     regression on the outcome and the other columns needs none, so it takes over if it passes.
     """
-    with_outcome = has_outcome_model(job.problem)
+    # An outcome that describes a cluster is not seen anew in each row, so it is a predictor like any other.
+    with_outcome = has_outcome_model(job.problem) and not (
+        plan.clusters and job.problem.outcome in plan.clusters.constant
+    )
     first = _piloted(job, plan, options, with_outcome=with_outcome)
     hurried = options.iterations != "auto" and int(options.iterations) <= FEWEST_SWEEPS  # as in a fold
     may_change = first.start.outcome and options.compatible is None and not hurried
