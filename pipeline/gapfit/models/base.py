@@ -160,12 +160,6 @@ class Family(ABC):
         """Whether a prediction is the outcome's expected value."""
         return "calibration_slope" in self.support.metrics
 
-    @property
-    def boosting_loss(self) -> dict[str, Any]:
-        """The arguments that give scikit-learn's boosted regression trees the nearest loss."""
-        support = self.support
-        return {"loss": "squared_error" if support.unbounded else "gamma" if support.above_least else "poisson"}
-
     def equations(self, levels: int) -> int:
         """How many linear predictors a row has, for an outcome with this many levels."""
         return levels - 1 if self.outcome == "nominal" else 1

@@ -42,10 +42,6 @@ class Quantile(Regression):
         self.tau = self.options.tau
         self.support = replace(self.support, metrics=("share_below",))
 
-    @property
-    def boosting_loss(self) -> dict[str, Any]:
-        return {"loss": "quantile", "quantile": self.tau}
-
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         tau, y = self.tau, response.y
         require_variation(response)

@@ -9,9 +9,10 @@ from gapfit.plots.evaluation import calibration, comparison, lift, simulation
 from gapfit.plots.fills import densities, traces
 from gapfit.plots.missingness import co_missingness, gap_map, missing_share, outcome_by_missingness, patterns
 from gapfit.plots.selection import path
+from gapfit.plots.trees import tree
 
 __all__ = [
     "calibration", "co_missingness", "coefficients", "comparison", "densities", "gap_map", "lift",
     "missing_information", "missing_share", "outcome_by_missingness", "path", "patterns", "simulation", "tipping",
-    "traces",
+    "traces", "tree",
 ]  # fmt: skip

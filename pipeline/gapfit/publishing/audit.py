@@ -51,6 +51,8 @@ def explain(model: Model, term: str | None = None, variant: str | None = None) -
     sources = [name for name in columns if any(name in names for names in terms["source_columns"])]
     stages = ("raw", "profile", "validated", "design", f"imputed/{variant}", f"fits/{variant}", "comparison")
     settings = _flat(manifest.settings | {"variants": {variant: manifest.settings["variants"][variant]}})
+    if terms["estimate"].isna().all() and not model.scorer(variant).is_linear:
+        terms = terms[["term", "source_columns"]]
     return {
         f"Model {model.version}": _pairs(_facts(model, variant), "what", "value"),
         f"Terms of {variant}": terms.assign(source_columns=terms["source_columns"].map(", ".join)),
@@ -98,6 +100,8 @@ def previous(registry: Registry, version: str) -> str:
 
 
 def _coefficient_changes(a: Model, b: Model) -> pd.DataFrame:
+    if not (a.scorer().terms and b.scorer().terms):  # one of them has none to compare
+        return pd.DataFrame()
     before, after = (terms.set_index(terms["term"].str.replace(FILLED, "")) for terms in (a.terms(), b.terms()))
     table = pd.concat([before["estimate"], after["estimate"]], axis=1, keys=["before", "after"])
     table["change"] = table["after"] - table["before"]
@@ -111,6 +115,7 @@ def _facts(model: Model, variant: str) -> dict[str, str]:
     read = release.provenance
     facts = {
         "variant": variant,
+        "kind of model": release.scorers[variant].kind,
         "source": read.address if read else release.origin,
         **({f"SHA-256 of its {read.of}": read.sha256} if read else {}),
         "source version": manifest.inputs["raw"],

@@ -201,4 +201,5 @@ def _census(scorer: Scorer, table: Table) -> Baseline:
 
 def _coefficients(fits: Fits) -> pd.DataFrame:
     pooled = pool_variants([fits], None).coefficients[["variant", "term", "estimate", "std_error"]]
-    return pooled.assign(noise=coefficients(fits.estimates)["std_error"]).merge(term_lineage(fits), on="term")
+    pooled = pooled.assign(noise=coefficients(fits.estimates)["std_error"])
+    return pooled.merge(term_lineage(fits), "right", "term").assign(variant=fits.variant)

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from gapfit.analysis import Analysis
 from gapfit.errors import StoreError
+from gapfit.fitting import FITS, fit_named
 from gapfit.graph.runs import Run
 from gapfit.imputation.completed import Imputations
 from gapfit.publishing.champions import SegmentedModel
 from gapfit.publishing.garbage import latest_versions
 from gapfit.publishing.model import Model
-from gapfit.scoring import to_sql
+from gapfit.scoring import Scorer, to_sql
 from gapfit.scoring.sql_cells import CellReader, string
 from gapfit.study import Study
 from gapfit.table import Column
@@ -33,10 +34,14 @@ def model_sql(model: Model | SegmentedModel, variant: str | None = None) -> tupl
 def _sql(model: Model, variant: str | None) -> tuple[str, str]:
     """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
     release = model.release
-    has_sql = {name: scorer.rule == "coding" and scorer.is_linear for name, scorer in release.scorers.items()}
+    has_sql = {name: scorer.rule == "coding" and _has_sql(scorer) for name, scorer in release.scorers.items()}
     informative = (name for name in (release.default, *release.scorers) if has_sql[name])
     scorer = model.scorer(variant or next(informative, None))
     return scorer.variant, to_sql(scorer)
+
+
+def _has_sql(scorer: Scorer) -> bool:
+    return scorer.is_linear or (scorer.kind in FITS and fit_named(scorer.kind).sql is not None)
 
 
 def latest_imputations(study: Study, variant: str) -> Imputations:

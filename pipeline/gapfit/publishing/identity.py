@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,9 @@ def content_hash(release: Release) -> str:
     parts = (bytes(encode(part)[RESULT]) for part in (release.reading, *release.scorers.values()))
     rounded = [json.loads(part, parse_float=lambda text: f"{float(text):.9g}") | _NO_NUMBERS for part in parts]
     estimates = [f"{value:.9g}" for value in release.coefficients[["estimate", "std_error"]].to_numpy().ravel()]
+    for scorer in (scorer for scorer in release.scorers.values() if not scorer.is_linear):
+        # Its large arrays are not in the JSON. Single precision keeps seven digits.
+        estimates += [sha256(np.asarray(array, np.float32).tobytes()).hexdigest() for array in scorer.nuisance.values()]
     return digest(release.data, release.default, release.target, rounded, estimates)
 
 

@@ -208,22 +208,32 @@ def _champion_fails(case: Case) -> str | None:
 
 
 def _effect_changed(case: Case) -> str | None:
-    """A coefficient has doubled, halved or changed its sign, as when a column is recoded, misaligned or leaks."""
-    old, new = case.champion.release, case.challenger.release
-    a, b = (each.coefficients[each.coefficients["variant"] == each.default].set_index("term") for each in (old, new))
-    curved = {name for part in new.scorer.coding.parts if part.curve for name in part.variables}  # their knots move
+    """A coefficient has doubled, halved or changed its sign, as when a column is recoded, misaligned or leaks.
+
+    Where either model has no coefficients, a linear variant that both versions hold is looked at in their place.
+    """
+    releases = case.champion.release, case.challenger.release
+    pairs = [[each.scorer for each in releases]]
+    pairs += [[each.scorers[name] for each in releases] for name in releases[0].scorers if name in releases[1].scorers]
+    old, new = next((pair for pair in pairs if all(scorer.is_linear for scorer in pair)), pairs[0])
+    a, b = (
+        each.coefficients[each.coefficients["variant"] == scorer.variant].set_index("term")
+        for each, scorer in zip(releases, (old, new), strict=True)
+    )
+    curved = {name for part in new.coding.parts if part.curve for name in part.variables}  # their knots move
     sources = b["source_columns"][b.index.isin(a.index)]
     terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
     a_noise, b_noise = (each.get("noise", each["std_error"]) for each in (a, b))
     settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a_noise)[terms] ** 2) ** 0.5
     # In a large table any change is significant, so it must also be some part of all that the model explains.
     margin = max(ndtri(1 - settings.significance / max(2 * len(terms), 1)), settings.score_shift * signal)
-    for term in terms if _structure(old.scorer) == _structure(new.scorer) else ():
+    for term in terms if _structure(old) == _structure(new) else ():
         before, after = a["estimate"][term], b["estimate"][term]
         noise = margin * np.hypot(a_noise[term], b_noise[term])
         if abs(after - before) > noise and 2 * abs(after - before) > max(abs(before), abs(after)):
             return (
-                f"The coefficient of {term} went from {number(before)} in {case.champion.version} to {number(after)}. "
+                f"The coefficient of {term}{'' if new is releases[1].scorer else f' under {new.variant}'} went from "
+                f"{number(before)} in {case.champion.version} to {number(after)}. "
                 f"Check whether {listing(sources[term])} was recoded, misaligned or leaks the outcome."
             )
     return None

@@ -23,6 +23,7 @@ from gapfit.report import estimates
 from gapfit.report.blocks import Block, Heading, Text, checks_table, events_table
 from gapfit.report.contributions import describe_contributions, describe_scorecards
 from gapfit.report.evaluation import describe_comparison, describe_simulation
+from gapfit.report.learned import describe_learners
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
 from gapfit.report.verdict import describe_changes, describe_trouble
@@ -83,6 +84,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         "Missingness": describe_profile(profile),
         "Checks": _checks(checks | {"report": (all_ran,)}),
         "Coefficients": _coefficients(profile, pooled, advice.inference.variant),
+        "Trees and networks": describe_learners(results),
         "Contributions": describe_contributions(results, ran, advice.prediction.variant),
         "Scorecard": describe_scorecards(results),
         "Imputation": _imputation(results, ran),
@@ -123,7 +125,7 @@ def _checks(checks: Mapping[str, tuple[Check, ...]]) -> list[Block]:
 
 def _coefficients(profile: Profile, pooled: Pooled, recommended: str | None) -> list[Block]:
     blocks = estimates.describe_pooled(pooled)
-    if pooled.fits.empty:
+    if pooled.coefficients.empty:
         return blocks
     if not profile.incomplete:
         blocks.insert(0, Text("No holes", _NO_HOLES))

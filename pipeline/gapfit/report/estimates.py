@@ -126,7 +126,8 @@ def _estimate(row: Any) -> Cell:
 
 def _side_by_side(pooled: Pooled) -> list[Block]:
     cells = {(row.variant, row.base_term): _estimate(row) for row in pooled.coefficients.itertuples()}
-    terms, fits, blocks = pooled.coefficients["base_term"].unique(), list(pooled.fits.itertuples()), []
+    terms, blocks = pooled.coefficients["base_term"].unique(), []
+    fits = list(pooled.fits[pooled.fits["variant"].isin(pooled.coefficients["variant"])].itertuples())
     note = "Standard errors are in brackets, and bold marks p < 0.05. A blank means that the variant has no such term."
     for start in range(0, len(fits), _VARIANTS_ACROSS):
         shown = fits[start : start + _VARIANTS_ACROSS]

@@ -79,7 +79,7 @@ class Objective:
         if family.link == "identity":
             return mu - y, np.ones_like(mu)
         if family.link == "log":
-            ratio = mu ** (1.0 - getattr(family, "power", 1.0))
+            ratio = mu ** (1.0 - getattr(family, "power", 1 + family.support.above_least))
             return (mu - y) * ratio, mu * ratio
         variance = np.maximum(mu * (1 - mu), _TINY)
         if family.link == "logit" or self.width > 1:

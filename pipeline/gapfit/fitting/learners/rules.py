@@ -23,26 +23,36 @@ class Branch:
     ----------
     variable, values, blanks
         The condition: such as `income`, `< 50` and `missing`. Either of the last two may be empty; at the root, all.
-    share, score
-        Its share of the training rows, and their mean score on the link's scale, shape (width,).
+    shares, scores
+        For each leaf at or below it: its share of the training rows, and its scores on the link's scale.
     """
 
     depth: int
     variable: str
     values: str
     blanks: tuple[str, ...]
-    share: float
-    score: np.ndarray
-    is_leaf: bool
+    shares: np.ndarray
+    scores: np.ndarray
+
+    @property
+    def share(self) -> float:
+        return float(self.shares.sum())
+
+    @property
+    def is_leaf(self) -> bool:
+        return len(self.shares) == 1
 
 
 def branches(estimate: Estimate, coding: Coding, columns: Mapping[str, Column]) -> list[Branch]:
     """A tree's nodes, each followed by all that are below it."""
     forest, features = from_arrays(estimate.nuisance, coding)
 
+    def leaves(node: int) -> list[int]:
+        return [node] if forest.is_leaf(node) else [leaf for child in forest.children[node] for leaf in leaves(child)]
+
     def below(node: int, depth: int, said: tuple[str, str, tuple[str, ...]], reach: dict) -> Iterator[Branch]:
         """`reach` has, for each feature that was split on, a mask of the codes that can get here."""
-        yield Branch(depth, *said, float(forest.share[node]), forest.base + forest.value[node], forest.is_leaf(node))
+        yield Branch(depth, *said, forest.share[leaves(node)], forest.base + forest.value[leaves(node)])
         if not forest.is_leaf(node):
             feature = features[place := forest.feature[node]]
             right = forest.goes_right(node, feature.n_codes)
