@@ -66,7 +66,7 @@ def test_home_equity_loans(unrendered):
 
 def test_the_verdict_comes_first(loans):
     assert re.findall(r'<section id="(\w+)">', loans.report().html) == [
-        "verdict", "missingness", "checks", "coefficients", "imputation", "sensitivity", "comparison", "simulation",
+        "verdict", "missingness", "checks", "coefficients", "contributions", "imputation", "sensitivity", "comparison", "simulation",
         "decisions", "reproduction",
     ]  # fmt: skip
     [check] = loans.report().checks
