@@ -90,7 +90,7 @@ def score(
     assert source is not None
     model = published(study, version, segment)
     if reasons is None:
-        reasons = 0
+        reasons = study.score.reasons if study.score else 0
     with table_output(out, "score", study, source.path):
         scored = model.score_to(source, out, variant, allow_drift=allow_drift, reasons=reasons)
     who = f"{model.version} ({model.scorer(variant).variant})" if isinstance(model, Model) else scored.version
@@ -184,6 +184,9 @@ def diff(
 def export(
     words: Annotated[list[str] | None, _words()] = None,
     sql: Annotated[bool, typer.Option("--sql", help="The published model as one SQL expression.")] = False,
+    points: Annotated[
+        bool, typer.Option("--points", help="For SQL: a scorecard's points, not its probability.")
+    ] = False,
     imputations: Annotated[str | None, typer.Option(metavar="VARIANT", help="Its completed tables, stacked.")] = None,
     style: Annotated[str, typer.Option(help="The layout of the imputations: r or sas.")] = "r",
     out: Annotated[str | None, typer.Option(metavar="FILE", help="SQL is printed if there is none.")] = None,
@@ -201,6 +204,8 @@ def export(
     from gapfit.publishing.model import Model
 
     study, _ = _study(words, store)
+    if points and not sql:
+        raise StudyError("--points goes with --sql. The table of points is scorecard.csv, from `gapfit run --out`.")
     if sql == bool(imputations):
         raise StudyError("Choose one of --sql and --imputations VARIANT.")
     if imputations:
@@ -212,7 +217,7 @@ def export(
         typer.echo(f"Wrote {counted(completed.m, 'imputation')} to {public(out)}.")
         return
     model = published(study, version, segment)
-    name, text = model_sql(model, variant)
+    name, text = model_sql(model, variant, points=points)
     if out:
         require_free(Path(out), is_sql, study)
         write_atomically(Path(out), sealed(text, "/* {} */"))

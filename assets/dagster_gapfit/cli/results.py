@@ -18,15 +18,17 @@ from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
 from gapfit.core.atomic import write_atomically
 from gapfit.design.learning import FILLED
 from gapfit.errors import CheckError, GapfitError, StoreError
+from gapfit.fitting import variants_of
 from gapfit.graph.runs import Run
 from gapfit.ingest.export import csv_bytes
 from gapfit.pooling.pooled import Pooled
 from gapfit.recommendation import recommend
+from gapfit.report.contributions import scorecards
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
-_RECORD = "run.json"
+_POINTS, _RECORD = "scorecard.csv", "run.json"
 _ACROSS = 4  # variants in one table
 
 
@@ -110,7 +112,8 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
 def prepare(out: Path, study: Study) -> None:
     """Make the folder ready for a run's files. Nothing is removed unless all of them can be written."""
     hashes = _recorded(out)
-    for name in (*_FILES, _RECORD):
+    has_points = any(variant.fit.scorecard for variant in variants_of(study).values())
+    for name in (*_FILES, *[_POINTS] * has_points, _RECORD):
         require_free(out / name, partial(_is_own, name, hashes), study)
     out.mkdir(parents=True, exist_ok=True)
     clear(out)
@@ -120,7 +123,7 @@ def clear(out: Path, but: str | None = None) -> None:
     """Remove an earlier run's files, so that a run that fails does not seem to have left them."""
     if (hashes := _recorded(out)) is None:
         return
-    for name in (*_FILES, _RECORD):
+    for name in (*_FILES, *[_POINTS] * (_POINTS in hashes), _RECORD):
         if is_free(str(out / name), partial(_is_own, name, hashes)) and not (but and is_within(str(out / name), but)):
             (out / name).unlink(missing_ok=True)
 
@@ -161,6 +164,8 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
         tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
         tables["comparison"] = run["comparison"].metrics
         files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+        if points := {name: table for name, (_, table) in scorecards(run).items()}:
+            files[_POINTS] = csv_bytes(pd.concat(points, names=["variant", None]).reset_index("variant"))
         write_files(run.study, outcome, out, files | {report.name: page})
     elif is_free(str(report), is_page):
         write_atomically(report, page)

@@ -59,7 +59,8 @@ def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
     claim = f"{run.name}-scores"  # keeps the file that is being written from `gapfit gc`
     leases.take(run.store, claim, {})
     try:
-        return champion.score_to(source, run.store.files.url(f"{run.store.home}/{_SCORES}"))
+        reasons = run.study.score.reasons if run.study.score else 0
+        return champion.score_to(source, run.store.files.url(f"{run.store.home}/{_SCORES}"), reasons=reasons)
     finally:
         leases.release(run.store, claim)
 

@@ -16,14 +16,14 @@ from gapfit.study import Study
 from gapfit.table import Column
 
 
-def model_sql(model: Model | SegmentedModel, variant: str | None = None) -> tuple[str, str]:
-    """The variant's name, or those of the segments' variants, and one SQL expression.
+def model_sql(model: Model | SegmentedModel, variant: str | None = None, *, points: bool = False) -> tuple[str, str]:
+    """The variant's name, or those of the segments' variants, and one SQL expression: the prediction, or `points`.
 
     It is NULL for a row whose segment has no model.
     """
     if isinstance(model, Model):
-        return _sql(model, variant)
-    each = {segment: _sql(own, variant) for segment, own in model.items()}
+        return _sql(model, variant, points)
+    each = {segment: _sql(own, variant, points) for segment, own in model.items()}
     how = model.segment_reading
     reading = replace(next(iter(model.values())).release.reading, columns={model.column: how})
     segment = CellReader(Column(model.column, "categorical", how.levels), (), reading).value
@@ -31,17 +31,20 @@ def model_sql(model: Model | SegmentedModel, variant: str | None = None) -> tupl
     return ", ".join(dict.fromkeys(name for name, _ in each.values())), f"CASE {segment}{cases}\nEND"
 
 
-def _sql(model: Model, variant: str | None) -> tuple[str, str]:
+def _sql(model: Model, variant: str | None, points: bool) -> tuple[str, str]:
     """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
     release = model.release
-    has_sql = {name: scorer.rule == "coding" and _has_sql(scorer) for name, scorer in release.scorers.items()}
+    has_sql = {name: scorer.rule == "coding" and _has_sql(scorer, points) for name, scorer in release.scorers.items()}
     informative = (name for name in (release.default, *release.scorers) if has_sql[name])
     scorer = model.scorer(variant or next(informative, None))
-    return scorer.variant, to_sql(scorer)
+    return scorer.variant, to_sql(scorer, points=points)
 
 
-def _has_sql(scorer: Scorer) -> bool:
-    return scorer.is_linear or (scorer.kind in FITS and fit_named(scorer.kind).sql is not None)
+def _has_sql(scorer: Scorer, points: bool) -> bool:
+    if scorer.is_linear or scorer.kind not in FITS:
+        return scorer.is_linear and not points
+    fit = fit_named(scorer.kind)
+    return (fit.scorecard if points else fit.sql) is not None
 
 
 def latest_imputations(study: Study, variant: str) -> Imputations:
