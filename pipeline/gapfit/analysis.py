@@ -206,6 +206,21 @@ class Analysis:
         """The joint test of each variable that has several columns, and of whether each one's blanks matter."""
         return self.pooled.tests.copy()
 
+    def selection(self) -> pd.DataFrame:
+        """Whether each variant that selects or shrinks `kept` a variable's `value`, `blank`, `both` or `neither`.
+
+        Examples
+        --------
+        >>> from gapfit.example import loan_book
+        >>> analyze(loan_book(500), "age ~ income", variants=["stepwise"]).selection().columns.tolist()
+        ['variant', 'variable', 'kept', 'has_indicator']
+        """
+        return self.pooled.selection.copy()
+
+    def path(self) -> pd.DataFrame:
+        """For each variant that selects or shrinks, a row for each step or penalty. One of them is `chosen`."""
+        return self.pooled.path.copy()
+
     def test(self, *terms: str, variant: str = "chained", method: str = "D1") -> JointTest:
         """Test that some formula terms together have no effect.
 

@@ -200,7 +200,7 @@ class Fitter:
         coding, events = (own[1], ()) if own else (self.coding, self._dropped())
         if downgrade := self.imputed.downgrade:
             inference, summary = downgrade.inference, downgrade.reason
-        if not variant.fit.maximizes_likelihood:
+        if not variant.fit.maximizes_likelihood and inference != "doubtful":  # a doubt still holds it from publishing
             inference, summary = "biased", variant.fit.summary
         events += coding.events + tuple(event for estimate in learned.estimates for event in estimate.events)
         shifted = isinstance(variant.options, MultipleOptions) and any(variant.options.delta.values())

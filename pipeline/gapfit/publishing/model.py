@@ -105,7 +105,9 @@ class Model:
     def terms(self, variant: str | None = None) -> pd.DataFrame:
         """A variant's `term, estimate, std_error, design_column, source_columns`."""
         table = self.release.coefficients
-        return table[table["variant"] == self.scorer(variant).variant].drop(columns="variant")
+        return table[table["variant"] == self.scorer(variant).variant].drop(
+            columns=["variant", "noise"], errors="ignore"
+        )
 
     def score(
         self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False, reasons: int = 0

@@ -13,7 +13,7 @@ from gapfit.imputation.predictors import nelson_aalen
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
 from gapfit.publishing.matching import Rival
-from gapfit.publishing.registry import Action
+from gapfit.publishing.registry import Action, manifest_of
 from gapfit.publishing.shifts import FEWEST_CELLS, STRAYS, Reference, Shares, Size, spread, strays
 from gapfit.scoring import Scorer
 
@@ -227,7 +227,10 @@ def _effect_changed(case: Case) -> str | None:
     settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a_noise)[terms] ** 2) ** 0.5
     # In a large table any change is significant, so it must also be some part of all that the model explains.
     margin = max(ndtri(1 - settings.significance / max(2 * len(terms), 1)), settings.score_shift * signal)
-    for term in terms if _structure(old) == _structure(new) else ():
+    published = manifest_of(case.challenger.run.store, case.champion.version)
+    old_fit = published.settings["variants"].get(old.variant, {}).get("fit")
+    new_fit = case.challenger.settings["variants"][new.variant].get("fit")
+    for term in terms if (_structure(old), old_fit) == (_structure(new), new_fit) else ():
         before, after = a["estimate"][term], b["estimate"][term]
         noise = margin * np.hypot(a_noise[term], b_noise[term])
         if abs(after - before) > noise and 2 * abs(after - before) > max(abs(before), abs(after)):

@@ -26,6 +26,7 @@ from gapfit.report.evaluation import describe_comparison, describe_simulation
 from gapfit.report.learned import describe_learners
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
+from gapfit.report.selection import describe_selection
 from gapfit.report.verdict import describe_changes, describe_trouble
 from gapfit.study import Study
 
@@ -87,6 +88,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         "Trees and networks": describe_learners(results),
         "Contributions": describe_contributions(results, ran, advice.prediction.variant),
         "Scorecard": describe_scorecards(results),
+        "Selection": describe_selection(*(results[f"fits/{name}"] for name in ran)),
         "Imputation": _imputation(results, ran),
         "Sensitivity": _sensitivity(results, ran) if profile.incomplete else [],
         "Comparison": describe_comparison(comparison),

@@ -19,18 +19,19 @@ from gapfit.fitting.selection.options import SelectionOptions
 from gapfit.fitting.selection.stack import Rows, Stack
 from gapfit.fitting.selection.terms import margins, path_estimates, term_columns, what_was_kept
 from gapfit.models import Estimate
-from gapfit.models.regression import rows_with_weight
 
-# The grid of penalties is glmnet's, so that paths can be compared.
+# The grid of penalties is glmnet's, so that paths can be compared. It goes on, as far again, while its last is best.
 _PENALTIES = 100
 _LEAST, _LEAST_IF_WIDE = 1e-4, 1e-2  # the last penalty, as a share of the one at which a lasso keeps nothing
 _LEAST_L1_RATIO = 1e-3
-_SATURATED, _LEVEL = 0.999, 1e-5  # the share of the deviance that is explained, and its relative rise in a step
+_SATURATED = 0.999  # the share of the deviance that is explained
+_LEVEL = 1e-4  # a fall in the deviance over the recent steps that is too small to go on, relative to what is at stake
 
 _PAST_THE_BEST = 10  # steps, after which a clearly higher held-out deviance ends the path
 _ON_THE_PATH = 5e-3  # the tolerance, in rows' worth of deviance: a useless coefficient gains 1
 _AT_THE_END = 1e-15
 _CONSTANT = 1e-10  # the variance, in a fold, of a column whose variance in all the rows is 1
+_ALL_ZERO = 1e200  # a penalty that leaves only the free columns
 _SHAPE_ROUNDS = 50
 
 
@@ -80,18 +81,21 @@ class _Path:
         self.penalties, self.params, self.deviances = list[float](), list[np.ndarray](), list[float]()
         self.losses, self.errors = list[float](), list[float]()
         fits = [self.fit, *(fold.fit for fold in self.folds)]
-        descend(fits, 1e150, 0.0, 1e150)  # which only evaluates the start
+        descend(fits, _ALL_ZERO, 0.0, np.inf)  # which only evaluates the start
         self.null = self.fit.tangent.deviance
         self.unit = self.null / (2 * self.fit.weight)
-        tolerance = _ON_THE_PATH * self.unit / len(stack.first.y)
-        descend(fits, 1e150, 0.0, tolerance / 1000)
+        descend(fits, _ALL_ZERO, 0.0, self._tolerance() / 1000)
         self.l1_ratio, grid = self._grid()
         for penalty in grid:
-            descend(fits, penalty * self.l1_ratio, penalty * (1 - self.l1_ratio), tolerance)
+            descend(fits, penalty * self.l1_ratio, penalty * (1 - self.l1_ratio), self._tolerance())
             self._record(penalty)
             if self.folds and self._is_over():
                 break
         self.chosen = int(np.argmin(self.losses)) if self.folds else len(self.penalties) - 1
+
+    def _tolerance(self) -> float:
+        per_row = self.fit.tangent.deviance / (2 * self.fit.weight * len(self.stack.first.y))
+        return max(_ON_THE_PATH * per_row, _AT_THE_END * self.unit)
 
     def _grid(self) -> tuple[float, np.ndarray]:
         """The l1 ratio, and the penalties.
@@ -106,7 +110,8 @@ class _Path:
             size = np.sqrt(self.null / (fit.weight if self.stack.plain.is_quadratic else curvature))
         pull = (np.abs(fit.gradient[shrunk]) / fit.spread[shrunk]).max(initial=0) or self.unit
         least = _LEAST if shrunk.sum() < len(self.stack.first.y) else _LEAST_IF_WIDE
-        steps = np.geomspace((1 + 1e-9) / max(ratio, _LEAST_L1_RATIO), least, _PENALTIES)
+        first = (1 + 1e-9) / max(ratio, _LEAST_L1_RATIO)
+        steps = first * (least / first) ** (np.arange(2 * _PENALTIES if shrunk.any() else 1) / (_PENALTIES - 1))
         if given is not None:
             return ratio, np.append(pull * steps[pull * steps > given], given)
         total = ratio * size + (1 - ratio)
@@ -130,9 +135,9 @@ class _Path:
         best, recent = int(np.argmin(self.losses)), self.deviances[-_PAST_THE_BEST:]
         explained, since = self.null - recent[-1], len(self.losses) - 1 - best
         is_worse = since >= _PAST_THE_BEST and self.losses[-1] > self.losses[best] + self.errors[best]
-        is_level = len(recent) == _PAST_THE_BEST and recent[0] - recent[-1] < _PAST_THE_BEST * _LEVEL * explained
+        is_level = len(recent) == _PAST_THE_BEST and recent[0] - recent[-1] < _LEVEL * min(explained, recent[-1])
         is_saturated = self.stack.plain.can_separate and explained > _SATURATED * self.null
-        return is_worse or (is_level and recent[0] < self.deviances[0]) or is_saturated
+        return is_worse or is_level or is_saturated or (since > 0 and len(self.losses) >= _PENALTIES)
 
     def finish(self, start: np.ndarray) -> Descent:
         """The fit at the chosen penalty, to full precision."""
@@ -256,7 +261,7 @@ def _learn(fitter: Fitter, options: PenaltyOptions, workers: Workers) -> Selecte
         events.append(Event("penalty", message))
     along = stack.to_design(np.array(path.params))
     return Selected(
-        tuple(replace(estimate, events=(*estimate.events, *events)) for estimate in estimates),
+        tuple(replace(estimate, events=tuple(events)) for estimate in estimates),
         what_was_kept(fitter.coding, np.flatnonzero(estimates[0].params)),
         path.table(along),
         path_estimates(stack, along),
@@ -272,14 +277,13 @@ def _estimates(fitter: Fitter, stack: Stack, path: _Path, fit: Descent) -> list[
     size = float(np.trace(np.linalg.lstsq(block + np.diag(ridge[active]), block)[0])) if ridge.any() else len(active)
     params, names, estimates = stack.to_design(fit.params), stack.names, list[Estimate]()
     for x, response in map(fitter.data, range(fitter.imputed.m if fitter.imputed.fills else 1)):
-        x, response, events = rows_with_weight(x, response)
         statistics, nuisance = stack.plain.of(response).describe(x, params, size)
         statistics |= {"penalty": penalty, "l1_ratio": path.l1_ratio, "effective_terms": size}
         if not estimates:
             noise = stack.noise(information + np.diag(ridge), statistics.get("dispersion", 1.0))
         estimate = Estimate(names, tuple(range(len(names))), params, noise, len(x), float(max(len(x) - size, 1)))
         figures = {name: float(value) for name, value in statistics.items()}
-        estimates.append(replace(estimate, nuisance=nuisance, statistics=figures, events=events))
+        estimates.append(replace(estimate, nuisance=nuisance, statistics=figures))
     return estimates * (fitter.imputed.m // len(estimates))
 
 

@@ -40,9 +40,9 @@ class Stack:
     z
         Shape (N, p), in Fortran order. A column that does not vary is zero, and an intercept stays 1.
     origin
-        For each of the N rows, its position among the fitted rows. Rows of no weight are left out.
+        For each of the N rows, its position among the fitted rows.
     first
-        The first table's response, in the rows that have weight.
+        The first table's response.
     spread, varies
         Shape (p,): the standard deviation of each column of the design, and whether it is of any use in `z`.
     weights
@@ -52,20 +52,18 @@ class Stack:
     def __init__(self, fitter: Fitter, margins: Mapping[int, Sequence[int]] = {}) -> None:
         self.family, self.names = fitter.problem.family, fitter.coding.names
         self.has_intercept = self.names[:1] == ("Intercept",)
-        x, response = fitter.data(0)
-        live = np.flatnonzero(response.relative_weights)
-        self.first = response.take(live)
+        x, self.first = fitter.data(0)
         self.plain = self.family.deviance(self.first)
         self.intercept = self.plain.intercept()
-        self._pile(fitter, x, response, live)
+        self._pile(fitter, x, self.first)
         self._standardize(margins)
 
-    def _pile(self, fitter: Fitter, x: np.ndarray, response: Response, live: np.ndarray) -> None:
+    def _pile(self, fitter: Fitter, x: np.ndarray, response: Response) -> None:
         m = fitter.imputed.m if fitter.imputed.fills else 1
         varies = np.full(len(x), m > 1 and not self.plain.is_additive)
         for name in fitter.imputed.fills if m > 1 else ():
             varies |= np.isnan(fitter.problem.table[name][fitter.rows])
-        tables = [live, *[live[varies[live]]] * (m - 1)]
+        tables = [np.arange(len(x)), *[np.flatnonzero(varies)] * (m - 1)]
         self.origin, self._ends = np.concatenate(tables), np.cumsum([len(rows) for rows in tables])
         size = len(self.origin), x.shape[1]
         limits.require_memory(24 * size[0] * size[1], f"Stacking {size[0]:,} rows of {size[1]:,} columns", "Lower m.")

@@ -78,6 +78,7 @@ class _Steps:
 
     def run(self) -> None:
         """Take steps until none lowers the criterion."""
+        rows = len(self.stack.first.y)
         while True:
             needed = self._fixed.union(*(self._within[k] for k in self.terms))
             moves = {
@@ -86,6 +87,7 @@ class _Steps:
                 if (k not in needed if k in self.terms else within <= self.terms and k not in self._barred)
                 if len(columns := self.columns_of(self.terms ^ {k})) <= self._most or k in self.terms
             }
+            self.search.tolerance = max(_TOLERANCE * self.model.tangent.deviance / rows, _EXACT * self._null / 100)
             found = self.search.best(self.model, list(moves.values()), self.stack.start(), self.criterion)
             if found is None:
                 return
