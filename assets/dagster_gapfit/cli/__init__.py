@@ -1,5 +1,6 @@
 """The `gapfit` command. Its modules import the statistics and Dagster only inside a command, so `--help` is quick."""
 
+import io
 import signal
 import sys
 
@@ -24,6 +25,9 @@ for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate,
 def main() -> None:
     """Exit with 0 when done, 1 when a blocking check or a variant failed, and 2 on bad input."""
     spare_address_space()
+    for stream in (sys.stdout, sys.stderr):  # on Windows, a pipe or a file has a code page that lacks signs such as −
+        if isinstance(stream, io.TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         app(prog_name="gapfit")

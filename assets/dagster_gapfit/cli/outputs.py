@@ -66,7 +66,10 @@ def _opened(place: str) -> Iterator[IO[bytes] | None]:
 
 
 def _local(place: str) -> Path | None:
-    place = place.removeprefix("file://")
+    if place.startswith("file://"):
+        from fsspec.core import strip_protocol  # which knows that file:///C:/data is C:/data
+
+        return Path(strip_protocol(place))
     return None if "://" in place else Path(place)
 
 

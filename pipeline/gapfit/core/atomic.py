@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from gapfit.core import windows
 from gapfit.core.interrupts import stop_if_interrupted
 
 DRAFT = re.compile(r"\.?[0-9a-f]{32}\.(writing|partial)")
@@ -35,9 +36,10 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
             stop_if_interrupted()
             if nameless:  # given any dir_fd, Python calls linkat, which follows the link to the open file
                 os.link(f"{_OPEN_FILES}/{file.fileno()}", draft, src_dir_fd=file.fileno())
-        with suppress(OSError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        if not windows.RUNNING:  # where the only mode is read-only, and such a draft could not be removed
+            with suppress(OSError):
+                shutil.copymode(path, draft)
+        windows.when_free(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
 

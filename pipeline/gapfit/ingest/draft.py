@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,11 +68,9 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     predictors = [name for name in candidates if name not in unfit and name != exposure]
 
     stem = origin(Source(path=place)).rstrip("/").rpartition("/")[2].partition(".")[0]
-    local = (
-        place
-        if "://" in place
-        else Path(os.path.relpath(Path(place).resolve(), Path(study_folder).resolve())).as_posix()
-    )
+    local = place if "://" in place else Path(place).resolve().as_posix()
+    with suppress(ValueError):  # on Windows, no path leads from one drive to another
+        local = local if "://" in place else Path(os.path.relpath(local, Path(study_folder).resolve())).as_posix()
     formula = f"{quote(outcome)} ~ {' + '.join(map(quote, predictors)) or '1'}"
     lines = [
         _comment(f"Drafted from {len(usable):,} rows. Everything below is a guess: check it before you rely on it."),

@@ -1,6 +1,5 @@
 """Publish a run's model, and decide whether it becomes the champion."""
 
-import shlex
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from functools import cache, partial
 from typing import Literal
 
 from gapfit.core.records import Check
+from gapfit.core.windows import quoted
 from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
 from gapfit.publishing.challenger import Challenger
@@ -67,7 +67,7 @@ class Decision:
         """What the user can do, if the run's model is not the champion."""
         if self.version == self.champion or self.action == "backfilled":
             return None
-        which = "" if self.segment is None else f" --segment={shlex.quote(self.segment)}"
+        which = "" if self.segment is None else f" --segment={quoted(self.segment)}"
         accept = f"`gapfit promote {self.version}{which}`"
         if self.action == "blocked":
             return f"Repair the data and run again or, if the change is real, accept it with {accept}."

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from gapfit.core.addresses import cause_of, public
 from gapfit.core.atomic import write_atomically
 from gapfit.core.interrupts import stop_if_interrupted
+from gapfit.core.windows import when_free
 from gapfit.errors import DamagedError, StoreError
 from gapfit.store.migrations import FORMAT
 
@@ -63,10 +64,13 @@ class Files:
             cause = cause_of(error, self.location)
             raise StoreError(f"Cannot {verb} {self.address(path)}: {cause}. Nothing in the store was lost.") from error
 
+    def _patiently(self, action: Callable[[], Any]) -> Any:
+        return when_free(action) if self.is_local else action()
+
     def read(self, path: str) -> bytes | None:
         """A file's bytes, or None if there is no such file."""
         with self._reporting("read", path), suppress(FileNotFoundError):
-            return self.fs.cat_file(f"{self.root}/{path}")
+            return self._patiently(lambda: self.fs.cat_file(f"{self.root}/{path}"))
         return None
 
     def read_json(self, path: str) -> dict[str, Any] | None:
@@ -112,7 +116,7 @@ class Files:
     def remove(self, path: str) -> None:
         """Remove a file, or a folder with all that is in it, if it is there."""
         with self._reporting("remove", path), suppress(FileNotFoundError):
-            self.fs.rm(f"{self.root}/{path}", recursive=True)
+            self._patiently(lambda: self.fs.rm(f"{self.root}/{path}", recursive=True))
 
     @contextmanager
     def lock(self, path: str) -> Iterator[None]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
+from gapfit.core.windows import is_device
 from gapfit.errors import StudyError, redacted, suggestion
 
 
@@ -12,6 +13,8 @@ def _safe_name(name: str) -> str:
     plain = name.replace("_", "a").replace("-", "a")
     if not (plain.isascii() and plain.isalnum() and name[0] != "-" and len(name) <= 64):
         raise ValueError(f"{name!r} cannot be a name: use up to 64 letters, digits, underscores and hyphens")
+    if is_device(name):
+        raise ValueError(f"{name!r} cannot be a name here, since Windows keeps it for a device. Choose another")
     return name
 
 

@@ -1,7 +1,7 @@
 """Every kind of source, opened as blocks of untyped cells."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -42,9 +42,12 @@ def opened(source: Source | pd.DataFrame, numeric: Collection[str] = ()) -> Iter
         with read_query(source) as cells:
             yield cells
     elif source.path:
-        with unchanged_while_read(source.path) as stored, unpacked(stored) as path:
+        with unchanged_while_read(source.path) as stored, unpacked(stored) as path, ExitStack() as stack:
             try:
-                yield _file_cells(path, source, numeric)
+                cells = _file_cells(path, source, numeric)
+                if isinstance(cells.blocks, Generator):  # it holds its file open, which Windows would not remove
+                    stack.callback(cells.blocks.close)
+                yield cells
             except pa.ArrowInvalid as error:
                 raise DataError(f"Cannot read {origin(source)}.{private(f' {error}')}") from None
     else:
