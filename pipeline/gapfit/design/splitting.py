@@ -24,7 +24,7 @@ class Dependence:
         study = problem.study
         group, time = study.comparison.group or study.cluster, study.comparison.time
         require_columns(frame, filter(None, (group, time)))
-        return cls(_group_codes(frame[group]) if group else None, _times(frame[time], problem, time) if time else None)
+        return cls(group_codes(frame[group]) if group else None, _times(frame[time], problem, time) if time else None)
 
     def take(self, rows: np.ndarray) -> "Dependence":
         """The same for some rows, given by position or by mask."""
@@ -61,7 +61,8 @@ def _at_random(strata: np.ndarray, labelled: np.ndarray, folds: int, rng: np.ran
     return block
 
 
-def _group_codes(series: pd.Series) -> np.ndarray:
+def group_codes(series: pd.Series) -> np.ndarray:
+    """A code for each row's value. A blank is a group of its own."""
     codes = pd.factorize(series)[0]
     return np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
 

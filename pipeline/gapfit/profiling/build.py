@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import resolve_formula
@@ -11,8 +12,10 @@ from gapfit.errors import GapfitError
 from gapfit.ingest import Raw
 from gapfit.normal import little_test
 from gapfit.profiling import patterns
+from gapfit.profiling.clusters import design_effects
 from gapfit.profiling.evidence import Evidence, gather_evidence
 from gapfit.profiling.mask import MissingnessMask
+from gapfit.profiling.moments import Feature
 from gapfit.profiling.result import McarTest, Profile
 from gapfit.profiling.verdicts import column_verdict, table_verdict
 from gapfit.study import Study
@@ -116,7 +119,7 @@ def _little(mask: MissingnessMask) -> McarTest:
     names = tuple(
         name
         for name, column in table.columns.items()
-        if column.is_numeric and name not in structural and name != mask.study.cluster
+        if column.is_numeric and name not in structural and name not in (mask.study.cluster, mask.study.group)
     )
     if len(names) < 2:
         return McarTest(note="It needs two numeric columns.")
@@ -135,7 +138,15 @@ def _little(mask: MissingnessMask) -> McarTest:
     note = " ".join(filter(None, (test.note, sampled)))
     if not np.isfinite(test.p_value):
         return McarTest(note=note)
-    return McarTest(float(test.statistic), int(test.df), float(test.p_value), names, n_rows, note)
+    if mask.clusters is None:
+        return McarTest(float(test.statistic), int(test.df), float(test.p_value), names, n_rows, note)
+    # Rao and Scott's (1981) correction, by the largest design effect, which errs toward not rejecting.
+    blank = mask.blank[[mask.names.index(name) for name in names]]
+    features = [Feature(name, table[name]) for name in names]
+    effect = design_effects(features, blank[blank.any(axis=1)], mask.clusters, rows).max()
+    note = f"{note} To allow for the clusters, the statistic is divided by {effect:,.1f}.".strip()
+    statistic = float(test.statistic / effect)
+    return McarTest(statistic, int(test.df), float(chdtrc(test.df, statistic)), names, n_rows, note)
 
 
 def _reasons(frame: pd.DataFrame, mask: MissingnessMask) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
 from gapfit.errors import GapfitError, listing
+from gapfit.profiling.clusters import design_effects
 from gapfit.profiling.mask import MissingnessMask
 from gapfit.profiling.moments import CrossProducts, Feature, tail_probability
 from gapfit.profiling.outcome import Measure, level_features, outcome_measures
@@ -62,7 +63,7 @@ def gather_evidence(mask: MissingnessMask, outcome: Factor | None) -> Evidence:
     of_outcome = {*outcome.expression.variables, study.event} if outcome else set()
     features, measures = [], []
     if by_rule:
-        features = _features(mask, {*of_outcome, study.cluster}, events)
+        features = _features(mask, {*of_outcome, study.cluster, study.group}, events)
     if by_rule and outcome:
         try:
             measures = outcome_measures(mask, outcome, _LEVELS_EACH)
@@ -80,14 +81,14 @@ def gather_evidence(mask: MissingnessMask, outcome: Factor | None) -> Evidence:
     every = [*features, *(measure.score for measure in measures)]
     for rule, targets in by_rule.items():
         rows = mask.applies.get(rule)
-        sums = CrossProducts.of(every, blank, rows)
-        _test_predictors(sums, features, targets, joint, predictors)
+        sums, effects = CrossProducts.of(every, blank, rows), design_effects(every, blank, mask.clusters, rows)
+        _test_predictors(sums, effects, features, targets, joint, predictors)
         if measures:
             counted = ~np.isnan(measures[0].score.values) & (True if rows is None else rows)
             if np.count_nonzero(counted) < sums.n_rows:
-                sums = CrossProducts.of(every, blank, counted)
+                sums = CrossProducts.of(every, blank, counted)  # the design effects of the measures are of these rows
             others = {name: indicator for name, indicator in targets.items() if name not in of_outcome}
-            outcomes += _test_outcome(sums, measures, others, blank, counted)
+            outcomes += _test_outcome(sums, effects, measures, others, blank, counted)
 
     for row in (*joint, *predictors, *outcomes):
         row["p_adjusted"] = min(row["p_adjusted"] * (len(joint) + len(outcomes)), 1.0)
@@ -108,12 +109,17 @@ def _features(mask: MissingnessMask, barred: set[str | None], events: list[Event
 
 
 def _test_predictors(
-    sums: CrossProducts, features: Sequence[Feature], targets: dict[str, int], joint: list[Row], predictors: list[Row]
+    sums: CrossProducts,
+    effects: np.ndarray,
+    features: Sequence[Feature],
+    targets: dict[str, int],
+    joint: list[Row],
+    predictors: list[Row],
 ) -> None:
     kept, inverse = sums.inverse(np.arange(len(features)))
     owners = np.array([features[position].name for position in kept], object)
     for name, indicator in targets.items():
-        contrasts = sums.contrasts(indicator)
+        contrasts = sums.contrasts(indicator, effects[:, indicator])
         tested = np.flatnonzero(~np.isnan(contrasts.z[: len(features)]))
         if not len(tested):
             continue
@@ -146,23 +152,29 @@ def _explained(sums: CrossProducts, target: int, kept: np.ndarray, inverse: np.n
 
 
 def _test_outcome(
-    sums: CrossProducts, measures: Sequence[Measure], targets: dict[str, int], blank: np.ndarray, counted: np.ndarray
+    sums: CrossProducts,
+    effects: np.ndarray,
+    measures: Sequence[Measure],
+    targets: dict[str, int],
+    blank: np.ndarray,
+    counted: np.ndarray,
 ) -> list[Row]:
     last = len(sums.count)
     first = last - len(measures)
     kept, inverse = sums.inverse(np.r_[last : len(sums.gram), :first])
     found = []
     for name, indicator in targets.items():
-        contrasts = sums.contrasts(indicator)
+        contrasts = sums.contrasts(indicator, effects[:, indicator])
         z, skew = contrasts.z[first:], contrasts.skew[first:]
         if np.isnan(z).all():
             continue
         best = int(np.nanargmin(tail_probability(z, skew)))
         measure, position = measures[best], first + best
         lacking, having = counted & blank[indicator], counted & ~blank[indicator]
+        widening = np.sqrt(effects[position, indicator])
         excess = 1.0 if measure.base is None else _excess_spread(measure.score.values[counted], lacking[counted])
         partial_effect, partial_z = _partial(sums, position, last + indicator, kept, inverse)
-        plain, partial = tail_probability(np.array([z[best], partial_z]) / excess, skew[best])
+        plain, partial = tail_probability(np.array([z[best], partial_z / widening]) / excess, skew[best])
         p_value, partial_p_value = np.minimum(np.array([plain, partial]) * np.count_nonzero(~np.isnan(z)), 1)
         found.append(
             {

@@ -8,6 +8,7 @@ import pandas as pd
 from gapfit.core.records import Event
 from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import is_identifier, require_columns
+from gapfit.design.splitting import group_codes
 from gapfit.errors import DataError, GapfitError, listing
 from gapfit.expressions import expression
 from gapfit.study import Study
@@ -28,6 +29,8 @@ class MissingnessMask:
         Masks of shape (columns, rows): all the blanks, and those that are not structural.
     applies
         For each `applies_when` rule, a mask of the rows where it is not false.
+    clusters
+        Each row's code among the study's clusters or groups, whichever are fewer. None if it names neither.
     """
 
     study: Study
@@ -36,6 +39,7 @@ class MissingnessMask:
     blank: np.ndarray
     holes: np.ndarray
     applies: dict[str, np.ndarray]
+    clusters: np.ndarray | None
     events: tuple[Event, ...]
 
     @classmethod
@@ -62,7 +66,12 @@ class MissingnessMask:
             except GapfitError as error:
                 message = f"All the blanks of {names[position]!r} count as holes, as its applies_when rule fails."
                 events.append(Event("not_computed", f"{message} {error.recorded}", names[position]))
-        return cls(study, names, table, blank, holes, applies, tuple(events))
+        units = [
+            group_codes(frame[name])
+            for name in dict.fromkeys([study.cluster, study.group])
+            if name in frame and len(frame)
+        ]
+        return cls(study, names, table, blank, holes, applies, min(units, key=np.max, default=None), tuple(events))
 
     def kind(self, name: str) -> str:
         """A column's type, or "identifier"."""

@@ -97,8 +97,8 @@ class CrossProducts:
             lumpiness = 1 + np.maximum(count * third**2 / second**3, count * fourth / second**2 - 3)
         return cls(n, centre, scale, count, lumpiness, gram, n_blank)
 
-    def contrasts(self, indicator: int) -> Contrasts:
-        """Compare every feature across one indicator."""
+    def contrasts(self, indicator: int, design_effects: np.ndarray | float = 1.0) -> Contrasts:
+        """Compare every feature across one indicator. Each has the evidence of its rows over its design effect."""
         f, n = len(self.count), self.count
         k, total, squares = self.n_blank[:, indicator], self.gram[:f, f + indicator], self.gram.diagonal()[:f]
         k, n = np.where((np.minimum(k, n - k) >= FEWEST_ROWS) & (squares > 0), (k, n), np.nan)
@@ -107,8 +107,8 @@ class CrossProducts:
             when_blank=self.centre + self.scale * (total / k),
             when_observed=self.centre - self.scale * (total / (n - k)),
             effect=total / balance / np.sqrt(squares / (n - 1)),
-            z=total / np.sqrt(balance * squares / (n - 1)),
-            skew=np.sqrt(self.lumpiness * (1 / balance - 3 / n)),
+            z=total / np.sqrt(design_effects * balance * squares / (n - 1)),
+            skew=np.sqrt(design_effects * self.lumpiness * (1 / balance - 3 / n)),
         )
 
     def inverse(self, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
