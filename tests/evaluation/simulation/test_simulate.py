@@ -38,7 +38,8 @@ def blanks(frame, **settings):
     study = gapfit.load_study({"formula": "y ~ x + z", "simulation": settings})
     problem = Problem.bind(frame, study)
     rule = plan_holes(problem, problem.is_complete, study.simulation)[1]
-    return rule(np.arange(problem.is_complete.sum()), np.random.default_rng(0))
+    rows = np.arange(problem.is_complete.sum())
+    return rule(rows, rows, np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from gapfit.evaluation.simulation.result import CONTROL
 from gapfit.expressions import expression
 from gapfit.fitting import Fits, Fitter, Variant
 from gapfit.pooling.pooled import reported_coefficients
+from gapfit.table import Column, Table
 
 _STREAM = 0x51B
 
@@ -83,9 +84,9 @@ def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     """The repetition with this number, which has a random stream of its own."""
     study = plan.problems[()].study
     rng = np.random.default_rng([_STREAM, study.seed, number])
-    rows, roles = _resample(plan, rng)
+    rows, draws = _resample(plan, rng)
     whole = plan.problems[()].table.take(rows)
-    blanks = {name: mask & ~np.isnan(whole[name]) for name, mask in plan.holes(rows, rng).items()}
+    blanks = {name: mask & ~np.isnan(whole[name]) for name, mask in plan.holes(rows, draws, rng).items()}
     study = study.model_copy(update={"seed": int(rng.integers(2**62))})
     twinned = sum(int(np.isin(rows[mask], rows[~mask]).sum()) for mask in blanks.values())
     result = Repetition(len(rows), {name: int(mask.sum()) for name, mask in blanks.items()}, twinned)
@@ -93,9 +94,11 @@ def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     for name, variant in plan.variants.items():
         holes = {} if name == CONTROL else blanks
         problem = plan.problems[variant.extra_columns()]
-        table = problem.table.take(rows).updated(roles)
+        table = problem.table.take(rows)
+        renamed = _new_clusters(problem, table, draws)
+        table = Table(table.columns | renamed.columns, table.values | renamed.values, table.n_rows)
         table = table.updated({column: np.where(mask, np.nan, table[column]) for column, mask in holes.items()})
-        problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes)
+        problem, frame = replace(problem, table=table, study=study), _frame(plan.frame, rows, holes, renamed)
         try:
             fits = _FitterWithCurves(problem, variant, variants.impute(problem, variant), frame, curves=curves).fit()
             result.figures[name] = _figures(fits, plan)
@@ -104,20 +107,33 @@ def run_repetition(plan: SimulationPlan, number: int) -> Repetition:
     return result
 
 
-def _resample(plan: SimulationPlan, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Positions drawn with replacement, and new codes for the clusters: one that is drawn twice is two."""
-    problem = plan.problems[()]
+def _resample(plan: SimulationPlan, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Positions drawn with replacement, alone or by cluster, and the number of the draw that gave each."""
     if plan.units is None:
-        return rng.integers(problem.table.n_rows, size=plan.draws), {}
+        return rng.integers(plan.problems[()].table.n_rows, size=plan.draws), np.arange(plan.draws)
     drawn = [plan.units[unit] for unit in rng.integers(len(plan.units), size=plan.draws)]
-    codes, cluster = np.repeat(np.arange(float(plan.draws)), list(map(len, drawn))), str(problem.study.cluster)
-    return np.concatenate(drawn), {} if cluster in problem.modelled else {cluster: codes}
+    return np.concatenate(drawn), np.repeat(np.arange(plan.draws), list(map(len, drawn)))
 
 
-def _frame(frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.ndarray]) -> pd.DataFrame | None:
+def _new_clusters(problem: Problem, table: Table, draws: np.ndarray) -> Table:
+    """A resample's columns of clusters and groups, with new levels: one that is drawn twice is two."""
+    columns, values = {}, {}
+    for name in filter(None, (problem.study.cluster, problem.study.group)):
+        if name not in problem.modelled:
+            codes, distinct = pd.factorize(draws * table.n_rows + pd.factorize(table[name])[0])
+            columns[name] = Column(name, "categorical", tuple(map(str, range(len(distinct)))))
+            values[name] = codes.astype(float)
+    return Table(columns, values, table.n_rows)
+
+
+def _frame(
+    frame: pd.DataFrame | None, rows: np.ndarray, holes: dict[str, np.ndarray], renamed: Table
+) -> pd.DataFrame | None:
     if frame is None:
         return None
     frame = frame.iloc[rows].reset_index(drop=True)
+    for name, codes in renamed.values.items():
+        frame[name] = codes.astype(np.intp)
     for name in holes.keys() & set(frame.columns):
         frame[name] = frame[name].mask(holes[name])
     return frame

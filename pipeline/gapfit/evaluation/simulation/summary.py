@@ -13,7 +13,7 @@ from gapfit.core.workers import SERIAL, Workers
 from gapfit.design import Design, LazyDesign
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError
-from gapfit.evaluation.simulation.holes import plan_holes
+from gapfit.evaluation.simulation.holes import independent_units, plan_holes
 from gapfit.evaluation.simulation.repetition import Repetition, SimulationPlan, run_repetition
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
 from gapfit.fitting import Fitter, Variant, variants_of
@@ -25,6 +25,7 @@ from gapfit.study import Study
 from gapfit.study.evaluation import SimulationSettings
 
 _FEWEST_ROWS = 20
+_FEWEST_CLUSTERS = 30  # in a resample, however large they are: fewer would show the faults of a smaller study
 _MANY_TWINS = 0.1
 _FALSE_ALARM = 0.01
 
@@ -56,7 +57,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     truth = pd.Series(fitted["estimate"], fitted["term"]).dropna()
 
     units, size = _clusters(problems[()]), min(n, settings.max_rows)
-    draws = size if units is None else max(round(len(units) * size / n), 2)
+    draws = size if units is None else max(round(len(units) * size / n), min(len(units), _FEWEST_CLUSTERS))
     plan = SimulationPlan(problems, rows, each, holes, truth, fitter.coding, units, draws)
     cells = size * len(bound[()].modelled) * settings.m
     repetitions = list(workers.map(run_repetition, plan, range(settings.repetitions), cells))
@@ -81,7 +82,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
 
 
 def _clusters(problem: Problem) -> list[np.ndarray] | None:
-    codes = problem.response().cluster
+    codes = independent_units(problem)
     return None if codes is None else np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
