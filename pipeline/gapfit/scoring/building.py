@@ -14,6 +14,7 @@ from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
 from gapfit.models import Estimate, Family, family_for
 from gapfit.scoring.conditional import DesignMoments
+from gapfit.scoring.groups import GroupEffects
 from gapfit.scoring.rows import missing_codes
 from gapfit.scoring.scorer import LINEAR, Scorer
 from gapfit.scoring.separation import Diverged, refit_with_prior, separated_columns
@@ -40,9 +41,13 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
     assert fits.coding is not None and problem.outcome is not None
     coding, rule, inputs = replace(fits.coding, events=()), variant.method.scoring, _inputs(problem)
     combine = variant.fit.combine or problem.family.average
-    fitted, estimate = combine(fits.estimates), combine(refit_with_prior(fitter, fits).estimates)
+    refitted = refit_with_prior(fitter, fits).estimates
+    fitted, estimate = combine(fits.estimates), combine(refitted)
+    random = [each.random for each in refitted if each.random]
+    groups = GroupEffects.of(random) if random else None
     kept = _outcome_equation(estimate, problem) if variant.fit.is_linear else list(range(len(estimate.terms)))
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
+    grouping = [groups.name] if groups else []
     return Scorer(
         variant=variant.name,
         method=variant.method_name,
@@ -50,14 +55,14 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         model=study.model,
         outcome=problem.outcome,
         levels=problem.table.columns[problem.outcome].levels,
-        columns={name: problem.table.columns[name] for name in names},
+        columns={name: problem.table.columns[name] for name in (*names, *grouping)},
         coding=coding,
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
         nuisance=problem.family.for_scoring(estimate.nuisance) if variant.fit.is_linear else estimate.nuisance,
         exposure=study.exposure,
-        missing_codes=missing_codes(study, inputs),
+        missing_codes=missing_codes(study, (*inputs, *grouping)),
         incomplete=tuple(name for name in inputs if name in problem.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
@@ -65,6 +70,7 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         kind=LINEAR if variant.fit.is_linear else variant.fit_name,
         fences=_fences(problem, inputs),
         typical=_typical(problem.table.take(fitter.rows), (*inputs, *filter(None, [study.exposure]))),
+        groups=groups,
     )
 
 

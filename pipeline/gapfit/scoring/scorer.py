@@ -24,6 +24,7 @@ from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.models.links import on_outcome_scale
 from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.contributions import level_code, model_contributions, why_unexplained
+from gapfit.scoring.groups import GroupEffects
 from gapfit.scoring.reasons import require_count, top_reasons
 from gapfit.scoring.rows import MissingCodes, encode
 from gapfit.scoring.separation import Diverged
@@ -74,6 +75,8 @@ class Scorer:
         How its published model reads a source, for `to_sql`. `Model.scorer` sets it.
     typical
         Each input's training mean, or the code of its commonest level, for `contributions`.
+    groups
+        For a mixed model, each group's effects. The group's column is among `columns`, but not among `predictors`.
     """
 
     variant: str
@@ -98,6 +101,7 @@ class Scorer:
     kind: str = LINEAR
     reading: Reading | None = None
     typical: dict[str, float] = field(default_factory=dict)
+    groups: GroupEffects | None = None
 
     def __post_init__(self) -> None:
         if self.model.family_options and self.model.family in FAMILIES:
@@ -280,6 +284,8 @@ class Scorer:
         if self.exposure:
             exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
             offsets[self.exposure] = np.log(np.maximum(exposure, LEAST_EXPOSURE))
+        if groups := self.groups:
+            offsets[groups.name] = groups.offset(table[groups.name], lambda: self._design(rows))
         return offsets
 
     def _predict(self, table: Table, rows: NewRows) -> np.ndarray:
@@ -355,6 +361,10 @@ class Scorer:
         for part in self.coding.parts:
             if len(part.blanks) > 1 and not self.scorecard:  # which gives each column its own bin of blanks
                 yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0
+        if groups := self.groups:
+            blank = np.isnan(table[groups.name])
+            yield f"{groups.name}: blank, so it has no group effect", blank
+            yield f"{groups.name}: new group, so its effect is zero", ~blank & ~groups.knows(table[groups.name])
         if self.exposure:
             yield f"{self.exposure}: no exposure, so the score is for one unit", ~_is_exposure(table[self.exposure])
 

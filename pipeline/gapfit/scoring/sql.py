@@ -13,6 +13,8 @@ from gapfit.design.new_rows import blanks_by_source, training_average, unseen_co
 from gapfit.errors import StudyError
 from gapfit.expressions import expression
 from gapfit.fitting import fit_named
+from gapfit.models.grouping import CONSTANT
+from gapfit.scoring.groups import GroupEffects
 from gapfit.scoring.scorer import LEAST_EXPOSURE, Scorer
 from gapfit.scoring.sql_cells import lookup, number
 from gapfit.scoring.sql_values import ColumnWriter, as_number, finite, joined, once
@@ -60,6 +62,7 @@ def to_sql(scorer: Scorer, *, points: bool = False) -> str:
         )
     writer = _Writer(scorer)
     addends = [own(scorer.estimate, writer)] if own else writer.addends()
+    addends += writer.group_effects(scorer.groups) if scorer.groups else []
     if scorer.exposure:
         exposure = finite(writer.stored(scorer.exposure))
         addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
@@ -96,6 +99,15 @@ class _Writer(ColumnWriter):
         addends += [self._product(self._levels(key[0], weights), key[1]) for key, weights in by_level.items()]
         shift = self.scorer.family.shift(self.scorer.estimate)
         return [*addends, number(shift)] if shift else addends
+
+    def group_effects(self, groups: GroupEffects) -> list[str]:
+        """An addend for each effect that varies between groups. It is 0 for a new group or a blank."""
+        levels, addends = self.scorer.columns[groups.name].levels, []
+        for column, effects in zip(groups.columns, groups.effects.T, strict=True):
+            if values := {levels[code]: number(effects[code]) for code in np.flatnonzero(effects)}:
+                effect = lookup(self.cell(groups.name), values, number(0))
+                addends.append(self._product(effect, () if column == CONSTANT else self.coding.terms[column].parts))
+        return addends
 
     def design(self, column: int) -> str:
         return self._product(number(1), self.coding.terms[column].parts)

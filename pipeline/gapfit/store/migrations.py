@@ -75,7 +75,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Record": [added("period", None), added("provenance", None)],
         "Registry": [added("until", None)],
         "Release": [added("provenance", None)],
-        "Scorer": [added("typical", {})],
+        "Scorer": [added("typical", {}), added("groups", None)],
     },
 }
 

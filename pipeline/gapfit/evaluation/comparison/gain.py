@@ -19,11 +19,13 @@ def indicator_gains(scorer: Scorer, fit: Estimate, table: Table, response: Respo
     is taken as β − V Rᵀ (R V Rᵀ)⁻¹ R β, with V the covariance. For least squares that is the refit; otherwise it
     is the first Newton step toward it.
     """
-    family, design = scorer.family, NewRows(scorer.coding, table).matrix()
+    family, rows = scorer.family, NewRows(scorer.coding, table)
+    design, offsets = rows.matrix(), list(scorer.offsets(table, rows).values())
+    offset = np.sum(offsets, axis=0) if offsets else None
 
     def losses(params: np.ndarray) -> np.ndarray:
         estimate = replace(scorer.estimate, params=params)
-        return family.loss(response, family.predict(design, estimate, response.offset), estimate)
+        return family.loss(response, family.predict(design, estimate, offset), estimate)
 
     full, gains = losses(fit.params), {}
     for name, (own, constraints) in _constraints(scorer.coding, fit).items():

@@ -20,6 +20,11 @@ def losses_of(family: Family, response: Response, predictions: np.ndarray, estim
     return losses
 
 
+def as_compared(scorer: Scorer, predicts: str | None) -> Scorer:
+    """The scorer as a comparison judges it: if that `predicts` new groups, then without any group's effects."""
+    return replace(scorer, groups=None) if predicts == "new" else scorer
+
+
 def is_scored(predictions: np.ndarray) -> np.ndarray:
     """Mask of the rows that have a prediction."""
     return np.isfinite(predictions if predictions.ndim == 1 else predictions[:, 0])

@@ -10,7 +10,7 @@ from gapfit.core.records import Failure
 from gapfit.design.model_frame import Problem
 from gapfit.evaluation.comparison.folds import Folds
 from gapfit.evaluation.comparison.gain import indicator_gains
-from gapfit.evaluation.comparison.labelled import losses_of
+from gapfit.evaluation.comparison.labelled import as_compared, losses_of
 from gapfit.fitting import Fitter, Variant
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import refit_with_prior
@@ -62,7 +62,7 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             imputed = variants.impute(problem, variant)
             fitter = Fitter(problem, variant, imputed, dependence=plan.folds.dependence.take(train))
             fits = refit_with_prior(fitter, fitter.fit())
-            scorer = build_scorer(fitter, fits)
+            scorer = as_compared(build_scorer(fitter, fits), plan.folds.predicts)
             predictions, estimate = scorer.predict(table), scorer.estimate
             if name == plan.gain_variant:
                 some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
