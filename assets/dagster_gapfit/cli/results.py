@@ -24,11 +24,13 @@ from gapfit.ingest.export import csv_bytes
 from gapfit.pooling.pooled import Pooled
 from gapfit.recommendation import recommend
 from gapfit.report.contributions import scorecards
+from gapfit.report.selection import kept_by_variant
 from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
 _POINTS, _RECORD = "scorecard.csv", "run.json"
+_OF_SOME_FITS = (_POINTS, "selection.csv", "path.csv", "path_estimates.csv")
 _ACROSS = 4  # variants in one table
 
 
@@ -59,6 +61,9 @@ def show(run: Run, outcome: Outcome) -> None:
     if len(pooled.fits):
         display.heading(f"{run.study.name}: {run.study.formula or 'your analysis'}")
         _coefficients(pooled)
+        if len(pooled.selection):
+            display.heading("What was kept")
+            display.table(kept_by_variant(pooled.selection).reset_index())
         display.heading("Fit")
         display.table(_fit_table(pooled, comparison.metrics))
     advice = recommend(run["profile"], pooled, comparison)
@@ -106,6 +111,7 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
         )
     slopes = {"valid": "valid under MAR", "complete_cases": "complete rows only", "selection": "selection model"}
     table["slopes"] = [slopes.get(kind, kind) for kind in pooled.fits["inference"]]
+    table["slopes"] = table["slopes"].where(pooled.fits["has_intervals"].to_numpy(), "prediction only")
     return table.reset_index()
 
 
@@ -163,6 +169,10 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
         pooled = run["pooled"]
         tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
         tables["comparison"] = run["comparison"].metrics
+        if len(pooled.selection):
+            along = {name: run[f"fits/{name}"].path_estimates for name in pooled.selection["variant"].unique()}
+            tables |= {"selection": pooled.selection, "path": pooled.path}
+            tables["path_estimates"] = pd.concat(along, names=["variant", None]).reset_index("variant")
         files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
         if points := {name: table for name, (_, table) in scorecards(run).items()}:
             files[_POINTS] = csv_bytes(pd.concat(points, names=["variant", None]).reset_index("variant"))
