@@ -9,7 +9,7 @@ import pandas as pd
 
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
-from gapfit.evaluation.comparison.labelled import is_scored, losses_of
+from gapfit.evaluation.comparison.labelled import as_compared, is_scored, losses_of
 from gapfit.evaluation.comparison.metrics import HeldOut
 from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
@@ -30,6 +30,9 @@ _GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison", "part
 
 CHOSEN = "chosen"
 """The key, among a version's settings, of those that shape the model and were not left to their defaults."""
+
+PREDICTS = "kind of groups that it is judged on"
+"""The key, in a mixed model's target, of `Comparison.predicts`. Losses on known and on new groups differ widely."""
 
 _SHUFFLES = 5
 
@@ -152,9 +155,10 @@ class Challenger:
         scorer = scorers[default]
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
         target |= {key: getattr(study, key, "") for key in ("family", "power", "tau", "event", "exposure", "weights")}
-        losses = {name: self.losses(name) for name in scorers}
+        target[PREDICTS] = predicts = run["comparison"].predicts or ""
+        losses, compared = {name: self.losses(name) for name in scorers}, as_compared(scorer, predicts)
         table, fits = scorer.encode(run.frame), self.fits[default]
-        chance = self.chance_losses(scorer, scorer.predict(table), np.isfinite(losses[default]))
+        chance = self.chance_losses(scorer, compared.predict(table), np.isfinite(losses[default]))
         return Release(
             scorers=scorers,
             default=default,
@@ -171,7 +175,7 @@ class Challenger:
             data=self.data,
             outcome=Baseline.learn(run.problem().table, [study.event or scorer.outcome]),
             provenance=run.provenance,
-            optimism=self._optimism(scorer),
+            optimism=self._optimism(compared),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
 

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapfit.evaluation.comparison.labelled import losses_of
-from gapfit.publishing.challenger import Challenger
+from gapfit.evaluation.comparison.labelled import as_compared, losses_of
+from gapfit.publishing.challenger import PREDICTS, Challenger
 from gapfit.publishing.release import Release
+from gapfit.scoring import Scorer
+from gapfit.table import Table
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,27 @@ class Rival:
         return bool(2 * (~self.new).sum() < due)
 
     @cached_property
+    def _table(self) -> Table:
+        return self.release.scorer.encode(self.challenger.run.frame)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return as_compared(self.release.scorer, self.release.target.get(PREDICTS))
+
+    @cached_property
+    def strangers(self) -> np.ndarray:
+        """Mask of the rows in groups that it lacks, if it is judged on known groups. A challenger knows them."""
+        groups = self._scorer.groups
+        return ~groups.knows(self._table[groups.name]) if groups else np.zeros(self._table.n_rows, bool)
+
+    @cached_property
     def predictions(self) -> np.ndarray:
         """Its prediction for each row."""
-        return self.release.scorer.predict(self.release.scorer.encode(self.challenger.run.frame))
+        return self._scorer.predict(self._table)
 
     @cached_property
     def losses(self) -> np.ndarray:
-        """Its loss on each row. The two versions must have the same target."""
+        """Its loss on each row but the `strangers`. The two versions must have the same target."""
         scorer = self.release.scorer
-        return losses_of(scorer.family, self.challenger.run.problem().response(), self.predictions, scorer.estimate)
+        losses = losses_of(scorer.family, self.challenger.run.problem().response(), self.predictions, scorer.estimate)
+        return np.where(self.strangers, np.nan, losses)

@@ -115,6 +115,12 @@ def _another_model(case: Case) -> str | None:
         old.scorer.encode(case.challenger.run.frame)
     except DataError as error:
         return f"The champion {version} cannot read this data, so the two cannot be compared. {error.recorded}"
+    if (strangers := case.champion.strangers).any() and (known := int((~strangers).sum())) < _FEWEST_ROWS:
+        return (
+            f"The champion {version} knows the {case.challenger.run.study.group!r} of only {counted(known, 'row')}, so "
+            "the two cannot be compared on known groups. Check whether that column was recoded. If the groups are "
+            "new in every run, set `comparison: {predicts: new}`."
+        )
     return None
 
 
