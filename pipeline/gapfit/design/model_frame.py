@@ -113,8 +113,6 @@ class Problem:
         for name in modelled:
             if (reasons := study.column(name).reasons) and reason_column(name) in frame:
                 columns[reason_column(name)] = Column(reason_column(name), "categorical", reasons)
-        if group := study.group:
-            columns[group] = frozen.get(group) or _learn_groups(frame[group], group, study)
         for name in roles:
             if name not in columns:
                 columns[name] = frozen.get(name) or Column.learn(name, frame[name], study.column(name))
@@ -186,11 +184,6 @@ def _learn(series: pd.Series, name: str, study: Study, as_levels: bool) -> Colum
     column = Column.learn(name, series, declared)
     limits.require_at_most(len(column.levels), limits.LEVELS, f"levels in {name!r}", "Group them, or leave it out.")
     return column
-
-
-def _learn_groups(series: pd.Series, name: str, study: Study) -> Column:
-    """A random term's grouping column holds levels, however many there are, and even if they are numbers."""
-    return Column.learn(name, series, study.column(name).model_copy(update={"type": "categorical"}))
 
 
 def _unused_values(frame: pd.DataFrame, study: Study, table: Table) -> tuple[Event, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from gapfit.errors import StudyError, suggestion
 from gapfit.study.base import Name, Settings
@@ -64,7 +64,7 @@ class Study(ModelSettings):
     periods: Periods | None = None
     partition: Partition = Field(default=Partition(), description="The one segment and period that are meant")
     auxiliary: OneOrMore[str] = ()
-    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
+    columns: dict[str, ColumnSettings] = Field(default_factory=dict, validate_default=True)
     min_rows: int = Field(default=1, ge=1)
     suite: Address | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
@@ -89,6 +89,14 @@ class Study(ModelSettings):
         term = split_random_term(formula) if isinstance(formula, str) else None
         return {**given, "cluster": term.group} if term and given.get("cluster") is None else given
 
+    @field_validator("columns")
+    @classmethod
+    def _group_holds_levels(cls, columns: dict[str, ColumnSettings], info: ValidationInfo) -> dict[str, ColumnSettings]:
+        """A group's values are labels, even if they are numbers: 9999 is no sentinel there, and 007 is not 7."""
+        if not (term := split_random_term(info.data.get("formula") or "")):
+            return columns
+        return columns | {term.group: columns.get(term.group, _UNDECLARED).model_copy(update={"type": "categorical"})}
+
     @field_validator("variants", mode="before")
     @classmethod
     def _variant_shorthand(cls, given: Any) -> Any:
@@ -108,6 +116,12 @@ class Study(ModelSettings):
             if not any(key in family_class(name).Options.model_fields for name in (self.family, *FAMILIES)):
                 known = [*Study.model_fields, *family_class(self.family).Options.model_fields]
                 raise ValueError(f"unknown key {key!r}. {suggestion(key, known)}")
+        return self
+
+    @model_validator(mode="after")
+    def _groups_to_predict(self) -> Self:
+        if self.comparison.predicts and not self.group:
+            raise ValueError("comparison.predicts is about the groups of a random term, and the formula has none")
         return self
 
     @model_validator(mode="after")
