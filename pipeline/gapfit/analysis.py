@@ -206,6 +206,29 @@ class Analysis:
         """The joint test of each variable that has several columns, and of whether each one's blanks matter."""
         return self.pooled.tests.copy()
 
+    def group_effects(self, variant: str | None = None) -> pd.DataFrame:
+        """A mixed model's effects for each group: `group, level, term, estimate, std_error, credibility`.
+
+        Credibility runs from 0, where a group is taken to be average, to 1, where its own rows decide.
+
+        Parameters
+        ----------
+        variant
+            By default the one recommended for inference, else `chained`.
+
+        Examples
+        --------
+        >>> from gapfit.example import loan_book
+        >>> loans = loan_book(500).assign(branch=list("abcde") * 100)
+        >>> analyze(loans, "age ~ income + (1 | branch)").group_effects("informative")["level"].tolist()
+        ['a', 'b', 'c', 'd', 'e']
+        """
+        if not self.study.group:
+            raise StudyError(
+                "The formula has no random term, so there are no group effects. Add one like (1 | school)."
+            )
+        return self.fits(self._or_recommended(variant).name).group_effects.copy()
+
     def selection(self) -> pd.DataFrame:
         """Whether each variant that selects or shrinks `kept` a variable's `value`, `blank`, `both` or `neither`.
 
@@ -280,13 +303,12 @@ class Analysis:
         >>> analysis.to_statsmodels("chained", 3).params.index.tolist()
         ['Intercept', 'income', 'age']
         """
-        from gapfit.recommendation import for_inference
-
         family = self._walk.problem().family
+        if self.study.group:
+            raise StudyError("statsmodels has no twin of a mixed model. imputations(variant) has the tables.")
         if not isinstance(family, Regression) or "twin" not in vars(type(family)):
             raise StudyError(f"statsmodels has no twin of {family.title}. imputations(variant) has the tables.")
-        otherwise = "chained" if "chained" in self.study.variants else next(iter(self.study.variants))
-        chosen = self._variant(variant or for_inference(self.profile(), self.pooled).variant or otherwise)
+        chosen = self._or_recommended(variant)
         estimates, fitter = self.fits(chosen.name).estimates, self._walk.fitter(chosen)
         filled_only = fitter.imputed.downgrade and fitter.imputed.downgrade.inference == "biased"
         if (chosen.method.estimate and not filled_only) or not chosen.fit.maximizes_likelihood:
@@ -349,6 +371,12 @@ class Analysis:
 
     def _repr_html_(self) -> str:
         return self.pooled.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
+
+    def _or_recommended(self, name: str | None) -> Variant:
+        from gapfit.recommendation import for_inference
+
+        otherwise = "chained" if "chained" in self.study.variants else next(iter(self.study.variants))
+        return self._variant(name or for_inference(self.profile(), self.pooled).variant or otherwise)
 
     def _variant(self, name: str) -> Variant:
         if name not in self.study.variants:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -29,8 +29,8 @@ from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
-_POINTS, _RECORD = "scorecard.csv", "run.json"
-_OF_SOME_FITS = (_POINTS, "selection.csv", "path.csv", "path_estimates.csv")
+_POINTS, _GROUPS, _RECORD = "scorecard.csv", "group_effects.csv", "run.json"
+_OF_SOME_FITS = (_POINTS, _GROUPS, "selection.csv", "path.csv", "path_estimates.csv")
 _ACROSS = 4  # variants in one table
 
 
@@ -96,10 +96,14 @@ def _decision(outcome: Outcome) -> list[str]:
 def _coefficients(pooled: Pooled) -> None:
     estimates, errors = pooled.side_by_side(), pooled.side_by_side("std_error")
     cells = estimates.map(display.cell) + errors.map(lambda error: "" if pd.isna(error) else f" ({error:.2g})")
-    for row in pooled.coefficients[pooled.coefficients["note"] != ""].itertuples():
+    for row in pooled.coefficients[pooled.coefficients["estimate"].isna()].itertuples():
         cells.loc[row.term.replace(FILLED, ""), row.variant] = "no estimate"
     for start in range(0, cells.shape[1], _ACROSS):
         display.table(cells.iloc[:, start : start + _ACROSS].reset_index(names="estimate (std. error)"), right=True)
+    bounded = (
+        pooled.coefficients.dropna(subset="estimate").query("note != ''").groupby(["base_term", "note"], sort=False)
+    )
+    display.sentences(f"{term}, in {', '.join(own['variant'])}: {note}" for (term, note), own in bounded)
 
 
 def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
@@ -115,11 +119,11 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index()
 
 
-def prepare(out: Path, study: Study) -> None:
+def prepare(out: Path, study: Study, files: Iterable[str] = ()) -> None:
     """Make the folder ready for a run's files. Nothing is removed unless all of them can be written."""
     hashes = _recorded(out)
     has_points = any(variant.fit.scorecard for variant in variants_of(study).values())
-    for name in (*_FILES, *[_POINTS] * has_points, _RECORD):
+    for name in (*_FILES, *[_POINTS] * has_points, *[_GROUPS] * bool(study.group), *files, _RECORD):
         require_free(out / name, partial(_is_own, name, hashes), study)
     out.mkdir(parents=True, exist_ok=True)
     clear(out)
@@ -129,7 +133,7 @@ def clear(out: Path, but: str | None = None) -> None:
     """Remove an earlier run's files, so that a run that fails does not seem to have left them."""
     if (hashes := _recorded(out)) is None:
         return
-    for name in (*_FILES, *[_POINTS] * (_POINTS in hashes), _RECORD):
+    for name in (*_FILES, *(name for name in _OF_SOME_FITS if name in hashes), _RECORD):
         if is_free(str(out / name), partial(_is_own, name, hashes)) and not (but and is_within(str(out / name), but)):
             (out / name).unlink(missing_ok=True)
 
@@ -156,7 +160,7 @@ def write_files(study: Study, outcome: Outcome, out: Path, files: Mapping[str, b
         "error": error.recorded if isinstance(error, GapfitError) else error and str(error),
         "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
-    prepare(out, study)  # again, since a run may take hours
+    prepare(out, study, files)  # again, since a run may take hours
     for name, data in {_RECORD: json.dumps(record, indent=1).encode(), **files}.items():
         write_atomically(out / name, data)
 
@@ -174,6 +178,9 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
             tables |= {"selection": pooled.selection, "path": pooled.path}
             tables["path_estimates"] = pd.concat(along, names=["variant", None]).reset_index("variant")
         files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+        if run.study.group and len(pooled.fits):
+            effects = {name: run[f"fits/{name}"].group_effects for name in pooled.fits["variant"]}
+            files[_GROUPS] = csv_bytes(pd.concat(effects, names=["variant", None]).reset_index("variant"))
         if points := {name: table for name, (_, table) in scorecards(run).items()}:
             files[_POINTS] = csv_bytes(pd.concat(points, names=["variant", None]).reset_index("variant"))
         write_files(run.study, outcome, out, files | {report.name: page})

@@ -23,6 +23,7 @@ from gapfit.report import estimates
 from gapfit.report.blocks import Block, Heading, Text, checks_table, events_table
 from gapfit.report.contributions import describe_contributions, describe_scorecards
 from gapfit.report.evaluation import describe_comparison, describe_simulation
+from gapfit.report.groups import describe_groups
 from gapfit.report.learned import describe_learners
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_versions, settings_text
@@ -85,6 +86,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         "Missingness": describe_profile(profile),
         "Checks": _checks(checks | {"report": (all_ran,)}),
         "Coefficients": _coefficients(profile, pooled, advice.inference.variant),
+        "Groups": _groups(results, [advice.inference.variant, advice.prediction.variant, *ran]),
         "Trees and networks": describe_learners(results),
         "Contributions": describe_contributions(results, ran, advice.prediction.variant),
         "Scorecard": describe_scorecards(results),
@@ -135,6 +137,12 @@ def _coefficients(profile: Profile, pooled: Pooled, recommended: str | None) -> 
     for name in sorted(pooled.fits["variant"], key=lambda name: name != recommended):
         blocks += estimates.describe_coefficients(pooled, name, 30 if name == recommended else 0)
     return blocks
+
+
+def _groups(results: Walk, preferred: list[str | None]) -> list[Block]:
+    """A mixed model's group effects, under the first of some variants."""
+    group, name = results.study.group, next(filter(None, preferred), None)
+    return describe_groups(name, results[f"fits/{name}"].group_effects, results.frame[group]) if group and name else []
 
 
 def _imputation(results: Walk, variants: Mapping[str, Variant]) -> list[Block]:

@@ -116,10 +116,10 @@ def _variants(fits: pd.DataFrame) -> list[Block]:
 
 
 def _estimate(row: Any) -> Cell:
-    if row.note:
+    if math.isnan(row.estimate):
         return Cell("no estimate", "number")
     if math.isnan(row.std_error):
-        return Cell(formats.number(row.estimate) if row.estimate else "dropped", "number")
+        return Cell(formats.number(row.estimate) if row.estimate or row.note else "dropped", "number")
     style: Any = "strong" if row.p_value < ALPHA else "number"
     return Cell(formats.number(row.estimate), style, f"({formats.number(row.std_error, 3)})")
 
@@ -143,11 +143,13 @@ def _side_by_side(pooled: Pooled) -> list[Block]:
 
 
 def describe_lost_terms(coefficients: pd.DataFrame) -> list[Block]:
-    """Why some terms have no estimate."""
+    """Why some terms have no estimate, or one on a boundary."""
     lost = coefficients[coefficients["note"] != ""].groupby(["term", "note"], sort=False)["variant"].agg(", ".join)
     lost = lost.reset_index()
+    bounded = coefficients.loc[coefficients["note"] != "", "estimate"].notna().any()
     return table(
-        "Terms with no estimate", {"Term": names(lost["term"]), "Variants": lost["variant"], "Why": lost["note"]}
+        "Terms with no estimate" + ", or one at its limit" * int(bounded),
+        {"Term": names(lost["term"]), "Variants": lost["variant"], "Why": lost["note"]},
     )
 
 
