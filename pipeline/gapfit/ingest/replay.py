@@ -54,9 +54,9 @@ def batches(
     yield frame
 
 
-def batch_rows(columns: int) -> int:
-    """How many rows of some width to score at a time."""
-    return min(max(_BATCH_CELLS // (columns + 1), 1_000), 100_000)
+def batch_rows(columns: int, models: int = 1) -> int:
+    """How many rows of some width to score at a time. Each model has a fixed cost for each batch."""
+    return min(max(_BATCH_CELLS // (columns + 1), 1_000), 100_000 * models)
 
 
 class Replay:

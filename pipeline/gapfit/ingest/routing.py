@@ -38,7 +38,7 @@ def routed_batches(
         head = next(blocks)
         locale = Locale.of(source if isinstance(source, Source) else None, head, cells.separator, shared)
         own_key, replays, start = Replay(source, cells, head, shared, keyed, locale), {}, 0
-        size = batch_rows(max(len(names) for _, names in wanted.values()))
+        size = batch_rows(max(len(names) for _, names in wanted.values()), len(wanted))
         for batch in rebatched(chain([head], blocks), size):
             names = segment_names(cells, at, batch, how, locale, learn=False)
             parts, order = {}, np.argsort(names.codes, kind="stable")

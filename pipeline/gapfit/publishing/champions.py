@@ -149,7 +149,8 @@ class SegmentedModel(Mapping[str, Model]):
             )
             for name, s in each.items()
         }
-        empty = pd.concat([scoring.no_scores() for scoring in each.values()]).reindex([0])
+        kinds = {(scoring.scorer.kind, scoring.scorer.levels): scoring for scoring in each.values()}
+        empty = pd.concat([scoring.no_scores() for scoring in kinds.values()]).reindex([0])
         unscored = _Unscored(self.column, self.lacking)
         with as_new_rows():
             for head, parts in routed_batches(source, self.column, self.segment_reading, wanted, self._key):

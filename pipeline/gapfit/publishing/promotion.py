@@ -12,6 +12,7 @@ from gapfit.core.records import Check
 from gapfit.core.windows import quoted
 from gapfit.errors import DamagedError
 from gapfit.graph.runs import Run
+from gapfit.graph.segments import label
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, drift_checks, unmeasured
 from gapfit.publishing.identity import content_hash, same_model
@@ -89,6 +90,7 @@ def publish(run: Run, started: float | None = None) -> Decision:
     store, challenger, started = run.store, Challenger(run), started or time.time()
     segment, period, until = run.study.partition.segment, run.study.partition.period, _until(run.study)
     is_version, rival = cache(partial(_is_version, challenger)), cache(partial(_rival, challenger))
+    label(run.study)  # scoring finds a segment by it
     with changing(store) as before:
         if not before.champion:  # or a crash after storing the first version would look like a lost registry
             before.chosen = started
