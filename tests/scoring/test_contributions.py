@@ -7,6 +7,7 @@ from scipy.special import logit, softmax
 
 import gapfit
 from gapfit.errors import StudyError
+from gapfit.scoring.importance import importance
 
 EVERYTHING = 'x * z + job * grade + flag + home:x + mortgage + income + since + `a "b"` + twin + ratio + log(amount)'
 SMALL = "x * z + job"
@@ -130,3 +131,21 @@ def test_a_filled_hole_is_named_as_filled_and_a_refused_row_has_no_reason(train)
 
 def test_a_transform_shares_its_columns_indicator_and_is_no_first_time_hole(train):
     assert not scorer_of(train, "y ~ z + exp(z) + I(z / count)").score(train)["flags"].any()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "multinomial"])
+def test_a_tree_gives_reasons_too(train, family):
+    frame = train.assign(y=np.where(train["z"].isna(), 2, train["x"] > 0))
+    scorer = scorer_of(frame, "y ~ x + z + job", "tree", family=family)
+    assert reasons_of(scorer, {"x": [-1.0], "z": [np.nan], "job": ["clerk"]}, 1) == [["z is missing"]]
+
+
+def test_the_report_measures_blanks_from_the_values(train, rules):
+    frame = train.assign(y=3 * (train["income"] == -1) - train["income"].isna() + 2 * train["x"])
+    scorer = scorer_of(frame, "y ~ income + x", columns=rules)
+    found = importance(scorer, scorer.encode(frame), np.ones(len(frame))).set_index(["variable", "kind"])
+    assert found.index[0] == ("x", "values")
+    np.testing.assert_allclose(
+        found["effect"], [2 * (train["x"] - train["x"].mean()).abs().mean(), 0, -1, 3, 0], atol=1e-9
+    )
+    assert found.loc[("income", "missing (refused, code -1)"), "share"] == (train["income"] == -1).mean()

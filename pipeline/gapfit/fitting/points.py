@@ -70,7 +70,9 @@ class Characteristic:
             at = np.minimum(np.searchsorted(self.codes, values), len(self.codes) - 1)
             found = np.where(self.codes[at] == values, self.groups[at], -1)
         else:
-            found = np.where(np.isfinite(values), np.searchsorted(self.cuts, values, side="right"), -1)
+            # With so few cuts, comparing with each is several times quicker than a binary search.
+            found = sum((values >= cut for cut in self.cuts), np.ones(len(values), np.int8)) * np.isfinite(values) - 1
+            found = found.astype(np.intp)
         for k, blank in enumerate(self.blanks, self.value_bins):
             found[rows.holds(blank)] = k
         return found

@@ -48,9 +48,14 @@ def describe_contributions(results: "Walk", variants: Mapping[str, Variant], rec
         for code, level in levels.items():
             found = importance(scorer, rows, weights, code)
             title = f"Contributions in {name}" + (f", to the level {level}" if level else "")
-            if len(found) and not shown:
+            if found.empty:
+                continue
+            if not shown:
+                blocks.append(Heading(title))
                 blocks += picture(contribution_bars, found)
-            blocks += _importance_table(title, found, scorer.family, 0 if shown else 25)
+            blocks += _importance_table(
+                title if shown else "Each variable and its blanks", found, scorer.family, 0 if shown else 25
+            )
             shown = True
         if len(scorer.levels) > len(levels) > 1:
             blocks.append(Text(name, f"Those are the first {len(levels)} of {len(scorer.levels):,} levels."))
@@ -64,7 +69,7 @@ def _importance_table(title: str, found: pd.DataFrame, family: Family, visible: 
     columns = {
         "Variable": names(both["variable"]),
         "Its values move a row by": numbers(both["effect_values"].mask(further), _figure),
-        "Blank": names(both["kind"].fillna("")),
+        "Blank": both["kind"].fillna(""),
         "Share of rows": numbers(both["share"], formats.percent),
         "Being blank adds": numbers(both["effect"], _figure),
     }

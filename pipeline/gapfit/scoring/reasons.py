@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -37,24 +38,24 @@ def top_reasons(scorer: "Scorer", table: Table, contributions: Mapping[str, np.n
     scale = _ROUNDING * sum(map(np.abs, rises.T), np.abs(contributions[INTERCEPT]))
     with np.errstate(invalid="ignore"):
         rises = np.nan_to_num(np.round(rises / scale[:, None]), copy=False)
-    chosen = np.empty((count, n), np.intp)
+    chosen = np.empty((count, n), np.int16)
     for best in chosen:
         best[:] = rises.argmax(axis=1)  # the column of zeros comes first, and stands for no reason
         rises[np.arange(n), best] = 0
 
-    texts, places, total = [pa.array([""])], np.zeros(chosen.shape, np.intp), 1
-    for k, name in enumerate(names, 1):
-        rank, rows = np.nonzero(chosen == k)
-        if len(rows):
-            texts.append(_described(scorer, table, name, rows))
-            places[rank, rows] = total + np.arange(len(rows))
-            total += len(rows)
+    texts, places, total = [pa.array([""])], np.zeros(count * n, np.intp), 1
+    ends = np.cumsum(np.bincount(chosen.ravel(), minlength=len(names) + 1))
+    for name, cells in zip(names, np.split(np.argsort(chosen.ravel(), kind="stable"), ends[:-1])[1:], strict=True):
+        if len(cells):
+            which, sentences = _described(scorer, table, name, cells % n)
+            texts.append(sentences)
+            places[cells], total = total + which, total + len(sentences)
     every = pa.concat_arrays([text.cast(pa.large_string()) for text in texts])
-    return [every.take(each) for each in places]
+    return [every.take(each) for each in places.reshape(count, n)]
 
 
-def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> pa.Array:
-    """What some rows hold in a column, as sentences."""
+def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """What some rows hold in a column: each one's place among the sentences, and those."""
     column, values = table.columns[name], table[name][rows]
     filled = "" if scorer.rule == "coding" else ", and was filled in"
     phrases = ["is infinite" if column.is_numeric else "is a new level", "does not apply", f"is missing{filled}"]
@@ -65,14 +66,15 @@ def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> p
         codes = scorer.missing_codes.get(name, ())
         phrases += [f"is missing ({special_code(codes, each)}){filled}" for each in table.columns[why].levels]
     known = np.isfinite(values)
-    if not column.is_numeric:
-        which[known] = len(phrases) + values[known]
-        phrases += [f'is "{level}"' if level.lower() == "missing" else f"is {level}" for level in column.levels]
-    sentences = pa.array([f"{name} {phrase}" for phrase in phrases]).take(which)
-    if not column.is_numeric:
-        return sentences
-    written = pc.binary_join_element_wise(f"{name} is", _written(column, np.where(known, values, 0)), " ")
-    return pc.if_else(known, written, sentences)
+    codes, distinct = pd.factorize(values[known])
+    which[known] = len(phrases) + codes
+    if column.is_numeric:
+        written = _written(column, distinct)
+    else:
+        levels = (column.levels[int(code)] for code in distinct)
+        written = pa.array([f'"{level}"' if level.lower() == "missing" else level for level in levels], pa.string())
+    blanks = pa.array([f"{name} {phrase}" for phrase in phrases])
+    return which, pa.concat_arrays([blanks, pc.binary_join_element_wise(f"{name} is", written, " ")])
 
 
 def _written(column: Column, values: np.ndarray) -> pa.Array:
