@@ -171,6 +171,14 @@ def test_a_rollback_outlasts_backfills_and_slow_runs(study_on):
     assert publish(fitted(study, period="2024-04")).action == "published"
 
 
+def test_a_champion_from_before_periods_waits_for_a_person(study_on):
+    publish(fitted(study_on(rows := book(400).query("region == 'North'"))))
+    study = study_on(rows, periods=MONTHLY | {"window": 3})
+    assert publish(fitted(study, period="2024-03")).action == "held"
+    promote(open_store(study), "v2")
+    assert publish(fitted(study, period="2024-02")).action == "backfilled"
+
+
 @pytest.mark.parametrize("key", ["id", None])
 def test_rows_that_a_window_rolls_past_are_not_lost(study_on, key):
     rows = book(2400).query("region == 'North'").assign(x=lambda rows: rows["x"].round())

@@ -111,7 +111,8 @@ def history(
 
     study, _ = _study(words, store)
     nothing = f"Nothing has been published in the store {study.store}. Run the study, or check --store."
-    sources, damaged = {}, []
+    sources: dict[Any, None] = {}
+    damaged = []
     for each in each_segment(study, segment):
         try:
             registry = read_registry(open_store(each))

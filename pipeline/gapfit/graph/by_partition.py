@@ -52,7 +52,7 @@ class Analyses(Mapping[Any, Any]):
 
     def __init__(self, data: pd.DataFrame, rows: Partitioned, analysis: Callable[[Walk], Any]) -> None:
         self._data, self._rows, self._analysis = data, rows, analysis
-        self._partitions, _ = choose(rows, period=rows.study.partition.period or (rows.study.periods and ALL))
+        self._partitions, _ = choose(rows, period=rows.study.partition.period or (ALL if rows.study.periods else None))
         self._made: dict[Partition, Any] = {}
 
     def __getitem__(self, key: Any) -> Any:
@@ -60,7 +60,7 @@ class Analyses(Mapping[Any, Any]):
         if len(parts) != len(study.partition_columns):
             raise KeyError(f"{key!r} names no partition. A key is like {next(iter(self))!r}.")
         try:
-            chosen, _ = choose(self._rows, parts[:1] * bool(study.segments), study.periods and str(parts[-1]))
+            chosen, _ = choose(self._rows, parts[:1] * bool(study.segments), str(parts[-1]) if study.periods else None)
         except GapfitError as error:
             raise KeyError(str(error)) from None
         if len(chosen) > 1:

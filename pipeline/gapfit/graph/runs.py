@@ -143,7 +143,8 @@ class Run(Walk):
         """
         study = self.study
         study.require_one_model()
-        feed, rows, left_out = Feed.of(study, frame), None, ()
+        feed, rows = Feed.of(study, frame), None
+        left_out: tuple[Event, ...] = ()
         if study.is_partitioned:
             rows, left_out = feed.rows.rows(study.partition), feed.rows.left_out(study.partition.segment)
             label(study)

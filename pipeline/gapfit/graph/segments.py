@@ -4,6 +4,7 @@ from gapfit.errors import StoreError, StudyError, listing, suggestion
 from gapfit.ingest.partitions import segment_identity
 from gapfit.store import Store
 from gapfit.study import ColumnSettings, Partition, Study
+from gapfit.study.columns import label as level_text
 from gapfit.study.partitions import file_name
 
 SEGMENTS = "segments"
@@ -43,7 +44,7 @@ def stored_segments(study: Study) -> list[str]:
 
 def find_segment(given: object, names: list[str], declared: ColumnSettings) -> str:
     """The one of `names` that a user means, in whatever case or spacing."""
-    asked = str(Partition(segment=given).segment)
+    asked = level_text(given)
     wanted = segment_identity(asked, declared)
     if asked in names:
         return asked

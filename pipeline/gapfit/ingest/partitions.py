@@ -45,13 +45,19 @@ def segment_identity(name: str, declared: ColumnSettings) -> str:
     return name if levels.count(own) > 1 else own
 
 
+def segment_reading(declared: ColumnSettings, known: Sequence[str]) -> ColumnReading:
+    """How to read the column of the segments. One that is `known` keeps its name, however the study spells it."""
+    names = {segment_identity(name, declared): name for name in (*(declared.levels or ()), *known)}
+    return replace(ColumnReading.declared(declared), kind="level", levels=tuple(names.values()))
+
+
 def segment_names(
     cells: Cells, at: int, block: pa.Table, how: ColumnReading, locale: Locale, *, learn: bool
 ) -> pd.Categorical:
     """Each row's segment, read as a level is. With `learn`, values that are not in `how.levels` are merged too."""
     maybe_real = ("NA",) if learn and "NA" not in (*how.real, *how.levels) else ()
     missing = dict.fromkeys(cells.missing.get(at, ())) | how.missing
-    how = replace(how, kind="level", real=(*how.real, *maybe_real), missing=missing)
+    how = replace(how, real=(*how.real, *maybe_real), missing=missing)
     names = ColumnReader("", how, locale, training=False, labels=cells.labels.get(at, {})).read(block.column(at))
     if not learn:
         return names
@@ -99,8 +105,7 @@ class Partitioned:
     def segments(self) -> pd.Categorical:
         """Each row's segment, or a blank."""
         name = str(self.study.segments)
-        how = ColumnReading.declared(self.study.column(name))
-        how = replace(how, levels=tuple(dict.fromkeys((*how.levels, *self.known))))
+        how = segment_reading(self.study.column(name), self.known)
         names = segment_names(self.cells, self._position(name, "segments"), self.table, how, self.locale, learn=True)
         way_out = "Group them, or name another column in `segments`."
         limits.require_at_most(len(names.categories), limits.LEVELS, f"segments in {name!r}", way_out)

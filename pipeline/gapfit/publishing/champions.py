@@ -15,6 +15,7 @@ from gapfit.errors import DamagedError, DataError, StoreError, StudyError, listi
 from gapfit.graph.loading import StudyLike, load_study, located
 from gapfit.graph.segments import SEGMENTS, find_segment, one_segment, open_store, segment_stores
 from gapfit.ingest import write_table
+from gapfit.ingest.partitions import segment_reading
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.routing import routed_batches
 from gapfit.publishing.model import Model, Scored, Scoring, as_new_rows, require_frame, require_no_drift, warn
@@ -89,8 +90,7 @@ class SegmentedModel(Mapping[str, Model]):
     @property
     def segment_reading(self) -> ColumnReading:
         """How the column of the segments is read."""
-        how = ColumnReading.declared(self.declared)
-        return replace(how, kind="level", levels=tuple(dict.fromkeys((*how.levels, *self.models, *self.lacking))))
+        return segment_reading(self.declared, [*self.models, *self.lacking])
 
     def score(
         self, frame: pd.DataFrame, variant: str | None = None, *, allow_drift: bool = False, reasons: int = 0
@@ -104,7 +104,7 @@ class SegmentedModel(Mapping[str, Model]):
         scored = Scored(self.version)
         scores = pd.concat(list(self._scores(frame, scored, variant, allow_drift, reasons))).set_axis(frame.index)
         warn(scored.checks)
-        return scores.assign(**{key: frame[key].array}) if (key := self._key) in frame else scores
+        return scores.assign(**{key: frame[key].array}) if (key := self._key) and key in frame else scores
 
     def score_to(
         self,

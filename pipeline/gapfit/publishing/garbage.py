@@ -34,7 +34,8 @@ def latest_versions(store: Store) -> dict[str, str]:
 
 def collect_all(store: Store, *, dry_run: bool = False) -> Collection:
     """Collect in a study's part of the store, and in that of each of its segments."""
-    garbage, kept = {}, 0
+    garbage: dict[str, int] = {}
+    kept = 0
     for each in (store, *segment_stores(store).values()):
         found, within = collect(each, dry_run=dry_run), f"{each.home}/".removeprefix(f"{store.home}/")
         garbage |= {within + path: size for path, size in found.garbage.items()}

@@ -136,6 +136,8 @@ def _rule(
         )
     if _is_backfill(registry, study := challenger.run.study):
         return unjudged("backfilled", f"Its period, {study.partition.period}, is older than the champion's.")
+    if study.partition.period and not registry.until:
+        return unjudged("held", f"{name} was trained before the study had periods, so it may be on newer rows.")
     if started < _overtaken_from(registry, study):
         return unjudged("held", f"Its run is older than the choice of {name}. Run the study again for today's data.")
     if not (champion := rival(name)):

@@ -149,7 +149,7 @@ class Study(ModelSettings):
     @property
     def partition_columns(self) -> tuple[str, ...]:
         """The columns of `segments` and `periods`."""
-        return tuple(filter(None, (self.segments, self.periods and self.periods.column)))
+        return tuple(filter(None, (self.segments, self.periods.column if self.periods else None)))
 
     @property
     def is_partitioned(self) -> bool:

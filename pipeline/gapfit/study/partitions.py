@@ -81,7 +81,7 @@ class Periods(Settings):
         """The number of the period of each datetime64, as a float that is NaN for no time."""
         length, unit = _LENGTHS[self.every]
         since = times.astype(f"M8[{unit}]") - np.datetime64(self.start).astype(f"M8[{unit}]")
-        return np.floor(since / np.timedelta64(length, unit))
+        return np.floor(since / np.array(length, f"m8[{unit}]"))
 
     def number(self, day: str | date) -> int:
         """The number of the period that holds a day."""
