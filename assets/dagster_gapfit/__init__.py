@@ -4,13 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dagster_gapfit.alerts import alert_sensor
     from dagster_gapfit.component import GapfitComponent
     from dagster_gapfit.definitions import build_definitions
     from dagster_gapfit.resource import StudyResource
+    from dagster_gapfit.specs import GapfitTranslator, StageData
 
-_HOMES = {"GapfitComponent": "component", "StudyResource": "resource", "build_definitions": "definitions"}
+_HOMES = {
+    "GapfitComponent": "component",
+    "GapfitTranslator": "specs",
+    "StageData": "specs",
+    "StudyResource": "resource",
+    "alert_sensor": "alerts",
+    "build_definitions": "definitions",
+}
 
-__all__ = ["GapfitComponent", "StudyResource", "build_definitions"]
+__all__ = ["GapfitComponent", "GapfitTranslator", "StageData", "StudyResource", "alert_sensor", "build_definitions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,85 +1,88 @@
 """One asset for each stage of gapfit's graph. An asset finds its run, asks for its stage, and describes it."""
 
-from collections.abc import Callable
+import logging
+from functools import partial
 from typing import Any
 
 import dagster as dg
 import pandas as pd
 
 from dagster_gapfit.lineage import stage_lineage
-from dagster_gapfit.metadata import check_results, check_specs, summary_metadata
-from dagster_gapfit.names import asset_key, identifier, resource_key
-from dagster_gapfit.pinning import RECIPE, REUSED, VERSION, study_run
-from gapfit.graph.runs import Run, Step, recipe_version
-from gapfit.graph.stages import stage_graph
-from gapfit.graph.walk import Stage
-from gapfit.publishing.garbage import note_latest
-from gapfit.study import Source, Study
+from dagster_gapfit.metadata import markdown, provenance_metadata, summary_metadata
+from dagster_gapfit.names import RECIPE, REUSE, REUSED, VERSION
+from dagster_gapfit.partitions import add_segments
+from dagster_gapfit.production import make_model, make_scores
+from dagster_gapfit.reports import withdraw_report, write_report
+from dagster_gapfit.sessions import Session
+from dagster_gapfit.specs import Layout
+from dagster_gapfit.steps import Made, Make, declare
+from gapfit.core.formats import counted
+from gapfit.errors import GapfitError, listing
+from gapfit.graph.feed import Feed
+from gapfit.graph.runs import Step
+from gapfit.publishing.garbage import latest_versions, note_latest
+from gapfit.store import digest
 
-# The graph shows only a key's last part, so nothing else tells `imputed/mean` from `fits/mean` there.
-_KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed"], "fits": ["fits"]}
-
-
-def stage_assets(study: Study) -> list[dg.AssetsDefinition]:
-    """The assets from `raw` to `report`. Declaring them reads no data."""
-    return [_stage_asset(study, stage) for stage in stage_graph(study).values()]
-
-
-def source_input(source: Source | None) -> dict[str, dg.AssetIn] | None:
-    """The input `source`, loaded by the host's own IO manager, if the source is one of its assets."""
-    return {"source": dg.AssetIn(dg.AssetKey.from_user_string(source.asset))} if source and source.asset else None
+SEGMENTS = "gapfit/segments"
+"""The metadata key of the segments that a source has."""
 
 
-def declare(study: Study, stage: Stage, **more: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-    """`dg.asset` with a stage's key, inputs and checks, and any `more` of its arguments."""
-    key = asset_key(study, stage.name)
-    return dg.asset(
-        key=key,
-        description=stage.description,
-        deps=[asset_key(study, name) for name in (*stage.inputs, *stage.after)],
-        group_name=identifier(study.name),
-        kinds={"gapfit", *_KINDS.get(stage.name.partition("/")[0], ())},
-        check_specs=check_specs(key, stage.checks),
-        required_resource_keys={resource_key(study)},
-        **more,
-    )
+def study_assets(layout: Layout) -> dict[str, dg.AssetsDefinition]:
+    """Each stage's asset. Declaring them reads no data."""
+    special: dict[str, Make] = {"segments": _segments, "raw": _raw, "model": make_model, "scores": make_scores}
+    return {name: declare(layout, name, special.get(name, partial(_stage, name))) for name in layout.stages}
 
 
-def _stage_asset(study: Study, stage: Stage) -> dg.AssetsDefinition:
-    is_raw = stage.name == "raw"
-
-    def materialize(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> dg.MaterializeResult:
-        with study_run(context, study, pinned=not is_raw) as run:
-            step = run.read_source(inputs.get("source")) if is_raw else run.materialize(stage.name)
-            if is_raw:
-                note_latest(run.store, run.versions())
-            if step.repaired:
-                context.log.warning(f"{stage.name} was computed again. {step.repaired}")
-            return _result(run, stage, step)
-
-    return declare(
-        study,
-        stage,
-        ins=source_input(study.source) if is_raw else None,
-        code_version=recipe_version(study, stage),
-        op_tags={"dagster/priority": -list(stage_graph(study)).index(stage.name)},  # else steps run by the alphabet
-    )(materialize)
+def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    names = Feed(session.whole, frame).segments()
+    add_segments(session.instance, session.whole, names)
+    metadata = {"Segments": len(names), "Names": markdown(listing(names, 60)), SEGMENTS: dg.MetadataValue.json(names)}
+    return Made(metadata, digest(names))
 
 
-def _result(run: Run, stage: Stage, step: Step) -> dg.MaterializeResult:
-    manifest, store = step.manifest, run.store
-    metadata: dict[str, Any] = summary_metadata(step.description.summary) | {
+def _raw(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    run = session.run
+    try:
+        step = run.read_source(frame)
+    except GapfitError:
+        if not session.changed:
+            withdraw_report(run)
+        raise
+    if not session.changed and latest_versions(run.store).get("report") != run.versions()["report"]:
+        withdraw_report(run)
+    note_latest(run.store, run.versions())
+    return _made(session, log, "raw", step, provenance_metadata(run.provenance))
+
+
+def _stage(name: str, session: Session, log: logging.Logger, _: None) -> Made:
+    session.pin()
+    step = session.run.materialize(name)
+    return _made(session, log, name, step, _about_the_run(session, log, step) if name == "report" else {})
+
+
+def _about_the_run(session: Session, log: logging.Logger, report: Step) -> dict[str, Any]:
+    """The link to the report, and how much of the run was reused."""
+    address = write_report(session.run, log, is_latest=session.publishes or not session.changed)
+    made = [session.input_event(stage, version) for stage, version in report.manifest.inputs.items()]
+    reused = [event.metadata.get(REUSED) for event in made if event and event.run_id == session.run.name]
+    reused.append(report.reused)
+    summary = f"Reused {sum(map(bool, reused))} of {counted(len(reused), 'stage')}."
+    log.info(f"{summary} The report is {address}")
+    experiment = {"Experiment": f"The launchpad changed {listing(session.changed)}."} if session.changed else {}
+    return {"Report": dg.MetadataValue.url(address), REUSE: summary, **experiment}
+
+
+def _made(session: Session, log: logging.Logger, name: str, step: Step, first: dict[str, Any]) -> Made:
+    run, manifest = session.run, step.manifest
+    metadata = first | summary_metadata(step.description.summary) | stage_lineage(session.layout, run, name)
+    metadata |= {
         VERSION: manifest.version,
-        RECIPE: recipe_version(run.study, stage),
+        RECIPE: session.recipe(name),
         REUSED: step.reused,
-        "gapfit/inputs": dg.MetadataValue.json(dict(manifest.inputs)),
-        "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(stage.name, manifest.version))),
+        "dagster/uri": dg.MetadataValue.path(run.store.files.address(run.store.folder(name, manifest.version))),
     }
-    metadata |= stage_lineage(run, stage.name)
     if step.repaired:
+        log.warning(f"{name} was computed again. {step.repaired}")
         metadata["gapfit/repaired"] = step.repaired
-    return dg.MaterializeResult(
-        metadata=metadata,
-        data_version=dg.DataVersion(manifest.version),
-        check_results=check_results(step.description.checks),
-    )
+    waited_for = {stage: run.versions()[stage] for stage in run.stages[name].after}
+    return Made(metadata, manifest.version, step.description.checks, manifest.inputs | waited_for)

@@ -1,62 +1,187 @@
-"""The schedule and the sensor that a study declares. Both start running, where Dagster's would start stopped."""
+"""The schedules and sensors that a study declares. All start running, where Dagster's would start stopped."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any
 
 import dagster as dg
 
-from dagster_gapfit.names import identifier
+from dagster_gapfit.assets import SEGMENTS
+from dagster_gapfit.history import events
+from dagster_gapfit.names import named, written
+from dagster_gapfit.partitions import known_segments, latest_period, partition_key
+from dagster_gapfit.specs import Layout
+from dagster_gapfit.upstream import asset_state, upstream_key
 from gapfit.errors import GapfitError, StudyError
-from gapfit.publishing.watching import source_state
-from gapfit.study import Source, Study
+from gapfit.graph.segments import open_store, stored_segments
+from gapfit.publishing.registry import read_registry
+from gapfit.publishing.watching import look
+from gapfit.store import digest
+from gapfit.study import Partition, Source, Study
+from gapfit.study.operations import Schedule
+
+Look = Callable[[dg.DagsterInstance, str | None], tuple[bool, str]]
+"""Given the last look's cursor: whether something has changed since, and the next cursor."""
 
 
-def schedules(study: Study, job_name: str) -> list[dg.ScheduleDefinition]:
-    """The study's schedule, if it has one."""
-    if study.schedule is None:
-        return []
+class _Wait(Exception):
+    """There is nothing to run yet, which is no error."""
+
+
+def schedules(layout: Layout) -> list[dg.ScheduleDefinition]:
+    """The schedules that retrain and that score, of those that the study asks for."""
+    study, found = layout.study, []
+
+    def retrain(context: dg.ScheduleEvaluationContext) -> Iterator[Any]:
+        try:
+            keys = _to_retrain(layout, context.instance if study.segments else None, context.scheduled_execution_time)
+            yield from (dg.RunRequest(run_key=key, partition_key=key) for key in keys)
+        except _Wait as why:
+            yield dg.SkipReason(str(why))
+
+    if study.schedule:
+        about = "Retrain. Unchanged data recomputes nothing and publishes no new version."
+        more = {"execution_fn": retrain} if study.is_partitioned else {}
+        found.append(_schedule(study, "schedule", study.schedule, "retrain", description=about, **more))
+    if study.score_schedule:
+        _required(study.score, "score_schedule", "score")
+        about = "Score the new rows with the champion."
+        found.append(_schedule(study, "score_schedule", study.score_schedule, "score", description=about))
+    return found
+
+
+def _schedule(study: Study, key: str, when: Schedule, job: str, **more: Any) -> dg.ScheduleDefinition:
     try:
-        schedule = dg.ScheduleDefinition(
-            name=f"{identifier(study.name)}_schedule",
-            job_name=job_name,
-            cron_schedule=study.schedule.cron,
-            execution_timezone=study.schedule.timezone,
+        return dg.ScheduleDefinition(
+            name=named(study, key),
+            job_name=named(study, job),
+            cron_schedule=when.cron,
+            execution_timezone=when.timezone,
             default_status=dg.DefaultScheduleStatus.RUNNING,
-            description="Retrain. Unchanged data recomputes nothing and publishes no new version.",
+            **more,
         )
     except dg.DagsterInvalidDefinitionError as error:
-        raise StudyError(f"In schedule: {error}") from None
-    return [schedule]
+        raise StudyError(f"In {key}: {error}") from None
 
 
-def sensors(study: Study, job_name: str) -> list[dg.SensorDefinition]:
-    """The sensor on the study's source, if it asks for one."""
-    if not study.sensor:
-        return []
-    if (source := study.source) is None:
-        raise StudyError("The study has `sensor: true`, but no source to watch.")
+def _required(source: Source | None, asked: str, key: str) -> Source:
+    if source is None:
+        raise StudyError(f"The study has `{asked}`, but no `{key}` for it to act on.")
+    return source
 
+
+def _to_retrain(layout: Layout, instance: dg.DagsterInstance | None, now: datetime | None) -> list[str | None]:
+    """The partition key of each run: one for each segment that the source has, for the last period that is over."""
+    study, period = layout.study, latest_period(layout.study, now)
+    if study.periods and not period:
+        raise _Wait("The first period is not over yet.")
+    segments: list[Any] = [None]
+    if study.segments and instance:
+        found = next(events(instance, layout.key("segments")), None)
+        segments = [name for name in known_segments(instance, study) if not found or name in found.metadata[SEGMENTS]]
+        if not segments:
+            raise _Wait(f"No segment is known yet. {named(study, 'find_segments')} finds them.")
+    return [partition_key(Partition(segment=segment, period=period)) for segment in segments]
+
+
+def sensors(layout: Layout) -> list[dg.SensorDefinition]:
+    """The sensors that the study asks for and, if it has segments, the one that keeps their list up to date."""
+    study, found = layout.study, []
+    if study.segments and (source := study.source):
+        # Only `sensor: true` asks for a query to be run at every look.
+        watch = _daily if source.query and not study.sensor else _source(layout, "source")
+        about = "Look for new segments when the source changes."
+        found.append(_sensor(study, "segments_changed", "find_segments", about, watch))
+    if not layout.publishes:
+        return found
+    if study.sensor:
+        _required(study.source, "sensor: true", "source")
+        watch = _asset(layout.key("segments")) if study.segments else _source(layout, "source")
+        watch = _also(watch, lambda: str(latest_period(study))) if study.periods else watch
+        about = "Retrain when the source changes."
+        found.append(_sensor(study, "source_changed", "retrain", about, watch, lambda i: _to_retrain(layout, i, None)))
+    if study.score_sensor:
+        _required(study.score, "score_sensor: true", "score")
+
+        def champions() -> str:
+            state = _champions(layout)  # which waits for the first
+            return state if study.is_partitioned else ""  # else the run that publishes a champion scores with it
+
+        about = "Score the new rows when they change."
+        found.append(_sensor(study, "score_changed", "score", about, _also(_source(layout, "score"), champions)))
+    return found
+
+
+def _sensor(
+    study: Study,
+    name: str,
+    job: str,
+    description: str,
+    watch: Look,
+    partitions: Callable[[Any], list[str | None]] = lambda _: [None],
+) -> dg.SensorDefinition:
     @dg.sensor(
-        name=f"{identifier(study.name)}_source_changed",
-        job_name=job_name,
+        name=named(study, name),
+        job_name=named(study, job),
         minimum_interval_seconds=study.sensor_interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Retrain when the source changes.",
+        description=description,
     )
-    def source_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        uses_log = study.segments or any(map(upstream_key, (study.source, study.score)))
+        instance: Any = context.instance if uses_log else None
         try:
-            state = _state(context, source)
+            changed, cursor = watch(instance, context.cursor)
+            # With the state as its run key, Dagster would skip a change from A to B and back.
+            if changed:
+                return dg.SensorResult(
+                    [dg.RunRequest(partition_key=key) for key in partitions(instance)], cursor=cursor
+                )
+            return dg.SensorResult(skip_reason="Nothing has changed.", cursor=cursor)
+        except _Wait as why:
+            return dg.SensorResult(skip_reason=str(why))
         except GapfitError as error:
-            return dg.SensorResult(skip_reason=error.recorded)
-        if state == context.cursor:
-            return dg.SensorResult(skip_reason="The source has not changed.")
-        # With the state as its run key, Dagster would skip a change from A to B and back.
-        return dg.SensorResult([dg.RunRequest()], cursor=state)
+            message = error.recorded
+        raise dg.Failure(message)  # outside the handler, since Dagster stores every error in the chain
 
-    return [source_changed]
+    return tick
 
 
-def _state(context: dg.SensorEvaluationContext, source: Source) -> str:
-    if not source.asset:
-        return source_state(source)
-    records = context.instance.fetch_materializations(dg.AssetKey.from_user_string(source.asset), limit=1).records
-    if not records:
-        raise StudyError(f"{source.asset} has not been materialized yet.")
-    return str(records[0].storage_id)
+def _source(layout: Layout, key: str) -> Look:
+    if asset := upstream_key(getattr(layout.study, key)):
+        return _asset(asset)
+    return lambda _, cursor: look(getattr(layout.declared, key), cursor)
+
+
+def _asset(key: dg.AssetKey) -> Look:
+    def watch(instance: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
+        if (state := asset_state(instance, key)) is None:
+            raise _Wait(f"{written(key)} has not been materialized or observed yet.")
+        return state != cursor, state
+
+    return watch
+
+
+def _daily(_: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
+    today = str(datetime.now(UTC).date())
+    return today != cursor, today
+
+
+def _also(watch: Look, state: Callable[[], str]) -> Look:
+    """A look that counts a change in some other `state` too."""
+
+    def both(instance: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
+        before, _, own = (cursor or "").rpartition("|")
+        changed, own = watch(instance, own or None)
+        return changed | ((now := state()) != before), f"{now}|{own}"
+
+    return both
+
+
+def _champions(layout: Layout) -> str:
+    study = layout.declared
+    each = [study.of(Partition(segment=name)) for name in stored_segments(study)] if study.segments else [study]
+    champions = [(one.partition.segment, name) for one in each if (name := read_registry(open_store(one)).champion)]
+    if not champions:
+        raise _Wait("No model has been published yet.")
+    return digest(champions)

@@ -1,5 +1,6 @@
 """The local Dagster instance that `gapfit run` and `gapfit ui` share, and the studies that it has seen."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable
@@ -21,8 +22,9 @@ _EXAMPLE = "example"
 _SETTINGS = """\
 telemetry: {enabled: false}
 nux: {enabled: false}
-compute_logs: {module: dagster._core.storage.noop_compute_log_manager, class: NoOpComputeLogManager}
+python_logs: {python_log_level: INFO}
 """
+_EARLIER_SETTINGS = "f288b057f9f9289b"  # the hash of those that earlier versions wrote
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,9 @@ def dagster_home(store: str | None) -> Path:
     if own := os.environ.get("DAGSTER_HOME"):
         return Path(own)
     home = local_folder(store) / "dagster"
-    if not (home / "dagster.yaml").exists():
-        _write(home / "dagster.yaml", _SETTINGS)
+    settings = home / "dagster.yaml"
+    if not settings.exists() or hashlib.sha256(settings.read_bytes()).hexdigest().startswith(_EARLIER_SETTINGS):
+        _write(settings, _SETTINGS)
     return home
 
 

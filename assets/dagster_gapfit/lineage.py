@@ -6,21 +6,20 @@ from typing import Any
 import dagster as dg
 import pandas as pd
 
-from dagster_gapfit.names import asset_key
+from dagster_gapfit.specs import Layout
 from gapfit.graph.runs import Run
 from gapfit.publishing.lineage import design_lineage, readable, term_lineage
 from gapfit.report.summaries import markdown_table
-from gapfit.study import Study
 
 Origins = Mapping[str, Iterable[tuple[str, str]]]
 """For each column of an asset, the stages and columns that it is made from."""
 
 
-def stage_lineage(run: Run, stage: str) -> dict[str, Any]:
+def stage_lineage(layout: Layout, run: Run, stage: str) -> dict[str, Any]:
     """The lineage of `design`, whose summary has the table, and of `fits/<variant>`. Other stages have none."""
     if stage == "design":
         sources = design_lineage(run)
-        return _lineage(run.study, {name: [("raw", column) for column in sources[name]] for name in sources})
+        return _lineage(layout, {name: [("raw", column) for column in sources[name]] for name in sources})
     if not stage.startswith("fits/") or (terms := term_lineage(run[stage])).empty:
         return {}
     # Only the informative coding's columns are those of `design`. Other variants code the columns that they fill.
@@ -31,21 +30,21 @@ def stage_lineage(run: Run, stage: str) -> dict[str, Any]:
         else [("raw", name) for name in row.source_columns]
         for row in terms.itertuples()
     }
-    return _lineage(run.study, origins, terms)
+    return _lineage(layout, origins, terms)
 
 
-def model_lineage(study: Study, variant: str, terms: pd.DataFrame) -> dict[str, Any]:
+def model_lineage(layout: Layout, variant: str, terms: pd.DataFrame) -> dict[str, Any]:
     """The lineage of a published variant's terms."""
     origins = {
         row.term: [(f"fits/{variant}", row.term), *(("raw", name) for name in row.source_columns)]
         for row in terms.itertuples()
     }
-    return _lineage(study, origins, terms)
+    return _lineage(layout, origins, terms)
 
 
-def _lineage(study: Study, origins: Origins, terms: pd.DataFrame | None = None) -> dict[str, Any]:
+def _lineage(layout: Layout, origins: Origins, terms: pd.DataFrame | None = None) -> dict[str, Any]:
     deps = {
-        name: [dg.TableColumnDep(asset_key(study, stage), column) for stage, column in made_from]
+        name: [dg.TableColumnDep(layout.key(stage), column) for stage, column in made_from]
         for name, made_from in origins.items()
     }
     table = {} if terms is None else {"Column lineage": dg.MetadataValue.md(markdown_table(readable(terms)))}

@@ -1,12 +1,13 @@
 """gapfit's descriptions and checks as Dagster's metadata and check results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dagster as dg
 
 from gapfit.core.records import Check
-from gapfit.report.summaries import Summary
+from gapfit.ingest.sources.provenance import Provenance
+from gapfit.report.summaries import Summary, escaped
 
 NOT_JUDGED = "not judged"
 """The metadata key that marks a check which could not be made."""
@@ -39,6 +40,7 @@ _QUESTIONS = {
     "missing_share_drift": "Is each predictor about as often blank as in the champion's training rows?",
     "value_shift": "Are the values free of strays, and of gross shifts that move the scores?",
     "pattern_drift": "Do blanks come in the same combinations as in the champion's training rows?",
+    "every_row_has_a_model": "Does every row's segment have a champion?",
     "value_drift": "Are the values spread as in the champion's training rows?",
 }
 
@@ -55,15 +57,33 @@ def summary_metadata(summary: Summary) -> dict[str, Any]:
     return metadata
 
 
+def markdown(text: str) -> dg.MetadataValue:
+    """Text that the UI wraps, and never reads as markup."""
+    return dg.MetadataValue.md(escaped(text))
+
+
+def provenance_metadata(read: Provenance | None, title: str = "Source") -> dict[str, Any]:
+    """A source's address and hash."""
+    return {title: read.address, f"SHA-256 of its {read.of}": read.sha256} if read else {}
+
+
+def provenance_of(metadata: Mapping[str, Any]) -> Provenance | None:
+    """The inverse of `provenance_metadata`."""
+    for of in ("bytes", "table"):
+        if sha256 := metadata.get(f"SHA-256 of its {of}"):
+            return Provenance(metadata["Source"], sha256, of)
+    return None
+
+
 def _rounded(value: float) -> float:
     """The UI shows every digit that it is given."""
     return float(f"{value:.7g}") if isinstance(value, float) else value
 
 
-def check_specs(key: dg.AssetKey, checks: dict[str, bool]) -> list[dg.AssetCheckSpec]:
+def check_specs(spec: dg.AssetSpec, checks: dict[str, bool]) -> list[dg.AssetCheckSpec]:
     """The specs of an asset's checks, given as name to whether it blocks."""
     return [
-        dg.AssetCheckSpec(name, asset=key, blocking=blocking, description=_QUESTIONS.get(name))
+        dg.AssetCheckSpec(name, asset=spec.key, blocking=blocking, description=_QUESTIONS.get(name))
         for name, blocking in checks.items()
     ]
 

@@ -1,115 +1,113 @@
-"""The assets `model` and `scores`."""
+"""The work of the assets `model` and `scores`."""
 
-from collections.abc import Iterator
+import logging
 from typing import Any
 
 import dagster as dg
 import pandas as pd
 
-from dagster_gapfit.assets import declare, source_input
 from dagster_gapfit.lineage import model_lineage
-from dagster_gapfit.metadata import check_results
-from dagster_gapfit.names import asset_key
-from dagster_gapfit.pinning import VERSION, study_run
+from dagster_gapfit.metadata import markdown, provenance_metadata
+from dagster_gapfit.names import ACTION, ADVICE, DECISION, REASON, SCORED, VERSION
+from dagster_gapfit.sessions import Session
+from dagster_gapfit.steps import Made
 from gapfit.core.formats import counted
-from gapfit.errors import DamagedError
-from gapfit.graph.walk import Stage
+from gapfit.errors import DamagedError, listing
+from gapfit.graph.runs import Run, open_store
 from gapfit.publishing import audit
-from gapfit.publishing.decisions import decision_steps, score_rows, scores_address
-from gapfit.publishing.model import DriftError, Model
+from gapfit.publishing.decisions import score_rows, scores_address
+from gapfit.publishing.model import DriftError, Model, Scored
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.report.summaries import markdown_table
-from gapfit.store import Store
-from gapfit.study import Study
-
-DECISION, REASON, ADVICE, SCORED = "Decision", "Why", "What to do", "Scored"
-"""Titles of the metadata that `gapfit run` prints too."""
+from gapfit.study import Partition
 
 
-def decision_assets(study: Study) -> list[dg.AssetsDefinition]:
-    """Those of `model` and `scores` that the study has."""
-    makers = {"model": _model_asset, "scores": _scores_asset}
-    return [makers[name](study, step) for name, step in decision_steps(study).items()]
-
-
-def _model_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
-    @declare(study, step)
-    def model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        with study_run(context, study) as run:
-            decision = publish(run, _started(context, study))
-            texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
-            try:
-                champion = _described(study, run.store, decision.champion) if decision.champion else {}
-            except DamagedError as error:
-                raise DamagedError(" ".join(filter(None, texts.values()))) from error
-            history = audit.history(read_registry(run.store))
-        if decision.action == "blocked":  # Dagster's own error names the check, but not the column
-            context.log.error(f"{decision.headline} {decision.reason}")
-        metadata = {
-            **{title: text for title, text in texts.items() if text},
-            "History": dg.MetadataValue.md(markdown_table(history[::-1])),
-            **champion,
-            "gapfit/challenger": decision.version,
-            "gapfit/action": decision.action,
-        }
-        return dg.MaterializeResult(
-            metadata=metadata,
-            data_version=dg.DataVersion(decision.champion or "none"),
-            check_results=check_results(decision.checks),
+def make_model(session: Session, log: logging.Logger, _: pd.DataFrame | None) -> Made:
+    """Judge the run's model, and describe the champion, whichever that now is."""
+    if not session.publishes:
+        why = f"is an experiment, as its launchpad changed {listing(session.changed)}"
+        log.warning(
+            f"This run {why if session.changed else 'has `publish: false`'}. Its model is not published, and the "
+            "champion stays. To let it compete, launch it with `publish: true`."
         )
+        return Made(None)
+    session.pin()
+    run = session.run
+    decision = publish(run, session.started)
+    texts = {DECISION: decision.headline, REASON: decision.reason, ADVICE: decision.advice}
+    said = " ".join(filter(None, texts.values()))
+    try:
+        champion = _champion(session, decision.champion) if decision.champion else {}
+    except DamagedError as error:
+        raise DamagedError(said) from error
+    log.info(said)
+    history = audit.history(read_registry(run.store))
+    metadata = {
+        **{title: text for title, text in texts.items() if text},
+        **champion,
+        "History": dg.MetadataValue.md(markdown_table(history[::-1])),
+        "gapfit/challenger": decision.version,
+        ACTION: decision.action,
+    }
+    inputs = {stage: run.versions()[stage] for stage in session.layout.stages["model"].inputs}
+    return Made(metadata, decision.champion or "none", decision.checks, inputs, said)
 
-    return model
 
-
-def _described(study: Study, store: Store, version: str) -> dict[str, Any]:
-    """The champion's metadata."""
+def _champion(session: Session, version: str) -> dict[str, Any]:
+    store = session.run.store
     champion = Model.open(store, version)
     release, terms = champion.release, champion.terms()
     loss = release.losses.get(release.default)
     return {
         "Champion": f"{version} ({release.default})",
+        "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
+        **_trained_on(session, champion),
         "Champion's training rows": release.census.n_rows,
         **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
-        "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
-        **model_lineage(study, release.default, terms),
+        **model_lineage(session.layout, release.default, terms),
         VERSION: version,
-        "gapfit/inputs": dg.MetadataValue.json(dict(champion.manifest.inputs)),
         "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(MODELS, version))),
     }
 
 
-def _started(context: dg.AssetExecutionContext, study: Study) -> float:
-    """When the run that read this data began: this one or one that it re-executes, else the first of those."""
-    instance, run, raw = context.instance, context.run, asset_key(study, "raw")
-    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)):
-        made = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records
-        if any(record.asset_key == raw for record in made):
-            break
-        run = parent
-    return (
-        instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_START, limit=1).records[0].timestamp
-    )
+def _trained_on(session: Session, champion: Model) -> dict[str, Any]:
+    """The champion's source and, if this instance has it, the run that read it."""
+    metadata = provenance_metadata(champion.release.provenance, "Champion's source")
+    if (run_id := champion.manifest.run) and session.instance.get_run_by_id(run_id):
+        metadata["Champion's run"] = dg.MetadataValue.dagster_run(run_id)
+    return metadata
 
 
-def _scores_asset(study: Study, step: Stage) -> dg.AssetsDefinition:
-    # Blocked rows leave check results but no materialization, so the output is optional.
-    @declare(study, step, ins=source_input(study.score), output_required=False, dagster_type=dg.Nothing)
-    def scores(context: dg.AssetExecutionContext, **inputs: pd.DataFrame) -> Iterator[Any]:
-        with study_run(context, study, pinned=False) as run:
-            try:
-                scored, out = score_rows(run, inputs.get("source")), scores_address(run.store)
-            except DriftError as error:
-                context.log.error(str(error))
-                yield from check_results(error.checks)
-                return
-        metadata: dict[str, Any] = {
-            SCORED: f"{scored.version} scored {counted(scored.n_rows, 'row')} into {out}.",
-            "Flagged rows": scored.n_flagged,
-            "gapfit/model_version": scored.version,
-            "dagster/row_count": scored.n_rows,
-            "dagster/uri": dg.MetadataValue.path(out),
-        }
-        yield dg.MaterializeResult(metadata=metadata, check_results=check_results(scored.checks))
+def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    """Score the study's new rows with the champion, or each with that of its segment."""
+    run = Run(session.whole, session.dagster_run.run_id)
+    try:
+        scored = score_rows(run, frame)
+    except DriftError as error:
+        return Made(None, checks=error.checks, failure=error.recorded)
+    out = scores_address(run.store)
+    metadata: dict[str, Any] = {
+        SCORED: f"{scored.version} scored {counted(scored.n_rows, 'row')} into {out}.",
+        **_scorers(session, scored),
+        "Flagged rows": scored.n_flagged,
+        "gapfit/model_version": scored.version,
+        "dagster/row_count": scored.n_rows,
+        "dagster/uri": dg.MetadataValue.path(out),
+    }
+    return Made(metadata, None, scored.checks, {} if run.study.is_partitioned else {"model": scored.version})
 
-    return scores
+
+def _scorers(session: Session, scored: Scored) -> dict[str, Any]:
+    """Where the models that scored came from."""
+    study = session.whole
+    if not study.segments:
+        return _trained_on(session, Model.open(open_store(study), scored.version))
+    lines = []
+    for segment, version in scored.versions.items():
+        champion = Model.open(open_store(study.of(Partition(segment=segment))), version)
+        read, run_id = champion.release.provenance, champion.manifest.run
+        source = f", from {read.address}, with the SHA-256 {read.sha256} of its {read.of}" if read else ""
+        link = f" [Its run](/runs/{run_id})" if run_id and session.instance.get_run_by_id(run_id) else ""
+        lines.append(f"- {markdown(f'{segment}: {version}{source}.').value}{link}")
+    return {"Champions": dg.MetadataValue.md("\n".join(lines)), "Rows with no model": scored.n_unscored}

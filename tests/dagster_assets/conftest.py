@@ -1,3 +1,4 @@
+import dagster as dg
 import pytest
 
 from small_study import skip_trimmings
@@ -6,3 +7,9 @@ from small_study import skip_trimmings
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     skip_trimmings(monkeypatch)
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance

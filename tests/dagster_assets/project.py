@@ -25,8 +25,40 @@ def executed(study, instance, *stages, **options):
     )
 
 
+def launched(definitions, job, instance, config=None, **options):
+    """A run of one of the small study's jobs, with `config` in its launchpad."""
+    run_config = {"resources": {"gapfit_small": {"config": config}}} if config else None
+    job = definitions.resolve_job_def(f"small_{job}")
+    return job.execute_in_process(run_config, instance, raise_on_error=False, **options)
+
+
+def everything(definitions, instance, *keys, **options):
+    """Materialize some assets, as from the asset graph."""
+    job = definitions.resolve_implicit_global_asset_job_def()
+    return job.execute_in_process(instance=instance, asset_selection=list(keys) or None, **options)
+
+
+def ticker(definitions, name, instance):
+    """A function that evaluates a sensor as the daemon would, keeping its cursor, and returns the run requests."""
+    sensor, cursor = definitions.resolve_sensor_def(name), None
+
+    def tick():
+        nonlocal cursor
+        place = {"instance": instance} if instance.is_ephemeral else {"instance_ref": instance.get_ref()}
+        found = sensor.evaluate_tick(dg.build_sensor_context(cursor=cursor, definitions=definitions, **place))
+        cursor = found.cursor
+        return found.run_requests
+
+    return tick
+
+
 def in_one_process():
     return job_of(os.environ["SMALL_STUDY"])
+
+
+def in_another_test():
+    """`dg.reconstructable` keeps the job of each function."""
+    return in_one_process()
 
 
 def in_many_processes():

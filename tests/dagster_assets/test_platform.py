@@ -21,7 +21,7 @@ def test_dagster_never_caches():
 
 
 def test_the_default_io_manager_loads_another_runs_data():
-    """So `pinning` finds a run's own version, and no stage goes through an IO manager."""
+    """So `sessions` finds a run's own version, and no stage goes through an IO manager."""
     values = iter("AB")
 
     @dg.asset

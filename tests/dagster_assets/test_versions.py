@@ -12,12 +12,6 @@ from small_study import walk, write_data, write_study
 
 
 @pytest.fixture
-def instance():
-    with dg.DagsterInstance.ephemeral() as instance:
-        yield instance
-
-
-@pytest.fixture
 def study(tmp_path):
     return write_study(tmp_path, variants={"chained": {"m": 3}})
 
@@ -28,6 +22,7 @@ def checks(result):
 
 def test_a_rerun_reuses_everything_and_still_emits_every_check(study, instance):
     first, second = (job_of(study).execute_in_process(instance=instance) for _ in range(2))
+    assert metadata(second, "Stages") == {"report": "Reused 9 of 9 stages."}
     assert set(reused(first).values()) == {False} and set(reused(second).values()) == {True}
     assert versions(first) == versions(second) == walk(study, "raw")[0].versions()
     declared = build_definitions(study, publish=False).resolve_asset_graph().asset_check_keys
@@ -81,12 +76,18 @@ def test_interleaved_runs_never_mix_versions(study, instance, monkeypatch, downs
 
     monkeypatch.setattr(Run, "materialize", with_another_run_between)
     # As under the multiprocess executor, no step inherits what an earlier one had in memory.
-    monkeypatch.setattr(StudyResource, "run", lambda resource, study, name: Run(resource.apply(study), name))
+    monkeypatch.setattr(StudyResource, "sessions", property(lambda _: {}))
     outer = executed(study, instance, *project.UP_TO_POOLED[4 * downstream_only :])
     assert outer.success and inner[0].success
     assert versions(outer).items() <= expected.items() and "pooled" in versions(outer)
     assert not set(versions(outer).values()) & set(versions(inner[0]).values())
     assert metadata(outer, "gapfit/inputs")["pooled"] == {"fits/chained": expected["fits/chained"]}
+    # Dagster's own record of the inputs agrees, though the other run's `raw` is the latest.
+    tags = outer.asset_materializations_for_node("small__fits__chained")[0].tags
+    pointed = dg.AssetRecordsFilter(key("raw"), storage_ids=[int(tags["dagster/input_event_pointer/small/raw"])])
+    (record,) = instance.fetch_materializations(pointed, 1).records
+    assert tags["dagster/input_data_version/small/raw"] == expected["raw"]
+    assert record.asset_materialization.tags["dagster/data_version"] == expected["raw"]
 
 
 def test_reexecution_from_failure_stays_with_its_own_data(study, tmp_path, monkeypatch):
@@ -110,7 +111,8 @@ def test_reexecution_from_failure_stays_with_its_own_data(study, tmp_path, monke
 def test_failed_data_stops_this_run_and_any_later_one(tmp_path, instance):
     study = write_study(tmp_path, min_rows=1_000)
     whole = job_of(study).execute_in_process(instance=instance, raise_on_error=False)
-    assert not whole.success and list(versions(whole)) == ["raw", "profile", "validated"]
+    assert list(versions(whole)) == ["raw", "profile", "validated"]
+    assert failure_of(whole).startswith("row_count failed: The table has 200 rows")
     later = executed(study, instance, "design")
     assert "1,000" in failure_of(later) and versions(later) == {}
 

@@ -1,6 +1,5 @@
-"""gapfit inside a host's Dagster project, and under the real daemon."""
+"""Retraining and scoring under Dagster, and under its real daemon."""
 
-import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -15,7 +14,6 @@ from dagster_gapfit import build_definitions
 from gapfit.errors import StudyError
 from ui_driver import started, wait_for
 
-HOST = Path(__file__).parents[2] / "examples" / "host_project"
 FINISHED = dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE])
 
 
@@ -29,74 +27,14 @@ def evaluations(result, asset):
     return {c.check_name: c for c in result.get_asset_check_evaluations() if c.asset_key.path[-1] == asset}
 
 
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    shutil.copytree(HOST, tmp_path / "host")
-    monkeypatch.syspath_prepend(tmp_path / "host")
-    yield tmp_path / "host"
-    for name in [name for name in sys.modules if name.partition(".")[0] == "lending"]:
-        del sys.modules[name]
-
-
-def test_two_studies_join_the_example_project(host):
-    from lending.definitions import defs
-
-    definitions = defs()
-    dg.Definitions.validate_loadable(definitions)
-    graph = definitions.resolve_asset_graph()
-    loans = dg.AssetKey(["warehouse", "loans"])
-    assert {key.to_user_string() for key in graph.get(loans).child_keys} == {"default_risk/raw", "loan_size/raw"}
-    assert not list(host.rglob(".gapfit"))
-
-    instance, sensor = dg.DagsterInstance.ephemeral(), definitions.resolve_sensor_def("default_risk_source_changed")
-    context = dg.build_sensor_context(instance=instance, definitions=definitions)
-    assert "not been materialized" in sensor.evaluate_tick(context).skip_message
-
-    # The host's own job: its multiprocess executor and its IO manager, which would refuse anything but a table.
-    everything = definitions.resolve_implicit_global_asset_job_def()
-    assert everything.executor_def.name == "multiprocess"
-    assert everything.execute_in_process(instance=instance, asset_selection=[loans]).success
-    tick = sensor.evaluate_tick(context)
-    assert len(tick.run_requests) == 1
-    again = dg.build_sensor_context(instance=instance, definitions=definitions, cursor=tick.cursor)
-    assert not sensor.evaluate_tick(again).run_requests
-
-    result = everything.execute_in_process(instance=instance)
-    assert sorted(path.name for path in (host / "out").iterdir()) == [
-        "warehouse__applications.parquet", "warehouse__loans.parquet",
-    ]  # fmt: skip
-    scores = pd.read_parquet(metadata(result, "default_risk", "scores")["dagster/uri"])
-    assert len(scores) == 300 and set(scores["model_version"]) == {"v1"}
-    assert metadata(result, "loan_size", "model")["Champion"] == "v1 (chained)"
-
-    def lineage(term, *stage):
-        deps = metadata(result, "default_risk", *stage)["dagster/column_lineage"].deps_by_column[term]
-        return {("/".join(dep.asset_key.path[1:]), dep.column_name) for dep in deps}
-
-    term = "debt_to_income Is Missing"
-    assert lineage(term, "design") == {("raw", "debt_to_income")}
-    assert lineage(term, "fits", "informative") == {("design", term)}
-    assert lineage(term, "model") == {("fits/informative", term), ("raw", "debt_to_income")}
-    assert r"| home | home\[own\] | home\[own\] |" in metadata(result, "default_risk", "model")["Column lineage"]
-
-    # The launchpad's overrides change the versions of what depends on them, and of nothing else.
-    job, versions = definitions.resolve_job_def("loan_size_retrain"), []
-    for config in ({"m": 3}, {"m": 3, "seed": 1}):
-        run_config = {"resources": {"gapfit_loan_size": {"config": config}}}
-        overridden = job.execute_in_process(instance=instance, run_config=run_config)
-        assert metadata(overridden, "loan_size", "design")["gapfit/reused"]
-        assert metadata(overridden, "loan_size", "fits", "chained")["Fits"] == 3
-        versions.append(metadata(overridden, "loan_size", "model")["gapfit/challenger"])
-    assert versions == ["v2", "v3"]
-
-
 def test_definitions_load_with_no_data(desk):
     desk.write(schedule={"cron": "0 3 * * mon", "timezone": "Asia/Tokyo"}, sensor=True, score="new.csv")
     definitions = build_definitions(desk.path)
     dg.Definitions.validate_loadable(definitions)
     (schedule,), (sensor,) = definitions.schedules, definitions.sensors
     assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 3 * * mon", "Asia/Tokyo")
-    assert "loans.csv" in sensor.evaluate_tick(dg.build_sensor_context(definitions=definitions)).skip_message
+    with pytest.raises(dg.Failure, match=r"loans\.csv"):
+        sensor.evaluate_tick(dg.build_sensor_context(definitions=definitions))
     bare = build_definitions(desk.path, publish=False)
     names = {key.path[-1] for key in bare.resolve_all_asset_keys()}
     assert not bare.schedules and not bare.sensors and not names & {"model", "scores"}

@@ -1,6 +1,5 @@
 """Execute a study's job in this process, showing progress in place of Dagster's log."""
 
-import logging
 import time
 import uuid
 from dataclasses import dataclass
@@ -9,14 +8,14 @@ from typing import Any
 import dagster as dg
 
 from dagster_gapfit.cli.display import console, plain
-from dagster_gapfit.cli.instance import local_instance
-from dagster_gapfit.definitions import build_definitions, job_name
-from dagster_gapfit.home import LOCATION, Entry, remember
-from dagster_gapfit.metadata import NOT_JUDGED
-from dagster_gapfit.pinning import RAISED, REUSED, VERSION
+from dagster_gapfit.cli.instance import LISTED, SILENT, local_instance
+from dagster_gapfit.definitions import build_definitions
+from dagster_gapfit.home import Entry, remember
+from dagster_gapfit.names import REUSE, REUSED, named
+from dagster_gapfit.partitions import add_segments, partition_key
 from dagster_gapfit.resource import StudyResource
+from dagster_gapfit.steps import WATCHER, Made, Watcher
 from gapfit import errors
-from gapfit.graph.stages import stage_graph
 from gapfit.study import Study
 
 
@@ -41,59 +40,62 @@ class Outcome:
 
 
 def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
-    """Materialize all of a study's assets on the local instance."""
+    """Retrain a study, or the one partition that it stands for, on the local instance."""
+    return _execute(study, entry, "retrain", force)
+
+
+def launch_scoring(study: Study, entry: Entry) -> Outcome:
+    """Score a study's new rows on the local instance. Retraining does that too, unless the study has partitions."""
+    return _execute(study.whole, entry, "score", False)
+
+
+def _execute(study: Study, entry: Entry, job: str, force: bool) -> Outcome:
     for source in (study.source, study.score):
         if source and source.asset:
             raise errors.StudyError(f"{source.asset} is a Dagster asset: run this study in its project.")
-    definitions = build_definitions(study, resource=StudyResource(force=force), publish=entry.publishes)
-    run_id = str(uuid.uuid4())
-    with local_instance(study, run_id) as instance, console.status(f"{study.name}: starting") as status:
+    definitions = build_definitions(study.whole, resource=StudyResource(force=force), publish=entry.publishes)
+    run_id, partition = str(uuid.uuid4()), study.partition
+    with local_instance(study.whole, run_id) as instance, console.status(f"{study.name}: starting") as status:
         remember(study, entry)
-        logger = logging.Logger("gapfit")
-        logger.addHandler(_Progress(status))
-        logged = dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)})
-        job = dg.Definitions.merge(definitions, logged).resolve_job_def(job_name(study))
-        RAISED.set([])
-        result = job.execute_in_process(
-            {"loggers": {"console": {}}},
-            instance,
-            raise_on_error=False,
-            run_id=run_id,
-            tags={".dagster/repository": f"__repository__@{LOCATION}"},  # else the job's page does not list the run
-        )
-    return _outcome(study, result)
-
-
-def _outcome(study: Study, result: dg.ExecuteInProcessResult) -> Outcome:
-    made = (event.step_materialization_data.materialization for event in result.get_asset_materialization_events())
-    metadata = {_name(each.asset_key): {key: entry.value for key, entry in each.metadata.items()} for each in made}
-    graph = stage_graph(study)
+        if partition.segment is not None:
+            add_segments(instance, study, [partition.segment])
+        token = WATCHER.set(progress := _Progress(status))
+        try:
+            result = definitions.resolve_job_def(named(study, job)).execute_in_process(
+                SILENT, instance, partition_key(partition), raise_on_error=False, run_id=run_id, tags=LISTED
+            )
+        finally:
+            WATCHER.reset(token)
+    made = progress.made
+    metadata = {
+        name: {key: each.value if isinstance(each, dg.MetadataValue) else each for key, each in step.metadata.items()}
+        for name, step in made.items()
+        if step.metadata is not None
+    }
     stages = {
-        name: StageRecord(name, str(own[VERSION]), bool(own[REUSED])) for name, own in metadata.items() if name in graph
+        name: StageRecord(name, str(made[name].version), own[REUSED]) for name, own in metadata.items() if REUSED in own
     }
     warnings = [
-        (_name(check.asset_key), str(check.metadata["message"].value))
-        for check in result.get_asset_check_evaluations()
-        if not check.passed and check.severity == dg.AssetCheckSeverity.WARN and NOT_JUDGED not in check.metadata
+        (name, check.message)
+        for name, step in made.items()
+        for check in step.checks
+        if check.judged and not check.passed and not check.blocking
     ]
-    return Outcome(result.run_id, stages, metadata, warnings, None if result.success else _error(result))
+    error = None if result.dagster_run.is_success else _error(progress, result)
+    return Outcome(run_id, stages, metadata, warnings, error)
 
 
-def _name(key: dg.AssetKey) -> str:
-    return "/".join(key.path[1:])
-
-
-def _error(result: dg.ExecuteInProcessResult) -> BaseException:
+def _error(progress: "_Progress", result: dg.ExecuteInProcessResult) -> BaseException:
     """Why a run failed, as the error that the command ends with."""
-    failures = [event.step_failure_data for event in result.get_step_failure_events()]
-    cause = next((failure.error.cause or failure.error for failure in failures if failure.error), None)
-    if raised := RAISED.get():
-        return raised[0]
-    checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
-    if blocking := [check for check in checks if check.severity == dg.AssetCheckSeverity.ERROR]:
-        lines = (f"  {check.check_name}: {check.metadata['message'].value}" for check in blocking)
-        kind = errors.DataError if any(check.check_name == "columns" for check in blocking) else errors.CheckError
+    if progress.errors:
+        return progress.errors[0]
+    checks = [check for step in progress.made.values() for check in step.checks]
+    if blocking := [check for check in checks if check.blocking and not check.passed]:
+        lines = (f"  {check.name}: {check.message}" for check in blocking)
+        kind = errors.DataError if any(check.name == "columns" for check in blocking) else errors.CheckError
         return kind("\n".join(["A blocking check failed.", *lines]))
+    failures: list[Any] = [event.event_specific_data for event in result.all_events if event.is_step_failure]
+    cause = next((failure.error.cause or failure.error for failure in failures if failure.error), None)
     if cause is None or cause.cls_name == dg.DagsterExecutionInterruptedError.__name__:
         console.print("Interrupted. The same command goes on from here.")
         return KeyboardInterrupt("The run was interrupted.")
@@ -102,24 +104,26 @@ def _error(result: dg.ExecuteInProcessResult) -> BaseException:
     return errors.GapfitError(f"{cause.message.strip()}\nThe full trace is in `gapfit ui`, under run {result.run_id}.")
 
 
-class _Progress(logging.Handler):
-    """Turns Dagster's events into one line for each asset."""
+class _Progress(Watcher):
+    """Prints one line for each asset, and keeps what each came to."""
 
     def __init__(self, status: Any) -> None:
-        super().__init__()
-        self.status, self.began = status, time.monotonic()
+        self.status, self.start = status, time.monotonic()
+        self.made: dict[str, Made] = {}
+        self.errors: list[errors.GapfitError] = []
 
-    def emit(self, record: logging.LogRecord) -> None:
-        meta = getattr(record, "dagster_meta", {})
-        event = meta.get("dagster_event")
-        if event is None:
-            if record.levelno >= logging.WARNING:
-                console.print(f"  {plain(meta.get('orig_message', record.getMessage()))}", style="yellow")
-        elif event.is_step_start:
-            self.began = time.monotonic()
-            self.status.update(event.step_key.partition("__")[2].replace("__", "/"))
-        elif event.is_step_materialization:
-            made = event.step_materialization_data.materialization
-            reused = REUSED in made.metadata and made.metadata[REUSED].value
-            took = "reused" if reused else f"{time.monotonic() - self.began:.1f} s"
-            console.print(f"  {_name(made.asset_key):<28}{took:>8}", style="dim")
+    def began(self, stage: str) -> None:
+        self.start = time.monotonic()
+        self.status.update(stage)
+
+    def ended(self, stage: str, made: Made) -> None:
+        self.made[stage] = made
+        if made.metadata is not None:
+            took = "reused" if made.metadata.get(REUSED) else f"{time.monotonic() - self.start:.1f} s"
+            console.print(f"  {stage:<28}{took:>8}   {made.metadata.get(REUSE, '')}".rstrip(), style="dim")
+
+    def failed(self, error: errors.GapfitError) -> None:
+        self.errors.append(error)
+
+    def warned(self, message: str) -> None:
+        console.print(f"  {plain(message)}", style="yellow")

@@ -9,7 +9,7 @@ from dagster_gapfit.cli import display, results
 from dagster_gapfit.cli.launching import Outcome, launch, launch_scoring
 from dagster_gapfit.cli.outputs import table_output
 from dagster_gapfit.home import Entry, local_folder
-from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
+from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
 from gapfit.core.formats import counted
 from gapfit.errors import CheckError, FitError, GapfitError, StudyError, listing
 from gapfit.graph.choosing import choose

@@ -14,7 +14,8 @@ from dagster_gapfit.cli import display
 from dagster_gapfit.cli.launching import Outcome
 from dagster_gapfit.cli.outputs import is_free, is_page, is_within, require_free
 from dagster_gapfit.home import local_folder
-from dagster_gapfit.production import ADVICE, DECISION, REASON, SCORED
+from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
+from dagster_gapfit.reports import report_file
 from gapfit.core.atomic import write_atomically
 from gapfit.design.learning import FILLED
 from gapfit.errors import CheckError, GapfitError, StoreError
@@ -167,7 +168,7 @@ def write_files(study: Study, outcome: Outcome, out: Path, files: Mapping[str, b
 
 def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
     """Write the tables and the report to `out` or, given none, just the report to the local store. Returns its path."""
-    report = out / "report.html" if out else local_folder(run.study.store) / "reports" / f"{run.study.file_name}.html"
+    report = out / "report.html" if out else local_folder(run.study.store) / report_file(run.study)
     page = run["report"].html.encode()
     if out:
         pooled = run["pooled"]

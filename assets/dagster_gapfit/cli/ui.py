@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import socket
 import sys
+import warnings
 from dataclasses import asdict
 from typing import Annotated
 
@@ -23,7 +25,7 @@ def ui(
 ) -> None:
     """Open the studies in Dagster's UI, with their schedules and sensors running."""
     from dagster_gapfit.definitions import build_definitions
-    from dagster_gapfit.home import dagster_home, remembered, workspace_file
+    from dagster_gapfit.home import dagster_home, remember, remembered, workspace_file
 
     if not all(map(is_study_file, studies or ())):
         raise StudyError("gapfit ui takes study files. For a table, use `gapfit run DATA`, then `gapfit ui` alone.")
@@ -35,11 +37,14 @@ def ui(
     entries = entries or remembered(store) or [entry_for(None, store)]
     loaded = [entry.load() for entry in entries]
     build_definitions(*loaded)  # a mistake is reported here, not deep in the UI
+    for study, entry in zip(loaded, entries, strict=True) if studies else ():
+        remember(study, entry)  # or a plain `gapfit ui` would leave it out, and its schedule would stop
     os.environ["DAGSTER_HOME"] = str(dagster_home(loaded[0].store))
     os.environ["GAPFIT_STUDIES"] = json.dumps([asdict(entry) for entry in entries])
-    os.environ["PYTHONWARNINGS"] = "ignore:Function `dev_command`"  # it points to dg, which needs a project
+    warnings.filterwarnings("ignore", "Function `dev_command`")  # it points to dg, which needs a project
     workspace = workspace_file(loaded[0].store)
     typer.echo(f"Starting the UI for {', '.join(study.name for study in loaded)}. Ctrl+C stops it.")
     typer.echo(f"In a few seconds the graph will be at http://127.0.0.1:{port}/asset-groups")
     options = ["--workspace", str(workspace), "--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
-    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *options])
+    sys.argv = ["dagster", "dev", *options]
+    runpy.run_module("dagster", run_name="__main__")  # in this process, so that signals and the exit status are its own

@@ -1,20 +1,18 @@
 """The project's code location, with an executor and an IO manager of its own."""
 
-from pathlib import Path
-
 import dagster as dg
+from dagster_duckdb_pandas import DuckDBPandasIOManager
 
-from lending.storage import ParquetTables
-
-ROOT = Path(__file__).parents[1]
+from lending import OUT, ROOT
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
+    OUT.mkdir(exist_ok=True)
     return dg.Definitions.merge(
-        dg.load_from_defs_folder(path_within_project=ROOT),
+        dg.load_from_defs_folder(project_root=ROOT),
         dg.Definitions(
-            resources={"io_manager": ParquetTables(folder=str(ROOT / "out"))},
-            executor=dg.multiprocess_executor.configured({"max_concurrent": 2}),
+            resources={"io_manager": DuckDBPandasIOManager(database=str(OUT / "lending.duckdb"))},
+            executor=dg.in_process_executor,
         ),
     )

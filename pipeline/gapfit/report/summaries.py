@@ -73,7 +73,7 @@ def summarize(stage: str, results: "Walk") -> Summary:
     return _STAGES[stage.partition("/")[0]](result, results)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
@@ -81,9 +81,9 @@ def _grid(headings: Sequence[Cell], rows: Sequence[Sequence[Cell]], total: int) 
     def line(cells: Iterable[Cell]) -> str:
         shown = []
         for cell in cells:
-            text = f"**{_escaped(cell.text)}**" if cell.style == "strong" else _escaped(cell.text)
+            text = f"**{escaped(cell.text)}**" if cell.style == "strong" else escaped(cell.text)
             detail = cell.detail if not cell.detail or cell.detail.startswith("(") else f"({cell.detail})"
-            shown.append(f"{text} {_escaped(detail)}".strip())
+            shown.append(f"{text} {escaped(detail)}".strip())
         return f"| {' | '.join(shown)} |"
 
     rule = "".join("| ---: " if heading.style == "number" else "| --- " for heading in headings) + "|"
@@ -103,7 +103,7 @@ def _summary(
             markdown[f"Plot: {block.title}"] = f"![{block.title}]({block.uri})"
         elif isinstance(block, TableBlock):
             markdown[block.title] = (
-                f"{_escaped(block.note)}\n\n{_grid(block.headings, block.rows, len(block.rows))}".strip()
+                f"{escaped(block.note)}\n\n{_grid(block.headings, block.rows, len(block.rows))}".strip()
             )
     known = {title: value for title, value in figures.items() if value is not None and math.isfinite(value)}
     return Summary(

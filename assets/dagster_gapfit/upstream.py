@@ -1,0 +1,67 @@
+"""A source that is one of the host's own assets: how it is declared, loaded and watched."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import dagster as dg
+import pandas as pd
+
+from dagster_gapfit.history import events
+from gapfit.errors import DataError, StudyError
+from gapfit.store import digest
+from gapfit.study import Source, Study
+
+# A database's IO manager asks for the type. One that keeps files gives a dict of partitions, which must pass too.
+TABLE = dg.DagsterType(lambda _context, _value: True, name="GapfitSource", typing_type=pd.DataFrame)
+
+_ALL_EARLIER = 10_000  # periods; Dagster stops at the upstream's first partition
+_OBSERVATIONS = 2_000
+
+
+def upstream_key(source: Source | None) -> dg.AssetKey | None:
+    """The source's key, if it is an asset."""
+    return dg.AssetKey(source.asset.split("/")) if source and source.asset else None
+
+
+def upstream_dep(study: Study, source: Source | None) -> list[dg.AssetDep]:
+    """The source as a dependency. All its partitions are loaded, unless it says that they are the study's periods."""
+    key = upstream_key(source)
+    if source is None or source.partitions != "window":
+        return [dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping())] if key else []
+    if not key or not study.periods or source is not study.source:
+        raise StudyError("`partitions: window` is for a `source` that is an asset, in a study with `periods`.")
+    if study.segments:
+        raise StudyError(
+            "Dagster cannot map a window onto a study that has `segments` too. Remove `partitions: window`: the "
+            "whole asset is then loaded, and each model still takes only the rows of its window."
+        )
+    earlier = study.periods.window - 1 if study.periods.window else _ALL_EARLIER
+    window = dg.TimeWindowPartitionMapping(start_offset=-earlier)
+    return [dg.AssetDep(key, partition_mapping=window)]
+
+
+def as_table(loaded: Any, source: Source) -> pd.DataFrame:
+    """What an IO manager gave, as one table. Partitions are stacked in the order of their keys."""
+    parts = [loaded[key] for key in sorted(loaded)] if isinstance(loaded, Mapping) else [loaded]
+    if not (parts := [part for part in parts if part is not None]):
+        raise DataError(f"{source.asset} has no partition with data for this run. Materialize it first.")
+    for part in (part for part in parts if not isinstance(part, pd.DataFrame)):
+        raise DataError(f"{source.asset} must load as a pandas DataFrame, but it gave {type(part).__name__}.")
+    parts = [part for part in parts if len(part)] or parts[:1]  # an empty table's types are arbitrary
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts, ignore_index=all(part.index.names == [None] for part in parts))
+
+
+def asset_state(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:
+    """What changes when an asset is materialized, or is observed with another version. None before either."""
+    made = next(events(instance, key), None)
+    seen: dict[str, object] = {}
+    for event in islice(events(instance, key, observations=True), _OBSERVATIONS):
+        if event.version or not made:  # on an asset that Dagster makes, others are mere notes
+            seen.setdefault(event.partition or "", event.version or event.number)
+        if not event.partition:
+            break
+    state = [*([str(made.number)] if made else []), *([digest(sorted(seen.items()))] if seen else [])]
+    return " ".join(state) or None
