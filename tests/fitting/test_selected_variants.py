@@ -2,11 +2,11 @@
 
 import duckdb
 import numpy as np
-import outside
 import pandas as pd
 import pytest
 
 import gapfit
+import outside
 from gapfit.errors import StudyError
 from gapfit.pooling.terms import FIGURES
 from gapfit.publishing.exports import model_sql

@@ -34,7 +34,7 @@ def database(request):
 def check(database, frame, new, formula, variant="informative", types=(), **settings):
     """Load the new rows, with NaN for every other blank number and NULL for the rest, and score them both ways."""
     connection, mark = database
-    scorer = gapfit.analyze(frame, formula, variants=[variant], **settings).scorer(variant)
+    scorer = gapfit.analyze(frame, formula, **{"variants": [variant]} | settings).scorer(variant)
     new = new[list(scorer.inputs)]
     types = {name: TYPES[new[name].dtype.kind] for name in new} | dict(types)
     columns = ", ".join('"{}" {}'.format(name.replace('"', '""'), kind) for name, kind in types.items())
@@ -64,6 +64,15 @@ def test_a_scorecard_and_its_points(database, risky, new, rules):
     scorer = check(database, risky, new, formula, "scorecard", family="binomial", columns=rules)
     found = database[0].execute(f"SELECT {to_sql(scorer, points=True)} FROM t ORDER BY position").fetchall()
     assert [points for (points,) in found] == scorer.score(new)["points"].tolist()
+
+
+@pytest.mark.parametrize("method", ["informative", "mean"])
+def test_a_tree(database, risky, new, rules, method):
+    formula = "risky ~ z + job + grade + flag + income + since + ratio + step + I(z / count)"
+    formula += " + mortgage" * (method == "informative")
+    rules = rules | {"step": {"derived": "floor(x)", "type": "categorical"}}
+    variants = {"tree": {"method": method, "fit": {"leaves": 60, "max_depth": 9}}}
+    check(database, risky, new, formula, "tree", family="binomial", columns=rules, variants=variants)
 
 
 @pytest.mark.parametrize("variant", ["mean", "median"])

@@ -1,0 +1,51 @@
+"""A model with no coefficients is published, traced, gated and rolled back as any other."""
+
+import numpy as np
+import pytest
+
+import gapfit
+from gapfit.publishing.audit import diff, explain
+from gapfit.publishing.exports import model_sql
+
+pytestmark = pytest.mark.filterwarnings("ignore::gapfit.GapfitWarning")
+
+VARIANTS = {"informative": {}, "boosted": {"fit": {"trees": 50, "max_depth": 2, "learning_rate": 0.2}}}
+KEYS = {"variants": VARIANTS, "comparison": {"folds": 2}}
+
+
+def test_a_rollback_between_a_linear_and_a_boosted_version(desk, book, command):
+    rows, new = book[:2_000], book[-300:]
+
+    def champion():
+        model = gapfit.load_model(desk.path)
+        return model.scorer().kind, model.score(new)["prediction"].tolist()
+
+    desk.train(rows, **KEYS, publish={"variant": "informative"})
+    linear = champion()
+    desk.train(rows, **KEYS, publish={"variant": "boosted"})
+    assert command("promote", desk.path, "v2").status == 0
+    boosted = champion()
+    assert (linear[0], boosted[0]) == ("linear", "boosted") and linear[1] != boosted[1]
+    for version, expected in {"v1": linear, "v2": boosted}.items():
+        assert command("promote", desk.path, version).status == 0
+        assert champion() == expected
+
+    first, second = (gapfit.load_model(desk.path, version=version) for version in ("v1", "v2"))
+    assert explain(second, "income")["Terms of boosted"].to_numpy().tolist() == [["income", "income"]]
+    assert ["kind of model", "linear", "boosted"] in diff(first, second)["Data and model"].to_numpy().tolist()
+    desk.train(rows, **KEYS, publish={"variant": "boosted"})
+    assert list(desk.registry.versions) == ["v1", "v2"]
+
+
+def test_a_changed_effect_holds_a_boosted_challenger(desk, book):
+    keys = KEYS | {"publish": {"variant": "boosted"}}
+    desk.train(book, **keys)
+    desk.train(book.assign(credit_score=np.roll(book["credit_score"], 1)), **keys)
+    assert desk.registry.champion == "v1"
+    assert "credit_score under informative" in desk.registry.history[-1].reason
+
+
+def test_a_published_tree_is_what_sql_exports(desk, book):
+    keys = KEYS | {"variants": {"informative": {}, "tree": {"fit": {"leaves": 3}}}, "publish": {"variant": "tree"}}
+    desk.train(book[:500], **keys)
+    assert model_sql(gapfit.load_model(desk.path))[0] == "tree"
