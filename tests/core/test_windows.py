@@ -33,7 +33,7 @@ def imitated(monkeypatch):
 
     for name, at in (("replace", 2), ("unlink", 1), ("remove", 1)):
         monkeypatch.setattr(os, name, refusing(getattr(os, name), at))
-    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    monkeypatch.setattr("gapfit.core.atomic._nameless_file", lambda folder: None)
     monkeypatch.setattr(windows, "RUNNING", True)
 
 
