@@ -83,11 +83,9 @@ def predicted(scorer, frame):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("kind", SIZED)
 def test_each_family_balances_and_beats_a_straight_line_in_a_curve(kind, family):
-    keys, frame = study_of(kind, SIZED[kind], family), LONG
+    frame = LONG
     scorer = scorer_of(kind, SIZED[kind], family, frame=frame)
-    line = gapfit.analyze(
-        frame, **keys | {"formula": keys["formula"].split("~")[0] + "~ x", "variants": ["informative"]}
-    )
+    line = gapfit.analyze(frame, **study_of("ml", {}, family, predictors="x"))
     study, fitted, y = line.study, predicted(scorer, frame), frame[scorer.outcome]
     weights = frame["w"] if study.weights else np.ones(len(y))
     if family == "quantile":
@@ -95,7 +93,7 @@ def test_each_family_balances_and_beats_a_straight_line_in_a_curve(kind, family)
     else:
         actual = pd.get_dummies(y)[list(scorer.levels)].to_numpy(float) if fitted.ndim > 1 else y
         np.testing.assert_allclose(weights @ fitted, weights @ actual, rtol=1e-5)  # it trains in single precision
-    losses = [row_losses(each, NEW, study).mean() for each in (scorer, line.scorer())]
+    losses = [row_losses(each, NEW, study).mean() for each in (scorer, line.scorer("it"))]
     assert losses[0] < 0.9 * losses[1]
 
 

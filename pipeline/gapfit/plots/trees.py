@@ -43,7 +43,7 @@ def tree(scorer: Scorer) -> "Figure":
         "Red shows where blanks go."
     )
     height = ROW * (len(nodes) + 1)
-    layout = Layout(f"The tree of {scorer.variant}", note, height + 0.1)
+    layout = Layout(f"The splits of {scorer.variant}", note, height + 0.1)
     ax = layout.axes(0, 0, WIDTH, height)
     ax.set(xlim=(0, WIDTH), ylim=(len(nodes) - 0.5, -1.5))
     ax.set_axis_off()
@@ -54,6 +54,8 @@ def tree(scorer: Scorer) -> "Figure":
     step = min(_STEP, 2.0 / max(1, *(node.depth for node in nodes)))
     for row, (node, (value, text)) in enumerate(zip(nodes, predictions, strict=True)):
         x, ink, row_at[node.depth] = 0.15 + step * node.depth, INK if node.is_leaf else MUTED, row
+        if node.is_leaf:
+            ax.axhspan(row - 0.45, row + 0.45, color="#f0f3f6", lw=0, zorder=0)
         if node.depth:
             ax.plot([x - step, x - step, x], [row_at[node.depth - 1], row, row], color=MUTED, lw=0.8, zorder=1)
         ax.plot(x, row, "s" if node.is_leaf else "o", ms=5, color=OBSERVED if node.is_leaf else MUTED)

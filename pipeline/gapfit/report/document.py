@@ -87,7 +87,7 @@ def build_report(study: Study, results: Walk, versions: Mapping[str, str]) -> Re
         "Checks": _checks(checks | {"report": (all_ran,)}),
         "Coefficients": _coefficients(profile, pooled, advice.inference.variant),
         "Groups": _groups(results, [advice.inference.variant, advice.prediction.variant, *ran]),
-        "Trees and networks": describe_learners(results),
+        "Learners": describe_learners(results),
         "Contributions": describe_contributions(results, ran, advice.prediction.variant),
         "Scorecard": describe_scorecards(results),
         "Selection": describe_selection(*(results[f"fits/{name}"] for name in ran)),

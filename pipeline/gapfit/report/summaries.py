@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gapfit.core import formats
+from gapfit.fitting import variants_of
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
 from gapfit.recommendation import recommend
@@ -29,6 +30,7 @@ from gapfit.report.blocks import (
     numbers,
     table,
 )
+from gapfit.report.learned import describe_learner
 from gapfit.report.verdict import describe_changes
 
 if TYPE_CHECKING:
@@ -176,6 +178,7 @@ def _fits(fits: Any, results: "Walk") -> Summary:
     blocks = [
         Text("Method", fits.summary),
         *estimates.describe_coefficients(pooled, fits.variant),
+        *describe_learner(results, variants_of(results.study)[fits.variant]),
         *estimates.describe_lost_terms(terms),
         *estimates.describe_tests(fits.tests),
         *estimates.describe_tipping(fits),

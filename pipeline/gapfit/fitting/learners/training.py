@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from gapfit.core.records import Event
+from gapfit.errors import FitError
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.objective import Objective
 from gapfit.models import Estimate, Response
@@ -95,6 +96,8 @@ class Training:
 
     def estimates(self, arrays: dict[str, np.ndarray], size: dict[str, float], said: str) -> tuple[Estimate, ...]:
         """The one model that all the tables share. `said` tells the user how its size came about."""
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise FitError("Training diverged, so the model is not finite. Lower its learning_rate.")
         events, n, m = [Event("size", said)], self.tables[0].n_rows, self.fitter.imputed.m
         if len(self.tables) > 1:
             message = f"One model was learned from {len(self.tables)} of the {m} completed tables together."
