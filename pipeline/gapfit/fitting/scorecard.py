@@ -179,7 +179,7 @@ def _binned(
         cuts, codes, groups = none, distinct, np.searchsorted(starts, ranks, side="right") - 1
     else:
         cuts = np.array([binning.cut_between(float(distinct[k - 1]), float(distinct[k])) for k in starts[1:]])
-        codes = groups = none
+        codes, groups = none, np.empty(0, np.intp)
     woe = binning.weights_of_evidence(counts, overall) * (len(counts) > 1)
     return Characteristic(name, factor.source, blanks, cuts, codes, groups, counts, woe, none)
 

@@ -37,7 +37,8 @@ def importance(scorer: Scorer, table: Table, weights: np.ndarray, code: int | No
                 rows = np.flatnonzero(mask & sampled)
                 groups[name, kind] = share, rows if len(rows) >= _FEWEST else _sample(np.flatnonzero(mask), _FEWEST)
     needed = np.unique(np.concatenate([np.zeros(1, np.intp), *(rows for _, rows in groups.values())]))
-    found, centres, lines = scorer.explain(table.take(needed), code), {}, []
+    found, lines = scorer.explain(table.take(needed), code), []
+    centres: dict[str, float] = {}
     for (name, kind), (share, rows) in groups.items():
         own = found[name][np.searchsorted(needed, rows)]
         own = own - centres.setdefault(name, np.average(own, weights=weights[rows]))

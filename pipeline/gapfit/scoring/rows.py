@@ -25,7 +25,7 @@ def missing_codes(study: Study, names: Iterable[str]) -> MissingCodes:
 
 def encode(frame: pd.DataFrame, columns: Mapping[str, Column], codes: MissingCodes) -> Table:
     """`Table.encode` for new rows. Missing codes are blank, and so is a column that `frame` lacks."""
-    frame = frame.loc[:, frame.columns.isin(list(columns))]
+    frame = frame.loc[:, frame.columns.isin(list(columns))].copy(deep=False)  # so that pandas 2 lets it be changed
     if frame.columns.has_duplicates:
         raise DataError(f"More than one column is called {listing(frame.columns[frame.columns.duplicated()])}.")
     rules = {name: _rule(columns[name], declared) for name, declared in codes.items()}
