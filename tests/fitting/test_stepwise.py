@@ -136,3 +136,15 @@ def test_chance_does_not_fill_a_model_with_more_columns_than_rows():
     )
     fits = analysis(data, "stepwise", "gaussian", "y ~ . - x0").fits("it")
     assert sorted(steps(fits)) == ["+ x7", "+ x9"]
+
+
+@pytest.mark.parametrize("kind", ["binomial", "cox"])
+def test_the_search_ends_before_the_terms_together_separate_the_outcome(kind):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(40, 35))).add_prefix("x").assign(w=rng.uniform(1, 2, 40))
+    data = (
+        data.assign(y=rng.permutation(40) + 1, event=np.arange(40) < 6) if kind == "cox" else data.assign(y=[0, 1] * 20)
+    )
+    fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, "y ~ .", weights="w").fits("it")
+    assert [event.message[:22] for event in fits.events] == ["The search ends before"]
+    assert not fits.estimates[0].undetermined

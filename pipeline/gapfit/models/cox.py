@@ -214,27 +214,29 @@ class _RiskSets:
 
 
 class _PartialDeviance(Deviance):
-    """Minus twice the partial log-likelihood, in proportion to the weights."""
+    """Twice what the partial log-likelihood lacks of its bound, at which the rows that fail hold all the risk."""
 
     is_additive = False
     can_separate = True
 
     def __init__(self, response: Response) -> None:
         super().__init__(response)
-        self._sets, self._weight = _RiskSets(response), response.mean_weight
+        self._sets = sets = _RiskSets(response)
+        failing = sets._by_slot(sets.weights[sets.failed])[sets._failed_slot]
+        self._weight, self._bound = response.mean_weight, -sets.tie_weight @ np.log(failing * (1 - sets.share))
 
     def at(self, eta: np.ndarray) -> Tangent:
         sets, weight = self._sets, self._weight
         risk, competing, loglik = sets._risks(eta)
         return Tangent(
-            float(-2 * weight * loglik),
+            float(2 * weight * (self._bound - loglik)),
             weight * (sets.weights * sets.event - sets.expected_events(risk, competing)[0]),
             lambda x: weight * sets.at(PlainColumns(x), eta).derivatives()[1],
             lambda changes: np.ptp(changes, axis=1),
         )
 
     def loglik(self, deviance: float) -> float:
-        return float(-deviance / 2 - self._weight * self._sets.tie_weight.sum() * np.log(self._weight))
+        return float(self._weight * (self._bound - self._sets.tie_weight.sum() * np.log(self._weight)) - deviance / 2)
 
     def describe(
         self, x: np.ndarray, params: np.ndarray, size: float

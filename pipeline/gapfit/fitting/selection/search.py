@@ -42,10 +42,13 @@ class _Candidate:
 
 
 class Search:
-    """Fits of some columns of `x`. Deviances that differ by less than `tolerance` are not told apart."""
+    """Fits of some columns of `x`. Deviances that differ by less than `tolerance` are not told apart.
 
-    def __init__(self, x: np.ndarray, deviance: Deviance, tolerance: float) -> None:
-        self.x, self.deviance, self.tolerance = x, deviance, tolerance
+    A fit stops once its deviance is below `separated`, since it would go on to zero.
+    """
+
+    def __init__(self, x: np.ndarray, deviance: Deviance, tolerance: float, separated: float) -> None:
+        self.x, self.deviance, self.tolerance, self.separated = x, deviance, tolerance, separated
 
     @cached_property
     def _gram(self) -> np.ndarray:
@@ -79,7 +82,7 @@ class Search:
         for _ in range(_STEPS):
             gradient = tangent.score @ x
             step = solve_kept(ordered_cholesky(tangent.information(x), _SINGULAR), gradient)
-            if not (gain := gradient @ step) > self.tolerance:
+            if not (gain := gradient @ step) > self.tolerance or tangent.deviance < self.separated:
                 break
             reach = tangent.reach((x @ step)[None])[0]
             if reach <= 1 and is_hopeless(tangent.deviance - (1 + reach) * gain):

@@ -20,7 +20,6 @@ from gapfit.models import Estimate, Family, Response
 
 _TOLERANCE = 1e-6  # in rows' worth of deviance
 _EXACT = 1e-12  # a share of the null deviance that is only rounding
-_SEPARATED = 1e-3  # in rows' worth of deviance
 _SHAPE_ROUNDS = 50
 
 
@@ -59,8 +58,9 @@ class _Steps:
         self._null = whole.deviance.at(x @ stack.start()).deviance
         if not np.isfinite(self._null):
             raise FitError("Without an intercept this link has nowhere to start. Add one, or use the log link.")
-        self._row = self._null / rows
-        self.search = Search(x, whole.deviance, _TOLERANCE * self._row)
+        # Below this deviance, every row's outcome is likelier than not.
+        separated = 2 * np.log(2) * stack.weights.min() if stack.plain.can_separate else -np.inf
+        self.search = Search(x, whole.deviance, _TOLERANCE * self._null / rows, min(separated, self._null / 2))
         self.model = self._shaped(self._fit(self.terms))
         self._dispersion = self._quasi_dispersion() if not stack.family.has_likelihood else None
         self.rows, self.params = list[tuple[str, int, float, float]](), list[np.ndarray]()
@@ -92,17 +92,28 @@ class _Steps:
             if found is None:
                 return
             k, model = list(moves)[found[0]], found[1]
-            if self.stack.plain.can_separate and model.tangent.deviance < _SEPARATED * self._row:
-                message = (
-                    f"{self.labels[k]!r} is left out: with it the outcome is predicted perfectly, and no term has a "
-                    "finite estimate. Check whether it gives the outcome away."
-                )
-                self.events.append(Event("separation", message, warns=True))
+            if model.tangent.deviance < self.search.separated:
+                if not self._gives_away(k):
+                    return
                 self._barred.add(k)
                 continue
             self.terms ^= {k}
             self.model = self._shaped(model)
             self._record(f"{'+' if k in self.terms else '-'} {self.labels[k]}")
+
+    def _gives_away(self, k: int) -> bool:
+        """Whether a term separates the outcome by itself, or only in a model that has used up the rows. Says which."""
+        name, alone = self.labels[k], self._fit(self._fixed | self._within[k] | {k})
+        by_itself = k not in self.terms and alone.tangent.deviance < self.search.separated
+        if by_itself:
+            message = f"{name!r} is left out: it predicts the outcome perfectly. Check whether it gives it away."
+        else:
+            message = (
+                f"The search ends before {name!r}: with it the outcome is predicted perfectly, and no term has a "
+                "finite estimate. The model may have too many terms for these rows. Try criterion: bic, or the lasso."
+            )
+        self.events.append(Event("separation", message, warns=True))
+        return by_itself
 
     def _fit(self, terms: set[int]) -> Model:
         model = self.search.fit(self.search.independent(sorted(self.columns_of(terms))), [self.stack.start()])
@@ -127,8 +138,7 @@ class _Steps:
 
     def _record(self, change: str) -> None:
         size, deviance = len(self.model.columns), self.model.tangent.deviance
-        shown = deviance if self.stack.plain.is_additive else -2 * self.stack.plain.loglik(deviance)
-        self.rows.append((change, size - self.stack.has_intercept, shown, self.criterion(deviance, size)))
+        self.rows.append((change, size - self.stack.has_intercept, deviance, self.criterion(deviance, size)))
         self.params.append(self.model.params)
 
     def table(self) -> pd.DataFrame:
