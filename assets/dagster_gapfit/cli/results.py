@@ -100,7 +100,8 @@ def _coefficients(pooled: Pooled) -> None:
     for row in pooled.coefficients[pooled.coefficients["estimate"].isna()].itertuples():
         cells.loc[row.term.replace(FILLED, ""), row.variant] = "no estimate"
     for start in range(0, cells.shape[1], _ACROSS):
-        display.table(cells.iloc[:, start : start + _ACROSS].reset_index(names="estimate (std. error)"), right=True)
+        some = cells.iloc[:, start : start + _ACROSS]
+        display.table(some[(some != "").any(axis=1)].reset_index(names="estimate (std. error)"), right=True)
     bounded = (
         pooled.coefficients.dropna(subset="estimate").query("note != ''").groupby(["base_term", "note"], sort=False)
     )
