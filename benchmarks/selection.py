@@ -2,7 +2,7 @@
 
 python -m benchmarks.selection [--data FOLDER] [--glum PYTHON] [--table NAME]... [--fit lasso] [--seed 1]
 
-gapfit starts from the DataFrame. The peers are handed its design matrix and its folds, and that is not timed.
+The peers are handed gapfit's design matrix and its folds. gapfit is timed from that matrix too, and from the DataFrame.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import gapfit
 from benchmarks.fitters import outcome, seconds
+from gapfit.design import LazyDesign
 from gapfit.design.model_frame import Problem
 from gapfit.fitting import Fits, Fitter, variants_of
 from gapfit.imputation import Imputed
@@ -57,10 +58,15 @@ def simulated(family: str, rows: int, width: int, seed: int) -> tuple[pd.DataFra
     return frame, {"formula": "y ~ .", "family": family, **{role: role for role in roles}}
 
 
-def write_for_peers(folder: Path, frame: pd.DataFrame, settings: dict[str, Any]) -> list[str]:
+def fitter_of(frame: pd.DataFrame, settings: dict[str, Any], fit: str) -> Fitter:
+    """A fitter whose design matrix is already built."""
+    study = gapfit.load_study(settings | {"variants": [fit]})
+    problem = Problem.bind(frame, study)
+    return Fitter(problem, variants_of(study)[fit], Imputed(), design=LazyDesign(problem).computed())
+
+
+def write_for_peers(folder: Path, fitter: Fitter) -> list[str]:
     """Write the design matrix, each row's outcome and fold, and each column's term. Returns the terms."""
-    study = gapfit.load_study(settings | {"variants": ["lasso"]})
-    fitter = Fitter(Problem.bind(frame, study), variants_of(study)["lasso"], Imputed())
     (x, response), skip = fitter.data(0), int(fitter.problem.family.has_intercept)
     fold = np.zeros(len(x), int)
     for k, (_, test) in enumerate(fitter.tuning_folds(5)):
@@ -92,10 +98,10 @@ def compare(
 ) -> Iterator[str]:
     """A row of the table for each fit. The last cell says whether the answer is R's."""
     with tempfile.TemporaryDirectory() as folder:
-        terms, family = write_for_peers(Path(folder), frame, settings), settings["family"]
+        terms, family = write_for_peers(Path(folder), fitter_of(frame, settings, "lasso")), settings["family"]
         for fit in fits:
             found = ours(frame, settings, fit)  # this first call pays for imports and compilation
-            time = seconds(partial(ours, frame, settings, fit))
+            alone, whole = seconds(fitter_of(frame, settings, fit).fit), seconds(partial(ours, frame, settings, fit))
             in_r, answer = peer("Rscript", HERE / "selection.R", folder, fit, family)
             in_glum = np.nan
             if fit == "lasso":
@@ -107,8 +113,9 @@ def compare(
                 theirs = {terms[int(code[1:])] for code in answer.split("+") if code}
                 agreement = "same terms" if set(changed.index[changed % 2 == 1]) == theirs else "other terms"
             size = f"{family}, {len(frame):,} × {len(found.estimates[0].terms):,}"
-            times = " | ".join(f"{each:.3g}".replace("nan", "") for each in (time, in_r, in_glum))
-            yield f"| {fit} | {name} | {size} | {times} | {np.fmin(in_r, in_glum) / time:.1f} | {agreement} |"
+            times = " | ".join(f"{each:.3g}".replace("nan", "") for each in (alone, whole, in_r, in_glum))
+            best = np.fmin(in_r, in_glum)
+            yield f"| {fit} | {name} | {size} | {times} | {best / alone:.1f} ({best / whole:.1f}) | {agreement} |"
 
 
 def main() -> None:
@@ -119,7 +126,11 @@ def main() -> None:
     parser.add_argument("--fit", action="append", choices=["lasso", "stepwise"])
     parser.add_argument("--seed", type=int, default=1)
     asked = parser.parse_args()
-    print("| Fit | Table | Design | gapfit | R | glum | Times as fast | Beside R |\n" + "|---" * 8 + "|")
+    print(
+        "| Fit | Table | Design | gapfit | From the DataFrame | R | glum | Times as fast | Beside R |\n"
+        + "|---" * 9
+        + "|"
+    )
     for name in asked.table or [*(REAL if asked.data else ()), *SIMULATED]:
         if name in REAL and not asked.data:
             sys.exit(f"{name} needs --data.")

@@ -31,6 +31,7 @@ from gapfit.report.blocks import (
     table,
 )
 from gapfit.report.learned import describe_learner
+from gapfit.report.selection import describe_selection
 from gapfit.report.verdict import describe_changes
 
 if TYPE_CHECKING:
@@ -180,6 +181,7 @@ def _fits(fits: Any, results: "Walk") -> Summary:
         *estimates.describe_coefficients(pooled, fits.variant),
         *describe_learner(results, variants_of(results.study)[fits.variant]),
         *estimates.describe_lost_terms(terms),
+        *describe_selection(fits),
         *estimates.describe_tests(fits.tests),
         *estimates.describe_tipping(fits),
     ]

@@ -270,9 +270,9 @@ def _learn(fitter: Fitter, options: PenaltyOptions, workers: Workers) -> Selecte
 
 def _estimates(fitter: Fitter, stack: Stack, path: _Path, fit: Descent) -> list[Estimate]:
     """The same coefficients for every completed table, with that table's own statistics."""
-    penalty, information, active = path.penalties[path.chosen], fit.information(), np.flatnonzero(fit.params)
+    penalty, active = path.penalties[path.chosen], np.flatnonzero(fit.params)
     ridge = fit.weight * penalty * (1 - path.l1_ratio) * fit.spread**2
-    block = information[np.ix_(active, active)]
+    block = fit.information(active)
     # The degrees of freedom of Zou and Hastie (2005): the trace of the hat matrix of the columns that are kept.
     size = float(np.trace(np.linalg.lstsq(block + np.diag(ridge[active]), block)[0])) if ridge.any() else len(active)
     params, names, estimates = stack.to_design(fit.params), stack.names, list[Estimate]()
@@ -280,7 +280,8 @@ def _estimates(fitter: Fitter, stack: Stack, path: _Path, fit: Descent) -> list[
         statistics, nuisance = stack.plain.of(response).describe(x, params, size)
         statistics |= {"penalty": penalty, "l1_ratio": path.l1_ratio, "effective_terms": size}
         if not estimates:
-            noise = stack.noise(information + np.diag(ridge), statistics.get("dispersion", 1.0))
+            noise = stack.noise(lambda: fit.information() + np.diag(ridge))
+            noise *= statistics.get("dispersion", 1.0)
         estimate = Estimate(names, tuple(range(len(names))), params, noise, len(x), float(max(len(x) - size, 1)))
         figures = {name: float(value) for name, value in statistics.items()}
         estimates.append(replace(estimate, nuisance=nuisance, statistics=figures))

@@ -1,6 +1,6 @@
 """A variant's completed tables as one, so that one selection serves them all (Wood, White and Royston, 2008)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -121,15 +121,18 @@ class Stack:
             design[..., 0] -= design @ self._centre
         return design + 0.0  # no negative zero
 
-    def noise(self, information: np.ndarray, dispersion: float) -> np.ndarray:
-        """The covariance of the design's coefficients, from the information about those of `z`.
+    def noise(self, information: Callable[[], np.ndarray]) -> np.ndarray:
+        """The covariance of the design's coefficients at unit dispersion, from the information about those of `z`.
 
-        It is enormous in the directions about which there is none.
+        It is enormous in the directions about which there is none, which is all of them if columns outnumber rows.
         """
-        size = len(information)
-        floor = _NO_INFORMATION * (information.diagonal().max(initial=0) or 1)
-        inverse = cholesky_solve(np.linalg.cholesky(information + floor * np.eye(size)), np.eye(size))
-        return self.to_design(self.to_design(dispersion * inverse).T)
+        size = len(self.names)
+        if size >= len(self.first.y):
+            return np.diag(self._unit**2 / _NO_INFORMATION)
+        matrix = information()
+        floor = _NO_INFORMATION * (matrix.diagonal().max(initial=0) or 1)
+        inverse = cholesky_solve(np.linalg.cholesky(matrix + floor * np.eye(size)), np.eye(size))
+        return self.to_design(self.to_design(inverse).T)
 
     def reshape(self, params: np.ndarray) -> bool:
         """Fit the family's shape parameter to these coefficients of `z`. False if it has none, or it has settled."""

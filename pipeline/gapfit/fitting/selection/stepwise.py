@@ -180,12 +180,12 @@ def _learn(fitter: Fitter, options: StepwiseOptions, workers: Workers) -> Select
         stack = Stack(fitter)
         steps = _Steps(fitter, stack, options)
         steps.run()
-        noise = stack.noise(steps.model.tangent.information(steps.search.x), 1.0)
+        noise = stack.noise(lambda: steps.model.tangent.information(steps.search.x))
     along, columns = stack.to_design(np.array(steps.params)), sorted(steps.columns_of(steps.terms))
     tables = range(fitter.imputed.m if fitter.imputed.fills else 1)
     fitted = list(workers.map(_fit_table, (fitter, columns), tables, len(stack.first.y) * len(columns)))
-    covariance = noise * fitted[0].statistics.get("dispersion", 1.0)
-    estimates = [replace(each, covariance=covariance, events=(*each.events, *steps.events)) for each in fitted]
+    noise *= fitted[0].statistics.get("dispersion", 1.0)
+    estimates = [replace(each, covariance=noise, events=(*each.events, *steps.events)) for each in fitted]
     return Selected(
         tuple(estimates * (fitter.imputed.m // len(estimates))),
         what_was_kept(fitter.coding, columns),
