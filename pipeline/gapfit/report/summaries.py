@@ -16,7 +16,7 @@ from gapfit.fitting import variants_of
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
 from gapfit.recommendation import recommend
-from gapfit.report import estimates, evaluation, missingness
+from gapfit.report import contributions, estimates, evaluation, missingness
 from gapfit.report.blocks import (
     Block,
     Cell,
@@ -185,6 +185,8 @@ def _fits(fits: Any, results: "Walk") -> Summary:
         *estimates.describe_tests(fits.tests),
         *estimates.describe_tipping(fits),
     ]
+    if scorecard := contributions.scorecard_of(results, fits.variant):
+        blocks += contributions.describe_points(*scorecard, _MOST_ROWS)
     return _summary(fits, figures, blocks)
 
 
