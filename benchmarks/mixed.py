@@ -1,6 +1,6 @@
 """Mixed models: agreement with lme4, speed, growth, coverage, credibility, and the profile's false alarms.
 
-python -m benchmarks.mixed {lme4,speed,growth,coverage,noise,alarms} [--first SEED] [--count N]
+python -m benchmarks.mixed {lme4,speed,growth,coverage,imputed,noise,alarms} [--first SEED] [--count N]
 
 `lme4` and `speed` need Debian's r-cran-lme4. Times are CPU seconds on one thread.
 """
@@ -94,14 +94,17 @@ def random_case(seed: int) -> Case:
     return make_case(rng, MODELS[rng.integers(len(MODELS))], sizes, spreads, rng.integers(2, 5), rng.random() < 0.4)
 
 
-def beside_lme4(cases: list[Case]) -> pd.DataFrame:
-    """For each case that both fit: the differences from lme4, in units of our errors, and both times."""
+def beside_lme4(cases: list[Case], precise: bool = False) -> pd.DataFrame:
+    """For each case that both fit: the differences from lme4, in units of our errors, and both times.
+
+    lme4 is timed with its defaults. If `precise`, the differences are from a second fit with tight tolerances.
+    """
     rows = []
     with TemporaryDirectory() as folder:
         pd.DataFrame([{"name": i, **case.study} for i, case in enumerate(cases)]).to_csv(Path(folder, "jobs.csv"))
         for i, case in enumerate(cases):
             case.frame.to_csv(Path(folder, f"{i}.csv"), index=False)
-        subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), folder], check=True)
+        subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), folder, str(precise)], check=True)
         for i, case in enumerate(cases):
             case.fit()  # loads the compiled kernels
             (analysis, seconds), row = case.fit(), {"family": case.study["family"], "link": case.study["link"]}
@@ -124,7 +127,7 @@ def beside_lme4(cases: list[Case]) -> pd.DataFrame:
 
 def lme4(seeds: range) -> pd.DataFrame:
     """Agreement is within 0.01 errors in a coefficient and 2% in its error. Else the higher likelihood is right."""
-    table = beside_lme4([random_case(seed) for seed in seeds])
+    table = beside_lme4([random_case(seed) for seed in seeds], precise=True)
     table["agree"] = (table["coefficient"] < 0.01) & (table["error"] < 0.02) & (table["sd"] < 0.005)
     table["lme4 failed"] = table["lme4"].isna()
     table["ours higher"], table["lme4 higher"] = ~table["agree"] & (table["loglik"] > 1e-5), table["loglik"] < -1e-5
@@ -191,8 +194,60 @@ def imputed(seeds: range) -> pd.DataFrame:
     return coverage(seeds, "chained")
 
 
+def noise(seeds: range) -> pd.DataFrame:
+    """20,000 policies with about 1,400 claims, and a postcode of 300 levels that has no effect: the means."""
+    rows = []
+    for seed in seeds:
+        rng, n = np.random.default_rng(seed), 20_000
+        frame = pd.DataFrame(
+            {"x": rng.normal(size=n), "t": rng.uniform(0.05, 1, n), "postcode": rng.integers(300, size=n)}
+        )
+        frame["y"] = rng.poisson(frame["t"] * np.exp(-2 + 0.2 * frame["x"]))
+        for name, term in {"left out": "", "random": "+ (1 | postcode)", "fixed": "+ C(postcode)"}.items():
+            analysis = gapfit.analyze(frame, f"y ~ x {term}", family="poisson", exposure="t", variants=["informative"])
+            policies = pd.DataFrame({"x": 0.0, "t": 1.0, "postcode": range(300)})
+            rates = analysis.scorer().score(policies)["prediction"]
+            held_out = analysis.comparison().side_by_side().loc["all", "informative"]
+            ends = {
+                "lowest relativity": rates.min() / rates.median(),
+                "highest relativity": rates.max() / rates.median(),
+            }
+            rows.append({"postcode": name, **ends, **held_out[["deviance", "calibration_slope"]]})
+    return pd.DataFrame(rows).groupby("postcode", sort=False).mean()
+
+
+def alarms(seeds: range) -> pd.DataFrame:
+    """The percentage of profiles that find a pattern, at 5%, in 15 to 200 clusters. Only the last holes have one."""
+    found = defaultdict(list)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        sizes = 1 + rng.negative_binomial(
+            2, 2 / (2 + rng.uniform(3, 40)), int(np.exp(rng.uniform(np.log(15), np.log(200))))
+        )
+        frame = make_case(rng, _USUAL[seed % 3], sizes, (rng.uniform(0, 1), rng.uniform(0, 0.4)), 3).frame
+        g, own = frame["g"].to_numpy(), rng.random(len(sizes))
+        mechanisms = {
+            "random rows": ("x1", rng.random(len(g)) < 0.25),
+            "whole clusters": ("c", own[g] < 0.25),
+            "a rate for each cluster": ("x1", rng.random(len(g)) < own[g] ** 3),
+            "random drop-out": ("y", frame.groupby("g").cumcount() > 2 * own[g] * sizes[g]),
+            "likelier where x2 is high": ("x1", rng.random(len(g)) < INVERSE_LINKS["logit"](0.5 * frame["x2"] - 1)),
+        }
+        for name, (column, holes) in mechanisms.items():
+            for kind, cluster in (("clusters ignored", None), ("with cluster", "g")):
+                holed = frame.assign(**{column: frame[column].mask(holes)})
+                profile = gapfit.analyze(
+                    holed, "y ~ x1 + x2 + x3 + c", cluster=cluster, variants=["listwise"]
+                ).profile()
+                found[name, f"verdict, {kind}"].append("are not completely at random" in profile.verdict)
+                found[name, f"Little, {kind}"].append(
+                    profile.little.p_value is not None and profile.little.p_value < 0.05
+                )
+    return pd.Series({key: 100 * np.mean(each) for key, each in found.items()}).unstack(sort=False)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (lme4, speed, growth, coverage, imputed)}
+    parts = {part.__name__: part for part in (lme4, speed, growth, coverage, imputed, noise, alarms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--first", type=int, default=0)
@@ -200,7 +255,7 @@ def main() -> None:
     asked = parser.parse_args()
     with threadpool_limits(1):
         table = parts[asked.part](range(asked.first, asked.first + asked.count))
-    print(table.to_string(float_format="{:.3g}".format))
+    print(table.to_string(float_format="{:.4g}".format))
 
 
 if __name__ == "__main__":

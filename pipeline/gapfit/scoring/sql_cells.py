@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from gapfit.core import limits
 from gapfit.ingest.kinds import FALSE, TRUE
 from gapfit.ingest.reading import ColumnReading, Reading
 from gapfit.ingest.text import fold, strings
@@ -114,7 +115,8 @@ class CellReader:
             for pattern, replacement in _BY_VALUE:
                 keys = [re.sub(pattern, replacement, key) for key in keys]
             found = lookup(_rewritten(found, _BY_VALUE), _unambiguous(keys, numbers), found)
-        spellings = _unambiguous(folded(levels), levels)
+        # The reader keeps no list of very many levels, and so knows no other spelling of them.
+        spellings = _unambiguous(folded(levels), levels) if len(levels) <= limits.LEVELS else {}
         spellings |= {unicodedata.normalize("NFD", key): level for key, level in spellings.items()}
         if self.how.kind == "boolean":
             spellings |= dict.fromkeys(TRUE, "'True'") | dict.fromkeys(FALSE, "'False'")

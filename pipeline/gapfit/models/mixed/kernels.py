@@ -103,7 +103,7 @@ def laplace_groups(
                 turned[r, a] = 0.0
                 for b in range(q):
                     turned[r, a] += z[order[first + r], b] * root[b, a]
-        value, best, found = 0.0, -np.inf, False
+        value, best, decrement, found = 0.0, -np.inf, np.inf, False
         for a in range(q):
             step[a] = mode[a]  # so that an impossible start falls back toward zero
         for _ in range(300):
@@ -130,14 +130,15 @@ def laplace_groups(
                     step[a] /= 2
                     mode[a] -= step[a]
                 continue
-            best, decrement = value, 0.0
+            best, previous, decrement = value, decrement, 0.0
             _invert(observed)
             for a in range(q):
                 step[a] = 0.0
                 for b in range(q):
                     step[a] += observed[a, b] * slope[b]
                 decrement += step[a] * slope[a]
-            found = decrement < 1e-20 * (1 + abs(value))
+            # Derivatives by differences need the mode to the last digits, unless rounding stops the search sooner.
+            found = decrement < (1e-16 if decrement > previous / 4 else 1e-24) * (1 + abs(value))
             if found:
                 break
             for a in range(q):
