@@ -2,6 +2,7 @@
 
     python -m benchmarks.learners accuracy [--table hmeq]... [--variant scorecard]...
     python -m benchmarks.learners speed
+    python -m benchmarks.learners scorecard
 
 It needs LightGBM, and Debian's r-cran-modeldata, r-cran-mlbench and r-cran-aer for their tables. Times are CPU seconds.
 """
@@ -102,6 +103,19 @@ def accuracy(tables: list[str], variants: list[str]) -> None:
         print(f"| {name} | `{keys['family']}` | {len(found.losses):,} | {' | '.join(cells)} |", flush=True)
 
 
+def scorecard() -> None:
+    """Held-out AUC and log loss of the scorecard, the logistic regression and boosted stumps. It needs no LightGBM."""
+    variants = {"scorecard": {}, "informative": {}, "stumps": {"fit": {"kind": "boosted", "max_depth": 1}}}
+    tables = {name: table for name, table in TABLES.items() if table[1]["family"] == "binomial"}
+    tables["credit_data"] = ("modeldata::credit_data", {"formula": "Status ~ .", "family": "binomial"})
+    print(f"| Table | Rows | {' | '.join(variants)} |")
+    for name, (source, keys) in tables.items():
+        found = gapfit.analyze(_read(source), **keys, variants=variants).comparison()
+        figures = found.side_by_side().loc["all"]
+        cells = [found.failures.get(v) or f"{figures[v]['auc']:.3f} ({figures[v]['log_loss']:.4f})" for v in variants]
+        print(f"| {name} | {len(found.losses):,} | {' | '.join(cells)} |", flush=True)
+
+
 def _timed(action: Callable[[], Any]) -> tuple[str, Any]:
     """CPU seconds, with those of child processes, and the result."""
     began, result = sum(os.times()[:4]), action()
@@ -145,7 +159,7 @@ def speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["accuracy", "speed"])
+    parser.add_argument("what", choices=["accuracy", "speed", "scorecard"])
     parser.add_argument("--table", action="append", choices=TABLES)
     parser.add_argument("--variant", action="append", default=[], help="Others to compare")
     asked = parser.parse_args()
@@ -153,6 +167,8 @@ def main() -> None:
     FITS["lightgbm"] = Fit("LightGBM's defaults.", _fit_lightgbm, predictor=_predict_lightgbm)
     if asked.what == "speed":
         speed()
+    elif asked.what == "scorecard":
+        scorecard()
     else:
         accuracy(asked.table or list(TABLES), ["informative", *LEARNERS, *asked.variant, "lightgbm"])
 
