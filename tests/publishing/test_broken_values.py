@@ -162,7 +162,8 @@ def test_with_no_key_the_losses_are_from_the_same_rows(desk):
     loss = -np.where(rows["BAD"] == 1, np.log(chance), np.log1p(-chance)).mean()
     decision = desk.train(rows, key=None, **HMEQ)
     assert decision.action == "published"
-    assert decision.figures["Champion's loss"] == pytest.approx(loss + champion.release.optimism)
+    assert loss > champion.release.losses["informative"].value  # so it shows no sign of having seen these rows
+    assert decision.figures["Champion's loss"] == pytest.approx(loss)
 
 
 def simulated(desk, name, **keys):

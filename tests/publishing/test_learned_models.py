@@ -49,3 +49,11 @@ def test_a_published_tree_is_what_sql_exports(desk, book):
     keys = KEYS | {"variants": {"informative": {}, "tree": {"fit": {"leaves": 3}}}, "publish": {"variant": "tree"}}
     desk.train(book[:500], **keys)
     assert model_sql(gapfit.load_model(desk.path))[0] == "tree"
+
+
+def test_a_champion_that_remembers_its_rows_tells_rewritten_ones_from_new_ones(desk, book):
+    keys = KEYS | {"variants": {"boosted": {"fit": {"trees": 60, "max_depth": 6, "learning_rate": 0.15}}}}
+    desk.train(rows := book[:2_000], **keys)
+    rewritten = desk.train(rows.assign(credit_score=np.roll(rows["credit_score"], 1)), **keys)
+    assert rewritten.action == "held" and "rewritten or misaligned" in rewritten.reason
+    assert desk.train(book[2_000:4_000], **keys).action == "published"

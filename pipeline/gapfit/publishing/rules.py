@@ -92,7 +92,15 @@ def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
     if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(drifted), case.drift)
-    rules = (_another_model, _broken_outcomes, _too_many_events, _champion_fails, _effect_changed, _doubtful)
+    rules = (
+        _another_model,
+        _broken_outcomes,
+        _too_many_events,
+        _champion_fails,
+        _effect_changed,
+        _rows_rewritten,
+        _doubtful,
+    )
     objection = case.veto or next(filter(None, (rule(case) for rule in rules)), None)
     return replace(Ruling("held", objection) if objection else _by_losses(case), checks=case.drift)
 
@@ -255,6 +263,21 @@ def _structure(scorer: Scorer) -> tuple[object, ...]:
     return scorer.method, scorer.kind, scorer.model, references, {term for term in terms if None not in term}
 
 
+def _rows_rewritten(case: Case) -> str | None:
+    """The champion has lost its lead on its own rows. A flexible one has so large a lead that it has not yet failed."""
+    champion, release = case.champion, case.champion.release
+    loss, error, n_rows = case.mean(champion.losses, champion.trained_on & (not champion.unmatched))
+    if n_rows < _ENOUGH_ROWS or not (usual := release.losses.get(release.default)):
+        return None
+    before, margin = usual.value - release.optimism, ndtri(1 - case.challenger.run.study.drift.significance)
+    if loss - before > max(_FAR * abs(usual.value), margin * error):
+        return (
+            f"Old rows seem rewritten or misaligned: on {n_rows:,} that {champion.version} was trained on, its loss "
+            f"was {number(before)} and is now {number(loss)}. Check what has changed in them."
+        )
+    return None
+
+
 def _doubtful(case: Case) -> str | None:
     """A check of its own run failed, or it has no cross-validated loss."""
     release, comparison = case.challenger.release, case.challenger.run["comparison"]
@@ -266,12 +289,23 @@ def _doubtful(case: Case) -> str | None:
     return None
 
 
+def _optimism(case: Case) -> np.ndarray | float:
+    """How much better the champion looks than it is on each row, from having been trained on it.
+
+    Where its rows cannot be found, its loss tells: it has seen them as far as that is below its cross-validated one.
+    """
+    champion, release = case.champion, case.champion.release
+    if not (champion.unmatched and (usual := release.losses.get(release.default))):
+        return release.optimism * champion.trained_on
+    lead = usual.value - case.mean(champion.losses, case.parts[ALL_ROWS])[0]
+    return float(np.clip(np.nan_to_num(lead), 0, release.optimism))
+
+
 def _by_losses(case: Case) -> Ruling:
     """Its out-of-fold loss is clearly worse than the champion's on the same rows, or too good to be true."""
     champion, release, settings = case.champion, case.challenger.release, case.challenger.run.study.publish
     own = case.challenger.losses(release.default)
-    # On the rows that it was, or may have been, trained on, the champion looks better than it is by its optimism.
-    fair = champion.losses + champion.release.optimism * (champion.trained_on | champion.unmatched)
+    fair = champion.losses + _optimism(case)
     n_new = int(np.isfinite(own - fair)[~champion.trained_on].sum())
     parts = {NEW_ROWS: ~champion.trained_on} if n_new >= settings.min_new_rows and not champion.unmatched else {}
     parts[ALL_ROWS] = case.parts[ALL_ROWS]
