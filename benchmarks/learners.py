@@ -107,7 +107,13 @@ def scorecard() -> None:
     """Held-out AUC and log loss of the scorecard, the logistic regression and boosted stumps. It needs no LightGBM."""
     variants = {"scorecard": {}, "informative": {}, "stumps": {"fit": {"kind": "boosted", "max_depth": 1}}}
     tables = {name: table for name, table in TABLES.items() if table[1]["family"] == "binomial"}
-    tables["credit_data"] = ("modeldata::credit_data", {"formula": "Status ~ .", "family": "binomial"})
+    more = {
+        "modeldata::credit_data": "Status",
+        "modeldata::wa_churn": "churn",
+        "mlbench::PimaIndiansDiabetes2": "diabetes",
+    }
+    for source, outcome in more.items():
+        tables[source.partition("::")[2]] = (source, {"formula": f"{outcome} ~ .", "family": "binomial"})
     print(f"| Table | Rows | {' | '.join(variants)} |")
     for name, (source, keys) in tables.items():
         found = gapfit.analyze(_read(source), **keys, variants=variants).comparison()

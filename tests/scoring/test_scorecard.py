@@ -161,7 +161,11 @@ def test_no_monotone_binning_is_better(seed, max_bins):
     def worth(starts):
         bins = np.add.reduceat(counts, starts)
         rises, cuts = (np.diff(bins[:, 1] / bins.sum(axis=1)) > 0).all(), len(starts) - 1
-        return xlogy(bins, bins / bins.sum(axis=1, keepdims=True)).sum() - cuts - 5 * (cuts > 0) if rises else -np.inf
+        return (
+            xlogy(bins, bins / bins.sum(axis=1, keepdims=True)).sum() - cuts - np.log(6) * (cuts > 0)
+            if rises
+            else -np.inf
+        )
 
     best = max(worth([0, *cuts]) for k in range(max_bins) for cuts in combinations(range(1, 7), k))
     assert worth(binning.runs(counts, (1,), max_bins, 0)) == pytest.approx(best)

@@ -1,12 +1,12 @@
 """Bins for a scorecard: the runs of adjacent values that best separate events from non-events."""
 
-from math import floor, log10
+from math import floor, log, log10
 
 import numpy as np
 from scipy.special import xlogy
 
-_CUT_COST = 1.0  # in log-likelihood, as in AIC, for a cut that the order of the rates holds in check
-_FREE_CUT_COST = 6.0  # for one that could fall anywhere and go either way: the first, and any in bins of no order
+_CUT_COST = 1.0  # in log-likelihood, as in AIC
+_MOST_SEARCH_COST = 5.0  # past some 150 places, neighbouring cuts are too alike to be further chances
 _CANDIDATES = 200
 _FEW = 5  # events or non-events; a rate from fewer is mostly noise
 
@@ -53,9 +53,11 @@ def _best_runs(
     totals = np.vstack([np.zeros(2), np.cumsum(np.add.reduceat(counts, starts), axis=0)])
     spans = np.maximum(totals[None] - totals[:, None], 0)  # [i, j] is the bin of blocks i to j - 1
     rows = spans.sum(axis=2)
-    gain = xlogy(spans, spans).sum(axis=2) - xlogy(rows, rows) - (_CUT_COST if sign else _FREE_CUT_COST)
+    # A cut that could fall anywhere also pays for the search: the first one, and every one if rates need no order.
+    search = min(log(max(len(counts) - 1, 1)), _MOST_SEARCH_COST)
+    gain = xlogy(spans, spans).sum(axis=2) - xlogy(rows, rows) - _CUT_COST - search * (not sign)
     gain[(rows == 0) | (rows < min(least, rows.max()))] = -np.inf
-    gain[0, -1] += chance + (_FREE_CUT_COST - _CUT_COST) * bool(sign)  # a single bin saves the first cut
+    gain[0, -1] += chance + search * bool(sign)  # a single bin saves the first cut
     best, previous = [gain[0]], []
     for _ in range(min(max_bins, len(starts)) - 1):
         extended = best[-1][:, None] + gain
