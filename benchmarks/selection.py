@@ -1,11 +1,13 @@
 """`lasso` beside cv.glmnet and glum, and `stepwise` beside R's `step`, in CPU seconds on one thread.
 
 python -m benchmarks.selection [--data FOLDER] [--glum PYTHON] [--table NAME]... [--fit lasso] [--seed 1]
+python -m benchmarks.selection --interfaces [--data FOLDER] [--table NAME]...
 
 The peers are handed gapfit's design matrix and its folds. gapfit is timed from that matrix too, and from the DataFrame.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -43,6 +45,20 @@ SIMULATED = {  # the family, the rows and the variables
     "wide": ("binomial", 300, 1_000),
 }
 _ONLY_LASSO = ("long", "wide")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GAPFIT_THREADS"), "1")
+INTERFACES = {  # each takes study.yaml as far as its report, in a new process
+    "Python": [
+        "-c",
+        "import gapfit, json; keys = json.load(open('study.yaml')); "
+        "gapfit.analyze(gapfit.read(keys.pop('source')), **keys).report('report.html')",
+    ],
+    "Command line": ["-m", "dagster_gapfit.cli", "run", "study.yaml"],
+    "Dagster": [
+        "-c",
+        "from dagster_gapfit import build_definitions; "
+        "build_definitions('study.yaml').resolve_implicit_global_asset_job_def().execute_in_process()",
+    ],
+}
 
 
 def simulated(family: str, rows: int, width: int, seed: int) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -81,9 +97,8 @@ def write_for_peers(folder: Path, fitter: Fitter) -> list[str]:
 
 def peer(*command: object) -> tuple[float, str]:
     """The CPU seconds and the answer that a program prints."""
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     said = subprocess.run(
-        list(map(str, command)), env=os.environ | threads, stdout=subprocess.PIPE, text=True, check=True
+        list(map(str, command)), env=os.environ | _ONE_THREAD, stdout=subprocess.PIPE, text=True, check=True
     )
     time, _, answer = said.stdout.strip().partition(" ")
     return float(time), answer
@@ -109,13 +124,27 @@ def compare(
                 if glum and family != "cox":
                     in_glum = peer(glum, HERE / "selection_glum.py", folder, family)[0]
             else:
-                changed = found.path["change"][1:].str[2:].value_counts()
+                changed = found.path["change"][1:].str.partition(" ")[2].value_counts()
                 theirs = {terms[int(code[1:])] for code in answer.split("+") if code}
                 agreement = "same terms" if set(changed.index[changed % 2 == 1]) == theirs else "other terms"
             size = f"{family}, {len(frame):,} × {len(found.estimates[0].terms):,}"
             times = " | ".join(f"{each:.3g}".replace("nan", "") for each in (alone, whole, in_r, in_glum))
             best = np.fmin(in_r, in_glum)
             yield f"| {fit} | {name} | {size} | {times} | {best / alone:.1f} ({best / whole:.1f}) | {agreement} |"
+
+
+def through_interfaces(name: str, frame: pd.DataFrame, settings: dict[str, Any], fits: list[str]) -> Iterator[str]:
+    """A row for each fit, and one for `ml`: the CPU seconds of a whole study of that one variant, imports included."""
+    for fit in ("ml", *fits):
+        times = []
+        for arguments in INTERFACES.values():
+            with tempfile.TemporaryDirectory() as folder:
+                frame.to_csv(Path(folder, "data.csv"), index=False)
+                Path(folder, "study.yaml").write_text(json.dumps(settings | {"source": "data.csv", "variants": [fit]}))
+                before, command = sum(os.times()[2:4]), [sys.executable, *arguments]
+                subprocess.run(command, cwd=folder, env=os.environ | _ONE_THREAD, capture_output=True, check=True)
+                times.append(f"{sum(os.times()[2:4]) - before:.1f}")
+        yield f"| {fit} | {name} | {' | '.join(times)} |"
 
 
 def main() -> None:
@@ -125,12 +154,12 @@ def main() -> None:
     parser.add_argument("--table", action="append", choices=[*REAL, *SIMULATED])
     parser.add_argument("--fit", action="append", choices=["lasso", "stepwise"])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--interfaces", action="store_true", help="time whole studies instead")
     asked = parser.parse_args()
-    print(
-        "| Fit | Table | Design | gapfit | From the DataFrame | R | glum | Times as fast | Beside R |\n"
-        + "|---" * 9
-        + "|"
-    )
+    beside_peers = ("Design", "gapfit", "From the DataFrame", "R", "glum", "Times as fast", "Beside R")
+    headings = ("Fit", "Table", *(INTERFACES if asked.interfaces else beside_peers))
+    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    measure = through_interfaces if asked.interfaces else partial(compare, glum=asked.glum)
     for name in asked.table or [*(REAL if asked.data else ()), *SIMULATED]:
         if name in REAL and not asked.data:
             sys.exit(f"{name} needs --data.")
@@ -140,7 +169,7 @@ def main() -> None:
             frame, settings = simulated(*SIMULATED[name], asked.seed)
         fits = [fit for fit in asked.fit or ("lasso", "stepwise") if fit == "lasso" or name not in _ONLY_LASSO]
         with threadpool_limits(1):
-            for row in compare(name, frame, settings | {"seed": asked.seed}, fits, asked.glum):
+            for row in measure(name, frame, settings | {"seed": asked.seed}, fits):
                 print(row, flush=True)
 
 

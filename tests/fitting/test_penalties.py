@@ -120,6 +120,12 @@ def test_a_small_effect_is_found_beside_a_huge_one():
     assert slopes(analysis(data, "lasso", "gaussian").fits("it"))["noise"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.parametrize("fit", ["lasso", "ridge"])
+def test_an_exact_fit_far_from_zero_converges(fit):
+    data = table("gaussian").eval("y = 1e9 + 2 * a")
+    assert slopes(analysis(data, fit, "gaussian").fits("it"))["a"] == pytest.approx(2, abs=1e-4)
+
+
 def test_copies_and_constants_are_named_and_left_out():
     data = table().eval("twin = 1 - 3 * a").assign(same=5.0)
     fits, plain = (

@@ -9,7 +9,8 @@ from selection_tables import FAMILIES, FORMULA, analysis, slopes, table
 
 
 def steps(fits):
-    return fits.path["change"].tolist()[1:]
+    """As R's `step` writes them."""
+    return [change.replace("add", "+").replace("drop", "-") for change in fits.path["change"][1:]]
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic"])

@@ -1,5 +1,7 @@
 """The report's section on the fits that choose among the terms: what each kept, and by which path."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -26,7 +28,7 @@ def describe_selection(*variants: Fits) -> list[Block]:
         return []
     kept = kept_by_variant(pd.concat([fits.selection.assign(variant=fits.variant) for fits in selecting]))
     note = "Whether the model reads a variable’s value, the fact that it is blank, or both."
-    columns = {"Variable": names(kept.index), **{Cell(name): kept[name] for name in kept}}
+    columns: Columns = {"Variable": names(kept.index), **{Cell(name): kept[name] for name in kept}}
     return [*table("What was kept", columns, note), *(block for fits in selecting for block in _path(fits))]
 
 
@@ -45,12 +47,14 @@ def _path(fits: Fits) -> list[Block]:
         "BIC": numbers(figures["bic"], lambda value: formats.fixed(value, 1)),
         "Model": [Cell("chosen", "good") if chosen else "" for chosen in steps["chosen"]],
     }
-    note = "The steps at which a term enters (+) or leaves (-)."
+    best = steps[steps["chosen"]].iloc[0]
+    note = f"The steps at which a term is added or dropped. Step {best['step']} was chosen, with "
+    note += f"{formats.counted(best['n_terms'], 'slope')}."
     if figures["cv_deviance"].notna().any():
         note += " The held-out deviance is a mean per row. It chose the penalty, so judge by the comparison instead."
     return [*picture(plots.path, fits), *table(f"Steps of {fits.variant}", columns, note, 12)]
 
 
 def _shortened(change: str) -> str:
-    each = change.replace(", + ", "\n+ ").replace(", - ", "\n- ").split("\n")
+    each = re.split(", (?=add |drop )", change)
     return change if len(each) <= _MOST_CHANGES else f"{', '.join(each[:2])} and {len(each) - 2:,} more"

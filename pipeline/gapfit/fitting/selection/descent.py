@@ -77,6 +77,8 @@ class Descent:
             else:
                 return  # what is left to gain is lost in rounding
             self.params, (self.eta, self.tangent, self.gradient) = params, trial
+            if after >= before:  # only rounding is left
+                return
             if not self.rows.deviance.is_quadratic:
                 secant_update(self._hessian, target - start, gradient - self.gradient[working])
             previous, is_fresh = gain, False

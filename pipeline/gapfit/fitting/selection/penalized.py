@@ -153,7 +153,7 @@ class _Path:
         names, kept = np.array(self.stack.names, object), estimates != 0
         kept[:, : self.stack.has_intercept] = False
         changes = [
-            ", ".join([*("+ " + names[now & ~before]), *("- " + names[before & ~now])])
+            ", ".join([*("add " + names[now & ~before]), *("drop " + names[before & ~now])])
             for before, now in zip([np.zeros(len(names), bool), *kept], kept, strict=False)
         ]
         steps = np.arange(len(kept))
@@ -207,7 +207,7 @@ def _spreads(fitter: Fitter, stack: Stack, options: PenaltyOptions) -> tuple[np.
     """For each column, 1 if it is shrunk, 0 if it is free, and NaN if it is held at zero, with the reasons."""
     names, spread = stack.names, np.ones(len(stack.names))
     spread[: stack.has_intercept] = 0
-    reasons = dict.fromkeys(np.flatnonzero(~stack.varies), "adds nothing in the rows fitted")
+    reasons = dict.fromkeys(np.flatnonzero(~stack.varies).tolist(), "adds nothing in the rows fitted")
     events = []
     if terms := options.kept_terms(fitter.problem.formula):
         columns = term_columns(fitter.problem, fitter.coding)

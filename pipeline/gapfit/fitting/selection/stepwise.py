@@ -99,7 +99,7 @@ class _Steps:
                 continue
             self.terms ^= {k}
             self.model = self._shaped(model)
-            self._record(f"{'+' if k in self.terms else '-'} {self.labels[k]}")
+            self._record(f"{'add' if k in self.terms else 'drop'} {self.labels[k]}")
 
     def _gives_away(self, k: int) -> bool:
         """Whether a term separates the outcome by itself, or only in a model that has used up the rows. Says which."""
