@@ -1,5 +1,7 @@
 """Stepwise selection: R's steps, and the same choice as fitting every candidate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -149,3 +151,12 @@ def test_the_search_ends_before_the_terms_together_separate_the_outcome(kind):
     fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, "y ~ .", weights="w").fits("it")
     assert [event.message[:22] for event in fits.events] == ["The search ends before"]
     assert not fits.estimates[0].undetermined
+
+
+def test_a_step_is_taken_back_if_one_completed_table_is_separated_by_it():
+    data = table(n=40).assign(y=lambda d: 1.0 * (d["a"] > 0), b=lambda d: d["a"].mask(d.index < 2))
+    result = analysis(data, "stepwise", formula="y ~ b", variant={"method": "pmm", "m": 2})
+    fitter = result._walk.fitter(result._variant("it"))
+    fills = {"b": np.outer([1, -1], data["a"][:2])}
+    fits = replace(fitter, imputed=replace(fitter.imputed, fills=fills)).fit()
+    assert steps(fits) == [] and "'add b' is taken back" in fits.events[-1].message

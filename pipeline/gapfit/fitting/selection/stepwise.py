@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,15 @@ class StepwiseOptions(SelectionOptions):
     """Which criterion the search lowers."""
 
     criterion: Literal["bic", "aic"] = "bic"
+
+
+class _Step(NamedTuple):
+    """A change, and the model after it. `columns` has the aliased ones too."""
+
+    change: str
+    columns: list[int]
+    model: Model
+    criterion: float
 
 
 class _Steps:
@@ -63,7 +72,7 @@ class _Steps:
         self.search = Search(x, whole.deviance, _TOLERANCE * self._null / rows, min(separated, self._null / 2))
         self.model = self._shaped(self._fit(self.terms))
         self._dispersion = self._quasi_dispersion() if not stack.family.has_likelihood else None
-        self.rows, self.params = list[tuple[str, int, float, float]](), list[np.ndarray]()
+        self.taken = list[_Step]()
         self._record("")
 
     def columns_of(self, terms: set[int]) -> set[int]:
@@ -137,16 +146,16 @@ class _Steps:
         return statistics["pearson_chi2"] / max(len(stack.first.y) - len(model.columns), 1)
 
     def _record(self, change: str) -> None:
-        size, deviance = len(self.model.columns), self.model.tangent.deviance
-        self.rows.append((change, size - self.stack.has_intercept, deviance, self.criterion(deviance, size)))
-        self.params.append(self.model.params)
+        criterion = self.criterion(self.model.tangent.deviance, len(self.model.columns))
+        self.taken.append(_Step(change, sorted(self.columns_of(self.terms)), self.model, criterion))
 
     def table(self) -> pd.DataFrame:
         """A row for the start, and one for each step."""
-        changes, sizes, deviances, criteria = zip(*self.rows, strict=True)
-        steps = np.arange(len(changes))
-        figures = {"step": steps, "change": changes, "n_terms": sizes, "deviance": deviances}
-        return pd.DataFrame(figures | {"chosen": steps == steps[-1], self.options.criterion: criteria})
+        last, rows = len(self.taken) - 1, []
+        for k, (change, _, model, criterion) in enumerate(self.taken):
+            size = len(model.columns) - self.stack.has_intercept
+            rows.append((k, change, size, model.tangent.deviance, k == last, criterion))
+        return pd.DataFrame(rows, columns=["step", "change", "n_terms", "deviance", "chosen", self.options.criterion])
 
 
 def _fit_columns(
@@ -175,20 +184,35 @@ def _fit_table(shared: tuple[Fitter, list[int]], imputation: int) -> Estimate:
     return _fit_columns(fitter.problem.family, x, fitter.coding.names, response, columns)
 
 
+def _fit_tables(fitter: Fitter, steps: _Steps, workers: Workers) -> list[Estimate]:
+    """Each table's fit of the last model that they can all be fitted with: one alone may be separated."""
+    tables = range(fitter.imputed.m if fitter.imputed.fills else 1)
+    while True:
+        last = steps.taken[-1]
+        try:
+            return list(workers.map(_fit_table, (fitter, last.columns), tables, steps.stack.z.size))
+        except FitError as error:
+            if len(steps.taken) == 1:
+                raise
+            steps.taken.pop()
+            message = f"The step {last.change!r} is taken back, since its model has no fit. {error.recorded}"
+            steps.events.append(Event("separation", message, warns=True))
+
+
 def _learn(fitter: Fitter, options: StepwiseOptions, workers: Workers) -> Selected:
     with one_blas_thread(), np.errstate(all="ignore"):
         stack = Stack(fitter)
         steps = _Steps(fitter, stack, options)
         steps.run()
-        noise = stack.noise(lambda: steps.model.tangent.information(steps.search.x))
-    along, columns = stack.to_design(np.array(steps.params)), sorted(steps.columns_of(steps.terms))
-    tables = range(fitter.imputed.m if fitter.imputed.fills else 1)
-    fitted = list(workers.map(_fit_table, (fitter, columns), tables, len(stack.first.y) * len(columns)))
-    noise *= fitted[0].statistics.get("dispersion", 1.0)
+    fitted, last = _fit_tables(fitter, steps, workers), steps.taken[-1]
+    with one_blas_thread(), np.errstate(all="ignore"):
+        noise = stack.noise(lambda: last.model.tangent.information(steps.search.x))
+        noise *= fitted[0].statistics.get("dispersion", 1.0)
+        along = stack.to_design(np.array([step.model.params for step in steps.taken]))
     estimates = [replace(each, covariance=noise, events=(*each.events, *steps.events)) for each in fitted]
     return Selected(
         tuple(estimates * (fitter.imputed.m // len(estimates))),
-        what_was_kept(fitter.coding, columns),
+        what_was_kept(fitter.coding, last.columns),
         steps.table(),
         path_estimates(stack, along),
     )
