@@ -1,6 +1,6 @@
 """How often the default `chained` covers the true slopes of random problems, beside the fit to the full table.
 
-python -m benchmarks.coverage --first SEED [--count 500] [--peers N] [--peers-folder FOLDER] [--processes P]
+python -m benchmarks.coverage --first SEED [--count 500] [--clustered] [--peers N] [--peers-folder FOLDER]
 
 Seeds below 10,000 are for development. Reported figures start at 100,000.
 """
@@ -18,11 +18,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.intervals import markdown, ours
-from benchmarks.peers import PEERS, SECONDS, supported, theirs
+from benchmarks.peers import SECONDS, supported, theirs
 
 FAR = 4.5  # standard errors
-MOST_APART, MOST_DOUBTFUL = 1.0, 5.0  # points of coverage; percent of the problems
+MOST_APART, MOST_APART_CLUSTERED = 1.0, 1.5  # points of coverage
+MOST_DOUBTFUL = 5.0  # percent of the problems
 _TRAITS = ("family", "weights", "errors", "holes follow")
+_CLUSTER_TRAITS = ("model", "layout", "clusters", "clustering", "contextual effect", "random slope")
 
 
 def beside(results: pd.DataFrame, method: str, other: str = "full data") -> pd.DataFrame:
@@ -93,12 +95,13 @@ def summary(results: pd.DataFrame) -> tuple[str, list[str]]:
         f"- Doubtful: {len(doubtful)}" + f", at seeds {', '.join(map(str, doubtful))}" * bool(doubtful) + ".",
     ]
     parts = [markdown([_ours(pairs)]), "\n".join(lines)]
-    for trait in _TRAITS:
+    for trait in (trait for trait in (*_TRAITS, *_CLUSTER_TRAITS) if trait in pairs):
         parts.append(markdown([{trait.capitalize(): kind, **_ours(some)} for kind, some in pairs.groupby(trait)]))
-    if results["method"].isin(PEERS).any():
-        parts.append(markdown([_peer(results, peer) for peer in PEERS]))
+    if peers := [method for method in results["method"].unique() if method not in ("gapfit", "full data")]:
+        parts.append(markdown([_peer(results, peer) for peer in peers]))
+    most = MOST_APART_CLUSTERED if "layout" in results else MOST_APART
     targets = {
-        f"coverage within {MOST_APART:g} point of the full data's": abs(difference(pairs)[0]) <= MOST_APART,
+        f"coverage within {most:g} points of the full data's": abs(difference(pairs)[0]) <= most,
         "no crash": crashed.empty,
         f"none called valid over {FAR} standard errors off": far.empty,
         f"at most {MOST_DOUBTFUL:g}% doubtful": 100 * len(doubtful) <= MOST_DOUBTFUL * len(runs),
@@ -111,15 +114,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, required=True, help="the first seed")
     parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--peers", type=int, default=0, help="add mice and smcfcs on this many of the problems")
+    parser.add_argument("--clustered", action="store_true", help="problems with clusters and panels")
+    parser.add_argument("--peers", type=int, default=0, help="add R's programs on this many of the problems")
     parser.add_argument("--peers-folder", type=Path, help="where their results are kept, as by benchmarks.peers")
     parser.add_argument("--save", type=Path, help="a CSV file for every slope's result")
     parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
     with ProcessPoolExecutor(arguments.processes) as pool, tempfile.TemporaryDirectory() as folder:
-        peers = partial(theirs, arguments.peers_folder or Path(folder))
-        results = pd.concat([*pool.map(ours, seeds), *pool.map(peers, islice(supported(seeds), arguments.peers))])
+        clustered = arguments.clustered
+        peers = partial(theirs, arguments.peers_folder or Path(folder), clustered=clustered)
+        shared = islice(supported(seeds, clustered=clustered), arguments.peers)
+        results = pd.concat([*pool.map(partial(ours, clustered=clustered), seeds), *pool.map(peers, shared)])
     if arguments.save:
         results.to_csv(arguments.save, index=False)
     text, missed = summary(results)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import gapfit
-from benchmarks.problems import RandomProblem, random_problem
+from benchmarks.problems import RandomProblem, clustered_problem, random_problem
 
 FIGURES = ["estimate", "std_error", "conf_low", "conf_high"]
 Fit = tuple[pd.DataFrame, str]
@@ -48,9 +48,9 @@ def slopes(seed: int, problem: RandomProblem, method: str, fitter: Callable[[], 
     return table.assign(seed=seed, method=method, verdict=verdict, reason=reason, **problem.traits)
 
 
-def ours(seed: int, rows: int | None = None, **options: Any) -> pd.DataFrame:
+def ours(seed: int, rows: int | None = None, *, clustered: bool = False, **options: Any) -> pd.DataFrame:
     """The slopes of `chained` on a seed's problem, and those of the fit to its full table."""
-    problem = random_problem(seed, rows)
+    problem = clustered_problem(seed) if clustered else random_problem(seed, rows)
     chained = slopes(seed, problem, "gapfit", lambda: fit(problem.holed, problem.settings, "chained", seed, **options))
     full = slopes(seed, problem, "full data", lambda: fit(problem.full, problem.settings, "listwise"))
     return pd.concat([chained, full], ignore_index=True)

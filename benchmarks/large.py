@@ -2,7 +2,7 @@
 
 python -m benchmarks.large [--rows 200000] [--seed 0] [--only TEXT]... [--processes P]
 
-The scenarios are those of `benchmarks/scenarios.py`, and the unclustered MAR ones of `cases/validity.py` in the folder
+The scenarios are those of `benchmarks/scenarios.py`, and the MAR ones of `cases/validity.py` in the folder
 of outside data. A distance is in the standard errors that `chained` reports.
 """
 
@@ -28,8 +28,7 @@ _UNIDENTIFIED = "file_matching"
 def scenarios() -> dict[str, Callable[[np.random.Generator, int], tuple]]:
     """By name, a function of a generator and the rows. It gives the full table, the holed one and the settings."""
     outside = runpy.run_path(str(SHARED / "cases" / "validity.py"))["SCENARIOS"]
-    clustered = {name for name, draw in outside.items() if "cluster" in draw(np.random.default_rng(0), 100)[2]}
-    return {name: draw for name, draw in outside.items() if name not in clustered and "nmar" not in name} | SCENARIOS
+    return {name: draw for name, draw in outside.items() if "nmar" not in name} | SCENARIOS
 
 
 def measure(rows: int, seed: int, name: str) -> tuple[dict[str, Any], str]:

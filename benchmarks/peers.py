@@ -1,7 +1,8 @@
 """R's mice and smcfcs on the random problems that both support. Their completed tables get gapfit's fit and pooling.
 
-python -m benchmarks.peers --first SEED --count N --folder FOLDER
+python -m benchmarks.peers --first SEED --count N --folder FOLDER [--clustered]
 
+On the clustered problems the peers are mice's `2l.pan` and jomo.
 The results do not depend on gapfit's imputer, so they can be made ahead, and `benchmarks.coverage` reads the folder.
 """
 
@@ -19,19 +20,26 @@ import pandas as pd
 
 import gapfit
 from benchmarks.intervals import FIGURES, Fit, slopes
-from benchmarks.problems import RandomProblem, random_problem
+from benchmarks.problems import RandomProblem, clustered_problem, random_problem
 
-PEERS = ("mice", "smcfcs")
+PEERS, TWO_LEVEL_PEERS = ("mice", "smcfcs"), ("2l.pan", "jomo")
 M = 10
 SECONDS = 90  # of processor time, for one peer's imputations of one problem
 _FAMILIES = ("gaussian", "binomial", "poisson", "cox", "weibull")
 
 
-def supported(seeds: Iterable[int]) -> Iterator[int]:
-    """The seeds whose problems smcfcs can take: those of its families, with no weights."""
+def supported(seeds: Iterable[int], *, clustered: bool = False) -> Iterator[int]:
+    """The seeds whose problems smcfcs can take: those of its families, with no weights.
+
+    Of the clustered ones, `2l.pan` takes those that are gaussian and all numbers.
+    """
     for seed in seeds:
-        settings = random_problem(seed).settings
-        if settings["family"] in _FAMILIES and "weights" not in settings:
+        problem = clustered_problem(seed) if clustered else random_problem(seed)
+        if clustered:
+            suits = problem.settings["family"] == "gaussian" and "levels" not in problem.traits["shapes"]
+        else:
+            suits = problem.settings["family"] in _FAMILIES and "weights" not in problem.settings
+        if suits:
             yield seed
 
 
@@ -50,7 +58,7 @@ def _for_smcfcs(problem: RandomProblem) -> tuple[str, list[str]]:
 
 
 def _completed(peer: str, seed: int, problem: RandomProblem) -> list[pd.DataFrame]:
-    terms, logged = _for_smcfcs(problem) if peer == "smcfcs" else ("", [])
+    terms, logged = _for_smcfcs(problem) if peer != "mice" else ("", [])
     with tempfile.TemporaryDirectory() as folder:
         holed, completed = Path(folder, "holed.csv"), Path(folder, "completed.csv")
         problem.holed.assign(**{name: np.log(problem.holed[name]) for name in logged}).to_csv(holed, index=False)
@@ -74,12 +82,12 @@ def _pooled(peer: str, seed: int, problem: RandomProblem) -> Fit:
     return pooled.tidy().set_index("term")[FIGURES], "valid"
 
 
-def theirs(folder: Path, seed: int) -> pd.DataFrame:
+def theirs(folder: Path, seed: int, *, clustered: bool = False) -> pd.DataFrame:
     """Both peers' slopes on a seed's problem: from the folder if they are there, else made and saved in it."""
-    path = folder / f"{seed}.csv"
+    path = folder / f"{'clustered-' * clustered}{seed}.csv"
     if not path.exists():
-        problem = random_problem(seed)
-        found = pd.concat(slopes(seed, problem, peer, partial(_pooled, peer, seed, problem)) for peer in PEERS)
+        problem, peers = (clustered_problem(seed), TWO_LEVEL_PEERS) if clustered else (random_problem(seed), PEERS)
+        found = pd.concat(slopes(seed, problem, peer, partial(_pooled, peer, seed, problem)) for peer in peers)
         folder.mkdir(parents=True, exist_ok=True)
         found.to_csv(unfinished := path.with_suffix(".part"), index=False)
         unfinished.replace(path)
@@ -92,9 +100,10 @@ def main() -> None:
     parser.add_argument("--first", type=int, required=True, help="the first seed")
     parser.add_argument("--count", type=int, required=True, help="how many supported problems to run")
     parser.add_argument("--folder", type=Path, required=True)
+    parser.add_argument("--clustered", action="store_true")
     arguments = parser.parse_args()
-    for seed in islice(supported(count(arguments.first)), arguments.count):
-        found = theirs(arguments.folder, seed).drop_duplicates("method")
+    for seed in islice(supported(count(arguments.first), clustered=arguments.clustered), arguments.count):
+        found = theirs(arguments.folder, seed, clustered=arguments.clustered).drop_duplicates("method")
         print(seed, *(f"{row.method}: {row.reason or 'done'}" for row in found.itertuples()), sep="; ", flush=True)
 
 

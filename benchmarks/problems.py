@@ -2,6 +2,7 @@
 
 A problem draws its family and rows; two to six predictors, with their shapes and how they depend on one another;
 transforms and interactions; the shape of the errors; weights; and which columns have holes, how many, and why.
+A clustered problem also draws its clusters or waves, how alike their rows are, a contextual effect and a random slope.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import expit, ndtr
+
+import gapfit
 
 Rng = np.random.Generator
 FAMILIES = {
@@ -29,6 +32,7 @@ SHAPES = {
     "levels": 2,
 }
 _ERRORS = {"normal": 4, "skewed": 1, "heavy": 1, "uneven": 1}
+_POPULATION = 40  # times the clusters; its fit is within a sixth of a standard error of the limit
 
 
 @dataclass(frozen=True)
@@ -219,3 +223,100 @@ def random_problem(seed: int, rows: int | None = None) -> RandomProblem:
     traits = {"family": family, "errors": errors, "weights": weights, "holes follow": why}
     traits |= {"dependence": "linear" if kinds == {"linear"} else "not linear", "shapes": " ".join(shapes.values())}
     return RandomProblem(full, holed, settings, truth, traits)
+
+
+def _two_level_columns(rng: Rng, g: np.ndarray, share: float) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Columns of rows, x, with this share of their variance between clusters, and perhaps one of clusters, w."""
+    count, has_w = rng.integers(1, 4), rng.random() < 0.6
+    within, between = _scores(rng, len(g), count)[0], _scores(rng, g[-1] + 1, count + has_w)[0]
+    shapes = {name: _one_of(rng, SHAPES) for name in [f"x{k + 1}" for k in range(count)] + ["w"] * has_w}
+    scores = (np.sqrt(share) * between[k][g] + np.sqrt(1 - share) * within[k] for k in range(count))
+    columns = {name: _shaped(rng, score, shapes[name]) for name, score in zip(shapes, scores, strict=False)}
+    return columns | ({"w": _shaped(rng, between[-1], shapes["w"])[g]} if has_w else {}), shapes
+
+
+def _two_level_holes(rng: Rng, full: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, str]:
+    """Holes in the predictors as ever, whole clusters with no value, and rows with no outcome.
+
+    A unit leaves a panel by its last outcome, and takes its rows' other values with it or not.
+    """
+    g, gone = full["g"].to_numpy(), np.zeros(len(full), bool)
+    if "t" in full:
+        last = _as_number(full["y"] - full.groupby("t")["y"].transform("mean")).reshape(g[-1] + 1, -1)
+        leaves = rng.random(last.shape) < expit(rng.uniform(-2.5, -1.5) + rng.choice([-1, 1]) * last)
+        gone = (leaves.cumsum(axis=1) - leaves > 0).ravel()
+    elif rng.random() < 0.25:
+        gone = rng.random(len(g)) < rng.uniform(0.05, 0.4, g[-1] + 1)[g]
+    seen = full.assign(y=full["y"].mask(gone, full["y"][~gone].median()))
+    holed, why = _holes(rng, seen, names)
+    holed["y"] = full["y"].mask(gone)
+    pull = _as_number(seen.groupby("g")["y"].first()) * (why in ("outcome", "both"))
+    takes_all = "t" in full and rng.random() < 0.5
+    for name in (name for name in names if holed[name].isna().any()):
+        if name == "w" or rng.random() < 0.15:
+            holed[name] = holed[name].mask((rng.random(len(pull)) < expit(rng.uniform(-2, -0.8) + 0.7 * pull))[g])
+        holed[name] = holed[name].mask(gone & takes_all & (name != "w"))
+    return holed, why
+
+
+def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
+    """The clustered problem of one seed: 30 to 500 clusters of unequal sizes, or units of a panel, unless given.
+
+    The model is a mixed one, or a marginal one with clustered errors. Where its slopes are not those that made the
+    data, as under a contextual effect that the formula leaves out, the truth is the fit to a far larger table.
+    """
+    rng = np.random.default_rng([seed, 20270105])
+    family = _one_of(rng, {"gaussian": 5, "binomial": 3, "poisson": 2})
+    drawn = int(30 * (500 / 30) ** rng.random())
+    is_panel, is_strong, is_mixed, has_context, has_slope = rng.random(5) < (0.35, 0.5, 0.5, 0.35, 0.35)
+    fewest = (600 if family == "binomial" else 200) / drawn
+    size = max(rng.integers(3, 9) if is_panel else min(3 * 10 ** rng.random(), 4000 / drawn), fewest)
+    count = clusters or drawn
+    known = not has_context and (is_mixed or family == "gaussian")
+    total = count * (1 if known or clusters else _POPULATION)
+    sizes = np.full(total, int(size)) if is_panel else 1 + rng.poisson(rng.gamma(2, (size - 1) / 2, total))
+    g = np.arange(total).repeat(sizes)
+    columns, shapes = _two_level_columns(rng, g, rng.uniform(0.3, 0.6) if is_strong else rng.uniform(0, 0.1))
+    names = list(columns)
+    terms, design = _terms(rng, columns, shapes)
+    if is_panel:
+        terms, columns["t"] = [*terms, "t"], np.arange(len(g)) % int(size) * 1.0
+        design["t"] = columns["t"]
+    x = np.column_stack(list(design.values()))
+    spread = {"gaussian": (0.4, 2), "binomial": (0.6, 1.4), "poisson": (0.3, 0.7)}[family]
+    slopes = _slopes(rng, x, rng.uniform(*spread), 4.0 if family == "poisson" else np.inf)
+    unit = {"gaussian": 1.0, "binomial": 1.4, "poisson": 0.5}[family]
+    intercepts = rng.standard_normal(total)
+    index = (x - x.mean(axis=0)) @ slopes + unit * (1.0 if is_strong else 0.25) * intercepts[g]
+    of_rows = [term for term in terms if term in design and term in ("t", *names, *(f"log({n})" for n in names))]
+    of_rows = [term for term in of_rows if "w" not in term]
+    has_context, has_slope = has_context and bool(set(of_rows) - {"t"}), has_slope and bool(of_rows)
+    if has_context:
+        means = np.bincount(g, _standard(design[of_rows[0]]).clip(-3, 3)) / sizes
+        index += unit * rng.choice([-1, 1]) * rng.uniform(0.4, 1) * means[g]
+    if has_slope:
+        own = 0.3 * intercepts + 0.95 * rng.standard_normal(total)
+        index += unit * rng.uniform(0.2, 0.5) * own[g] * _standard(design[of_rows[-1]])
+    outcome, settings, errors = _outcome(
+        rng, family, index.clip(None, 6 if family == "poisson" else None), _standard(x[:, 0])
+    )
+    random = f" + (1{f' + {of_rows[-1]}' if has_slope else ''} | g)"
+    settings = {"exposure": "exposure"} if "exposure" in settings else {}
+    settings |= {"formula": "y ~ " + " + ".join(terms) + random * bool(is_mixed), "family": family, "cluster": "g"}
+    population, truth = pd.DataFrame(columns | outcome | {"g": g}), dict(zip(design, slopes.tolist(), strict=True))
+    if not known:
+        fitted = gapfit.analyze(population, variants=["listwise"], **settings).tidy().set_index("term")["estimate"]
+        truth = fitted[list(truth)].to_dict()
+    full = population[g < count]
+    holed, why = _two_level_holes(rng, full, names)
+    traits = {
+        "family": family,
+        "model": "mixed" if is_mixed else "marginal",
+        "layout": "panel" if is_panel else "clusters",
+        "clusters": "30 to 99" if count < 100 else "100 or more",
+        "clustering": "strong" if is_strong else "weak",
+        "contextual effect": "yes" if has_context else "no",
+        "random slope": "yes" if has_slope else "no",
+        "holes follow": why,
+    }
+    return RandomProblem(full, holed, settings, truth, traits | {"errors": errors, "shapes": " ".join(shapes.values())})

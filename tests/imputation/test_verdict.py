@@ -209,7 +209,7 @@ def test_they_are_not_refused_if_the_model_has_only_one():
     assert run(overlapping(0), formula="y ~ x")[0]["fitted"].passed
 
 
-@pytest.mark.parametrize("method", ["chained", "mcmc"])
+@pytest.mark.parametrize("method", ["pmm", "mcmc"])
 def test_clustered_rows_are_doubtful_unless_nothing_is_missing(method):
     shop, settings = np.arange(600) // 20, {"cluster": "shop"}
     analysis = gapfit.analyze(sound().assign(shop=shop), "y ~ x + z", variants={method: {"m": 2}}, **settings)

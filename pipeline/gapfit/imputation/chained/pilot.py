@@ -45,6 +45,7 @@ class Pilot:
         self.sampler, self.most = sampler, most
         self._history: list[list[np.ndarray]] = []
         self._noise: list[list[np.ndarray]] = []
+        self._spreads: list[list[float]] = []
         observed = np.array([target.observed for target in sampler.plan.targets], np.float32)
         self._together = np.dot(observed, observed.T)
 
@@ -195,6 +196,8 @@ class Pilot:
             self._history.append([])
             self._noise.append([])
             self.sampler.sweep(self._watch)
+            nodes = filter(None, (self.sampler.outcome, *self.sampler.nodes.values()))
+            self._spreads.append([np.square(effects.deviations).sum() for node in nodes for effects in node.effects])
 
     def _recent(self, sweeps: int) -> np.ndarray:
         """The last sweeps' records, shape (sweeps, statistics), in units of one sweep's chance movement."""
@@ -205,15 +208,21 @@ class Pilot:
         return history[:, noise > 1e-12] / np.sqrt(noise[noise > 1e-12])
 
     def _burn_in(self) -> None:
-        """Sweep in stretches, until one moves nothing further than a random walk would."""
+        """Sweep in stretches, until one moves nothing further than a random walk would.
+
+        The spread of random effects can creep on unseen, so each must also have both risen and fallen.
+        """
         if self.is_direct:
             return
         stretch = min(max(self.fewest_sweeps, 3), self.most)
+        self._spreads = []
         self._run(1)
         for _ in range(max(2 * self.most // stretch, 1)):
             self._run(stretch)
             recent = self._recent(stretch + 1)
-            if np.abs(recent[-1] - recent[0]).max(initial=0) < _DRIFT * np.sqrt(2 * stretch):
+            rises = np.diff(self._spreads, axis=0) > 0
+            has_turned = (rises.any(axis=0) & ~rises.all(axis=0)).all() or len(rises) < 2
+            if has_turned and np.abs(recent[-1] - recent[0]).max(initial=0) < _DRIFT * np.sqrt(2 * stretch):
                 break
 
     def sweeps_needed(self, *, measure: bool = True) -> int:
