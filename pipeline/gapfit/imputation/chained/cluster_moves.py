@@ -107,8 +107,10 @@ class _Giving:
     The shift is linear in the change and so undone by its reverse, which is all that Metropolis's rule asks of it.
     """
 
-    def __init__(self, effects: Effects, members: Members, given: Predictors, steady: list[bool]) -> None:
-        self.effects, self.varying = effects, effects.varying(given)[steady]
+    def __init__(
+        self, effects: Effects, members: Members, given: Predictors, steady: list[bool], informs: np.ndarray
+    ) -> None:
+        self.effects, self.varying = effects, effects.varying(given)[steady] * informs
         self.free = np.flatnonzero(np.tile(steady, effects.width))
         gram = members.sums(self.varying[:, None] * self.varying).transpose(2, 0, 1)
         information = np.einsum("ab,gjk->gajbk", np.diag(effects.curvature), gram).reshape(
@@ -153,11 +155,12 @@ class WholeClusters:
             equations, start, giving = node.model.equations, 0, []
             coefficients = [equation.coefficients for equation in equations]
             contextual = [eq.effects.contextual if eq.effects else 0 * eq.coefficients for eq in equations]
+            informs = ~np.isnan(values(node.target.name)[members.rows])
             for equation in equations:
                 span = slice(start, start := start + len(equation.coefficients))
                 if effects := equation.effects:
                     steady = [True, *(target.name not in dictionary.sources(slope) for slope in effects.slopes)]
-                    giving.append((span, _Giving(effects, members, given, steady)))
+                    giving.append((span, _Giving(effects, members, given, steady, informs)))
             twice, slopes = [*equations, *equations], [*coefficients, *contextual]
             now = np.concatenate([eq.design(given)[0].dot(each) for eq, each in zip(twice, slopes, strict=True)])
             index_of = likelihoods.index_of(twice, slopes, target, given, dictionary, values)

@@ -231,8 +231,9 @@ class Pilot:
             return 1
         self._burn_in()
         needed, window = self.fewest_sweeps, 0
-        while measure and window < min(max(3 * needed, 10), 3 * self.most):
-            more = min(max(3 * needed, 10, 3 * window // 2), 3 * self.most) - window
+        least = 2 * FEWEST_SWEEPS * (2 if self.sampler.plan.clusters else 1)
+        while measure and window < min(max(3 * needed, least), 3 * self.most):
+            more = min(max(3 * needed, least, 3 * window // 2), 3 * self.most) - window
             self._run(more)
             recent = self._recent(window := window + more)
             motions = np.linalg.svd(recent - recent.mean(axis=0), full_matrices=False)[0][:, :2]

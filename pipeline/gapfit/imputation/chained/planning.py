@@ -59,8 +59,8 @@ def make_plan(problem: Problem, options: SweepOptions, default: str | None, clus
     holes = {name: np.flatnonzero(unknown(table, name)) for name in problem.incomplete}
     # Fewest holes first, with columns that are blank together next to one another.
     order = sorted(holes, key=lambda name: (len(holes[name]), holes[name].sum()))
-    if clusters:  # the outcome's effects are drawn without its fills, which must follow before anything reads them
-        order.sort(key=lambda name: name != problem.outcome)
+    if clusters:  # no model heeds the outcome's fills in a sweep, so they follow all the others
+        order.sort(key=lambda name: name == problem.outcome)
     fixed, flags = fixed_predictors(problem), _structural_flags(problem, order)
     others = {name: values.astype(np.float64) for name, (values, _) in flags.items()}
     matrix, places = _lay_out(problem, fixed, order, others)

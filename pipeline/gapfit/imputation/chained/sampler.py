@@ -125,6 +125,14 @@ class Sampler:
                 self._values[name][target.holes] = self.chain.fills[name]
         return self._values[name]
 
+    def _heeded(self, name: str) -> np.ndarray:
+        """The same as a sweep's likelihoods read it. A cluster's filled outcomes would only hold its other holes still."""
+        return (
+            self.problem.table[name]
+            if self.plan.clusters and name == self.problem.outcome and self.outcome
+            else self.values(name)
+        )
+
     def evaluate(self, features: Sequence[Feature], rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
         """Features of the completed table. A term that a plain recipe's fill leaves undefined counts as average."""
         found = self.dictionary.evaluate(features, lambda name: self.values(name)[rows], rows)
@@ -207,7 +215,8 @@ class Sampler:
         if node is None:
             return RECIPES[target.recipe](self.chain, target, block)
         given = self._given(block, rows)
-        heeded = [likelihoods.of_node(other, target, given, self.dictionary, self.values) for other in readers]
+        values = self._heeded if to_put else self.values
+        heeded = [likelihoods.of_node(other, target, given, self.dictionary, values) for other in readers]
         drawn = self._from_model(node, rows, given, likelihoods.together([*heeded, *self._rules(target)]), steps)
         if not (equations := [equation for other in readers for equation in other.model.equations if equation.effects]):
             return drawn
@@ -229,12 +238,14 @@ class Sampler:
         return cluster_moves.kept_by_context(readers, changes, clusters.codes[rows], clusters, rng, in_turn=in_turn)
 
     def _whole_clusters(
-        self, readers: list[Node], target: Target, which: np.ndarray
+        self, readers: list[Node], target: Target, which: np.ndarray, *, to_put: bool = True
     ) -> tuple[cluster_moves.WholeClusters, Predictors]:
         assert self.plan.clusters is not None
         members = cluster_moves.Members.of(self.plan.clusters, which)
         given = self.predictors(rows=members.rows)
-        return cluster_moves.WholeClusters(readers, target, members, given, self.dictionary, self.values), given
+        return cluster_moves.WholeClusters(
+            readers, target, members, given, self.dictionary, self._heeded if to_put else self.values
+        ), given
 
     def _draw_clusters(
         self, node: Node | None, readers: list[Node], target: Target, steps: int, *, to_put: bool
@@ -247,7 +258,10 @@ class Sampler:
             drawn = RECIPES[target.recipe](self.chain, target, self.chain.matrix.take(target.holes))[first]
             owners_of_latents = first[owners]
         else:
-            whole, rules = self._whole_clusters(readers, target, which)[0], self._rules(replace(target, holes=rows))
+            whole, rules = (
+                self._whole_clusters(readers, target, which, to_put=to_put)[0],
+                self._rules(replace(target, holes=rows)),
+            )
 
             def of_rows(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
                 return whole.loglik(

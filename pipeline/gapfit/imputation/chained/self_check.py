@@ -30,7 +30,7 @@ from gapfit.models import Response
 
 COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
-_FEWEST_CLUSTERS = 10  # that stand out; fewer do by chance, when holes come by the cluster
+_FEW_CLUSTERS = 30
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
@@ -69,12 +69,12 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         summands[rows] += own
         biases.append(own.sum(axis=0))
         beyond = target.holes[odds[target.holes] > odds[target.observed].max()]
-        if clusters and len(np.unique(clusters.codes[beyond])) < _FEWEST_CLUSTERS:
-            beyond = beyond[:0]
         beyond = np.union1d(beyond, _blind(sampler.plan, target))
         unseen[beyond] = True
         unseen_by_column.append(np.square(influence[beyond]).sum(axis=0))
     names, bias, variance = np.array([t.name for t in targets], object), sum(biases), np.square(influence).sum(axis=0)
+    # Holes come by the cluster, so a few clusters stand out by chance. Their rows are no region that the holes hide.
+    is_chance = clusters and len(np.unique(clusters.codes[unseen])) <= min(_FEW_CLUSTERS, clusters.count / 2)
     table = {
         "term": model.terms,
         "bias": bias,
@@ -82,7 +82,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
         "complete_std_error": np.maximum(error(influence), model.rounding),
         "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
-        "unseen_rows": int(unseen.sum()),
+        "unseen_rows": 0 if is_chance else int(unseen.sum()),
         "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
     }
     return pd.DataFrame(table).dropna(subset="term").reset_index(drop=True)
