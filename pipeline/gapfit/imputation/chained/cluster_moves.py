@@ -7,6 +7,7 @@ effects of the models that read the column. `kept_by_context` allows for that. A
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numba import njit
@@ -19,6 +20,8 @@ from gapfit.imputation.chained.effects import Effects, squares
 from gapfit.imputation.chained.features import Dictionary, Predictors, Values
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.clusters import Clusters
+
+_HELD = 0.75  # an intercept that keeps less of its value from sweep to sweep forgets it within a chain
 
 
 def context_of(readers: Sequence[Node], given: Predictors) -> np.ndarray:
@@ -89,9 +92,13 @@ class Members:
         rows = clusters.order[chosen.repeat(clusters.sizes)]
         return cls(which, rows, np.arange(len(which)).repeat(clusters.sizes[which]))
 
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.searchsorted(self.owners, np.arange(len(self.which)))
+
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Each cluster's sum: shape (..., rows) gives (..., clusters)."""
-        return np.add.reduceat(values, np.flatnonzero(np.diff(self.owners, prepend=-1)), axis=-1)
+        return np.add.reduceat(values, self._starts, axis=-1)
 
     def some(self, positions: np.ndarray | slice) -> tuple["Members", np.ndarray]:
         """Some of the clusters, in order, and the positions of their rows among `rows`."""
@@ -193,12 +200,12 @@ class WholeClusters:
 
 
 def held_by_fills(node: Node, clusters: Clusters) -> np.ndarray:
-    """The clusters in which a number's intercept owes more to its own fills than to all else, and so would crawl."""
+    """The clusters in which a number's intercept owes most of its precision to its own fills, and so would crawl."""
     effects, holes = node.model.equations[0].effects, node.target.holes
     if effects is None or not isinstance(node.model, Amounts) or not node.weights[holes].any():
         return holes[:0]
     filled = np.bincount(clusters.codes[holes], minlength=clusters.count)
-    return np.flatnonzero((2 * filled - clusters.sizes) * effects.curvature[0] > effects.precision[0, 0])
+    return np.flatnonzero(filled > _HELD * (clusters.sizes + effects.precision[0, 0] / effects.curvature[0]))
 
 
 def shifted_clusters(

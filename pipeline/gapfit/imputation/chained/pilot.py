@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gapfit.expressions import rule_inputs
+from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
 from gapfit.imputation.chained.features import Feature
@@ -99,6 +100,18 @@ class Pilot:
         sampler.use(nodes, outcome)
         sampler.chain.forget_grams()
         self._enrich()
+        if shortcut and sampler.plan.clusters and sampler.outcome:
+            self._take_two_level_shortcut(modeller, sampler.outcome)
+
+    def _take_two_level_shortcut(self, modeller: Modeller, outcome: Node) -> None:
+        """Where all is normal and linear with random intercepts, regress each column on the outcome and its means."""
+        nodes = self.sampler.nodes
+        direct = {name: modeller.predictor(node.target, with_outcome=True) for name, node in nodes.items()}
+        each = (outcome, *nodes.values(), *direct.values())
+        if not len(outcome.target.holes) and all(
+            isinstance(n.model, Amounts) and n.is_plain and n.effects for n in each
+        ):
+            self.sampler.use(direct, None)
 
     def _enrich(self) -> None:
         sampler = self.sampler
@@ -231,7 +244,7 @@ class Pilot:
             return 1
         self._burn_in()
         needed, window = self.fewest_sweeps, 0
-        least = 2 * FEWEST_SWEEPS * (2 if self.sampler.plan.clusters else 1)
+        least = 2 * FEWEST_SWEEPS * (2 if self.sampler.draws_effects_in_turn else 1)
         while measure and window < min(max(3 * needed, least), 3 * self.most):
             more = min(max(3 * needed, least, 3 * window // 2), 3 * self.most) - window
             self._run(more)

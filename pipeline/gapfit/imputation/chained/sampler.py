@@ -98,6 +98,11 @@ class Sampler:
         )
         return other
 
+    @property
+    def draws_effects_in_turn(self) -> bool:
+        """Whether random effects are drawn given their own column's fills, so that a sweep goes half as far."""
+        return any(node.effects and node.weights[node.target.holes].any() for node in self.nodes.values())
+
     def here(self, node: Node) -> Node:
         """A node of the whole table, in this sampler's rows."""
         return node if self._rows is None else node.take(self._rows)

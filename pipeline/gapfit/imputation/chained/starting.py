@@ -64,7 +64,7 @@ def _piloted(job: Job, plan: Plan, options: ChainedOptions, *, with_outcome: boo
         pilot.choose_models(names, with_outcome=with_outcome, shortcut=not options.compatible)
     sweeps = needed = pilot.sweeps_needed(measure=not fixed)
     if not pilot.is_direct:
-        fewest = FEWEST_SWEEPS * (2 if plan.in_identities or plan.clusters else 1)
+        fewest = FEWEST_SWEEPS * (2 if plan.in_identities or sampler.draws_effects_in_turn else 1)
         sweeps = int(options.iterations) if fixed else min(max(needed, fewest), MOST_SWEEPS)
     return Setup(job, sampler, True, sweeps, needed, options.delta)
 
