@@ -121,7 +121,8 @@ def history(
             continue
         name = " ".join(filter(None, (study.name, each.partition.segment)))
         title = f"{name}: " + (f"the champion is {registry.champion}" if registry.champion else "no model")
-        _show({title: audit.history(registry)}, why_unscorable(study) or nothing)
+        failed = "No run of it has got as far as a model." if each.partition.segment else None
+        _show({title: audit.history(registry)}, why_unscorable(study) or failed or nothing)
         sources |= audit.sources(registry)
     if sources:
         display.heading("Data: the SHA-256 and the address of each source")

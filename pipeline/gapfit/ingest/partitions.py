@@ -124,6 +124,7 @@ class Partitioned:
         at = self._position(periods.column, "periods")
         column, how = self.table.column(at), ColumnReading.declared(self.study.column(periods.column))
         how = replace(how, missing=dict.fromkeys(self.cells.missing.get(at, ())) | how.missing, levels=())
+        column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             times = ColumnReader(periods.column, replace(how, kind="date"), self.locale, training=False).read(column)
             zoned = np.full(len(times), bool(getattr(column.type, "tz", None)))
