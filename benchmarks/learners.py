@@ -135,7 +135,7 @@ def _command(folder: str, *arguments: str) -> None:
 
 def speed() -> None:
     """Fitting and scoring in Python, then the commands. `gapfit run` is a Dagster run, with five folds."""
-    small, long = _read("hmeq.csv"), loan_book(200_000)
+    small, long = _read("hmeq.csv"), loan_book(100_000)
     new, keys = small.sample(1_000_000, replace=True, random_state=0, ignore_index=True), TABLES["hmeq"][1]
     for variant in ["lightgbm", *LEARNERS]:
         fit = partial(gapfit.analyze, family="binomial", variants=[variant])
@@ -143,7 +143,7 @@ def speed() -> None:
         warm.score(small[:9])
         found = {}
         found["fit hmeq"], scorer = _timed(lambda fit=fit, name=variant: fit(small, "BAD ~ .").scorer(name))
-        found["fit 200,000"], _ = _timed(lambda fit=fit, name=variant: fit(long, FORMULA).scorer(name))
+        found["fit 100,000"], _ = _timed(lambda fit=fit, name=variant: fit(long, FORMULA).scorer(name))
         found["score 1"], _ = _timed(partial(scorer.score, new[:1]))
         found["score a million"], _ = _timed(partial(scorer.score, new))
         if variant in ("tree", "boosted"):
