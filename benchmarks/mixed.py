@@ -19,7 +19,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gapfit
+from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError
+from gapfit.fitting import Fitter, variants_of
+from gapfit.imputation import Imputed
 from gapfit.models.links import INVERSE_LINKS
 
 MODELS = [("gaussian", "identity")] * 3 + [("poisson", "log")] * 2
@@ -40,6 +43,12 @@ class Case:
         analysis = gapfit.analyze(self.frame, **self.study, variants=[variant])
         analysis.tidy()
         return analysis, time.process_time() - start
+
+    def fit_alone(self) -> float:
+        """The seconds for what lme4 does too: from the DataFrame to the estimates, with no check of the data."""
+        start, study = time.process_time(), gapfit.load_study(self.study)
+        Fitter(Problem.bind(self.frame, study), variants_of(study)["listwise"], Imputed()).fit()
+        return time.process_time() - start
 
 
 def make_case(
@@ -120,7 +129,15 @@ def beside_lme4(cases: list[Case], precise: bool = False) -> pd.DataFrame:
                     "warned": theirs["warned"][0],
                     "lme4": theirs["seconds"][0],
                 }
-            rows.append(row | {"gapfit": seconds, "rows": len(case.frame), "groups": case.frame["g"].nunique()})
+            rows.append(
+                row
+                | {
+                    "gapfit": case.fit_alone(),
+                    "analyze": seconds,
+                    "rows": len(case.frame),
+                    "groups": case.frame["g"].nunique(),
+                }
+            )
     table = pd.DataFrame(rows)
     return table.assign(ratio=table["lme4"] / table["gapfit"])
 

@@ -205,3 +205,12 @@ def test_the_tutorial_recovers_the_fit_to_the_whole_table(monkeypatch):
     pooled, listwise = (table[table["variant"] == name] for name in ("chained", "listwise"))
     assert whole.between(pooled["conf_low"], pooled["conf_high"]).all()
     assert whole["Intercept"] < listwise["conf_low"]["Intercept"]
+
+
+def test_large_counts_get_the_interval_of_a_regression_on_the_groups_log_means():
+    frame = balanced(size=2)
+    frame["y"] = np.random.default_rng(0).poisson(np.exp(10 + frame.groupby("g")["y"].transform("mean") / 2))
+    mixed, exact = terms(frame, "y ~ c + (1 | g)", family="poisson"), terms(frame.groupby("g").mean(), "log(y) ~ c")
+    assert mixed["std_error"]["c"] == pytest.approx(exact["std_error"]["c"] * np.sqrt(28 / 30), rel=1e-3)
+    ends = ["conf_low", "conf_high"]
+    assert mixed.loc["c", ends].tolist() == pytest.approx(exact.loc["c", ends].tolist(), abs=1e-3)

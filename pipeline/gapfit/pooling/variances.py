@@ -41,7 +41,8 @@ def _spread(
 ) -> tuple[Figures, str]:
     variances, noise = components[:, term.own], 0.0 if term.effect is None else noises[term.effect]
     figures = _combined(np.log(variances + noise), uncertainty[:, term.own, term.own] / (variances + noise) ** 2)
-    total, freedom, tail = np.exp(figures["estimate"]), 2 / figures["std_error"] ** 2, ndtr(-figures.pop("reach"))
+    total, tail = np.exp(figures["estimate"]), ndtr(-figures.pop("reach"))
+    freedom = max(2 / figures["std_error"] ** 2, 1.0)  # two groups give 1; far below it, a χ² is nearly always 0
     with np.errstate(divide="ignore"):
         low, high = np.sqrt(np.maximum(total * freedom / chdtri(freedom, [tail, 1 - tail]) - noise, 0))
     spread = np.sqrt(max(total - noise, 0)) if variances.any() else 0.0

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from gapfit.core.linalg import invert
+from gapfit.errors import FitError
 from gapfit.models.base import Response
 from gapfit.models.columns import row_blocks
 from gapfit.models.mixed.kernels import LINKS, laplace_groups, row_terms
-from gapfit.models.mixed.search import climb
+from gapfit.models.mixed.search import NO_MAXIMUM, climb
 from gapfit.models.mixed.solution import START, Solution, require_identified
 from gapfit.models.mixed.sums import GroupedRows, Marginal, by_entry, unit_matrices
 
@@ -107,9 +108,13 @@ def fit_laplace(model: Likelihood, coefficients: np.ndarray) -> Solution:
         require_identified(first.marginal.information, first.marginal)
         noise = groups / first.terms()[1].sum()
         best = climb(model.at, coefficients, first.covariance, noise, groups)
-    directions = _free_directions(best.covariance, noise)
+    require_identified(best.marginal.information, best.marginal)
+    directions, bending = _free_directions(best.covariance, best.gradients.sum(axis=0), noise)
     along, information = directions[:, upper[0], upper[1]], best.observed_information(directions)
+    information[p:, p:] += bending
     inverse, restricted = invert(information), invert(best.marginal.information)
+    if not inverse.diagonal()[:p].all():
+        raise FitError(NO_MAXIMUM)
     # At the boundary, the curvature says nothing of how far the covariance could be from it.
     interior = len(along) == len(upper[0]) and inverse.diagonal().all()
 
@@ -123,6 +128,7 @@ def fit_laplace(model: Likelihood, coefficients: np.ndarray) -> Solution:
         dispersion=None,
         uncertainty=along.T @ inverse[p:, p:] @ along if interior else restricted,
         restricted=restricted,
+        shortfall=restricted @ (best.gradient[p:] + by_entry(best.marginal.absorbed.sum(axis=0)) / 2),
         effects=best.effects,
         marginal=best.marginal,
         loglik=best.loglik,
@@ -130,10 +136,17 @@ def fit_laplace(model: Likelihood, coefficients: np.ndarray) -> Solution:
     )
 
 
-def _free_directions(covariance: np.ndarray, noise: float) -> np.ndarray:
-    """Semidefinite matrices that span the ways in which a covariance can move to both sides, shape (k, q, q)."""
+def _free_directions(covariance: np.ndarray, gradient: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The k ways in which a covariance can move to both sides, shape (k, q, q), and the information that bending adds.
+
+    A singular one can stretch within its range, and turn. As it turns it bends, into directions in which the
+    likelihood still has a `gradient`.
+    """
     values, vectors = np.linalg.eigh(covariance)
-    free = values > 1e-9 * (noise + values[-1])
-    axes = vectors[:, free] * np.sqrt(values[free] + noise)
-    sums = unit_matrices(int(free.sum())).sum(axis=1) @ axes.T
-    return sums[:, :, None] * sums[:, None, :]
+    free, q = values > 1e-9 * (noise + values[-1]), len(values)
+    spanned, null = vectors[:, free], vectors[:, ~free] * np.sqrt(noise)
+    sums = unit_matrices(int(free.sum())).sum(axis=1) @ (spanned * np.sqrt(values[free] + noise)).T
+    turns = np.einsum("ar,bn->rnab", spanned * np.sqrt(values[free]), null).reshape(-1, q, q)
+    bending = np.kron(np.eye(int(free.sum())), -null.T @ (gradient + gradient.T) @ null)
+    directions = np.concatenate([sums[:, :, None] * sums[:, None, :], turns + turns.transpose(0, 2, 1)])
+    return directions, np.pad(bending, (len(sums), 0))

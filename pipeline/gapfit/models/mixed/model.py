@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import gammaln
+from scipy.special import gammaln, stdtridf, stdtrit
 
 from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import FitError
@@ -93,12 +93,19 @@ def _standardizing(z: np.ndarray, weights: np.ndarray, grouping: Grouping) -> np
 
 
 def _satterthwaite(solution: Solution, to_design: np.ndarray, spare: float) -> np.ndarray:
-    """Each term's degrees of freedom: 2 over the variance of the log of its estimated variance."""
+    """Each term's degrees of freedom: 2 over the variance of the log of its estimated variance.
+
+    Maximum likelihood understates the variance between groups, the more so the more terms describe whole groups.
+    The degrees of freedom are then lowered until the 95% interval is as wide as the restricted likelihood's.
+    """
     slopes = solution.marginal.sensitivity(to_design)
     if solution.dispersion is not None:
         slopes = np.column_stack([slopes, np.ones(len(slopes))])
     wobble = ((slopes @ solution.restricted) * slopes).sum(axis=1)
-    return np.maximum(2 / np.maximum(wobble, 2 / max(spare, 1)), 1.0)
+    df, understated = 2 / np.clip(wobble, 2 / max(spare, 1), 2), slopes @ solution.shortfall
+    low = understated > 1e-6
+    df[low] = stdtridf(0.975, stdtrit(df[low], 0.975) * np.sqrt(1 + understated[low]))
+    return np.maximum(df, 1.0)
 
 
 def _robust_covariance(

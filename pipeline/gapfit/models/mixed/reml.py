@@ -68,7 +68,8 @@ def fit_reml(rows: GroupedRows, y: np.ndarray, weights: np.ndarray, least_square
     nothing, start = np.empty(0), START * np.eye(rows.z.shape[1])
     first = at(nothing, start)
     require_identified(first.information(), first.marginal)
-    best = climb(at, nothing, start, groups / len(y), groups)
+    with np.errstate(all="ignore"):
+        best = climb(at, nothing, start, groups / len(y), groups)
     effects, uncertainty = best.pull @ best.covariance, invert(best.joint_information)
 
     def influence() -> np.ndarray:
@@ -82,6 +83,7 @@ def fit_reml(rows: GroupedRows, y: np.ndarray, weights: np.ndarray, least_square
         dispersion=best.dispersion,
         uncertainty=uncertainty,
         restricted=uncertainty,
+        shortfall=np.zeros(len(uncertainty)),
         effects=effects,
         marginal=best.marginal,
         loglik=best.loglik + np.log(weights).sum() / 2,

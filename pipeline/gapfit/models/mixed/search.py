@@ -14,9 +14,15 @@ from gapfit.core.linalg import invert
 from gapfit.errors import FitError
 from gapfit.models.mixed.sums import unit_matrices
 
+NO_MAXIMUM = (
+    "The mixed model did not converge, as happens when the outcome hardly varies within groups. Remove random "
+    "slopes, or remove the random term and name its group under `cluster`."
+)
+
 _CONVERGED, _ROUNDING = 1e-9, 1e-3  # twice the gain that a step promises
 _FAR = 0.01  # the same, for each group: the covariance is about to change by more than a seventh
-_SCORING_STEPS, _STEPS, _HALVINGS, _PROJECTIONS = 12, 200, 40, 500
+_SCORING_STEPS, _MOST_UPDATES, _STEPS = 12, 12, 300
+_HALVINGS, _FEW_HALVINGS, _PROJECTIONS = 40, 8, 500
 
 
 class Position(Protocol):
@@ -42,34 +48,40 @@ def climb(
     """Fisher scoring while the maximum is far, then BFGS. `noise` is the variance of a typical group's mean."""
     p, units = len(coefficients), unit_matrices(len(covariance))
     here = at(coefficients, covariance)
-    information = here.information()
+    information, updates = here.information(), 0
     for count in range(_STEPS):
         step = _step(here.gradient, information, covariance, noise)
         promise = here.gradient @ step
-        for halving in range(_HALVINGS):
+        for _ in range(_HALVINGS if promise > _ROUNDING else _FEW_HALVINGS):
             moved = coefficients + step[:p], covariance + np.tensordot(step[p:], units, 1)
             there = at(*moved)
-            if promise < _CONVERGED:
+            if abs(promise) < _CONVERGED:
                 return there
-            if there.loglik - here.loglik >= 0.1 * (here.gradient @ step):
+            if there.loglik - here.loglik >= 0.1 * abs(here.gradient @ step):
                 break
-            if promise < _ROUNDING and halving > 4:  # the gain is lost in the rounding of the likelihood
-                return here
             step /= 2
         else:
+            if updates:
+                information, updates = here.information(), 0
+                continue
+            if abs(promise) <= _ROUNDING:  # the gain is lost in the rounding of the likelihood
+                return here
             break
-        if promise > _FAR * groups and count < _SCORING_STEPS:
-            information = there.information()
-        elif (curvature := (change := here.gradient - there.gradient) @ step) > 0:
-            expected = information @ step
-            information += np.outer(change, change) / curvature - np.outer(expected, expected) / (expected @ step)
+        # On the boundary the likelihood need not be concave, and updates would wear the information away.
+        if (promise > _FAR * groups and count < _SCORING_STEPS) or updates == _MOST_UPDATES:
+            information, updates = there.information(), 0
         else:
-            information = there.information()
+            information, updates = _updated(information, step, here.gradient - there.gradient), updates + 1
         here, (coefficients, covariance) = there, moved
-    raise FitError(
-        "The mixed model did not converge, as happens when the outcome hardly varies within groups. Remove random "
-        "slopes, or remove the random term and name its group under `cluster`."
-    )
+    raise FitError(NO_MAXIMUM)
+
+
+def _updated(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The BFGS update for a step that lowered the gradient by `change`, with Powell's (1978) damping."""
+    expected = information @ step
+    if (share := change @ step / (expected @ step)) < 0.2:
+        change = expected + 0.8 / (1 - share) * (change - expected)
+    return information + np.outer(change, change) / (change @ step) - np.outer(expected, expected) / (expected @ step)
 
 
 def _step(gradient: np.ndarray, information: np.ndarray, covariance: np.ndarray, noise: float) -> np.ndarray:
@@ -82,7 +94,9 @@ def _step(gradient: np.ndarray, information: np.ndarray, covariance: np.ndarray,
         return step
     metric = invert(inverse[own, own])
     nearest = np.zeros((1, 1)) if q == 1 else _nearest(target, metric, covariance, noise)
-    return step + inverse[:, own] @ metric @ (nearest - target)[upper]
+    step += inverse[:, own] @ metric @ (nearest - target)[upper]
+    step[own] = (nearest - covariance)[upper]
+    return step
 
 
 def _nearest(target: np.ndarray, metric: np.ndarray, start: np.ndarray, noise: float) -> np.ndarray:

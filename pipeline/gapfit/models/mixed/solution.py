@@ -26,6 +26,8 @@ class Solution:
         The sampling covariance of the entries of `covariance`, followed by the log of any dispersion.
     restricted
         The same from the restricted likelihood's expected information, which gives degrees of freedom.
+    shortfall
+        What the restricted likelihood would add to the entries of `covariance`, by one scoring step.
     influence
         Gives each group's pull on the coefficients, shape (G, p), for robust errors.
     """
@@ -36,6 +38,7 @@ class Solution:
     dispersion: float | None
     uncertainty: np.ndarray
     restricted: np.ndarray
+    shortfall: np.ndarray
     effects: np.ndarray
     marginal: Marginal
     loglik: float
