@@ -174,3 +174,9 @@ def test_the_inner_step_is_a_minimum_even_for_nearly_equal_columns(seed):
     assert (np.abs(pull[b == 0]) <= l1[b == 0] + 1e-6).all()
     expected = gradient @ d - d @ hessian @ d / 2 - l1 @ (np.abs(b) - np.abs(start)) - l2 @ (b**2 - start**2) / 2
     assert gain == pytest.approx(expected)
+
+
+def test_ridge_counts_its_terms_by_the_hat_matrix():
+    result = analysis(table("gaussian"), {"kind": "ridge", "penalty": 0.5}, "gaussian")
+    values = np.linalg.eigvalsh(result.design().matrix.drop(columns="Intercept").corr())
+    assert result.glance()["effective_terms"][0] == pytest.approx(1 + (values / (values + 0.5)).sum())

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import Field
 
 from gapfit.core import formats
+from gapfit.core.linalg import invert
 from gapfit.core.records import Event
 from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.errors import FitError, listing
@@ -274,7 +275,7 @@ def _estimates(fitter: Fitter, stack: Stack, path: _Path, fit: Descent) -> list[
     ridge = fit.weight * penalty * (1 - path.l1_ratio) * fit.spread**2
     block = fit.information(active)
     # The degrees of freedom of Zou and Hastie (2005): the trace of the hat matrix of the columns that are kept.
-    size = float(np.trace(np.linalg.lstsq(block + np.diag(ridge[active]), block)[0])) if ridge.any() else len(active)
+    size = float(np.sum(invert(block + np.diag(ridge[active])) * block)) if ridge.any() else len(active)
     params, names, estimates = stack.to_design(fit.params), stack.names, list[Estimate]()
     for x, response in map(fitter.data, range(fitter.imputed.m if fitter.imputed.fills else 1)):
         statistics, nuisance = stack.plain.of(response).describe(x, params, size)
