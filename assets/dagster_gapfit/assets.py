@@ -8,7 +8,7 @@ import dagster as dg
 import pandas as pd
 
 from dagster_gapfit.lineage import stage_lineage
-from dagster_gapfit.metadata import markdown, provenance_metadata, summary_metadata
+from dagster_gapfit.metadata import provenance_metadata, summary_metadata
 from dagster_gapfit.names import RECIPE, REUSE, REUSED, VERSION
 from dagster_gapfit.partitions import add_segments
 from dagster_gapfit.production import make_model, make_scores
@@ -21,6 +21,7 @@ from gapfit.errors import GapfitError, listing
 from gapfit.graph.feed import Feed
 from gapfit.graph.runs import Step
 from gapfit.publishing.garbage import latest_versions, note_latest
+from gapfit.report.summaries import escaped
 from gapfit.store import digest
 
 SEGMENTS = "gapfit/segments"
@@ -36,7 +37,7 @@ def study_assets(layout: Layout) -> dict[str, dg.AssetsDefinition]:
 def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
     names = Feed(session.whole, frame).segments()
     add_segments(session.instance, session.whole, names)
-    metadata = {"Segments": len(names), "Names": markdown(listing(names, 60)), SEGMENTS: dg.MetadataValue.json(names)}
+    metadata = {"Segments": len(names), "Names": listing(names, 60), SEGMENTS: dg.MetadataValue.json(names)}
     return Made(metadata, digest(names))
 
 
@@ -51,7 +52,8 @@ def _raw(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> M
     if not session.changed and latest_versions(run.store).get("report") != run.versions()["report"]:
         withdraw_report(run)
     note_latest(run.store, run.versions())
-    return _made(session, log, "raw", step, provenance_metadata(run.provenance))
+    exact = {title: dg.MetadataValue.text(text) for title, text in provenance_metadata(run.provenance).items()}
+    return _made(session, log, "raw", step, exact)
 
 
 def _stage(name: str, session: Session, log: logging.Logger, _: None) -> Made:
@@ -69,7 +71,8 @@ def _about_the_run(session: Session, log: logging.Logger, report: Step) -> dict[
     summary = f"Reused {sum(map(bool, reused))} of {counted(len(reused), 'stage')}."
     log.info(f"{summary} The report is {address}")
     experiment = {"Experiment": f"The launchpad changed {listing(session.changed)}."} if session.changed else {}
-    return {"Report": dg.MetadataValue.url(address), REUSE: summary, **experiment}
+    link = dg.MetadataValue.md(f"[{escaped(address)}](<{address}>)")
+    return {"Report": link, REUSE: summary, **experiment, "dagster/uri": dg.MetadataValue.url(address)}
 
 
 def _made(session: Session, log: logging.Logger, name: str, step: Step, first: dict[str, Any]) -> Made:
@@ -79,8 +82,9 @@ def _made(session: Session, log: logging.Logger, name: str, step: Step, first: d
         VERSION: manifest.version,
         RECIPE: session.recipe(name),
         REUSED: step.reused,
-        "dagster/uri": dg.MetadataValue.path(run.store.files.address(run.store.folder(name, manifest.version))),
     }
+    folder = run.store.files.address(run.store.folder(name, manifest.version))
+    metadata.setdefault("dagster/uri", dg.MetadataValue.path(folder))
     if step.repaired:
         log.warning(f"{name} was computed again. {step.repaired}")
         metadata["gapfit/repaired"] = step.repaired

@@ -12,7 +12,7 @@ from dagster_gapfit.automation import schedules, sensors
 from dagster_gapfit.edits import as_planned
 from dagster_gapfit.io_manager import results_io_manager
 from dagster_gapfit.names import identifier, io_manager_key, named, resource_key
-from dagster_gapfit.resource import StudyResource
+from dagster_gapfit.resource import StudyResource, launchable
 from dagster_gapfit.specs import GapfitTranslator, Layout
 from gapfit.errors import StudyError
 from gapfit.graph.loading import StudyLike, load_study
@@ -90,5 +90,5 @@ def _define(layout: Layout) -> dg.Definitions:
         ],
         schedules=schedules(layout) if layout.publishes else None,
         sensors=sensors(layout),
-        resources={resource_key(study): layout.resource, io_manager_key(study): results_io_manager(layout)},
+        resources={resource_key(study): launchable(layout.resource), io_manager_key(study): results_io_manager(layout)},
     )

@@ -1,5 +1,6 @@
 """gapfit's descriptions and checks as Dagster's metadata and check results."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ from gapfit.report.summaries import Summary, escaped
 
 NOT_JUDGED = "not judged"
 """The metadata key that marks a check which could not be made."""
+
+_ACROSS = 34  # characters that a value has on an asset's page, on a screen of 1280 pixels
+_INLINE = 1_000  # characters; longer markdown opens in a dialog
+_PIECE = re.compile(r".{1,32}$|.{1,31}/|.{32}")
 
 _QUESTIONS = {
     "columns": "Is every column that the study names there?",
@@ -46,9 +51,11 @@ _QUESTIONS = {
 
 
 def summary_metadata(summary: Summary) -> dict[str, Any]:
-    """Numbers, which the UI plots over time; texts; tables and plots; and a table's schema."""
-    metadata: dict[str, Any] = summary.texts | {name: _rounded(value) for name, value in summary.numbers.items()}
-    metadata |= {title: dg.MetadataValue.md(text) for title, text in summary.markdown.items()}
+    """Any estimates; texts; other tables and plots; numbers, which the UI plots over time; and a table's schema."""
+    tables = {title: dg.MetadataValue.md(text) for title, text in summary.markdown.items()}
+    first = {title: table for title, table in tables.items() if title.startswith("Estimates")}
+    metadata: dict[str, Any] = first | summary.texts | tables
+    metadata |= {name: _rounded(value) for name, value in summary.numbers.items()}
     if summary.row_count is not None:
         metadata["dagster/row_count"] = summary.row_count
     if summary.schema:
@@ -57,9 +64,27 @@ def summary_metadata(summary: Summary) -> dict[str, Any]:
     return metadata
 
 
-def markdown(text: str) -> dg.MetadataValue:
-    """Text that the UI wraps, and never reads as markup."""
-    return dg.MetadataValue.md(escaped(text))
+def within_page(value: Any) -> Any:
+    """A value that does not widen an asset's table of metadata, which would cut off every row of it.
+
+    A long word in a text is broken, though the markdown still holds it whole. A wide table opens in a dialog.
+    """
+    if isinstance(value, str) and (long := [word for word in value.split() if len(word) > _ACROSS]):
+        broken = " ".join(piece for word in value.split() for piece in _PIECE.findall(word))
+        whole = re.sub("[<>]", " ", " ".join(long))
+        return dg.MetadataValue.md(f"{escaped(broken)}\n\n[whole]: <{whole} >")
+    if isinstance(value, dg.MarkdownMetadataValue) and _least_width(text := value.value or "") > _ACROSS:
+        return dg.MetadataValue.md(text.ljust(_INLINE))
+    return value
+
+
+def _least_width(markdown: str) -> int:
+    """In characters, with every cell of a table wrapped at its spaces."""
+    lines = markdown.replace("\\|", "x").replace("\\", "").replace("**", "").splitlines()
+    rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
+    words = (len(word) for line in lines if not line.startswith("|") for word in line.split())
+    columns = (2 + max(map(len, " ".join(cells).split()), default=0) for cells in zip(*rows, strict=False))
+    return max(sum(columns), *words, 0)
 
 
 def provenance_metadata(read: Provenance | None, title: str = "Source") -> dict[str, Any]:

@@ -7,7 +7,7 @@ import dagster as dg
 import pandas as pd
 
 from dagster_gapfit.lineage import model_lineage
-from dagster_gapfit.metadata import markdown, provenance_metadata
+from dagster_gapfit.metadata import provenance_metadata
 from dagster_gapfit.names import ACTION, ADVICE, DECISION, REASON, SCORED, VERSION
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.steps import Made
@@ -19,7 +19,7 @@ from gapfit.publishing.decisions import score_rows, scores_address
 from gapfit.publishing.model import DriftError, Model, Scored
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
-from gapfit.report.summaries import markdown_table
+from gapfit.report.summaries import escaped, estimates_table, markdown_table
 from gapfit.study import Partition
 
 
@@ -44,7 +44,7 @@ def make_model(session: Session, log: logging.Logger, _: pd.DataFrame | None) ->
     log.info(said)
     history = audit.history(read_registry(run.store))
     metadata = {
-        **{title: text for title, text in texts.items() if text},
+        **{title: dg.MetadataValue.text(text) for title, text in texts.items() if text},
         **champion,
         "History": dg.MetadataValue.md(markdown_table(history[::-1])),
         "gapfit/challenger": decision.version,
@@ -61,7 +61,7 @@ def _champion(session: Session, version: str) -> dict[str, Any]:
     loss = release.losses.get(release.default)
     return {
         "Champion": f"{version} ({release.default})",
-        "Coefficients": dg.MetadataValue.md(markdown_table(terms[["term", "estimate", "std_error"]])),
+        "Coefficients": dg.MetadataValue.md(estimates_table(terms)),
         **_trained_on(session, champion),
         "Champion's training rows": release.census.n_rows,
         **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
@@ -109,5 +109,5 @@ def _scorers(session: Session, scored: Scored) -> dict[str, Any]:
         read, run_id = champion.release.provenance, champion.manifest.run
         source = f", from {read.address}, with the SHA-256 {read.sha256} of its {read.of}" if read else ""
         link = f" [Its run](/runs/{run_id})" if run_id and session.instance.get_run_by_id(run_id) else ""
-        lines.append(f"- {markdown(f'{segment}: {version}{source}.').value}{link}")
+        lines.append(f"- {escaped(f'{segment}: {version}{source}.')}{link}")
     return {"Champions": dg.MetadataValue.md("\n".join(lines)), "Rows with no model": scored.n_unscored}

@@ -1,5 +1,6 @@
 """The settings that the launchpad can override."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from gapfit.study import Source, Study
 
 if TYPE_CHECKING:
     from dagster_gapfit.sessions import Session
+
+_UNCHANGED = "unchanged"
 
 
 class StudyResource(dg.ConfigurableResource):
@@ -65,6 +68,29 @@ class StudyResource(dg.ConfigurableResource):
         """End this process's part in the run."""
         while self._sessions:
             self._sessions.popitem()[1].close()
+
+
+def launchable(declared: StudyResource) -> dg.ResourceDefinition:
+    """The resource as Dagster gets it. The launchpad hides a key whose default is null, so those get a word."""
+    fields = {}
+    for key, field in StudyResource.model_fields.items():
+        is_shown = (given := getattr(declared, key)) is not None and not hasattr(given, "get_value")
+        fields[key] = dg.Field(Any, given if is_shown else _UNCHANGED, description=field.description)
+
+    @dg.resource(config_schema=fields, description="Overrides of the study's settings.")
+    def overrides(context: dg.InitResourceContext) -> Iterator[StudyResource]:
+        given = {
+            key: dg.EnvVar(value["env"]).get_value() if isinstance(value, dict) and "env" in value else value
+            for key, value in context.resource_config.items()
+            if value not in (None, _UNCHANGED)
+        }
+        resource = StudyResource(**given)
+        try:
+            yield resource
+        finally:
+            resource.teardown_after_execution(context)
+
+    return overrides
 
 
 def changes(declared: Study, launched: Study) -> list[str]:

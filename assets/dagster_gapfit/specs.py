@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from dagster_gapfit.names import STAGE, asset_key, identifier, io_manager_key
+from dagster_gapfit.names import STAGE, asset_key, identifier, io_manager_key, named
 from dagster_gapfit.partitions import partitions_def
 from dagster_gapfit.upstream import upstream_dep
 from gapfit.errors import GapfitError, StudyError
@@ -131,7 +131,7 @@ class Layout:
             asset_key(study, name),
             description=stage.description,
             deps=[*(asset_key(study, each) for each in (*stage.inputs, *stage.after)), *upstream_dep(study, source)],
-            group_name=identifier(study.name),
+            group_name=_group(study, name),
             kinds={"gapfit", *_KINDS.get(name.partition("/")[0], ())},
             code_version=None if name in ("model", *_WHOLE) else _code_version(study, stage),
             partitions_def=None if name in _WHOLE else self._partitions,
@@ -151,6 +151,17 @@ def asset_stages(study: Study, publishes: bool = True) -> dict[str, Stage]:
         return stages
     about = "The segments that the source has. Each becomes a partition of the other assets."
     return {"segments": Stage("segments", about, "builtins:list", lambda _: None), **stages}
+
+
+def _group(study: Study, stage: str) -> str:
+    """The graph shows only a key's last part, so `imputed` and `fits` get groups, nested where Dagster allows it."""
+    kind, _, variant = stage.partition("/")
+    if not variant:
+        return identifier(study.name)
+    try:
+        return str(dg.AssetSpec("any", group_name=f"{identifier(study.name)}/{kind}").group_name)
+    except dg.DagsterInvalidDefinitionError:
+        return named(study, kind)
 
 
 def _code_version(study: Study, stage: Stage) -> str | None:

@@ -12,7 +12,7 @@ import dagster as dg
 import pandas as pd
 
 from dagster_gapfit.io_manager import value_of
-from dagster_gapfit.metadata import check_results, check_specs
+from dagster_gapfit.metadata import check_results, check_specs, within_page
 from dagster_gapfit.names import ERROR, INPUTS, identifier, io_manager_key, resource_key, written
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.specs import IO_MANAGER, Layout
@@ -175,7 +175,8 @@ def _results(session: Session, name: str, made: Made) -> list[Any]:
     is_hosts = layout.specs[name].metadata[IO_MANAGER] != io_manager_key(layout.study)
     study = session.whole if name in ("scores", "segments") else session.run.study
     result = dg.MaterializeResult(
-        metadata=made.metadata | ({INPUTS: dg.MetadataValue.json(dict(made.inputs))} if made.inputs else {}),
+        metadata={title: within_page(value) for title, value in made.metadata.items()}
+        | ({INPUTS: dg.MetadataValue.json(dict(made.inputs))} if made.inputs else {}),
         data_version=dg.DataVersion(made.version) if made.version else None,
         check_results=checks,
         tags=_input_tags(session, made.inputs),

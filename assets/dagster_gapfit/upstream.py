@@ -44,11 +44,10 @@ def upstream_dep(study: Study, source: Source | None) -> list[dg.AssetDep]:
 def as_table(loaded: Any, source: Source) -> pd.DataFrame:
     """What an IO manager gave, as one table. Partitions are stacked in the order of their keys."""
     parts = [loaded[key] for key in sorted(loaded)] if isinstance(loaded, Mapping) else [loaded]
-    if not (parts := [part for part in parts if part is not None]):
-        raise DataError(f"{source.asset} has no partition with data for this run. Materialize it first.")
-    for part in (part for part in parts if not isinstance(part, pd.DataFrame)):
+    for part in (part for part in parts if not isinstance(part, pd.DataFrame | None)):
         raise DataError(f"{source.asset} must load as a pandas DataFrame, but it gave {type(part).__name__}.")
-    parts = [part for part in parts if len(part)] or parts[:1]  # an empty table's types are arbitrary
+    if not (parts := [part for part in parts if part is not None and len(part)]):  # an empty one's types are arbitrary
+        raise DataError(f"{source.asset} has no rows for this run. Materialize it, or the partitions that are needed.")
     if len(parts) == 1:
         return parts[0]
     return pd.concat(parts, ignore_index=all(part.index.names == [None] for part in parts))

@@ -96,7 +96,7 @@ def test_a_partitioned_upstream_is_read_whole_and_says_what_it_lacks(tmp_path, i
     def raw():
         return launched(definitions, "retrain", instance, asset_selection=[key("raw")])
 
-    assert "book has no partition with data" in failure_of(raw())
+    assert "book has no rows for this run" in failure_of(raw())
     for part in "ab":
         everything(definitions, instance, book.key, partition_key=part)
     result = raw()

@@ -10,9 +10,11 @@ import pytest
 from dagster_assets import project
 from dagster_assets.project import failure_of, key, launched, metadata, ticker, versions
 from dagster_gapfit import StudyResource, alert_sensor, build_definitions
+from dagster_gapfit.metadata import within_page
 from gapfit import load_model, load_study
 from gapfit.graph.runs import open_store
 from gapfit.publishing.registry import promote, read_registry
+from gapfit.report.summaries import escaped, markdown_table
 from gapfit.store import leases
 from small_study import table, write_data, write_study
 
@@ -33,7 +35,7 @@ def test_a_hold_keeps_the_champions_source_and_raises_one_alert(tmp_path, instan
     table().assign(y=table(1)["y"]).to_csv(data, index=False)
     held = launched(definitions, "retrain", instance)
     assert metadata(held, "gapfit/action") == {"model": "held"} and metadata(held, "Source") == {"raw": str(data)}
-    assert metadata(held, SHA) == {"raw": sha256(data), "model": first}
+    assert metadata(held, SHA)["raw"] == sha256(data) and first in metadata(held, SHA)["model"]
     assert metadata(held, "Champion's run") == {"model": trained.run_id}
     tags = held.asset_materializations_for_node("small__model")[0].tags
     inputs = metadata(held, "gapfit/inputs")["model"]
@@ -61,7 +63,7 @@ def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance
     (tmp_path / "data.csv").unlink()
     assert len(tick()) == 1
     scored = launched(definitions, "score", instance)
-    assert metadata(scored, "dagster/row_count") == {"scores": 150} and metadata(scored, SHA) == {"scores": first}
+    assert metadata(scored, "dagster/row_count") == {"scores": 150} and first in metadata(scored, SHA)["scores"]
     assert (
         scored.asset_materializations_for_node("small__scores")[0].tags["dagster/input_data_version/small/model"]
         == "v1"
@@ -71,8 +73,10 @@ def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance
 def test_an_experiment_publishes_only_if_asked(tmp_path, instance):
     study = write_study(tmp_path, variants={"chained": {"m": 3}})
     definitions, store = build_definitions(study, resource=StudyResource(seed=5)), open_store(load_study(study))
+    shown = dg.validate_run_config(definitions.resolve_job_def("small_retrain"))["resources"]["gapfit_small"]["config"]
+    assert shown == dict.fromkeys(StudyResource.model_fields, "unchanged") | {"seed": 5, "force": False}
     table(1).to_csv(tmp_path / "other.csv", index=False)
-    assert "model" in versions(launched(definitions, "retrain", instance, {"m": 3, "seed": 5}))  # which changes nothing
+    assert "model" in versions(launched(definitions, "retrain", instance, shown | {"m": 3}))  # which changes nothing
     page = (tmp_path / ".gapfit/reports/small.html").read_bytes()
     tried = launched(definitions, "retrain", instance, {"source": "other.csv", "m": "auto"})
     assert tried.success and "model" not in versions(tried) and list(read_registry(store).versions) == ["v1"]
@@ -90,11 +94,23 @@ def test_an_experiment_publishes_only_if_asked(tmp_path, instance):
 def test_every_run_writes_its_report_and_no_older_one_looks_current(tmp_path, instance):
     definitions = build_definitions(write_study(tmp_path, variants=["mean"], min_rows=100), publish=False)
     latest = tmp_path / ".gapfit/reports/small.html"
-    link = metadata(launched(definitions, "retrain", instance), "Report")["report"]
+    result = launched(definitions, "retrain", instance)
+    link = metadata(result, "dagster/uri")["report"]
+    assert f"](<{link}>)" in metadata(result, "Report")["report"]
     own = Path(url2pathname(link.removeprefix("file://")))
     assert own.read_bytes() == latest.read_bytes() and b"<!DOCTYPE html>" in own.read_bytes()
     table(rows=50).to_csv(tmp_path / "data.csv", index=False)
     assert not launched(definitions, "retrain", instance).success and not latest.exists() and own.exists()
+
+
+def test_no_value_widens_an_assets_page():
+    narrow, wide = (dg.MetadataValue.md(markdown_table(table(rows=2).add_prefix("a" * n))) for n in (1, 12))
+    assert within_page(narrow) is narrow and within_page("a short text") == "a short text"
+    assert within_page(wide).value.rstrip() == wide.value and len(within_page(wide).value) >= 1_000
+    path = "/data/*exports*/" + "0123456789abcdef" * 4 + "<b>.csv"
+    shown, _, hidden = within_page(path).value.partition("\n\n")
+    assert max(map(len, shown.replace("\\", "").split())) == 32 and shown.replace(" ", "") == escaped(path)
+    assert hidden.count("<") == 1 and path[:80] in hidden
 
 
 def test_reexecution_after_the_file_is_mended_says_what_to_click(tmp_path, monkeypatch):

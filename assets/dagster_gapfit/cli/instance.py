@@ -4,7 +4,7 @@ import io
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -39,6 +39,7 @@ def local_instance(study: Study, run_id: str) -> Iterator[dg.DagsterInstance]:
                 # Dagster reads the path of dagster.yaml as a pattern, and so misses it under a folder like "[old]".
                 instance = dg.DagsterInstance.local_temp(str(home), overrides={"telemetry": {"enabled": False}})
                 stack.enter_context(instance)
+                _keep_open(home, stack)
                 _close_killed(instance, store, running)
                 stack.callback((running / run_id).unlink, missing_ok=True)
                 stack.enter_context(FileLock(running / run_id))
@@ -48,6 +49,12 @@ def local_instance(study: Study, run_id: str) -> Iterator[dg.DagsterInstance]:
             f"Dagster cannot keep its log of runs in {home}: {getattr(error, 'orig', error)}. Free some space if the "
             "disk is full. If the log is damaged, move that folder away: it holds no result and no model."
         ) from None
+
+
+def _keep_open(home: Path, stack: ExitStack) -> None:
+    """Dagster connects anew for each event, and SQLite syncs its journal whenever the last connection closes."""
+    for path in (*home.glob("history/*.db"), *home.glob("history/runs/index.db")):
+        stack.enter_context(closing(sqlite3.connect(path))).execute("SELECT 1 FROM sqlite_master").fetchall()
 
 
 def _close_killed(instance: dg.DagsterInstance, store: Store, running: Path) -> None:

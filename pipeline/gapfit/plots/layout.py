@@ -27,7 +27,7 @@ AXIS = 0.5
 
 PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.6, 4
 
-_DPI = 120  # Dagster shows a picture at its own size, and a wider one would not fit its dialog
+_DPI = 108  # Dagster shows a picture at its own size, and its dialog has 984 pixels on a screen of 1280
 
 
 class Mark(NamedTuple):

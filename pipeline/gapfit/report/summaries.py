@@ -95,9 +95,17 @@ def _grid(headings: Sequence[Cell], rows: Sequence[Sequence[Cell]], total: int) 
 
 
 def _summary(
-    result: Any, figures: Mapping[str, Any], blocks: Iterable[Block], frame: pd.DataFrame | None = None
+    result: Any,
+    figures: Mapping[str, Any],
+    blocks: Iterable[Block],
+    frame: pd.DataFrame | None = None,
+    *,
+    schema: bool = False,
 ) -> Summary:
-    """The blocks, then the result's events. `frame` is the table that the stage stands for, if any."""
+    """The blocks, then the result's events. `frame` is the table that the stage stands for, if any.
+
+    Dagster puts a `schema` above all else, so only a table whose columns come from the data has one.
+    """
     texts, markdown = {}, {}
     for block in (*blocks, *events_table({"": getattr(result, "events", ())})):
         if isinstance(block, Text):
@@ -114,7 +122,7 @@ def _summary(
         texts,
         markdown,
         None if frame is None else len(frame),
-        {} if frame is None else {str(name): str(kind) for name, kind in frame.dtypes.items()},
+        {} if frame is None or not schema else {str(name): str(kind) for name, kind in frame.dtypes.items()},
     )
 
 
@@ -126,7 +134,7 @@ def _raw(raw: Any, _: "Walk") -> Summary:
         *table("Blank cells by column", columns),
         *missingness.describe_tokens(raw.tokens),
     ]
-    return _summary(raw, {"Columns": len(blank), "Blank cells": sum(blank)}, blocks, raw.frame)
+    return _summary(raw, {"Columns": len(blank), "Blank cells": sum(blank)}, blocks, raw.frame, schema=True)
 
 
 def _profile(profile: Any, _: "Walk") -> Summary:
@@ -161,7 +169,8 @@ def _design(design: Any, _: "Walk") -> Summary:
         "Made from": terms["source_columns"],
         "A blank becomes": numbers(terms["fill"].astype(float)),
     }
-    return _summary(design, {"Terms": len(terms)}, table("Terms and their source columns", lineage), design.matrix)
+    blocks = table("Terms and their source columns", lineage)
+    return _summary(design, {"Terms": len(terms)}, blocks, design.matrix, schema=True)
 
 
 def _imputed(imputed: Any, _: "Walk") -> Summary:
@@ -177,6 +186,7 @@ def _fits(fits: Any, results: "Walk") -> Summary:
     figures = {"Rows fitted": fit["n_rows"], "Fits": fit["m"], "Terms": len(terms), "Largest fmi": terms["fmi"].max()}
     figures |= {formats.in_words(name): fit[name] for name in fits.estimates[0].statistics}
     blocks = [
+        *_estimates(terms),
         Text("Method", fits.summary),
         *estimates.describe_coefficients(pooled, fits.variant),
         *describe_learner(results, variants_of(results.study)[fits.variant]),
@@ -190,10 +200,33 @@ def _fits(fits: Any, results: "Walk") -> Summary:
     return _summary(fits, figures, blocks)
 
 
+def _estimates(terms: pd.DataFrame) -> list[Block]:
+    """The coefficients in two columns, which is all that fits on an asset's page."""
+    cells = [
+        Cell(formats.number(value), "number", "" if pd.isna(error) else f"({formats.number(error, 3)})")
+        for value, error in zip(terms["estimate"], terms["std_error"], strict=True)
+    ]
+    return table("Estimates", {"Term": names(terms["term"]), "Estimate (std. error)": cells})
+
+
+def estimates_table(terms: pd.DataFrame) -> str:
+    """Terms with their estimates and standard errors, as narrow markdown."""
+    return "".join(_grid(b.headings, b.rows, len(b.rows)) for b in _estimates(terms) if isinstance(b, TableBlock))
+
+
 def _pooled(pooled: Any, _: "Walk") -> Summary:
     figures = {"Variants": len(pooled.fits), "Failed variants": len(pooled.failures)}
     failures = table("Failures", {"Variant": pooled.failures.keys(), "Why": pooled.failures.values()})
-    return _summary(pooled, figures, [*failures, *estimates.describe_pooled(pooled)], pooled.coefficients)
+    return _summary(
+        pooled,
+        figures,
+        [*failures, *sorted(estimates.describe_pooled(pooled), key=_is_not_estimates)],
+        pooled.coefficients,
+    )
+
+
+def _is_not_estimates(block: Block) -> bool:
+    return not block.title.startswith("Estimates")
 
 
 def _comparison(comparison: Any, _: "Walk") -> Summary:
