@@ -115,7 +115,8 @@ def beside_lme4(cases: list[Case], precise: bool = False) -> pd.DataFrame:
             case.frame.to_csv(Path(folder, f"{i}.csv"), index=False)
         subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), folder, str(precise)], check=True)
         for i, case in enumerate(cases):
-            case.fit()  # loads the compiled kernels
+            case.fit_alone()  # loads the libraries and compiled kernels
+            case.fit()
             (analysis, seconds), row = case.fit(), {"family": case.study["family"], "link": case.study["link"]}
             if (path := Path(folder, f"{i}_fit.csv")).exists():
                 theirs, estimate = pd.read_csv(path), analysis.fits("listwise").estimates[0]

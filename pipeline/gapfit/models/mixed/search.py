@@ -19,7 +19,7 @@ NO_MAXIMUM = (
     "slopes, or remove the random term and name its group under `cluster`."
 )
 
-_CONVERGED, _ROUNDING = 1e-9, 1e-3  # twice the gain that a step promises
+_CONVERGED, _CRAWLING, _ROUNDING = 1e-9, 1e-6, 1e-3  # twice the gain that a step promises
 _FAR = 0.01  # the same, for each group: the covariance is about to change by more than a seventh
 _SCORING_STEPS, _MOST_UPDATES, _STEPS = 12, 12, 300
 _HALVINGS, _FEW_HALVINGS, _PROJECTIONS = 40, 8, 500
@@ -55,7 +55,7 @@ def climb(
         for _ in range(_HALVINGS if promise > _ROUNDING else _FEW_HALVINGS):
             moved = coefficients + step[:p], covariance + np.tensordot(step[p:], units, 1)
             there = at(*moved)
-            if abs(promise) < _CONVERGED:
+            if abs(promise) < (_CONVERGED if count < _STEPS // 2 else _CRAWLING):
                 return there
             if there.loglik - here.loglik >= 0.1 * abs(here.gradient @ step):
                 break
