@@ -92,4 +92,4 @@ def prediction_at(scorer: Scorer, node: Branch) -> tuple[float, str]:
     mean = np.average(on_outcome_scale(scores, scorer.family.link, None), axis=0, weights=node.shares)
     if mean.ndim:
         return float(mean.max()), f"{formats.percent(mean.max())} {scorer.levels[mean.argmax()]}"
-    return float(mean), formats.percent(mean) if scorer.levels else formats.number(mean)
+    return float(mean), (formats.percent if scorer.levels else formats.number)(float(mean))

@@ -40,7 +40,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     if twice := set(settings.yardsticks).intersection(study.variants):
         raise StudyError(f"{listing(twice)} is the name of a yardstick. Give the variant another name.")
     each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
-    yardsticks = {name: _yardstick(name) for name in settings.yardsticks}
+    yardsticks: dict[str, Variant] = {name: _yardstick(name) for name in settings.yardsticks}
     # Robust errors change no prediction, and the gain needs the model's own covariance.
     plain = study.model_copy(update={"errors": "model", "cluster": None})
     extras = dict.fromkeys([(), *(variant.extra_columns() for variant in each.values())])

@@ -147,8 +147,9 @@ class Booster:
                 right = np.where(np.isnan(lookup), ~blank_left[nodes], lookup >= number[nodes])
             sides[nodes] = pack(right, words)
         indices = (roots, model["tree_info"], np.array([*columns.owners, 0])[column], children)
+        roots, outputs, feature, children = (np.array(each, np.uint32) for each in indices)
         value = np.where(is_leaf, self.start.unit * number.astype(np.float64), 0.0)
-        return Forest(self.start.constant, *(np.array(a, np.uint32) for a in indices), sides, value, np.empty(0))
+        return Forest(self.start.constant, roots, outputs, feature, children, sides, value, np.empty(0))
 
 
 def _learn(fitter: Fitter, options: BoostedOptions, workers: Workers) -> tuple[Estimate, ...]:

@@ -73,7 +73,7 @@ class Feature:
             return own.get(None, self.usual)
         levels = levels_of(coding, self.source)
         rest = 1 - sum(own.values())  # the reference level has no column
-        return np.array(list(levels))[np.argmax([own.get(code, rest) for code in levels], axis=0)]
+        return np.array(list(levels))[np.array([own.get(code, rest) for code in levels]).argmax(axis=0)]
 
 
 def levels_of(coding: Coding, source: str) -> dict[int, float]:

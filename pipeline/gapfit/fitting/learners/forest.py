@@ -52,7 +52,7 @@ class Forest:
     def is_leaf(self, node: int) -> bool:
         return bool(self.children[node, 0] == node)
 
-    def _arguments(self, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _arguments(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return codes, self.roots, self.feature, self.children, self.sides
 
     def predict(self, codes: np.ndarray) -> np.ndarray:
