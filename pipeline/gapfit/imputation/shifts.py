@@ -8,7 +8,9 @@ import numpy as np
 from gapfit.core.records import Event
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
+from gapfit.expressions import unknown
 from gapfit.imputation.base import Imputed
+from gapfit.imputation.clusters import Clusters, with_copies
 
 
 def is_two_level(problem: Problem, name: str) -> bool:
@@ -36,10 +38,18 @@ def shifted(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> 
     """Add each delta to its column's finished fills, and leave the other columns' as they are."""
     fills, latents = dict(imputed.fills), dict(imputed.latents)
     for name in (name for name in deltas if name in fills):
-        fills[name] = moved(problem, name, fills[name], latents.get(name), deltas[name])
+        changed = moved(problem, name, fills[name], latents.get(name), deltas[name])
+        fills[name] = np.where(_is_copied(problem, imputed, name), fills[name], changed)
         if name in latents:
             latents[name] = latents[name] + deltas[name]
     return replace(imputed, fills=fills, latents=latents)
+
+
+def _is_copied(problem: Problem, imputed: Imputed, name: str) -> np.ndarray | bool:
+    """Which of a column's holes took their cluster's observed value, which no shift moves."""
+    if "clusters" not in imputed.diagnostics:
+        return False
+    return ~np.isnan(with_copies(problem, Clusters.of(problem)).table[name][unknown(problem.table, name)])
 
 
 def shift_events(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Iterator[Event]:

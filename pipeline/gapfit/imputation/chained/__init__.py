@@ -48,15 +48,17 @@ def _with_copied_holes(imputed: Imputed, problem: Problem, copied: Problem, opti
     """Fills for all of a problem's holes, from those of the holes that are left in `copied`."""
     fills, latents, choices = dict(imputed.fills), dict(imputed.latents), dict(imputed.choices)
     for name in problem.incomplete:
-        values = copied.table[name][unknown(problem.table, name)]
-        if (left := np.isnan(values)).all():
+        holes = unknown(problem.table, name)
+        if (left := unknown(copied.table, name)[holes]).all():
             continue
-        fills[name] = np.tile(values, (imputed.m, 1))
+        # A hole stays blank if a copied value shows that its column does not apply.
+        fills[name] = np.tile(values := copied.table[name][holes], (imputed.m, 1))
         fills[name][:, left] = imputed.fills.get(name, 0.0)
         if name in options.shifted and is_two_level(problem, name):
             latents[name] = np.where(fills[name] > 0, np.inf, -np.inf)
             latents[name][:, left] = imputed.latents.get(name, 0.0)
-        choices[name] = "copied from its cluster's other rows" + (f", or else {choices[name]}" if left.any() else "")
+        if not np.isnan(values).all():
+            choices[name] = "copied from its cluster's other rows" + f", or else {choices.get(name)}" * bool(left.any())
     fills = {name: fills[name] for name in problem.incomplete}
     return replace(imputed, fills=fills, latents=latents, choices=choices)
 

@@ -173,13 +173,19 @@ class WholeClusters:
             index_of = likelihoods.index_of(twice, slopes, target, given, dictionary, values)
             self._parts.append((index_of, now, likelihoods.of_index(node, members.rows, values), giving))
 
-    def loglik(self, candidates: np.ndarray, some: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """For `some` of the clusters, whose rows have the `candidates` (k, their rows): shape (k, clusters)."""
-        return self._judged(candidates, some, keep=False)
+    def loglik(self, candidates: np.ndarray) -> np.ndarray:
+        """Of candidates for the rows (k, rows), for each cluster: shape (k, clusters)."""
+        return self._judged(candidates, slice(None), keep=False)
 
-    def keep(self, values: np.ndarray, some: np.ndarray | slice = slice(None)) -> None:
+    def loglik_of_one_value(self, candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        """A `Likelihood` of `some` clusters, each of whose rows all have the cluster's candidate."""
+        part = self.members.some(some)[0]
+        candidates = np.broadcast_to(candidates, (len(candidates), len(part.which)))
+        return self._judged(candidates[:, part.owners], some, keep=False)
+
+    def keep(self, values: np.ndarray) -> None:
         """Let the effects give way to these values, which the caller then puts in the holes."""
-        self._judged(values[None], some, keep=True)
+        self._judged(values[None], slice(None), keep=True)
 
     def _judged(self, candidates: np.ndarray, some: np.ndarray | slice, *, keep: bool) -> np.ndarray:
         part, at = self.members.some(some)

@@ -256,9 +256,8 @@ class Counts(Discrete):
         result = count_kernel(index[0], values, self.excess)
         if len(index) == 1:
             return result
-        return np.where(values == 0, np.log(rate(index[1]) + np.exp(result) + 1e-300), result) - np.log1p(
-            rate(index[1])
-        )
+        zero = np.log(rate(index[1]) + rate(result) + 1e-300)
+        return np.where(values == 0, zero, result) - np.log1p(rate(index[1]))
 
     def constant(self, values: np.ndarray) -> np.ndarray:
         theta = 1 / self.excess

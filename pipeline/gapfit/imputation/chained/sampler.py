@@ -18,12 +18,12 @@ from gapfit.expressions import rule_inputs
 from gapfit.imputation.chained import categorical, cluster_moves, likelihoods, linear, trees
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
-from gapfit.imputation.chained.conditionals import Counts, Discrete
+from gapfit.imputation.chained.conditionals import Discrete
+from gapfit.imputation.chained.drawing import from_model
 from gapfit.imputation.chained.features import Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
-from gapfit.imputation.chained.slicing import from_prior, slice_step
 from gapfit.imputation.shifts import moved
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
@@ -38,9 +38,9 @@ RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "discriminant": categorical.by_discriminant,
 }
 _REFITTED = 0.3  # a model is refitted about as often as this share of its column has been drawn anew
+_REFUSED = 0.25  # of a column's new values, past which its clusters' means need another way to move
 MOST_ROWS = 300_000
 _KEPT = 100  # rows
-_CELLS = 1 << 17  # candidates that are weighed at once
 
 Watcher = Callable[[Target, Matrix, np.ndarray], None]
 """Is shown a column, the matrix's rows at its holes, and its new fills before they are put in."""
@@ -131,7 +131,7 @@ class Sampler:
         return self._values[name]
 
     def _heeded(self, name: str) -> np.ndarray:
-        """The same as a sweep's likelihoods read it. A cluster's filled outcomes would only hold its other holes still."""
+        """The same as a sweep's likelihoods read it. Filled outcomes would only hold a cluster's other holes still."""
         return (
             self.problem.table[name]
             if self.plan.clusters and name == self.problem.outcome and self.outcome
@@ -182,6 +182,8 @@ class Sampler:
             # A cluster's effects may rest on its fills alone, however few the holes are.
             if node and (node.effects or self._sweeps % max(round(_REFITTED / node.share), 1) == 0):
                 self.refit(node)
+            if node and self.chain.memory.get((target.name, "refused"), 0.0) > _REFUSED:
+                self._redraw_one_in_each_cluster(node)
             block = self.chain.matrix.take(target.holes)
             fills = self.draw(target, block, to_put=True)
             if watcher:
@@ -222,14 +224,18 @@ class Sampler:
         given = self._given(block, rows)
         values = self._heeded if to_put else self.values
         heeded = [likelihoods.of_node(other, target, given, self.dictionary, values) for other in readers]
-        drawn = self._from_model(node, rows, given, likelihoods.together([*heeded, *self._rules(target)]), steps)
+        current, likelihood = self.values(target.name)[rows], likelihoods.together([*heeded, *self._rules(target)])
+        drawn = from_model(self.chain, node, current, given, likelihood, steps)
         if not (equations := [equation for other in readers for equation in other.model.equations if equation.effects]):
             return drawn
         slopes = [effects.contextual for other in readers for effects in other.effects]
-        current = self.values(target.name)[rows]
         context = likelihoods.index_of(equations, slopes, target, given, self.dictionary, self.values)
         both = context(np.array([current, drawn]), slice(None))
         kept = self._kept_by_context(readers, both[:, 1] - both[:, 0], rows, in_turn=to_put)
+        if to_put:
+            self.chain.memory[target.name, "refused"] = np.count_nonzero(~kept) / max(
+                np.count_nonzero(drawn != current), 1
+            )
         if target.name in self.chain.latents:
             self.chain.latents[target.name][~kept & (drawn != current)] *= -1
         return np.where(kept, drawn, current)
@@ -268,19 +274,26 @@ class Sampler:
                 self._rules(replace(target, holes=rows)),
             )
 
-            def of_rows(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-                return whole.loglik(
-                    candidates[:, whole.members.some(some)[0].owners if candidates.shape[1] > 1 else [0]], some
-                )
-
-            likelihood = likelihoods.together([of_rows] * bool(readers) + rules)
-            drawn = self._from_model(node, rows, self.predictors(rows=rows), likelihood, steps)
+            likelihood = likelihoods.together([*([whole.loglik_of_one_value] if readers else []), *rules])
+            drawn = from_model(
+                self.chain, node, self.values(target.name)[rows], self.predictors(rows=rows), likelihood, steps
+            )
             if to_put:
                 whole.keep(drawn[whole.members.owners])
             owners_of_latents = owners
         if target.name in self.chain.latents:
             self.chain.latents[target.name] = self.chain.latents[target.name][owners_of_latents]
         return drawn[owners]
+
+    def _redraw_one_in_each_cluster(self, node: Node) -> None:
+        """Draw a random hole of each cluster as the effects give way. Those that follow the means closely pin them."""
+        target, clusters = node.target, self.plan.clusters
+        assert clusters is not None
+        order = self.chain.rng.permutation(len(target.holes))
+        chosen = np.sort(order[np.unique(clusters.codes[target.holes[order]], return_index=True)[1]])
+        fills, some = self.chain.fills[target.name].copy(), replace(target, holes=target.holes[chosen])
+        fills[chosen] = self._draw_clusters(node, self._readers_of(node), some, 1, to_put=True)
+        self._put(target, self.chain.matrix.take(target.holes), fills)
 
     def _shift_clusters(self, node: Node) -> None:
         """Move a number's fills by whole clusters, where they and the cluster's intercept hold each other still."""
@@ -291,31 +304,6 @@ class Sampler:
             with np.errstate(all="ignore"):
                 values[rows] = cluster_moves.shifted_clusters(node, whole, given, values[rows], self.chain.rng)
             self._put(target, self.chain.matrix.take(target.holes), values[target.holes])
-
-    def _from_model(
-        self, node: Node, rows: np.ndarray, given: Predictors, likelihood: likelihoods.Likelihood | None, steps: int
-    ) -> np.ndarray:
-        """Values for some rows, in proportion to the node's model of them times the likelihood."""
-        name, model, rng = node.target.name, node.model, self.chain.rng
-        assert isinstance(model, Amounts | Discrete)
-        if isinstance(model, Amounts):
-            values, index = self.values(name)[rows], model.index(given)
-            bounds = node.target.low, node.target.high
-            if not likelihood:
-                return from_prior(model, index, values, bounds, rng)
-            for _ in range(steps):
-                with np.errstate(all="ignore"):  # a far candidate may overflow, and is then turned down
-                    values = slice_step(model, index, values, bounds, likelihood, rng)
-            return values
-        if isinstance(model, Counts) and not likelihood:
-            return model.sample(given, rng)
-        classes, weights = model.probabilities(given)
-        for start in range(0, len(rows), step := max(_CELLS // len(classes), 64)) if likelihood else ():
-            span = slice(start, start + step)
-            logs = likelihood(classes[:, None], span) + np.log(np.maximum(weights[:, span], 1e-300))  # type: ignore[misc]
-            logs = np.fmax(logs, -1e300)
-            weights[:, span] = np.exp(logs - logs.max(axis=0))
-        return categorical.pick(self.chain, name, classes, weights)
 
     def _readers_of(self, node: Node) -> list[Node]:
         """The models that read a column, and that its own model leaves out."""

@@ -1,0 +1,40 @@
+"""Draw a column in proportion to its own model times a likelihood."""
+
+import numpy as np
+
+from gapfit.imputation.chained import categorical
+from gapfit.imputation.chained.amounts import Amounts
+from gapfit.imputation.chained.chain import Chain
+from gapfit.imputation.chained.conditionals import Counts, Discrete
+from gapfit.imputation.chained.features import Predictors
+from gapfit.imputation.chained.likelihoods import Likelihood
+from gapfit.imputation.chained.modelling import Node
+from gapfit.imputation.chained.slicing import from_prior, slice_step
+
+_CELLS = 1 << 17  # candidates that are weighed at once
+
+
+def from_model(
+    chain: Chain, node: Node, current: np.ndarray, given: Predictors, likelihood: Likelihood | None, steps: int
+) -> np.ndarray:
+    """New values for the rows of `given`. A number takes some `steps` of the slice sampler from its `current` ones."""
+    model, rng = node.model, chain.rng
+    assert isinstance(model, Amounts | Discrete)
+    if isinstance(model, Amounts):
+        values, index = current, model.index(given)
+        bounds = node.target.low, node.target.high
+        if not likelihood:
+            return from_prior(model, index, values, bounds, rng)
+        for _ in range(steps):
+            with np.errstate(all="ignore"):  # a far candidate may overflow, and is then turned down
+                values = slice_step(model, index, values, bounds, likelihood, rng)
+        return values
+    if isinstance(model, Counts) and not likelihood:
+        return model.sample(given, rng)
+    classes, weights = model.probabilities(given)
+    for start in range(0, len(current), step := max(_CELLS // len(classes), 64)) if likelihood else ():
+        span = slice(start, start + step)
+        logs = likelihood(classes[:, None], span) + np.log(np.maximum(weights[:, span], 1e-300))  # type: ignore[misc]
+        logs = np.fmax(logs, -1e300)
+        weights[:, span] = np.exp(logs - logs.max(axis=0))
+    return categorical.pick(chain, node.target.name, classes, weights)
