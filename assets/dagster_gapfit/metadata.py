@@ -64,26 +64,34 @@ def summary_metadata(summary: Summary) -> dict[str, Any]:
     return metadata
 
 
-def within_page(value: Any) -> Any:
-    """A value that does not widen an asset's table of metadata, which would cut off every row of it.
+def within_page(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Metadata that is not cut off on an asset's page, where one wide value widens every row.
 
-    A long word in a text is broken, though the markdown still holds it whole. A wide table opens in a dialog.
+    A long word in a `str` is broken, though the markdown still holds it whole. A wide table opens in a dialog, and
+    so does any table beside a long word that must stay as it is, in a `TextMetadataValue`.
     """
+    exact = (str(value.value) for value in metadata.values() if isinstance(value, dg.TextMetadataValue))
+    room = 0 if any(len(word) > _ACROSS for text in exact for word in text.split()) else _ACROSS
+    return {title: _fitted(value, room) for title, value in metadata.items()}
+
+
+def _fitted(value: Any, room: int) -> Any:
     if isinstance(value, str) and (long := [word for word in value.split() if len(word) > _ACROSS]):
         broken = " ".join(piece for word in value.split() for piece in _PIECE.findall(word))
         whole = re.sub("[<>]", " ", " ".join(long))
         return dg.MetadataValue.md(f"{escaped(broken)}\n\n[whole]: <{whole} >")
-    if isinstance(value, dg.MarkdownMetadataValue) and _least_width(text := value.value or "") > _ACROSS:
+    if isinstance(value, dg.MarkdownMetadataValue) and _least_width(text := value.value or "") > room:
         return dg.MetadataValue.md(text.ljust(_INLINE))
     return value
 
 
 def _least_width(markdown: str) -> int:
-    """In characters, with every cell of a table wrapped at its spaces."""
+    """In characters. Text wraps at its spaces, and so may a table of two columns. More would be too narrow to read."""
     lines = markdown.replace("\\|", "x").replace("\\", "").replace("**", "").splitlines()
     rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
     words = (len(word) for line in lines if not line.startswith("|") for word in line.split())
-    columns = (2 + max(map(len, " ".join(cells).split()), default=0) for cells in zip(*rows, strict=False))
+    pieces = [" ".join(cells).split() if len(rows[0]) < 3 else cells for cells in zip(*rows, strict=False)]
+    columns = (2 + max((len(piece.strip()) for piece in column), default=0) for column in pieces)
     return max(sum(columns), *words, 0)
 
 

@@ -175,7 +175,7 @@ def _results(session: Session, name: str, made: Made) -> list[Any]:
     is_hosts = layout.specs[name].metadata[IO_MANAGER] != io_manager_key(layout.study)
     study = session.whole if name in ("scores", "segments") else session.run.study
     result = dg.MaterializeResult(
-        metadata={title: within_page(value) for title, value in made.metadata.items()}
+        metadata=within_page(made.metadata)
         | ({INPUTS: dg.MetadataValue.json(dict(made.inputs))} if made.inputs else {}),
         data_version=dg.DataVersion(made.version) if made.version else None,
         check_results=checks,

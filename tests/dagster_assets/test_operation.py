@@ -105,10 +105,12 @@ def test_every_run_writes_its_report_and_no_older_one_looks_current(tmp_path, in
 
 def test_no_value_widens_an_assets_page():
     narrow, wide = (dg.MetadataValue.md(markdown_table(table(rows=2).add_prefix("a" * n))) for n in (1, 12))
-    assert within_page(narrow) is narrow and within_page("a short text") == "a short text"
-    assert within_page(wide).value.rstrip() == wide.value and len(within_page(wide).value) >= 1_000
     path = "/data/*exports*/" + "0123456789abcdef" * 4 + "<b>.csv"
-    shown, _, hidden = within_page(path).value.partition("\n\n")
+    page = within_page({"narrow": narrow, "wide": wide, "text": "a short text", "path": path})
+    assert page["narrow"] is narrow and page["text"] == "a short text"
+    assert page["wide"].value.rstrip() == wide.value and len(page["wide"].value) >= 1_000  # so it opens in a dialog
+    assert len(within_page({"narrow": narrow, "exact": dg.MetadataValue.text(path)})["narrow"].value) >= 1_000
+    shown, _, hidden = page["path"].value.partition("\n\n")
     assert max(map(len, shown.replace("\\", "").split())) == 32 and shown.replace(" ", "") == escaped(path)
     assert hidden.count("<") == 1 and path[:80] in hidden
 

@@ -130,7 +130,6 @@ def _raw(raw: Any, _: "Walk") -> Summary:
     blank = [int(values.isna().sum()) for _name, values in raw.frame.items()]
     columns = {"Column": names(raw.frame), "Type": names(map(str, raw.frame.dtypes)), "Blank cells": counts(blank)}
     blocks = [
-        Text("First read from", raw.origin),
         *table("Blank cells by column", columns),
         *missingness.describe_tokens(raw.tokens),
     ]
@@ -245,9 +244,9 @@ def _simulation(simulation: Any, _: "Walk") -> Summary:
 
 def _report(report: Any, results: "Walk") -> Summary:
     advice = recommend(results["profile"], results["pooled"], results["comparison"])
-    blocks: list[Block] = []
-    for use, answer in (("prediction", advice.prediction), ("inference", advice.inference)):
-        blocks += [Text(f"For {use}", answer.variant or "none"), Text(f"Why, for {use}", " ".join(answer.evidence))]
+    answers = {"prediction": advice.prediction, "inference": advice.inference}
+    blocks: list[Block] = [Text(f"For {use}", answer.variant or "none") for use, answer in answers.items()]
+    blocks += [Text(f"Why, for {use}", " ".join(answer.evidence)) for use, answer in answers.items()]
     figures = {"Terms that depend on the variant": len(advice.changes), "Size in kB": len(report.html.encode()) // 1000}
     return _summary(report, figures, [*blocks, *describe_changes(advice.changes)])
 
