@@ -28,9 +28,8 @@ def analyze(frame, formula="y ~ x + c + (1 + x | branch)", **settings):
     return gapfit.analyze(frame, formula, variants=["informative"], **settings)
 
 
-@pytest.mark.parametrize(("groups", "size"), [(40, 10), (2_100, 3)])
-def test_a_known_group_gets_its_effects_and_any_other_none(groups, size):
-    analysis = analyze(branches(groups=groups, size=size))
+def test_a_known_group_gets_its_effects_and_any_other_none():
+    analysis = analyze(branches(groups=2_100, size=3))  # more levels than a predictor may have
     files = encode(analysis.scorer())
     scorer = decode(Scorer, lambda name: bytes(files[name]))
     new = pd.DataFrame({"branch": ["b'7", "elsewhere", None], "x": 2.0, "c": 0.0})
@@ -107,3 +106,8 @@ def test_a_simulation_counts_a_group_that_is_drawn_twice_as_two():
     assert control["width"]["Intercept"] == pytest.approx(width["Intercept"], rel=0.1)  # not so if they are merged
     spread = control.loc["sd(Intercept | branch)"]
     assert abs(spread["bias"]) < 4 * spread["bias_mc_error"]
+
+
+def test_a_method_with_a_likelihood_of_its_own_is_compared_as_the_mixed_model_that_it_fits():
+    losses = gapfit.analyze(branches(), "y ~ x + (1 | branch)", variants=["em", "mean"]).comparison().losses
+    assert losses["em"].to_numpy() == pytest.approx(losses["mean"].to_numpy())

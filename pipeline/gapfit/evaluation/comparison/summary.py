@@ -42,7 +42,7 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
     each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
     yardsticks: dict[str, Variant] = {name: _yardstick(name) for name in settings.yardsticks}
     # Robust errors change no prediction, and the gain needs the model's own covariance.
-    plain = study.model_copy(update={"errors": "model", "cluster": None})
+    plain = study.model_copy(update={"errors": "model", "cluster": study.group})
     extras = dict.fromkeys([(), *(variant.extra_columns() for variant in each.values())])
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}

@@ -102,7 +102,7 @@ class _Laplace:
 def fit_laplace(model: Likelihood, coefficients: np.ndarray) -> Solution:
     """Fit, from the `coefficients` of the model without its random term. Errors allow for the estimated covariance."""
     rows, p, q = model.rows, len(coefficients), model.rows.z.shape[1]
-    groups, upper = np.count_nonzero(np.diff(model.starts)), np.triu_indices(q)
+    groups, upper = int(np.count_nonzero(np.diff(model.starts))), np.triu_indices(q)
     with np.errstate(all="ignore"):
         first = model.at(coefficients, START * np.eye(q))
         require_identified(first.marginal.information, first.marginal)

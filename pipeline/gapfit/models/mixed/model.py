@@ -189,6 +189,6 @@ def _statistics(
         **information_criteria(loglik, len(solution.coefficients) + len(random.components), len(x)),
         "deviance": deviance,
         "null_deviance": null,
-        "groups": np.count_nonzero(random.rows),
+        "groups": int(np.count_nonzero(random.rows)),
     }
     return {name: float(value) for name, value in figures.items()}

@@ -1,6 +1,6 @@
 """A mixed model's variance terms: their names, and their values as standard deviations and correlations."""
 
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class VarianceTerm(NamedTuple):
 def variance_terms(grouping: Grouping, has_residual: bool) -> list[VarianceTerm]:
     """The standard deviations of the effects, their correlations, and any residual standard deviation."""
     labels, group = grouping.labels, grouping.name
-    place = {pair: k for k, pair in enumerate(zip(*np.triu_indices(len(labels)), strict=True))}
+    place = {pair: k for k, pair in enumerate(combinations_with_replacement(range(len(labels)), 2))}
     spreads = [VarianceTerm(f"sd({label} | {group})", place[j, j], j) for j, label in enumerate(labels)]
     correlations = [
         VarianceTerm(f"cor({labels[j]}, {labels[k]} | {group})", place[j, k], pair=(spreads[j], spreads[k]))
