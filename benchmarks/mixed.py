@@ -165,7 +165,7 @@ _USUAL = [("gaussian", "identity"), ("binomial", "logit"), ("poisson", "log")]
 
 def speed(seeds: range) -> pd.DataFrame:
     """Eight slopes, with a random intercept and then with a random slope too."""
-    shapes = [(model, 50_000, 2_000, 1) for model in _USUAL] + [(model, 10_000, 400, 2) for model in _USUAL]
+    shapes = [(model, 50_000, 2_000, 1) for model in _USUAL] + [(model, 5_000, 200, 2) for model in _USUAL]
     table = beside_lme4([_sized(seeds[0], *shape) for shape in shapes])
     return table.assign(effects=[shape[-1] for shape in shapes]).drop(columns=["link", "warned"])
 
