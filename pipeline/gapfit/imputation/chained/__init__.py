@@ -13,6 +13,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.errors import listing
 from gapfit.expressions import unknown
 from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method, MultipleOptions, Options
+from gapfit.imputation.chained.finishing import finish
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import make_plan
@@ -26,7 +27,7 @@ from gapfit.imputation.shifts import is_two_level
 
 def _run_chain(setup: Setup, imputation: int) -> Draw:
     sampler, trace = swept(setup, setup.job.stream(imputation))
-    return Draw(sampler.finish(setup.deltas, FEWEST_SWEEPS), sampler.chain.latents, trace)
+    return Draw(finish(sampler, setup.deltas, FEWEST_SWEEPS), sampler.chain.latents, trace)
 
 
 def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:

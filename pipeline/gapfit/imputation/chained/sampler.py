@@ -24,7 +24,6 @@ from gapfit.imputation.chained.features import Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
-from gapfit.imputation.shifts import moved
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
     "constant": lambda chain, target, block: target.sample[:1].repeat(len(block)),
@@ -132,11 +131,8 @@ class Sampler:
 
     def _heeded(self, name: str) -> np.ndarray:
         """The same as a sweep's likelihoods read it. Filled outcomes would only hold a cluster's other holes still."""
-        return (
-            self.problem.table[name]
-            if self.plan.clusters and name == self.problem.outcome and self.outcome
-            else self.values(name)
-        )
+        is_ignored = self.plan.clusters and self.outcome and name == self.problem.outcome
+        return self.problem.table[name] if is_ignored else self.values(name)
 
     def evaluate(self, features: Sequence[Feature], rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
         """Features of the completed table. A term that a plain recipe's fill leaves undefined counts as average."""
@@ -153,15 +149,13 @@ class Sampler:
         return self._given(self.chain.matrix if rows is None else self.chain.matrix.take(rows), rows)
 
     def _given(self, block: Matrix, rows: np.ndarray | None) -> Predictors:
-        clusters = self.plan.clusters
-        return Predictors(
-            block, self._features, rows, clusters.take(rows) if clusters and rows is not None else clusters
-        )
+        clusters = self.plan.clusters if rows is None else self.plan.clusters and self.plan.clusters.take(rows)
+        return Predictors(block, self._features, rows, clusters)
 
     def _average(self, features: Iterable[Feature]) -> None:
         """Bring those of some features that are cluster means up to date."""
         clusters = self.plan.clusters
-        for feature in features if clusters else ():
+        for feature in features:
             name, kind, k = feature[0]
             if clusters and kind == "mean":
                 if name in self.problem.table.columns:
@@ -188,7 +182,7 @@ class Sampler:
             fills = self.draw(target, block, to_put=True)
             if watcher:
                 watcher(target, block, fills)
-            self._put(target, block, fills)
+            self.put(target, block, fills)
             del block  # else it would live until the next one is made
             if node and node.effects:
                 self._shift_clusters(node)
@@ -233,9 +227,7 @@ class Sampler:
         both = context(np.array([current, drawn]), slice(None))
         kept = self._kept_by_context(readers, both[:, 1] - both[:, 0], rows, in_turn=to_put)
         if to_put:
-            self.chain.memory[target.name, "refused"] = np.count_nonzero(~kept) / max(
-                np.count_nonzero(drawn != current), 1
-            )
+            self.chain.memory[target.name, "refused"] = (~kept).sum() / max((drawn != current).sum(), 1)
         if target.name in self.chain.latents:
             self.chain.latents[target.name][~kept & (drawn != current)] *= -1
         return np.where(kept, drawn, current)
@@ -254,16 +246,15 @@ class Sampler:
         assert self.plan.clusters is not None
         members = cluster_moves.Members.of(self.plan.clusters, which)
         given = self.predictors(rows=members.rows)
-        return cluster_moves.WholeClusters(
-            readers, target, members, given, self.dictionary, self._heeded if to_put else self.values
-        ), given
+        values = self._heeded if to_put else self.values
+        return cluster_moves.WholeClusters(readers, target, members, given, self.dictionary, values), given
 
     def _draw_clusters(
         self, node: Node | None, readers: list[Node], target: Target, steps: int, *, to_put: bool
     ) -> np.ndarray:
         """`draw` for a column that describes a cluster: one value for each, which all its rows judge."""
         assert self.plan.clusters is not None
-        which, first, owners = np.unique(self.plan.clusters.codes[target.holes], True, True)
+        which, first, owners = np.unique(self.plan.clusters.codes[target.holes], return_index=True, return_inverse=True)
         rows = target.holes[first]
         if node is None:
             drawn = RECIPES[target.recipe](self.chain, target, self.chain.matrix.take(target.holes))[first]
@@ -293,7 +284,7 @@ class Sampler:
         chosen = np.sort(order[np.unique(clusters.codes[target.holes[order]], return_index=True)[1]])
         fills, some = self.chain.fills[target.name].copy(), replace(target, holes=target.holes[chosen])
         fills[chosen] = self._draw_clusters(node, self._readers_of(node), some, 1, to_put=True)
-        self._put(target, self.chain.matrix.take(target.holes), fills)
+        self.put(target, self.chain.matrix.take(target.holes), fills)
 
     def _shift_clusters(self, node: Node) -> None:
         """Move a number's fills by whole clusters, where they and the cluster's intercept hold each other still."""
@@ -303,7 +294,7 @@ class Sampler:
             values, rows = self.values(target.name).copy(), whole.members.rows
             with np.errstate(all="ignore"):
                 values[rows] = cluster_moves.shifted_clusters(node, whole, given, values[rows], self.chain.rng)
-            self._put(target, self.chain.matrix.take(target.holes), values[target.holes])
+            self.put(target, self.chain.matrix.take(target.holes), values[target.holes])
 
     def _readers_of(self, node: Node) -> list[Node]:
         """The models that read a column, and that its own model leaves out."""
@@ -338,7 +329,7 @@ class Sampler:
         def put(node: Node, values: np.ndarray) -> None:
             target, fills = node.target, self.chain.fills[node.target.name].copy()
             fills[np.searchsorted(target.holes, rows)] = values
-            self._put(target, self.chain.matrix.take(target.holes), fills)
+            self.put(target, self.chain.matrix.take(target.holes), fills)
 
         before, level = (
             [self.values(node.target.name)[rows] for node in group],
@@ -356,7 +347,8 @@ class Sampler:
         for node, old in zip(group, before, strict=True):
             put(node, np.where(accepted, self.values(node.target.name)[rows], old))
 
-    def _put(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
+    def put(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
+        """Give a column new fills, as `Chain.fill` does, and keep its features in step."""
         name, rows = target.name, target.holes
         self.chain.fill(target, block, fills)
         if name in self._values:
@@ -365,39 +357,3 @@ class Sampler:
             self._readers[name] = [feature for feature in self._features if name in self.dictionary.sources(feature)]
         for feature, values in zip(self._readers[name], self.evaluate(self._readers[name], rows), strict=True):
             self._features[feature][rows] = values
-
-    def _in_rows_of(self, target: Target, other: Target) -> np.ndarray:
-        """Which of a column's holes share a row with another's; or a cluster, if it describes those."""
-        if target.firsts is None or self.plan.clusters is None:
-            return np.isin(target.holes, other.holes)
-        return np.isin(self.plan.clusters.codes[target.holes], self.plan.clusters.codes[other.holes])
-
-    def round_fills(self) -> None:
-        """Make the fills of whole columns whole."""
-        for target in self.plan.whole_targets.values():
-            if target.whole_numbers:
-                self._put(target, self.chain.matrix.take(target.holes), target.finished(self.chain.fills[target.name]))
-
-    def finish(self, deltas: Mapping[str, float], sweeps: int) -> dict[str, np.ndarray]:
-        """The fills as possible values, with each delta added to its column's and fed into the other columns'.
-
-        The other holes of a shifted row are drawn again, given the shifted value and with the models as they stand.
-        A column that is shifted already keeps its fills, and so does one that comes earlier in a monotone pattern.
-        """
-        targets = self.plan.whole_targets | {name: node.target for name, node in self.nodes.items()}
-        free = dict(targets)
-        for name in (name for name in targets if deltas.get(name)):
-            target, chain = free.pop(name), self.chain
-            fills = moved(self.problem, name, target.finished(chain.fills[name]), chain.latents.get(name), deltas[name])
-            self._put(target, chain.matrix.take(target.holes), fills)
-            if name in chain.latents:
-                chain.latents[name] = chain.latents[name] + deltas[name]
-            shared = {n: self._in_rows_of(other, target) for n, other in free.items()}
-            later = [
-                n for n, rows in shared.items() if rows.any() and (len(rows) >= len(target.holes) or not rows.all())
-            ]
-            for other in later * (sweeps if len(later) > 1 else 1):
-                block = chain.matrix.take(free[other].holes)
-                drawn = self.draw(self.plan.whole_targets[other], block, steps=sweeps)
-                self._put(free[other], block, np.where(shared[other], drawn, chain.fills[other]))
-        return self.chain.fills | {name: target.finished(self.chain.fills[name]) for name, target in free.items()}

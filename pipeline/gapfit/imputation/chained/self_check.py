@@ -21,6 +21,7 @@ from gapfit.errors import FitError
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
 from gapfit.imputation.chained.features import holds
+from gapfit.imputation.chained.finishing import round_fills
 from gapfit.imputation.chained.modelling import Modeller
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
@@ -40,10 +41,11 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
 
     `column` is the one whose fills add most to the bias. `complete_std_error` is the term's error if nothing were
     missing. `unseen_share` of its information comes from the `unseen_rows`, whose holes, mostly in `unseen_column`, are
-    like no observed row: the check can say nothing about those. With no model of an outcome, the terms are the means.
+    like no observed row: the check can say nothing about those. (`unseen_rows` is 0 if they lie in a few clusters.)
+    With no model of an outcome, the terms are the means.
     """
     problem = sampler.problem
-    sampler.round_fills()  # or the odds of a hole could be read off the other columns' decimals
+    round_fills(sampler)  # or the odds of a hole could be read off the other columns' decimals
     try:
         model = _Analysis(sampler, keeps_outcomes) if has_outcome_model(problem) else _Means(sampler)
     except FitError:
