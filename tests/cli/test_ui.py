@@ -1,5 +1,7 @@
 """`gapfit ui`, in a real browser."""
 
+import re
+
 import psutil
 from playwright.sync_api import expect
 
@@ -32,8 +34,9 @@ def test_the_ui_shows_a_run_materializes_all_and_stops_on_ctrl_c(tmp_path, monke
         with browser_page() as page:
             page.goto(f"{server.url}/locations/gapfit/jobs/data_retrain/runs")
             page.get_by_text(first["runId"][:8]).wait_for()
-            page.get_by_role("tab", name="Overview").click()
-            page.get_by_text("validated", exact=True).first.wait_for()
+            page.goto(re.search(r"http://\S+", server.output)[0])
+            for name in ("validated", "imputed", "fits"):
+                page.get_by_text(name, exact=True).first.wait_for()
             page.get_by_role("button", name="Materialize all").click()
             second = wait_for(ended, pause=1)
             page.goto(f"{server.url}/runs/{second['runId']}")

@@ -36,7 +36,9 @@ def ui(
     entries = [entry_for(study, store) for study in dict.fromkeys(studies or ())]
     entries = entries or remembered(store) or [entry_for(None, store)]
     loaded = [entry.load() for entry in entries]
-    build_definitions(*loaded)  # a mistake is reported here, not deep in the UI
+    definitions = build_definitions(*loaded)  # a mistake is reported here, not deep in the UI
+    groups = sorted({str(spec.group_name) for spec in definitions.resolve_all_asset_specs()})
+    expanded = ",".join(f"global@global:{group}" for group in groups)  # else the graph opens as one box
     for study, entry in zip(loaded, entries, strict=True) if studies else ():
         remember(study, entry)  # or a plain `gapfit ui` would leave it out, and its schedule would stop
     os.environ["DAGSTER_HOME"] = str(dagster_home(loaded[0].store))
@@ -44,7 +46,7 @@ def ui(
     warnings.filterwarnings("ignore", "Function `dev_command`")  # it points to dg, which needs a project
     workspace = workspace_file(loaded[0].store)
     typer.echo(f"Starting the UI for {', '.join(study.name for study in loaded)}. Ctrl+C stops it.")
-    typer.echo(f"In a few seconds the graph will be at http://127.0.0.1:{port}/asset-groups")
+    typer.echo(f"In a few seconds the graph will be at http://127.0.0.1:{port}/asset-groups?expanded={expanded}")
     options = ["--workspace", str(workspace), "--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     sys.argv = ["dagster", "dev", *options]
     runpy.run_module("dagster", run_name="__main__")  # in this process, so that signals and the exit status are its own
