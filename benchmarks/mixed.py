@@ -149,7 +149,7 @@ def lme4(seeds: range) -> pd.DataFrame:
     table["agree"] = (table["coefficient"] < 0.01) & (table["error"] < 0.02) & (table["sd"] < 0.005)
     table["lme4 failed"] = table["lme4"].isna()
     table["ours higher"], table["lme4 higher"] = ~table["agree"] & (table["loglik"] > 1e-5), table["loglik"] < -1e-5
-    print(table.set_axis(seeds)[~table["agree"]].to_string(float_format="{:.3g}".format), end="\n\n")
+    print(table.set_axis(seeds).query("not agree").to_string(float_format="{:.3g}".format), end="\n\n")
     groups = table.groupby("family")
     counts = groups[["agree", "ours higher", "lme4 higher", "lme4 failed"]].sum()
     return pd.concat([groups.size().rename("problems"), counts, groups["ratio"].agg(["median", "min"])], axis=1)
