@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 from gapfit import plots
 from gapfit.core import formats
 from gapfit.errors import GapfitError
-from gapfit.fitting import Variant, variants_of
+from gapfit.fitting import Fits, Variant, variants_of
 from gapfit.fitting.learners.rules import Branch, branches
 from gapfit.plots.trees import condition, prediction_at, what_is_predicted
 from gapfit.report.blocks import Block, Cell, Heading, Text, numbers, picture, table
 from gapfit.scoring import Scorer, build_scorer
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from gapfit.graph.walk import Walk
 
 
@@ -35,7 +37,11 @@ def describe_learner(results: "Walk", variant: Variant) -> list[Block]:
         scorer = build_scorer(results.fitter(variant), fits)
     except GapfitError as error:
         return [*blocks, Text("No drawing", error.recorded)]
-    return [*blocks, *picture(plots.tree, scorer), *_leaves(scorer)]
+
+    def tree(_: Fits) -> "Figure":
+        return plots.tree(scorer)
+
+    return [*blocks, *picture(tree, fits), *_leaves(scorer)]  # kept on the fits, since each scorer is a new object
 
 
 def _leaves(scorer: Scorer) -> list[Block]:
