@@ -17,6 +17,7 @@ def loans():
         "mean": {},
         "chained": {"m": 3, "tipping": {"column": "income", "terms": ["income"]}},
         "poorer": {"method": "chained", "m": 3, "delta": {"income": -10}},
+        "lasso": {},
         "tree": {"fit": {"leaves": 5}},
     }
     return gapfit.analyze(

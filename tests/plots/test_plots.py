@@ -26,7 +26,7 @@ TAKES = {
     **dict.fromkeys(["coefficients", "missing_information"], lambda analysis: analysis),
     **dict.fromkeys(["comparison", "calibration", "lift"], lambda analysis: analysis.comparison()),
     "tipping": lambda analysis: analysis.fits("chained"),
-    "path": lambda _: gapfit.analyze(loan_book(300), "age ~ income + home", variants=["lasso"]).fits("lasso"),
+    "path": lambda analysis: analysis.fits("lasso"),
     "tree": lambda analysis: analysis.scorer("tree"),
     "simulation": lambda analysis: analysis.simulate(),
 }

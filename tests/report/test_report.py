@@ -66,8 +66,8 @@ def test_home_equity_loans(unrendered):
 
 def test_the_verdict_comes_first(loans):
     assert re.findall(r'<section id="(\w+)">', loans.report().html) == [
-        "verdict", "missingness", "checks", "coefficients", "learners", "contributions", "imputation", "sensitivity",
-        "comparison", "simulation", "decisions", "reproduction",
+        "verdict", "missingness", "checks", "coefficients", "learners", "contributions", "selection", "imputation",
+        "sensitivity", "comparison", "simulation", "decisions", "reproduction",
     ]  # fmt: skip
     [check] = loans.report().checks
     assert (check.name, check.passed, check.blocking) == ("every_variant_ran", True, True)
