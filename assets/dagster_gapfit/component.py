@@ -101,7 +101,7 @@ class GapfitComponent(dg.Component, dg.Resolvable, GapfitTranslator):
         Translate | None,
         dg.Resolver(
             _translation,
-            model_field_type=Translation | list[Translation],  # type: ignore[arg-type]
+            model_field_type=Translation | list[Translation],
             description="Sets the assets' keys, groups, owners, tags, automation conditions and IO managers.",
         ),
     ] = None

@@ -27,9 +27,10 @@ def as_planned(place: str, load: Callable[[], Study]) -> tuple[Study, str | None
     if multiprocessing.parent_process() is None or variable not in os.environ:
         study = load()
         os.environ.pop(variable, None)
-        with suppress(ValueError):  # a function as its analysis: then it is code, not a file that people edit
+        with suppress(ValueError, GapfitError):  # JSON cannot hold it, as with a function for its analysis
             text = study.model_dump_json(exclude_unset=True).encode()
-            if len(packed := base64.b64encode(zlib.compress(text)).decode()) <= _LONGEST:
+            packed = base64.b64encode(zlib.compress(text)).decode()
+            if len(packed) <= _LONGEST and _graph(Study.model_validate_json(text)) == _graph(study):
                 os.environ[variable] = packed
         return study, None
     planned = Study.model_validate_json(zlib.decompress(base64.b64decode(os.environ[variable])))

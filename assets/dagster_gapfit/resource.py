@@ -49,7 +49,7 @@ class StudyResource(dg.ConfigurableResource):
                 f"The store {store!r} would depend on the folder that a run starts in. Give an absolute path "
                 "or a URL, or set `store` in the study."
             )
-        keys = {key: given[key] for key in ("seed", "scheduler", "store") if key in given}
+        keys: dict[str, Any] = {key: given[key] for key in ("seed", "scheduler", "store") if key in given}
         if "source" in given:
             keys["source"] = _other_source(study.source, given["source"])
         options = {key: given[key] for key in ("m", "iterations") if key in given}
@@ -79,7 +79,7 @@ def launchable(declared: StudyResource) -> dg.ResourceDefinition:
 
     @dg.resource(config_schema=fields, description="Overrides of the study's settings.")
     def overrides(context: dg.InitResourceContext) -> Iterator[StudyResource]:
-        given = {
+        given: dict[str, Any] = {
             key: dg.EnvVar(value["env"]).get_value() if isinstance(value, dict) and "env" in value else value
             for key, value in context.resource_config.items()
             if value not in (None, _UNCHANGED)

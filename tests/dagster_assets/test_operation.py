@@ -71,7 +71,7 @@ def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance
 
 
 def test_an_experiment_publishes_only_if_asked(tmp_path, instance):
-    study = write_study(tmp_path, variants={"chained": {"m": 3}})
+    study = write_study(tmp_path, variants={"chained": {"m": 3}}, score="data.csv")
     definitions, store = build_definitions(study, resource=StudyResource(seed=5)), open_store(load_study(study))
     shown = dg.validate_run_config(definitions.resolve_job_def("small_retrain"))["resources"]["gapfit_small"]["config"]
     assert shown == dict.fromkeys(StudyResource.model_fields, "unchanged") | {"seed": 5, "force": False}
@@ -80,6 +80,7 @@ def test_an_experiment_publishes_only_if_asked(tmp_path, instance):
     page = (tmp_path / ".gapfit/reports/small.html").read_bytes()
     tried = launched(definitions, "retrain", instance, {"source": "other.csv", "m": "auto"})
     assert tried.success and "model" not in versions(tried) and list(read_registry(store).versions) == ["v1"]
+    assert not metadata(tried, "Scored")
     assert metadata(tried, "Experiment") == {"report": "The launchpad changed 'source', 'm'."}
     assert metadata(tried, SHA) == {"raw": sha256(tmp_path / "other.csv")} and not leases.live(store)
     assert (tmp_path / ".gapfit/reports/small.html").read_bytes() == page
