@@ -227,7 +227,7 @@ def random_problem(seed: int, rows: int | None = None) -> RandomProblem:
 
 def _two_level_columns(rng: Rng, g: np.ndarray, share: float) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Columns of rows, x, with this share of their variance between clusters, and perhaps one of clusters, w."""
-    count, has_w = rng.integers(1, 4), rng.random() < 0.6
+    count, has_w = int(rng.integers(1, 4)), rng.random() < 0.6
     within, between = _scores(rng, len(g), count)[0], _scores(rng, g[-1] + 1, count + has_w)[0]
     shapes = {name: _one_of(rng, SHAPES) for name in [f"x{k + 1}" for k in range(count)] + ["w"] * has_w}
     scores = (np.sqrt(share) * between[k][g] + np.sqrt(1 - share) * within[k] for k in range(count))
@@ -298,7 +298,7 @@ def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
         own = 0.3 * intercepts + 0.95 * rng.standard_normal(total)
         index += unit * rng.uniform(0.2, 0.5) * own[g] * _standard(design[of_rows[-1]])
     outcome, settings, errors = _outcome(
-        rng, family, index.clip(None, 6 if family == "poisson" else None), _standard(x[:, 0])
+        rng, family, np.minimum(index, 6 if family == "poisson" else np.inf), _standard(x[:, 0])
     )
     random = f" + (1{f' + {of_rows[-1]}' if has_slope else ''} | g)"
     settings = {"exposure": "exposure"} if "exposure" in settings else {}

@@ -31,10 +31,11 @@ def table(rows: int, clusters: int) -> pd.DataFrame:
     return frame.assign(**{name: frame[name].mask(rng.random(rows) < 0.3) for name in ("x1", "x2")})
 
 
-def ours(frame: pd.DataFrame, m: int) -> tuple[float, int]:
+def ours(frame: pd.DataFrame, m: int, compatible: bool | None = None) -> tuple[float, int]:
     """The seconds that the default imputer takes, and the sweeps that it gives each chain."""
     start = time.process_time()
-    imputations = gapfit.analyze(frame, FORMULA, cluster="g", variants={"chained": {"m": m}}).imputations("chained")
+    variants = {"chained": {"m": m, "compatible": compatible}}
+    imputations = gapfit.analyze(frame, FORMULA, cluster="g", variants=variants).imputations("chained")
     return time.process_time() - start, int(imputations.traces["iteration"].max())
 
 
@@ -56,10 +57,12 @@ def main() -> None:
     ours(table(500, 50), 2)  # loads the compiled kernels
     if "peers" in arguments.parts:
         frame = table(5_000, 250)
-        seconds = min(ours(frame, arguments.m)[0] for _ in range(2))
-        others = {name: theirs(frame, arguments.m, work) for name, work in _PEERS.items()}
-        cells = {name: f"{each:.3g} ({each / seconds:.1f}×)" for name, each in others.items()}
-        print(markdown([{"m": arguments.m, "gapfit": f"{seconds:.3g}", **cells}]), flush=True)
+        others, lines = {name: theirs(frame, arguments.m, work) for name, work in _PEERS.items()}, []
+        for title, compatible in (("default", None), ("compatible: true", True)):
+            seconds = min(ours(frame, arguments.m, compatible)[0] for _ in range(2))
+            cells = {name: f"{each:.3g} ({each / seconds:.1f}×)" for name, each in others.items()}
+            lines.append({"chained": title, "Seconds": f"{seconds:.3g}", **cells})
+        print(markdown(lines), flush=True)
     if "rows" in arguments.parts:
         lines = []
         for rows, clusters in ((10_000, 1_000), (100_000, 1_000), (100_000, 10_000), (1_000_000, 100_000)):

@@ -236,7 +236,7 @@ class Effects:
             prior = squares(deviations, self.precision).sum() / 2 + np.log1p(np.square(now / scale)).sum()
             return regression.loglik(at, theta) - prior
 
-        floor, moved = log_posterior(index, theta, deviations, now) - normals @ normals - 3, theta.copy()
+        floor, moved = log_posterior(index, theta, deviations, now) - np.dot(normals, normals) - 3, theta.copy()
         for shortened in (*(step * 0.5**k for k in range(8)), np.zeros(size)):
             given = (giving @ shortened).reshape(count, -1)
             change = (direct @ shortened[own:]).reshape(count, -1) - given

@@ -255,8 +255,8 @@ class Modeller:
         features: list[Basis] = []
         if of_clusters and self.plan.clusters:
             for name in sorted(names.union(columns) - self.plan.clusters.constant - {self.problem.study.exposure}):
-                lines = len(self.dictionary.lines(name)) if name in table.columns else 1
-                features += [Basis(name, "mean", k) for k in range(lines)]
+                count = len(self.dictionary.lines(name)) if name in table.columns else 1
+                features += [Basis(name, "mean", k) for k in range(count)]
             names, columns = set(), [name for name in columns if name in self.plan.clusters.constant]
         slots = [places[name].predicting for name in names.difference(columns)]
         for name in columns:

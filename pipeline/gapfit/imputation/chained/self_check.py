@@ -93,7 +93,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
 def _odds(sampler: Sampler, enricher: Enricher, target: Target) -> np.ndarray:
     """Each row's odds of having a hole in a column, by a logistic regression with the curves that it needs."""
     own = sampler.node_of(target.name)
-    effects = own and own.model.equations[0].effects
+    effects = own.model.equations[0].effects if own else None
     node = Modeller(sampler.problem, sampler.plan, sampler.dictionary).chance_of_hole(target, effects)
     node = enricher.proposals(node, node.target.values).applied()
     given = sampler.predictors(node.features)
