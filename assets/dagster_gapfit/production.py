@@ -81,6 +81,8 @@ def _trained_on(session: Session, champion: Model) -> dict[str, Any]:
 
 def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
     """Score the study's new rows with the champion, or each with that of its segment."""
+    if "model" in session.done and not session.publishes:  # older Dagsters do not skip it for a skipped `model`
+        return Made(None)
     run = Run(session.whole, session.dagster_run.run_id)
     try:
         scored = score_rows(run, frame)
