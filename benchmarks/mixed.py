@@ -1,12 +1,15 @@
 """Mixed models: agreement with lme4, speed, growth, coverage, credibility, and the profile's false alarms.
 
-python -m benchmarks.mixed {lme4,speed,growth,coverage,imputed,noise,alarms} [--first SEED] [--count N]
+python -m benchmarks.mixed {lme4,speed,growth,interfaces,coverage,imputed,noise,alarms} [--first SEED] [--count N]
 
 `lme4` and `speed` need Debian's r-cran-lme4. Times are CPU seconds on one thread.
 """
 
 import argparse
+import json
+import os
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -179,6 +182,26 @@ def growth(seeds: range) -> pd.DataFrame:
     return pd.DataFrame(times, pd.MultiIndex.from_tuples(shapes, names=["rows", "groups"]))
 
 
+def interfaces(seeds: range) -> pd.DataFrame:
+    """A new process's seconds for 50,000 Poisson rows in 2,000 groups, from a file to the comparison and the report."""
+    case, seconds = _sized(seeds[0], _USUAL[2], 50_000, 2_000, 1), {}
+    study = case.study | {"variants": ["informative"]}
+    job = "dagster_gapfit.build_definitions('study.yaml').resolve_job_def('study_retrain')"
+    ways = {
+        "Python": ["-c", f"import gapfit; gapfit.analyze(gapfit.read('rows.csv'), **{study}).report()"],
+        "gapfit run": ["-m", "dagster_gapfit.cli", "run", "study.yaml"],
+        "Dagster job": ["-c", f"import dagster_gapfit; {job}.execute_in_process()"],
+    }
+    for name, arguments in ways.items():
+        with TemporaryDirectory() as folder:
+            case.frame.to_csv(Path(folder, "rows.csv"), index=False)
+            Path(folder, "study.yaml").write_text(json.dumps(study | {"source": "rows.csv"}))
+            start = sum(os.times()[2:4])
+            subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+            seconds[name] = sum(os.times()[2:4]) - start
+    return pd.Series(seconds).to_frame("seconds")
+
+
 def coverage(seeds: range, variant: str = "listwise") -> pd.DataFrame:
     """The percentage of 95% intervals that cover, with 30 groups of 2 to 60 rows and weak to strong clustering.
 
@@ -265,7 +288,7 @@ def alarms(seeds: range) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (lme4, speed, growth, coverage, imputed, noise, alarms)}
+    parts = {part.__name__: part for part in (lme4, speed, growth, interfaces, coverage, imputed, noise, alarms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--first", type=int, default=0)
