@@ -12,6 +12,7 @@ import pytest
 from pydantic import create_model
 
 import gapfit
+from gapfit.design import learning
 from gapfit.graph import loading
 from gapfit.imputation import METHODS, method_named
 from gapfit.imputation.base import Job
@@ -21,6 +22,7 @@ from gapfit.study import ColumnSettings, Study
 
 FROZEN = Path(__file__).parents[1] / "store/families1"
 KEYS = json.loads((FROZEN / "studies.json").read_text())["rolled_back"] | {"name": "rolled_back"}
+FIRST = pd.read_csv(FROZEN / "policies.csv", dtype=str, keep_default_na=False)
 GROWN = pd.read_csv(FROZEN / "policies_grown.csv", dtype=str, keep_default_na=False)
 
 SAME_NUMBERS = [
@@ -62,10 +64,21 @@ def change_options(monkeypatch, name, **fields):
     monkeypatch.setitem(METHODS, name, type(method)(**vars(method) | {"options": options}))
 
 
-def test_stored_versions_are_known_again(rerun):
-    first = pd.read_csv(FROZEN / "policies.csv", dtype=str, keep_default_na=False)
-    found = [(each.action, each.version, each.champion) for each in (rerun(), rerun(first), rerun())]
+@pytest.fixture
+def frozen_fills(monkeypatch):
+    """Fill `log(value)` with its own mean, as the frozen versions did, so that a run gives their very numbers."""
+    with_fill = learning.with_fill
+    monkeypatch.setattr(learning, "with_fill", lambda part, observed, _: with_fill(part, observed))
+
+
+def test_stored_versions_are_known_again(rerun, frozen_fills):
+    found = [(each.action, each.version, each.champion) for each in (rerun(), rerun(FIRST), rerun())]
     assert found == [("unchanged", "v2", "v1"), ("unchanged", "v1", "v1"), ("unchanged", "v2", "v1")]
+
+
+def test_a_rollback_outlasts_another_fill_and_the_champions_twin(rerun):
+    found = [(each.action, each.version, each.champion) for each in (rerun(), rerun(FIRST), rerun())]
+    assert found == [("held", "v3", "v1"), ("published", "v4", "v4"), ("held", "v3", "v4")]
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
@@ -79,7 +92,7 @@ def test_a_rollback_outlasts_settings_that_move_no_prediction(rerun, monkeypatch
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
-def test_a_rollback_outlasts_new_options(rerun, monkeypatch, upgraded):
+def test_a_rollback_outlasts_new_options(rerun, frozen_fills, monkeypatch, upgraded):
     new = {"novelty": (int, 3)}
     columns = (dict[str, create_model("Column", __base__=ColumnSettings, **new)], {})
     monkeypatch.setattr(loading, "Study", create_model("Later", __base__=Study, columns=columns, **new))

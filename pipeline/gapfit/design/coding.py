@@ -61,7 +61,10 @@ class Part:
         An expression. With `level`, a categorical column or an expression whose value is the level's code;
         with `curve`, the curve's input.
     fill
-        What a blank becomes: the training mean, or 0 for a level whose column has an indicator of its own.
+        What a blank becomes: the training mean. If it has an indicator, then 0 for a level, and for a transform
+        its value at the means of its columns.
+    mean
+        A transform's training mean, where that is not its `fill`.
     share
         A level's share of the observed training values.
     blanks
@@ -76,6 +79,7 @@ class Part:
     fill: float = 0.0
     share: float = 0.0
     blanks: tuple[BlankKind, ...] = ()
+    mean: float | None = None
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -145,6 +149,11 @@ class Coding:
         """The source columns whose missingness a design column indicates."""
         parts = (self.parts[index] for index in term.parts)
         return tuple(dict.fromkeys(name for part in parts if part.blanks for name in part.variables))
+
+    def blanks_of(self, source: str) -> list[BlankKind]:
+        """The indicated kinds of blank in an expression's columns. Transforms of one column share its indicator."""
+        names = set(expression(source).variables)
+        return [each for part in self.parts for each in part.blanks if names & set(expression(each.source).variables)]
 
     def matrix(
         self, table: Table, *, strict: bool = True, amend: Callable[[Part, np.ndarray], np.ndarray] | None = None

@@ -1,5 +1,6 @@
 """Learn a coding from training rows: treatment contrasts, and JMP's Informative Missing coding."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -13,11 +14,13 @@ from gapfit.design.curves import learn_curves
 from gapfit.design.formula import Factor, Formula
 from gapfit.design.model_frame import Problem, require_defined
 from gapfit.errors import DataError, listing
+from gapfit.expressions import expression
 from gapfit.table import Table
 
 FILLED = " Or Mean if Missing"
 """Ends the name of a factor that the informative coding fills."""
 
+_ROUNDING = 1e-12
 _SUFFIX = {"missing": "Is Missing", "reason": "Is Missing", "not_applicable": "Is Not Applicable"}
 
 
@@ -34,8 +37,8 @@ def learn_coding(
     Parameters
     ----------
     informative
-        Give each blank factor its training mean and an indicator, and each blank category a level. An
-        interaction also interacts the indicator, so that predictions do not depend on the fill. Otherwise only
+        Give each blank factor its value at the training means and an indicator, and each blank category a level.
+        An interaction also interacts the indicator, so that predictions do not depend on the fill. Otherwise only
         structural blanks get indicators, since other holes are to be imputed or dropped.
     intercept
         False for a family whose thresholds or baseline stand in for it: the contrasts are then as with an
@@ -79,6 +82,31 @@ def learn_for_rows(problem: Problem, rows: np.ndarray, *, informative: bool) -> 
     )
 
 
+def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = ()) -> Part:
+    """A numeric part with its fill, from the `observed` values of its source.
+
+    An indicator compares a blank with a row that has the fill, so such a part is given the `tables` in which to find
+    its columns' means, and is filled with its value there. The mean of a transform may be like no row at all: for a
+    spline, a few wild ones decide it. It is used only where the value at the means is undefined, or near a pole.
+    """
+    source, values = expression(str(part.source)), part.curve(observed) if part.curve else observed
+    mean = float(values.mean())
+    if tables and all(tables[0].columns[name].is_numeric for name in source.variables):
+        means = {name: np.nanmean([table[name] for table in tables]).reshape(1) for name in source.variables}
+        central = source.evaluate(Table({name: tables[0].columns[name] for name in means}, means, 1))
+        if observed.min() - np.ptp(observed) <= central[0] <= observed.max() + np.ptp(observed):
+            fill = float((part.curve(central) if part.curve else central)[0])
+            if abs(fill - mean) > _ROUNDING * np.abs(values).max():
+                return replace(part, fill=fill, mean=mean)
+    return replace(part, fill=mean, mean=None)
+
+
+def refilled(coding: Coding, part: Part, tables: Sequence[Table]) -> Part:
+    """One of a coding's numeric parts, with its fill learned again from some tables of equal size."""
+    values = np.concatenate([expression(str(part.source)).evaluate(table) for table in tables])
+    return with_fill(part, values[np.isfinite(values)], tables if coding.blanks_of(str(part.source)) else ())
+
+
 class _Learner:
     """Collects the parts of each factor, sharing an indicator between factors that are blank together."""
 
@@ -114,12 +142,10 @@ class _Learner:
             inputs = source.evaluate(self.curves_from)
             curves = learn_curves(factor, inputs[np.isfinite(inputs)])
             names = [f"{factor.label}[{k + 1}]" for k in range(len(curves))] if len(curves) > 1 else [factor.label]
-            parts = [
-                Part(name + suffix, factor.source, curve=curve, fill=float(curve(observed).mean()))
-                for name, curve in zip(names, curves, strict=True)
-            ]
+            parts = [Part(name + suffix, factor.source, curve=curve) for name, curve in zip(names, curves, strict=True)]
         else:
-            parts = [Part(factor.label + suffix, factor.source, fill=float(observed.mean()))]
+            parts = [Part(factor.label + suffix, factor.source)]
+        parts = [with_fill(part, observed, [self.table] if kinds else ()) for part in parts]
         return [], [*map(self._add, parts), *(self._add_indicator(factor, each, mask) for each, mask in kinds)]
 
     def events(self) -> tuple[Event, ...]:

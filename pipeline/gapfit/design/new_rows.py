@@ -39,7 +39,9 @@ def blanks_by_source(coding: Coding) -> dict[str, list[BlankKind]]:
 
 def training_average(part: Part) -> float:
     """The mean of a value or a level over the training rows in which it was observed."""
-    return part.fill if part.level is None else part.share
+    if part.level is not None:
+        return part.share
+    return part.fill if part.mean is None else part.mean
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class NewRows:
             if len(rows := self.unresolved[part.source].rows):
                 values = values.astype(np.float64)
                 values[rows] = np.nan if leave_open else training_average(part)
+                for each in self.coding.blanks_of(part.source) if part.mean is not None else ():
+                    values[rows[self._holds[each][rows]]] = part.fill
             return values
 
         return self.coding.matrix(self.table, strict=False, amend=amend)

@@ -10,10 +10,10 @@ from gapfit.core.records import Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Workers, one_blas_thread
 from gapfit.design import Coding, Design, Part, learn_for_rows
 from gapfit.design.grouping import grouping_of
+from gapfit.design.learning import refilled
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.errors import DataError, FitError
-from gapfit.expressions import expression
 from gapfit.fitting.registry import DEFAULT_FIT, Selected
 from gapfit.fitting.variant import Variant
 from gapfit.imputation import Imputed, MultipleOptions
@@ -115,22 +115,16 @@ class Fitter:
         if self._ready:
             return self._ready.coding
         coding = learn_for_rows(self.problem, self.rows, informative=self.variant.method.informative)
-        return (
-            replace(coding, parts=tuple(map(self._at_completed_mean, coding.parts)))
-            if self.variant.method.multiple
-            else coding
-        )
+        if not self.variant.method.multiple:
+            return coding
+        return replace(coding, parts=tuple(self._at_completed_mean(coding, part) for part in coding.parts))
 
-    def _at_completed_mean(self, part: Part) -> Part:
+    def _at_completed_mean(self, coding: Coding, part: Part) -> Part:
         """A structural blank is coded at its column's mean. Holes that are not MCAR move the observed one."""
         columns, filled = self.problem.table.columns, self.imputed.fills.keys() & part.variables
         if part.source is None or part.level is not None or not any(columns[name].applies_when for name in filled):
             return part
-        values = np.concatenate(
-            [expression(part.source).evaluate(self.table(i)) for i in range(min(self.imputed.m, 5))]
-        )
-        values = values[np.isfinite(values)]
-        return replace(part, fill=float((part.curve(values) if part.curve else values).mean()))
+        return refilled(coding, part, [self.table(i) for i in range(min(self.imputed.m, 5))])
 
     def table(self, imputation: int) -> Table:
         """One completed table, in the rows that enter the fit."""

@@ -236,6 +236,7 @@ def _effect_changed(case: Case) -> str | None:
     )
     curved = {name for part in new.coding.parts if part.curve for name in part.variables}  # their knots move
     sources = b["source_columns"][b.index.isin(a.index)]
+    sources = sources[~b["design_column"][sources.index].isin(_recentred(old, new))]
     terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
     a_noise, b_noise = (each.get("noise", each["std_error"]) for each in (a, b))
     settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a_noise)[terms] ** 2) ** 0.5
@@ -254,6 +255,14 @@ def _effect_changed(case: Case) -> str | None:
                 f"Check whether {listing(sources[term])} was recoded, misaligned or leaks the outcome."
             )
     return None
+
+
+def _recentred(old: Scorer, new: Scorer) -> list[str]:
+    """The indicators that compare a blank with a transform's mean in one model, and its column's mean in the other."""
+    before, now = ({part.source for part in each.coding.parts if part.mean is not None} for each in (old, new))
+    kinds = {each for source in before ^ now for each in new.coding.blanks_of(source)}
+    moved = {k for k, part in enumerate(new.coding.parts) if kinds.intersection(part.blanks)}
+    return [term.name for term in new.coding.terms if moved.intersection(term.parts)]
 
 
 def _structure(scorer: Scorer) -> tuple[object, ...]:

@@ -138,7 +138,11 @@ class _Writer(ColumnWriter):
             return self._levels(part.source, {part: 1.0})
         source = expression(part.source)
         value = self.value(source.tree) if source.column else finite(self.value(source.tree))
-        return f"COALESCE({once(partial(_curve, part.curve), value) if part.curve else value}, {number(part.fill)})"
+        otherwise = number(training_average(part))
+        if part.mean is not None:
+            indicated = joined("OR", list(map(self.holds, self.coding.blanks_of(part.source))))
+            otherwise = f"CASE WHEN {indicated} THEN {number(part.fill)} ELSE {otherwise} END"
+        return f"COALESCE({once(partial(_curve, part.curve), value) if part.curve else value}, {otherwise})"
 
     def _levels(self, source: str, weights: dict[Part, float]) -> str:
         """A weighted sum of one column's level parts."""

@@ -68,6 +68,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
             added("has_intervals", True),
             *(added(name, None) for name in ("selection", "path", "path_estimates", "group_effects")),
         ],
+        "Part": [added("mean", None)],
         "Pooled": [added("selection", None), added("path", None)],
         "Comparison": [added("predicts", None)],
         "Estimate": [added("random", None)],

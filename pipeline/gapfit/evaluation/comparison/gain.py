@@ -7,36 +7,60 @@ import numpy as np
 
 from gapfit.design import Coding
 from gapfit.design.new_rows import NewRows
+from gapfit.errors import FitError
+from gapfit.fitting import Fitter
 from gapfit.models import Estimate, Response
 from gapfit.scoring import Scorer
 from gapfit.table import Table
 
+_LONG_STEP = 0.05  # a rise in the loss, as a share of it
 
-def indicator_gains(scorer: Scorer, fit: Estimate, table: Table, response: Response) -> dict[str, np.ndarray]:
+
+def indicator_gains(
+    scorer: Scorer, fitter: Fitter, fit: Estimate, table: Table, response: Response
+) -> dict[str, np.ndarray]:
     """For each column with an indicator, how much each held-out row's loss rises if its blanks say nothing.
 
     To say nothing is a linear constraint R β = 0. In place of a refit for each column, the constrained estimate
     is taken as β − V Rᵀ (R V Rᵀ)⁻¹ R β, with V the covariance. For least squares that is the refit; otherwise it
-    is the first Newton step toward it.
+    is the first Newton step toward it. A long step overshoots, most of all along a spline, so then it does refit.
     """
     family, rows = scorer.family, NewRows(scorer.coding, table)
     design, offsets = rows.matrix(), list(scorer.offsets(table, rows).values())
     offset = np.sum(offsets, axis=0) if offsets else None
 
-    def losses(params: np.ndarray) -> np.ndarray:
-        estimate = replace(scorer.estimate, params=params)
+    def losses(estimate: Estimate, own: list[int], constraints: np.ndarray) -> np.ndarray:
+        params = estimate.params.copy()
+        params[own] -= constraints @ params  # what is left where a term has no variance
+        estimate = replace(estimate, params=params)
         return family.loss(response, family.predict(design, estimate, offset), estimate)
 
-    full, gains = losses(fit.params), {}
+    full, gains = losses(replace(scorer.estimate, params=fit.params), [], np.empty((0, len(fit.params)))), {}
     for name, (own, constraints) in _constraints(scorer.coding, fit).items():
         pull = fit.covariance @ constraints.T
         variance = constraints @ pull
         scale = np.sqrt(np.where(variance.diagonal() > 0, variance.diagonal(), 1.0))
         inverse = np.linalg.pinv(variance / np.outer(scale, scale), 1e-10, hermitian=True) / np.outer(scale, scale)
         params = fit.params - pull @ inverse @ (constraints @ fit.params)
-        params[own] -= constraints @ params  # what is left where a term has no variance
-        gains[name] = losses(params) - full
+        gains[name] = losses(replace(scorer.estimate, params=params), own, constraints) - full
+        if gains[name].sum() > _LONG_STEP * np.abs(full).sum() and (refit := _refit(fitter, fit, own, constraints)):
+            gains[name] = losses(refit, own, constraints) - full
     return gains
+
+
+def _refit(fitter: Fitter, fit: Estimate, own: list[int], constraints: np.ndarray) -> Estimate | None:
+    """The fit in which the indicators' columns are folded into those that they must follow, if it has a maximum."""
+    x, response = fitter.data(0)
+    x, column = x.copy(order="F"), fit.design_column
+    for k, row in zip(own, constraints, strict=True):
+        indicator = x[:, column[k]].copy()
+        for other in np.flatnonzero(row):
+            x[:, column[other]] -= row[other] * indicator
+    try:
+        refit = fitter.fit_design(x, response)
+    except FitError:
+        return None
+    return None if refit.separated else refit
 
 
 def _constraints(coding: Coding, fit: Estimate) -> dict[str, tuple[list[int], np.ndarray]]:

@@ -66,7 +66,7 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             predictions, estimate = scorer.predict(table), scorer.estimate
             if name == plan.gain_variant:
                 some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
-                gains = indicator_gains(scorer, fits.estimates[0], table.take(some), response.take(some))
+                gains = indicator_gains(scorer, fitter, fits.estimates[0], table.take(some), response.take(some))
                 trial = replace(trial, gains=pd.DataFrame(gains, index=test[some]))
             trial.predictions[name] = predictions
             trial.losses[name] = losses_of(family, response, predictions, estimate)

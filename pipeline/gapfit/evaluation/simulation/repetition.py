@@ -11,12 +11,11 @@ from gapfit import variants
 from gapfit.core.records import Failure
 from gapfit.design import Coding
 from gapfit.design.curves import Curve
-from gapfit.design.learning import FILLED
+from gapfit.design.learning import FILLED, refilled
 from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError
 from gapfit.evaluation.simulation.holes import Blanker
 from gapfit.evaluation.simulation.result import CONTROL
-from gapfit.expressions import expression
 from gapfit.fitting import Fits, Fitter, Variant
 from gapfit.pooling.pooled import reported_coefficients
 from gapfit.table import Column, Table
@@ -75,8 +74,7 @@ class _FitterWithCurves(Fitter):
         parts = list(coding.parts)
         for index, part in enumerate(parts):
             if part.source and (curve := self.curves.get(part.label.removesuffix(FILLED))):
-                values = curve(expression(part.source).evaluate(self.problem.table)[self.rows])
-                parts[index] = replace(part, curve=curve, fill=float(np.nanmean(values)))
+                parts[index] = refilled(coding, replace(part, curve=curve), [self.problem.table.take(self.rows)])
         return replace(coding, parts=tuple(parts))
 
 
