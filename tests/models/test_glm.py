@@ -44,6 +44,9 @@ def test_every_link_matches_statsmodels(name, link):
         offset=rng.normal(0, 0.2, len(x)) if "exposure" in model.roles else None,
     )
     estimate = model.fit(x, names, response)
+    if model.has_dispersion and response.offset is not None:  # a total is its rate, weighted by the exposure
+        span = np.exp(response.offset)
+        response = replace(response, y=response.y / span, weights=response.weights * span, offset=None)
     theirs = their_fit(name, link, x, response, estimate)
     np.testing.assert_allclose(estimate.params, theirs.params, atol=1e-7)
     np.testing.assert_allclose(errors(estimate), theirs.bse, rtol=1e-6)

@@ -52,6 +52,14 @@ def test_motor_claims(name, case):
         assert estimate.statistics[key] == pytest.approx(expected[key], rel=tolerance["deviance_rtol"]), key
 
 
+@pytest.mark.parametrize(("name", "per"), [("gamma", "numclaims"), ("tweedie", "exposure")])
+def test_a_total_over_an_exposure_is_the_weighted_rate_of_r(name, per):
+    known, cars = reference("insurance_glm"), data("car_holes")
+    formula = "claimcst0 ~ veh_value + veh_age + agecat + gender + area"
+    table, _ = fit(cars[cars[per] > 0], formula, "informative", family=name, exposure=per)
+    assert_matches(table, known[name]["informative"]["coef"], known[name]["informative"]["se"], known["tolerance"])
+
+
 @both_variants
 def test_ordinal_exercise(variant, case):
     known = reference("ordinal_multinomial")

@@ -160,6 +160,17 @@ class Family(ABC):
         """Whether a prediction is the outcome's expected value."""
         return "calibration_slope" in self.support.metrics
 
+    @property
+    def exposure_power(self) -> float:
+        """A row's weight is multiplied by its exposure to this power."""
+        return 0.0
+
+    def per_exposure(self, response: Response) -> np.ndarray | float:
+        """That factor, shape (n,), or 1 for all rows."""
+        return (
+            1.0 if response.offset is None or not self.exposure_power else np.exp(self.exposure_power * response.offset)
+        )
+
     def equations(self, levels: int) -> int:
         """How many linear predictors a row has, for an outcome with this many levels."""
         return levels - 1 if self.outcome == "nominal" else 1
@@ -244,6 +255,17 @@ class Family(ABC):
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """Each held-out row's `loss_name`, shape (n,), before any weight. Lower is better."""
         return (response.y - predictions) ** 2
+
+    def actual_and_expected(
+        self, response: Response, predictions: np.ndarray, estimate: Estimate
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Pairs of arrays of shape (n,) whose totals agree if the predictions are right, by what is totalled."""
+        if predictions.ndim > 1:
+            each = enumerate(response.levels)
+            return {
+                f"number of rows of level {level!r}": ((response.y == k) * 1.0, predictions[:, k]) for k, level in each
+            }
+        return {"total of the outcome": (response.y, predictions)} if self.predicts_mean else {}
 
 
 def _mean(arrays: Sequence[np.ndarray]) -> np.ndarray:

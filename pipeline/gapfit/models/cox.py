@@ -97,6 +97,20 @@ class Cox(Regression):
         baseline = hazard[piece] + rates[piece] * (response.y - times[piece])
         return baseline * predictions - event_flags(response) * (np.log(rates[piece]) + np.log(predictions))
 
+    def actual_and_expected(
+        self, response: Response, predictions: np.ndarray, estimate: Estimate
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Events, against the hazard that has built up by each row's time.
+
+        A scorer keeps few of the baseline's steps, and a tied event lies anywhere within its own. So a row's hazard is
+        known only to be between two steps, and is taken where the totals agree best.
+        """
+        times, hazard = estimate.nuisance["times"], np.append(0, estimate.nuisance["cumulative_hazard"])
+        step, event = np.searchsorted(times, response.y), event_flags(response)
+        least, most = hazard[step] * predictions, hazard[np.minimum(step + 1, len(times))] * predictions
+        part = response.weigh(event - least).sum() / (response.weigh(most - least).sum() or 1)
+        return {"number of events": (event, least + np.clip(part, 0, 1) * (most - least))}
+
 
 def _baseline_at(times: np.ndarray, nuisance: dict[str, np.ndarray]) -> np.ndarray:
     return np.append(0, nuisance["cumulative_hazard"])[np.searchsorted(nuisance["times"], times, side="right")]

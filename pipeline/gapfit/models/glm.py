@@ -2,6 +2,9 @@
 
 A row has mean mu = inverse link(x @ beta + offset) and variance dispersion · V(mu) / weight (McCullagh and
 Nelder 1989, chapter 2). Standard errors come from the expected information, as in R's `glm`.
+
+A total over an exposure e has both its mean and its variance in proportion to e. Under V(mu) = mu ** p, that takes the
+offset log(e) and a weight of e ** (p − 1), which is the model of the rate y / e with the weight e.
 """
 
 import warnings
@@ -84,6 +87,15 @@ class GeneralisedLinear(Regression):
         """How many parameters the likelihood has besides the coefficients."""
         return int(self.has_dispersion)
 
+    @property
+    def exposure_power(self) -> float:
+        return self.power - 1 if self.has_dispersion else 0.0
+
+    def weighted(self, response: Response) -> Response:
+        """The response with its exposure's part in the weights."""
+        factor = self.per_exposure(response)
+        return replace(response, weights=response.weigh(factor)) if isinstance(factor, np.ndarray) else response
+
     @abstractmethod
     def _deviance(self, y: np.ndarray, mu: np.ndarray) -> np.ndarray:
         """Each row's unweighted deviance."""
@@ -94,7 +106,7 @@ class GeneralisedLinear(Regression):
                 f"Exposure multiplies a rate, which means nothing under the {self.link} link. Use the log link "
                 "(cloglog for a binomial outcome), or put the column in the formula."
             )
-        return super().fit(x, names, response, usable_start(start, names))
+        return super().fit(x, names, self.weighted(response), usable_start(start, names))
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         require_variation(response)
@@ -111,7 +123,7 @@ class GeneralisedLinear(Regression):
         from statsmodels.api import GLM, families
 
         family = self._twin_family(families, statsmodels_link(self.link), estimate)
-        model = GLM(y, x, family, response.offset, var_weights=response.weights)
+        model = GLM(y, x, family, response.offset, var_weights=self.weighted(response).weights)
         # Only on this path does its sandwich use the expected information.
         expected = {"method": "newton", "optim_hessian": "eim"} if "cov_type" in errors else {}
         with warnings.catch_warnings():
@@ -231,14 +243,17 @@ class GeneralisedLinear(Regression):
             return response.weigh(self._deviance(response.y, np.maximum(mu, 1e-300) if self.power else mu))
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
-        return self._row_deviance(x, response, estimate) / (-2 * estimate.nuisance.get("dispersion", 1.0))
+        return self._row_deviance(x, self.weighted(response), estimate) / (
+            -2 * estimate.nuisance.get("dispersion", 1.0)
+        )
 
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
-        x, response, _ = rows_with_weight(x, response)
+        x, response, _ = rows_with_weight(x, self.weighted(response))
         return float(self._loglik(response, self._row_deviance(x, response, estimate).sum(), estimate.nuisance))
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
-        return self._deviance(response.y, self._possible(predictions, response) if self.power else predictions)
+        means = self._possible(predictions, response) if self.power else predictions
+        return self._deviance(response.y, means) * self.per_exposure(response)
 
     @staticmethod
     def _possible(means: np.ndarray, response: Response) -> np.ndarray:

@@ -18,7 +18,7 @@ class GlmDeviance(Deviance):
     """The family's own rows, weighted and summed."""
 
     def __init__(self, family: "GeneralisedLinear", response: Response) -> None:
-        super().__init__(response)
+        super().__init__(family.weighted(response))
         self.family, self.n_nuisance = family, family.n_nuisance
         self.can_separate = family.outcome == "binary"
         self.has_units = family.link in ("identity", "sqrt", "inverse")

@@ -21,6 +21,8 @@ _NOT_UNIQUE = Event(
     "not_unique", "Other coefficients fit this quantile equally well, as happens with ties. These lie among them."
 )
 
+_NEAR = 0.1  # as a share of the mean absolute residual
+
 
 class Quantile(Regression):
     """The `tau` quantile of y is x @ beta. R² is Koenker and Machado's share of the check loss explained.
@@ -88,6 +90,17 @@ class Quantile(Regression):
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         return check_loss(response.y - predictions, self.tau)
+
+    def actual_and_expected(
+        self, response: Response, predictions: np.ndarray, estimate: Estimate
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The rows in the shorter tail. One that is all but at its prediction, as many zeros may be, fits either."""
+        share, excess = min(self.tau, 1 - self.tau), (response.y - predictions) * (1 if self.tau > 0.5 else -1)
+        tied = np.abs(excess) <= _NEAR * np.abs(excess).mean()
+        beyond = (excess > 0) & ~tied
+        lacking = response.weigh(share - beyond).sum() / (response.weigh(tied).sum() or 1)
+        what = f"number of rows {'above' if self.tau > 0.5 else 'below'} their prediction"
+        return {what: (beyond + tied * np.clip(lacking, 0, 1), np.full(len(excess), share))}
 
 
 def _density_at_zero(residual: np.ndarray, tau: float) -> np.ndarray:

@@ -80,6 +80,13 @@ class Weibull(Regression):
         """Minus the log-likelihood of each row's time."""
         return -_log_density(response, np.log(predictions) - self.shift(estimate), estimate.params[-1])
 
+    def actual_and_expected(
+        self, response: Response, predictions: np.ndarray, estimate: Estimate
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Events, against the hazard that has built up by each row's time. At the median that is log 2."""
+        hazard = math.log(2) * (response.y / predictions) ** math.exp(-estimate.params[-1])
+        return {"number of events": (event_flags(response), hazard)}
+
 
 def _log_density(response: Response, eta: np.ndarray, log_scale: float) -> np.ndarray:
     """The log of the density at an event, and of the survival function at a censored time."""

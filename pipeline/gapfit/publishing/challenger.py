@@ -16,6 +16,7 @@ from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
 from gapfit.pooling.terms import coefficients
+from gapfit.publishing.balance import imbalance
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.release import Loss, Release, TrainingRows
@@ -155,6 +156,8 @@ class Challenger:
         scorer = scorers[default]
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
         target |= {key: getattr(study, key, "") for key in ("family", "power", "tau", "event", "exposure", "weights")}
+        if study.exposure and (power := scorer.family.exposure_power):
+            target["weight for the exposure"] = f"{study.exposure} ** {power:g}"
         target[PREDICTS] = predicts = run["comparison"].predicts or ""
         losses, compared = {name: self.losses(name) for name in scorers}, as_compared(scorer, predicts)
         table, fits = scorer.encode(run.frame), self.fits[default]
@@ -179,10 +182,16 @@ class Challenger:
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
 
-    @property
+    @cached_property
     def doubt(self) -> str | None:
-        """Why the verdict on its default variant keeps it from being published, if it does."""
-        return self.release.doubt and f"Its variant {self.default} is doubtful. {self.release.doubt}"
+        """Why its default variant may not be published whatever the champion: its verdict, or its totals."""
+        if self.release.doubt:
+            return f"Its variant {self.default} is doubtful. {self.release.doubt}"
+        fits, scorer = self.fits[self.default], self.release.scorer
+        if fits.shifted or fits.inference == "selection":  # which hold that the rows with no outcome are different
+            return None
+        predictions = scorer.predict(scorer.encode(self.run.frame))
+        return imbalance(scorer, self.run.problem().response(), predictions, self.mean)
 
     def _optimism(self, scorer: Scorer) -> float:
         excess = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)

@@ -288,7 +288,7 @@ def _rows_rewritten(case: Case) -> str | None:
 
 
 def _doubtful(case: Case) -> str | None:
-    """A check of its own run failed, or it has no cross-validated loss."""
+    """A check of its own run failed, it does not balance, or it has no cross-validated loss."""
     release, comparison = case.challenger.release, case.challenger.run["comparison"]
     if case.challenger.doubt:
         return case.challenger.doubt

@@ -80,6 +80,7 @@ class Objective:
             return mu - y, np.ones_like(mu)
         if family.link == "log":
             ratio = mu ** (1.0 - getattr(family, "power", 1 + family.support.above_least))
+            ratio *= np.reshape(family.per_exposure(self.response), (-1, 1))
             return (mu - y) * ratio, mu * ratio
         variance = np.maximum(mu * (1 - mu), _TINY)
         if family.link == "logit" or self.width > 1:
