@@ -9,6 +9,7 @@ import pytest
 
 import gapfit
 from gapfit.fitting import FITS, Fit
+from gapfit.fitting.points import Scorecard
 from gapfit.graph.runs import stage_settings
 from gapfit.graph.stages import stage_graph
 from gapfit.imputation import METHODS, Method
@@ -122,3 +123,13 @@ def test_a_bound_value_that_cannot_be_compared_counts_as_no_source(load):
 def test_all_that_is_built_in_can_be_reused(family):
     study = gapfit.Study(formula="y ~ x", family=family, variants=list(METHODS))
     assert all(stage_settings(study, stage)["user_code"] for stage in stage_graph(study).values())
+
+
+@pytest.mark.parametrize("name", list(FITS))
+def test_every_fit_has_a_version_so_that_its_stage_is_reused(name):
+    assert source_version(gapfit.fitting.fit_named(name))
+
+
+def test_a_method_is_hashed_with_what_it_is_bound_to():
+    first, same, other = (source_version(Scorecard(600, (), 600, 50, value).log_odds) for value in (1.0, 1.0, 2.0))
+    assert first and first == same != other

@@ -19,8 +19,8 @@ from gapfit.store.versions import digest
 def source_version(*parts: Any) -> str | None:
     """A hash of the files that define some functions and classes, and of the values that are bound to them.
 
-    Dataclasses, partial functions and closures are searched. None if a part has no file, as in a notebook, or holds
-    a value that cannot be compared between runs.
+    Dataclasses, partial functions, methods and closures are searched. None if a part has no file, as in a notebook, or
+    holds a value that cannot be compared between runs.
     """
     try:
         return digest(_describe(parts))
@@ -35,6 +35,8 @@ def _describe(part: Any) -> Any:
         return [_describe(item) for item in (part.items() if isinstance(part, dict) else part)]
     if isinstance(part, partial):
         return _describe((part.func, part.args, part.keywords))
+    if inspect.ismethod(part):
+        return _describe((part.__func__, part.__self__))
     if isinstance(part, type):
         return [_definition(base) for base in part.__mro__]
     if inspect.isfunction(part):
