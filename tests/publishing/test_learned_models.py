@@ -57,3 +57,16 @@ def test_a_champion_that_remembers_its_rows_tells_rewritten_ones_from_new_ones(d
     rewritten = desk.train(rows.assign(credit_score=np.roll(rows["credit_score"], 1)), **keys)
     assert rewritten.action == "held" and "rewritten or misaligned" in rewritten.reason
     assert desk.train(book[2_000:4_000], **keys).action == "published"
+
+
+def test_another_model_than_the_one_that_scores_is_exported_only_by_name(desk, book, command):
+    desk.train(book[:500], **KEYS, publish={"variant": "boosted"})
+    refused = command("export", "--sql", "--out", "model.sql")
+    assert refused.status and "--variant: 'informative'" in refused.text and not (desk.folder / "model.sql").exists()
+    assert "CASE" in command("export", "--sql", "--variant", "informative").out
+
+
+def test_the_informative_model_stands_for_another_method_of_the_same_fit(desk, book):
+    variants = {"tree": {"fit": {"leaves": 2}}, "informative": {}, "mean": {}}
+    desk.train(book[:300], **KEYS | {"variants": variants}, publish={"variant": "mean"})
+    assert model_sql(gapfit.load_model(desk.path))[0] == "informative"

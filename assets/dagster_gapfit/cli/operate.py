@@ -192,7 +192,7 @@ def export(
     imputations: Annotated[str | None, typer.Option(metavar="VARIANT", help="Its completed tables, stacked.")] = None,
     style: Annotated[str, typer.Option(help="The layout of the imputations: r or sas.")] = "r",
     out: Annotated[str | None, typer.Option(metavar="FILE", help="SQL is printed if there is none.")] = None,
-    variant: Annotated[str | None, typer.Option(help="For SQL; by default, the informative-missing one.")] = None,
+    variant: Annotated[str | None, typer.Option(help="For SQL: another variant of the version.")] = None,
     version: Version = None,
     segment: Segment = None,
     store: StoreOption = None,

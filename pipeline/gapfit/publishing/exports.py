@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from gapfit.analysis import Analysis
-from gapfit.errors import StoreError
+from gapfit.errors import StoreError, StudyError, listing
 from gapfit.fitting import FITS, fit_named
+from gapfit.fitting.registry import DEFAULT_FIT
 from gapfit.graph.runs import Run
 from gapfit.imputation.completed import Imputations
 from gapfit.publishing.champions import SegmentedModel
@@ -32,19 +33,33 @@ def model_sql(model: Model | SegmentedModel, variant: str | None = None, *, poin
 
 
 def _sql(model: Model, variant: str | None, points: bool) -> tuple[str, str]:
-    """A variant's name and its SQL expression: by default an informative-missing one's, if the version has any."""
-    release = model.release
-    has_sql = {name: scorer.rule == "coding" and _has_sql(scorer, points) for name, scorer in release.scorers.items()}
-    informative = (name for name in (release.default, *release.scorers) if has_sql[name])
-    scorer = model.scorer(variant or next(informative, None))
-    return scorer.variant, to_sql(scorer, points=points)
+    """A variant's name and its SQL expression. By default it is the variant that scores, or else `_stand_in`."""
+    scorer = model.scorer(variant or (None if points else _stand_in(model)))
+    try:
+        return scorer.variant, to_sql(scorer, points=points)
+    except StudyError as error:
+        if variant or not (others := [name for name, each in model.release.scorers.items() if _has_sql(each, points)]):
+            raise
+        raise StudyError(
+            f"Nothing was exported, since {scorer.variant!r} is the variant that scores in {model.version}. {error} "
+            f"To export another model than that, name it with --variant: {listing(others)}."
+        ) from None
+
+
+def _stand_in(model: Model) -> str | None:
+    """The informative-missing variant, which stands for a default one whose fit is `ml` or a program's own."""
+    release, variants = model.release, model.manifest.settings["variants"]
+    fit = variants.get(release.default, {}).get("fit", {}).get("kind", DEFAULT_FIT)
+    if fit != DEFAULT_FIT and str(FITS.get(fit)).startswith("gapfit."):
+        return None
+    linear = [name for name, each in release.scorers.items() if each.rule == "coding" and each.is_linear]
+    return min(linear, key=lambda name: (name != release.default, "fit" in variants.get(name, {})), default=None)
 
 
 def _has_sql(scorer: Scorer, points: bool) -> bool:
-    if scorer.is_linear or scorer.kind not in FITS:
-        return scorer.is_linear and not points
-    fit = fit_named(scorer.kind)
-    return (fit.scorecard if points else fit.sql) is not None
+    if points or scorer.is_linear:
+        return scorer.scorecard is not None if points else scorer.rule == "coding"
+    return scorer.rule == "coding" and scorer.kind in FITS and fit_named(scorer.kind).sql is not None
 
 
 def latest_imputations(study: Study, variant: str) -> Imputations:
