@@ -174,3 +174,23 @@ def test_no_monotone_binning_is_better(seed, max_bins):
 @given(st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=2, unique=True).map(sorted))
 def test_a_cut_parts_its_two_values(pair):
     assert pair[0] < binning.cut_between(*pair) <= pair[1]
+
+
+def test_a_turn_in_risk_that_monotone_bins_hide_is_said():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": rng.uniform(18, 80, 2_000), "x": rng.normal(size=2_000)})
+    frame["y"] = (rng.random(2_000) < expit(((frame["age"] - 49) / 18) ** 2 - 3 + frame["x"])).astype(int)
+    for fit, expected in (({}, ["age"]), ({"monotone": {"age": "none"}}, [])):
+        said = analysis_of(frame, "y ~ age + x", fit).events()["message"]
+        assert said.str.extract(r"falls and rises with '(\w+)'")[0].dropna().tolist() == expected
+
+
+def test_cuts_are_for_a_pencil():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(35, 8, 6_000), "days": rng.integers(0, 200, 6_000)})
+    frame["y"] = (rng.random(6_000) < expit(frame["x"] / 8 + frame["days"] / 60 - 7)).astype(int)
+    frame["day"] = pd.Timestamp("2022-01-01") + pd.to_timedelta(frame["days"], "D")
+    cuts = card_of(frame, "y ~ x + day").points_table().groupby("variable")["lower"]
+    for name, decimals in {"x": 3, "day": 0}.items():
+        own = cuts.get_group(name).dropna()
+        assert len(own) > 4 and own.round(decimals).equals(own)

@@ -20,6 +20,7 @@ from gapfit.core.atomic import write_atomically
 from gapfit.design.learning import FILLED
 from gapfit.errors import CheckError, GapfitError, StoreError
 from gapfit.fitting import variants_of
+from gapfit.fitting.points import KIND
 from gapfit.graph.runs import Run
 from gapfit.ingest.export import csv_bytes
 from gapfit.pooling.pooled import Pooled
@@ -124,7 +125,7 @@ def _fit_table(pooled: Pooled, metrics: pd.DataFrame) -> pd.DataFrame:
 def prepare(out: Path, study: Study, files: Iterable[str] = ()) -> None:
     """Make the folder ready for a run's files. Nothing is removed unless all of them can be written."""
     hashes = _recorded(out)
-    has_points = any(variant.fit.scorecard for variant in variants_of(study).values())
+    has_points = any(variant.fit_name == KIND for variant in variants_of(study).values())
     for name in (*_FILES, *[_POINTS] * has_points, *[_GROUPS] * bool(study.group), *files, _RECORD):
         require_free(out / name, partial(_is_own, name, hashes), study)
     out.mkdir(parents=True, exist_ok=True)

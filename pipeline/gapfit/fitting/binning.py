@@ -1,6 +1,6 @@
-"""Bins for a scorecard: the runs of adjacent values that best separate events from non-events."""
+"""Round cuts, and bins for a scorecard: the runs of adjacent values that best separate events from non-events."""
 
-from math import floor, log, log10
+from math import ceil, floor, log, log10
 
 import numpy as np
 from scipy.special import xlogy
@@ -8,6 +8,8 @@ from scipy.special import xlogy
 _CUT_COST = 1.0  # in log-likelihood, as in AIC
 _MOST_SEARCH_COST = 5.0  # past some 150 places, neighbouring cuts are too alike to be further chances
 _CANDIDATES = 200
+_CLASSES = 250
+_CLEARLY_BETTER = 10.0  # in log-likelihood, after the cuts have been paid for
 _FEW = 5  # events or non-events; a rate from fewer is mostly noise
 
 
@@ -27,6 +29,14 @@ def runs(counts: np.ndarray, signs: tuple[int, ...], max_bins: int, least: float
     """
     tried = [_best_runs(counts, _candidates(counts, sign, least), sign, max_bins, least, chance) for sign in signs]
     return max(tried, key=lambda each: each[0])[1]
+
+
+def turns(counts: np.ndarray, max_bins: int, least: float) -> bool:
+    """Whether the rate of events clearly both rises and falls, so that monotone bins hide some of it."""
+    rising, falling, free = (
+        _best_runs(counts, _candidates(counts, sign, least), sign, max_bins, least, 0.0)[0] for sign in (1, -1, 0)
+    )
+    return free - max(rising, falling) > _CLEARLY_BETTER
 
 
 def _candidates(counts: np.ndarray, sign: int, least: float) -> np.ndarray:
@@ -85,9 +95,31 @@ def weights_of_evidence(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:
     return np.log(steadied[:, 0] / overall[0]) - np.log(steadied[:, 1] / overall[1])
 
 
-def cut_between(low: float, high: float) -> float:
-    """The number with the fewest digits at the middle of two values, give or take 1% of their distance."""
-    middle, slack = low / 2 + high / 2, high / 100 - low / 100
+def fine_cuts(distinct: np.ndarray, sizes: np.ndarray, *, dates: bool) -> np.ndarray:
+    """Where a bin may begin: at the widest space in each of `_CLASSES` equal shares of the rows, so at a short number.
+
+    `distinct` are the values in rising order, and `sizes` their rows. A value that fills a share is set apart.
+    """
+    places = np.arange(len(distinct) - 1)
+    if len(distinct) > _CLASSES:
+        shares = sizes * _CLASSES / sizes.sum()
+        from_middle = (np.cumsum(shares)[:-1] - _CLASSES / 2) * (1 - 1e-7)  # so that −x has the same classes as x
+        classes, spaces = np.round(from_middle).astype(np.intp), np.diff(distinct / 2)
+        widest = np.zeros(_CLASSES + 1)
+        np.maximum.at(widest, classes, spaces)
+        wide = places[spaces >= widest[classes] * (1 - 1e-6)]
+        wide = wide[np.argsort(np.abs(from_middle[wide]))]
+        apart = places[np.maximum(shares[:-1], shares[1:]) >= 1 - 1e-6]
+        places = np.union1d(wide[np.unique(classes[wide], return_index=True)[1]], apart)
+    pairs = np.c_[distinct[places], distinct[places + 1]].tolist()
+    return np.array([cut_between(low, high, dates=dates) for low, high in pairs])
+
+
+def cut_between(low: float, high: float, *, dates: bool = False) -> float:
+    """The number with the fewest digits in the middle half between two values. For `dates`, a midnight if one fits."""
+    middle, slack = low / 2 + high / 2, high / 4 - low / 4
+    if dates and (midnight := min(ceil(middle), floor(high))) > low:
+        return float(midnight)
     digits = -floor(log10(max(abs(low), abs(high)))) - 1
     while abs(round(middle, digits) - middle) > slack:
         digits += 1

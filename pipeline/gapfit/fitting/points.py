@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 BASE, OTHER = "Base points", "Anything else"
 
+KIND = "scorecard"
+"""The name of the fit whose model is a `Scorecard`, and so the `kind` of its scorers."""
+
 _ARRAYS = ("cuts", "codes", "groups", "counts", "woe", "points")
 _COLUMNS = ["variable", "bin", "points", "rows", "events", "event_rate", "woe", "information_value", "lower", "upper"]
 

@@ -12,7 +12,6 @@ from gapfit.core.workers import Workers
 from gapfit.design import BlankKind, Coding
 from gapfit.design.new_rows import NewRows
 from gapfit.errors import StudyError, suggestion
-from gapfit.fitting.points import Scorecard
 from gapfit.imputation import Options
 from gapfit.models import Estimate, Family, Response
 from gapfit.table import Table
@@ -90,8 +89,6 @@ class Fit:
     predictor
         In place of `predict`. It takes what `contributions` takes, and returns that same sum. The scorer adds the
         offset and applies the family's inverse link.
-    scorecard
-        For a model that is a table of points: reads that from the estimate's `nuisance` and the coding.
     """
 
     summary: str
@@ -104,7 +101,6 @@ class Fit:
     contributions: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
     sql: Callable[[Estimate, SqlRow], str] | None = None
     predictor: Callable[[Estimate, np.ndarray, NewRows], np.ndarray] | None = None
-    scorecard: Callable[[dict[str, np.ndarray], Coding], Scorecard] | None = None
 
     @property
     def is_linear(self) -> bool:

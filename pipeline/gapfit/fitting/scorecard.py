@@ -14,10 +14,12 @@ from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.design import BlankKind, Coding
 from gapfit.design.formula import Factor
 from gapfit.design.new_rows import NewRows
-from gapfit.errors import FitError, StudyError, listing, suggestion
+from gapfit.errors import FitError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import binning
 from gapfit.fitting.fits import Fitter
+from gapfit.fitting.learners.training import shared
+from gapfit.fitting.monotone import directions
 from gapfit.fitting.points import Characteristic, Scorecard
 from gapfit.fitting.registry import Fit
 from gapfit.imputation import Options
@@ -60,7 +62,8 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
         raise FitError(f"{fitter.problem.outcome!r} has one value in all rows, and a scorecard needs both.")
     factors = _factors(fitter)
     signs = _signs(factors, rows, options)
-    binned = [_binned(name, each, rows, y, weights, signs[name], options) for name, each in factors.items()]
+    found = [_binned(name, each, rows, y, weights, signs[name], options) for name, each in factors.items()]
+    binned, turning = [each for each, _ in found], [each.name for each, turns in found if turns]
     x = np.ones((len(y), 1 + len(binned)), order="F")
     for column, each in zip(x.T[1:], binned, strict=True):
         column[:] = -each.woe[each.bins(rows)]
@@ -85,7 +88,7 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
         df_residual=len(y) - len(params),
         nuisance=card.arrays(coding),
         statistics={"r_squared": 1 - loglik / null, "loglik": loglik, "deviance": -2 * loglik},
-        events=tuple(_events(fitter, card)),
+        events=tuple(_events(fitter, card, turning)),
     )
     return (estimate,)
 
@@ -111,29 +114,11 @@ def _factors(fitter: Fitter) -> dict[str, Factor]:
 
 
 def _signs(factors: dict[str, Factor], rows: NewRows, options: ScorecardOptions) -> dict[str, tuple[int, ...]]:
-    """The directions that each characteristic's rate of events may take. A column's passes to its transforms."""
-    signs = dict.fromkeys(factors, _SIGNS["none" if options.monotone is False else "auto"])
-    for key, direction in options.monotone.items() if isinstance(options.monotone, dict) else ():
-        if not (own := [name for name, each in factors.items() if key in (name, *each.expression.variables)]):
-            raise StudyError(f"monotone names {key!r}, which is no predictor. {suggestion(key, factors)}")
-        for name in own:
-            signs[name] = _SIGNS[direction]
-            if direction in ("increasing", "decreasing"):
-                signs[name] = (signs[name][0] * _direction(name, factors[name], key, rows),)
-    return signs
-
-
-def _direction(name: str, factor: Factor, key: str, rows: NewRows) -> int:
-    """Whether a characteristic rises or falls with the column `key`."""
-    if _is_unordered(factor, rows):
-        raise StudyError(f"The levels of {name!r} have no order to be monotone in. Declare its type as ordered.")
-    if name == key:
-        return 1
-    values = factor.expression.evaluate(rows.table)[np.argsort(rows.table[key])]
-    steps = np.diff(values[np.isfinite(values)])
-    if len(factor.expression.variables) > 1 or ((steps > 0).any() and (steps < 0).any()):
-        raise StudyError(f"monotone names {key!r}, but {name} does not follow it one way. Name {name!r} instead.")
-    return -1 if (steps < 0).any() else 1
+    """The directions that each characteristic's rate of events may take."""
+    sources = {name: factor.source for name, factor in factors.items()}
+    unordered = [name for name, factor in factors.items() if _is_unordered(factor, rows)]
+    asked = directions(options.monotone if isinstance(options.monotone, dict) else {}, sources, unordered, rows.table)
+    return {name: _SIGNS[asked.get(name, "none" if options.monotone is False else "auto")] for name in factors}
 
 
 def _is_unordered(factor: Factor, rows: NewRows) -> bool:
@@ -149,8 +134,8 @@ def _binned(
     weights: np.ndarray,
     signs: tuple[int, ...],
     options: ScorecardOptions,
-) -> Characteristic:
-    """A characteristic with its bins and their weights of evidence, but no points yet."""
+) -> tuple[Characteristic, bool]:
+    """A characteristic's bins and weights of evidence, with no points yet, and whether `auto` hides a turn in risk."""
 
     def tally(groups: np.ndarray, where: np.ndarray, size: int) -> np.ndarray:
         return np.bincount(2 * groups + y[where].astype(np.intp), weights[where], 2 * size).reshape(size, 2)
@@ -158,12 +143,19 @@ def _binned(
     values, overall = factor.expression.evaluate(rows.table), np.array([weights @ (1 - y), weights @ y])
     seen = np.isfinite(values) & (weights > 0)
     distinct, which = np.unique(values[seen], return_inverse=True)
-    ranks, chance = np.arange(len(distinct)), 0.0
-    if _is_unordered(factor, rows):
+    column, none = rows.table.columns.get(factor.expression.column or ""), np.empty(0)
+    ranks, chance, fine = np.arange(len(distinct)), 0.0, none
+    if is_number := column.is_numeric if column else not factor.as_levels:
+        dates = bool(column and column.time == "date")
+        fine = binning.fine_cuts(distinct, np.bincount(which, weights[seen]), dates=dates)
+        ranks = np.searchsorted(fine, distinct, side="right")
+    elif _is_unordered(factor, rows):
         ranks, signs = binning.level_order(tally(which, seen, len(distinct)), overall), (1,)
         chance = ranks.max() / 2
     counts = tally(ranks[which], seen, ranks.max() + 1)
-    starts = binning.runs(counts, signs, options.max_bins, options.min_share * overall.sum() * (1 - 1e-9), chance)
+    least = options.min_share * overall.sum() * (1 - 1e-9)
+    starts = binning.runs(counts, signs, options.max_bins, least, chance)
+    turns = signs == _SIGNS["auto"] and binning.turns(counts, options.max_bins, least)
     while signs != (0,):  # steadying a thin bin may take it past its neighbour
         merged = np.add.reduceat(counts, starts)
         steps = np.diff(binning.weights_of_evidence(merged, overall)) * np.diff(merged[:, 1] / merged.sum(axis=1))
@@ -173,15 +165,13 @@ def _binned(
 
     blanks = _blanks(factor, rows)
     of_blanks = [tally(np.zeros(mask.sum(), np.intp), mask, 1) for mask in map(rows.holds, blanks)]
-    counts, none = np.vstack([np.add.reduceat(counts, starts), *of_blanks]), np.empty(0)
-    column = rows.table.columns.get(factor.expression.column or "")
-    if not column.is_numeric if column else factor.as_levels:
-        cuts, codes, groups = none, distinct, np.searchsorted(starts, ranks, side="right") - 1
+    counts = np.vstack([np.add.reduceat(counts, starts), *of_blanks])
+    if is_number:
+        cuts, codes, groups = fine[starts[1:] - 1], none, np.empty(0, np.intp)
     else:
-        cuts = np.array([binning.cut_between(float(distinct[k - 1]), float(distinct[k])) for k in starts[1:]])
-        codes, groups = none, np.empty(0, np.intp)
+        cuts, codes, groups = none, distinct, np.searchsorted(starts, ranks, side="right") - 1
     woe = binning.weights_of_evidence(counts, overall) * (len(counts) > 1)
-    return Characteristic(name, factor.source, blanks, cuts, codes, groups, counts, woe, none)
+    return Characteristic(name, factor.source, blanks, cuts, codes, groups, counts, woe, none), turns
 
 
 def _blanks(factor: Factor, rows: NewRows) -> tuple[BlankKind, ...]:
@@ -237,10 +227,16 @@ def _design_column(coding: Coding, source: str) -> int:
     return min(own, key=lambda k: len(coding.terms[k].parts), default=-1)
 
 
-def _events(fitter: Fitter, card: Scorecard) -> Iterator[Event]:
+def _events(fitter: Fitter, card: Scorecard, turning: list[str]) -> Iterator[Event]:
     problem = fitter.problem
     if products := [":".join(factor.label for factor in term) for term in problem.formula.terms if len(term) > 1]:
         yield Event("scorecard", f"A scorecard adds up each variable's own points, so it omits {listing(products)}.")
+    for name in turning:
+        message = (
+            f"The risk both falls and rises with {name!r}, but its points run one way, so they misstate the risk of "
+            f"some of its values. To let them follow it, set `monotone: {{{name}: none}}`."
+        )
+        yield Event("scorecard", message, name)
     for each in card.characteristics:
         if not each.points.any():
             why = "adds nothing to the other variables" if each.woe.any() else "does not separate the outcomes"
@@ -263,9 +259,8 @@ SCORECARD = Fit(
     "Points for each bin of each variable, from a logistic regression on weights of evidence.",
     _learn,
     ScorecardOptions,
-    combine=lambda estimates: estimates[0],
+    combine=shared,
     contributions=lambda estimate, _, rows: Scorecard.of(estimate.nuisance, rows.coding).contributions(rows),
     sql=lambda estimate, row: Scorecard.of(estimate.nuisance, row.coding).log_odds_sql(row),
     predictor=_log_odds,
-    scorecard=Scorecard.of,
 )

@@ -9,7 +9,7 @@ import pandas as pd
 from gapfit.core import formats
 from gapfit.errors import GapfitError
 from gapfit.fitting import Variant, variants_of
-from gapfit.fitting.points import OTHER, Scorecard
+from gapfit.fitting.points import KIND, OTHER, Scorecard
 from gapfit.models import Family
 from gapfit.plots.contributions import contribution_bars
 from gapfit.report.blocks import Block, Cell, Heading, Text, counts, names, numbers, picture, table
@@ -93,10 +93,9 @@ def scorecards(results: "Walk") -> dict[str, tuple[Scorecard, pd.DataFrame]]:
 
 def scorecard_of(results: "Walk", name: str) -> tuple[Scorecard, pd.DataFrame] | None:
     """A variant's scorecard and its table of points, if it has one."""
-    read = variants_of(results.study)[name].fit.scorecard
-    if read is None or (fits := results[f"fits/{name}"]).failure:
+    if variants_of(results.study)[name].fit_name != KIND or (fits := results[f"fits/{name}"]).failure:
         return None
-    card, columns = read(fits.estimates[0].nuisance, fits.coding), results["design"].columns
+    card, columns = Scorecard.of(fits.estimates[0].nuisance, fits.coding), results["design"].columns
     return card, card.table(columns, missing_codes(results.study, columns))
 
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.core import limits
-from gapfit.design.new_rows import holes_in
+from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import StudyError
+from gapfit.expressions import expression
 from gapfit.scoring.shapley import INTERCEPT
 from gapfit.study.columns import reason_column, special_code
 from gapfit.table import Column, Table
@@ -28,7 +29,9 @@ def require_count(count: int) -> None:
         raise StudyError(f"reasons is {count!r}. Give a whole number from 0 to {limits.REASONS}.")
 
 
-def top_reasons(scorer: "Scorer", table: Table, contributions: Mapping[str, np.ndarray], count: int) -> list[pa.Array]:
+def top_reasons(
+    scorer: "Scorer", table: Table, new: NewRows, contributions: Mapping[str, np.ndarray], count: int
+) -> list[pa.Array]:
     """`count` arrays of text, the strongest reason first. A row with fewer reasons has empty text for the rest."""
     family, n = scorer.family, table.n_rows
     names = [name for name in contributions if name != INTERCEPT]
@@ -47,24 +50,28 @@ def top_reasons(scorer: "Scorer", table: Table, contributions: Mapping[str, np.n
     ends = np.cumsum(np.bincount(chosen.ravel(), minlength=len(names) + 1))
     for name, cells in zip(names, np.split(np.argsort(chosen.ravel(), kind="stable"), ends[:-1])[1:], strict=True):
         if len(cells):
-            which, sentences = _described(scorer, table, name, cells % n)
+            which, sentences = _described(scorer, table, new, name, cells % n)
             texts.append(sentences)
             places[cells], total = total + which, total + len(sentences)
     every = pa.concat_arrays([text.cast(pa.large_string()) for text in texts])
     return [every.take(each) for each in places.reshape(count, n)]
 
 
-def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+def _described(
+    scorer: "Scorer", table: Table, new: NewRows, name: str, rows: np.ndarray
+) -> tuple[np.ndarray, pa.Array]:
     """What some rows hold in a column: each one's place among the sentences, and those."""
     column, values = table.columns[name], table[name][rows]
-    filled = "" if scorer.rule == "coding" else ", and was filled in"
-    phrases = ["is infinite" if column.is_numeric else "is a new level", "does not apply", f"is missing{filled}"]
+    phrases = ["is infinite" if column.is_numeric else "is a new level", "does not apply", "is missing"]
     which = np.where(np.isinf(values), 0, 1 + holes_in(table, name)[rows])
     if (why := reason_column(name)) in table.columns:
         has_code = np.isfinite(reasons := table[why][rows]) & (which == 2)
         which[has_code] = len(phrases) + reasons[has_code]
         codes = scorer.missing_codes.get(name, ())
-        phrases += [f"is missing ({special_code(codes, each)}){filled}" for each in table.columns[why].levels]
+        phrases += [f"is missing ({special_code(codes, each)})" for each in table.columns[why].levels]
+    holes = phrases[2:]
+    phrases += [f"{phrase}, and was filled in" for phrase in holes]
+    which[(which >= 2) & (scorer.rule != "coding" or _first_time(new, name)[rows])] += len(holes)
     known = np.isfinite(values)
     codes, distinct = pd.factorize(values[known])
     which[known] = len(phrases) + codes
@@ -75,6 +82,14 @@ def _described(scorer: "Scorer", table: Table, name: str, rows: np.ndarray) -> t
         written = pa.array([f'"{level}"' if level.lower() == "missing" else level for level in levels], pa.string())
     blanks = pa.array([f"{name} {phrase}" for phrase in phrases])
     return which, pa.concat_arrays([blanks, pc.binary_join_element_wise(f"{name} is", written, " ")])
+
+
+def _first_time(new: NewRows, name: str) -> np.ndarray:
+    """Mask of the rows with a hole that the model has no indicator for, and so cannot read as evidence."""
+    mask = np.zeros(new.table.n_rows, bool)
+    for source, unresolved in new.unresolved.items():
+        mask[unresolved.holes] |= name in expression(source).variables
+    return mask & ~new.indicated(name)
 
 
 def _written(column: Column, values: np.ndarray) -> pa.Array:

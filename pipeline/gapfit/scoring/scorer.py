@@ -17,7 +17,7 @@ from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import fit_named
-from gapfit.fitting.points import Scorecard
+from gapfit.fitting.points import KIND, Scorecard
 from gapfit.imputation import Imputed
 from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
@@ -143,8 +143,7 @@ class Scorer:
     @cached_property
     def scorecard(self) -> Scorecard | None:
         """The bins and their points, if the model is a scorecard."""
-        read = None if self.is_linear else fit_named(self.kind).scorecard
-        return read(self.nuisance, self.coding) if read else None
+        return Scorecard.of(self.nuisance, self.coding) if self.kind == KIND else None
 
     def points_table(self) -> pd.DataFrame:
         """A scorecard's base points and bins. A row's `points` is the base plus those of its bin of each variable.
@@ -201,7 +200,7 @@ class Scorer:
                 points.append(self.scorecard.total(rows))
             if reasons:
                 found = self._contributions(block, rows, predictions[-1], with_exposure=False)
-                named.append(top_reasons(self, block, found, reasons))
+                named.append(top_reasons(self, block, rows, found, reasons))
             for message, where in self._flags(block, rows):
                 flagged = positions[where]
                 flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)

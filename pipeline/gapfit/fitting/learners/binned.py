@@ -24,11 +24,11 @@ class Binned:
     @classmethod
     def of(cls, training: Training, options: MonotoneOptions) -> "Binned":
         coding, tables = training.fitter.coding, training.tables
-        if not (features := learn_features(coding, tables)):
+        if not (features := learn_features(coding, tables, training.objective.weights)):
             raise StudyError("The formula has no predictor for a tree to split on. Add one, or use another fit.")
         codes = np.concatenate([encode(features, NewRows(coding, table)) for table in tables])
         nominal = [is_nominal(feature, coding, tables[0]) for feature in features]
-        return cls(training, features, codes, nominal, options.signs(features, nominal))
+        return cls(training, features, codes, nominal, options.signs(features, nominal, tables[0]))
 
     def settled(self, forest: Forest, weights: np.ndarray) -> Forest:
         """See `Forest.settled`."""

@@ -1,8 +1,8 @@
 """What a tree can split on: the formula's variables, with their values in bins and a code for each kind of blank."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import floor, log10
+from itertools import compress, product
 from typing import Literal
 
 import numpy as np
@@ -10,9 +10,11 @@ import numpy as np
 from gapfit.design import BlankKind, Coding
 from gapfit.design.model_frame import study_formula
 from gapfit.design.new_rows import NewRows, blanks_by_source
-from gapfit.errors import StudyError, suggestion
+from gapfit.errors import StudyError
 from gapfit.expressions import expression
+from gapfit.fitting.binning import cut_between
 from gapfit.fitting.learners.objective import require_supported
+from gapfit.fitting.monotone import SIGNS, directions, named_by
 from gapfit.imputation import Options
 from gapfit.models import family_for
 from gapfit.study import Study
@@ -32,7 +34,8 @@ class Feature:
     source
         Its expression. Levels count as their codes, and each that training met has a bin.
     usual
-        What stands in for a first-time hole, an unseen level or an undefined value: the mean, or the commonest level.
+        What stands in for a first-time hole, an unseen level or an undefined value: the commonest level, or the
+        median, which is on the side of any cut that has most of the training rows.
     """
 
     source: str
@@ -82,7 +85,7 @@ def levels_of(coding: Coding, source: str) -> dict[int, float]:
     return dict(sorted((part.level, part.share) for part in parts if part.level is not None))
 
 
-def learn_features(coding: Coding, tables: Sequence[Table]) -> tuple[Feature, ...]:
+def learn_features(coding: Coding, tables: Sequence[Table], weights: np.ndarray) -> tuple[Feature, ...]:
     """A feature for each of the coding's variables. Curves and interactions are left for the trees to find."""
     features = []
     for source, blanks in blanks_by_source(coding).items():
@@ -90,26 +93,27 @@ def learn_features(coding: Coding, tables: Sequence[Table]) -> tuple[Feature, ..
             cuts, usual = np.array(list(levels)[1:]) - 0.5, float(max(levels, key=levels.__getitem__))
         else:
             values = np.concatenate([expression(source).evaluate(table) for table in tables])
-            cuts, usual = _cuts(values := values[np.isfinite(values)]), float(values.mean())
+            column, finite = tables[0].columns.get(expression(source).column or ""), np.isfinite(values)
+            cuts = _cuts(values[finite], dates=bool(column and column.time == "date"))
+            usual = _median(values[finite], weights[finite])
         features.append(Feature(source, cuts, tuple(blanks), usual))
     return tuple(features)
 
 
-def _cuts(values: np.ndarray) -> np.ndarray:
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    total = np.cumsum(weights[order := np.argsort(values)])
+    return float(values[order[np.searchsorted(total, total[-1] / 2 * (1 - 1e-9))]])
+
+
+def _cuts(values: np.ndarray, *, dates: bool = False) -> np.ndarray:
     """Up to `_BINS` bins of about equal counts. A value that fills a bin by itself takes none from the others."""
     distinct, counts = np.unique(values, return_counts=True)
     total = np.cumsum(np.minimum(counts, max(len(values) // _BINS, 1)))
     ends = np.arange(len(distinct) - 1)
     if len(distinct) > _BINS:
         ends = ends[np.diff((total - 1) * _BINS // total[-1]) > 0]
-    return np.array([_between(low, high) for low, high in np.c_[distinct[ends], distinct[ends + 1]].tolist()])
-
-
-def _between(low: float, high: float) -> float:
-    """A round number near the middle, which is easy to read and shows no row's value."""
-    half = high / 2 - low / 2
-    cut = round(low + half, -floor(log10(half))) if half else high
-    return cut if low < cut <= high else high
+    pairs = np.c_[distinct[ends], distinct[ends + 1]].tolist()
+    return np.array([cut_between(low, high, dates=dates) for low, high in pairs])
 
 
 def encode(features: Sequence[Feature], rows: NewRows, design: np.ndarray | None = None) -> np.ndarray:
@@ -136,31 +140,18 @@ class MonotoneOptions(Options):
         if self.monotone and family.support.classes > 2:
             raise StudyError(f"monotone needs a single prediction, and {family.title} makes one for each level.")
         if "." not in (study.formula or "."):
-            _signs(self.monotone, [factor.source for factor in study_formula(study).factors])
+            sources = {factor.expression.text(str): factor.source for factor in study_formula(study).factors}
+            for key in self.monotone:
+                named_by(key, sources)
 
-    def signs(self, features: Sequence[Feature], nominal: Sequence[bool]) -> list[int]:
-        """1, −1 or 0 for each feature."""
-        signs = _signs(self.monotone, [feature.source for feature in features])
-        for feature, unordered in zip(features, nominal, strict=True):
-            if unordered and feature.source in signs:
-                raise StudyError(
-                    f"monotone names {feature.label!r}, whose levels have no order. Declare its type as ordered, "
-                    "with its levels from lowest to highest."
-                )
-        return [signs.get(feature.source, 0) for feature in features]
-
-
-def _signs(monotone: Mapping[str, Direction], sources: Sequence[str]) -> dict[str, int]:
-    """By source, the sign of each variable that is named. Refuses one that another variable could undo."""
-    by_label = {expression(source).text(str): source for source in sources}
-    for name in monotone:
-        if name not in by_label:
-            raise StudyError(f"monotone names {name!r}, which is not in the formula. {suggestion(name, by_label)}")
-        columns = set(expression(by_label[name]).variables)
-        for other, source in by_label.items():
-            if other not in monotone and columns.intersection(expression(source).variables):
+    def signs(self, features: Sequence[Feature], nominal: Sequence[bool], table: Table) -> list[int]:
+        """1, −1 or 0 for each feature. Refuses a direction that another feature could undo."""
+        sources = {feature.label: feature.source for feature in features}
+        asked = directions(self.monotone, sources, [each.label for each in compress(features, nominal)], table)
+        for name, other in product(asked, [name for name in sources if name not in asked]):
+            if set(expression(sources[name]).variables).intersection(expression(sources[other]).variables):
                 raise StudyError(
                     f"monotone cannot hold {name!r} to one direction while {other!r} is free to move with it. "
                     f"Give {other!r} a direction too, or take it out of the formula."
                 )
-    return {by_label[name]: 1 if direction == "increasing" else -1 for name, direction in monotone.items()}
+        return [SIGNS.get(asked.get(feature.label, ""), 0) for feature in features]

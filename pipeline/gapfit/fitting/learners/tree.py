@@ -157,6 +157,8 @@ def _learn(fitter: Fitter, options: TreeOptions, workers: Workers) -> tuple[Esti
     said = f"The tree has {leaves} {'leaf' if leaves == 1 else 'leaves'}"
     if options.leaves:
         said += f", and the study asks for {options.leaves}."
+    elif leaves == options.max_leaves:
+        said += ". The held-out loss was still falling, so raise max_leaves for a closer fit."
     else:
         said += f". Of 1 to {options.max_leaves}, that gave the lowest loss on rows held out from training."
     return training.estimates(arrays, {"leaves": leaves}, said)
