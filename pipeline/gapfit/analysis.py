@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -318,7 +318,8 @@ class Analysis:
         (x, response), outcome = fitter.data(i), fitter.problem.formula.outcome
         rows = self._walk.frame.index[fitter.rows]
         y = pd.Series(response.y, rows, name=outcome and outcome.label)
-        return family.to_statsmodels(y, pd.DataFrame(x, rows, fitter.coding.names), response, estimates[i])
+        twin = cast(Regression, fitter.family).to_statsmodels
+        return twin(y, pd.DataFrame(x, rows, fitter.coding.names), response, estimates[i])
 
     def events(self) -> pd.DataFrame:
         """All that was dropped, merged or decided on the way to the coefficients."""

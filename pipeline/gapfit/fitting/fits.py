@@ -16,10 +16,11 @@ from gapfit.design.splitting import Dependence
 from gapfit.errors import DataError, FitError
 from gapfit.fitting.registry import DEFAULT_FIT, Selected
 from gapfit.fitting.variant import Variant
+from gapfit.fitting.weights import Weighting, effective, read_weights
 from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
-from gapfit.models.base import Estimate, Response
+from gapfit.models import Estimate, Family, Response, family_for
 from gapfit.models.mixed.model import fit_mixed
 from gapfit.table import Table
 
@@ -102,6 +103,19 @@ class Fitter:
         return problem.has_outcome
 
     @cached_property
+    def weighting(self) -> Weighting:
+        """What the study's weights stand for."""
+        return read_weights(self.problem)
+
+    @cached_property
+    def family(self) -> Family:
+        """The problem's family, with the errors that the weights call for."""
+        study = self.problem.study
+        if study.errors == "auto" and self.weighting.errors == "robust":
+            return family_for(study.model_copy(update={"errors": "robust"}))
+        return self.problem.family
+
+    @cached_property
     def _ready(self) -> Design | None:
         """The design, if it is of these very rows and values."""
         same = not self.imputed.fills and np.array_equal(self.rows, self.problem.has_outcome)
@@ -134,7 +148,12 @@ class Fitter:
         """One completed table's design matrix and response."""
         table = self.table(imputation)
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
-        return x, self.problem.response(table)
+        response = self.problem.response(table)
+        # A criterion or a variance between groups depends on how many rows there seem to be.
+        counts_rows = self.problem.formula.random or not self.variant.fit.maximizes_likelihood
+        if response.weights is not None and counts_rows and self.weighting.sampled:
+            response = replace(response, weights=effective(response.weights))
+        return x, response
 
     def tuning_folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Up to `count` folds of the fitted rows, for a fit that tunes itself: the positions that train, and that test.
@@ -162,8 +181,8 @@ class Fitter:
         """The family's fit to a design matrix of this coding, with the formula's random term if it has one."""
         problem, names = self.problem, self.coding.names
         if random := problem.formula.random:
-            return fit_mixed(problem.family, x, names, response, grouping_of(random, self.coding, problem.table))
-        return problem.family.fit(x, names, response, start)
+            return fit_mixed(self.family, x, names, response, grouping_of(random, self.coding, problem.table))
+        return self.family.fit(x, names, response, start)
 
     def fit_one(self, imputation: int, start: Estimate | None = None) -> Estimate:
         """The family's own fit to one completed table."""
@@ -191,7 +210,7 @@ class Fitter:
         with one_blas_thread():
             own = method.estimate(problem, variant.options, self.imputed) if method.estimate else None
         learned = Selected((own[0],)) if own else self._learn(workers)
-        coding, events = (own[1], ()) if own else (self.coding, self._dropped())
+        coding, events = (own[1], ()) if own else (self.coding, self._dropped() + self.weighting.events)
         if downgrade := self.imputed.downgrade:
             inference, summary = downgrade.inference, downgrade.reason
         if not variant.fit.maximizes_likelihood and inference != "doubtful":  # a doubt still holds it from publishing

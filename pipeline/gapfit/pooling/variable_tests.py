@@ -48,7 +48,7 @@ def _wald_test(estimates: Sequence[Estimate], contrasts: np.ndarray, method: str
     df = float(complete_data_df(estimates)[contrasts.any(axis=0)].min())
     if len(estimates) == 1:
         return wald(values[0], covariances[0], df if estimates[0].t_based else np.inf)
-    if method == "D1":
+    if method != "D2":
         return d1(values, covariances, df)
     each = [wald(value, covariance, np.inf).statistic for value, covariance in zip(values, covariances, strict=True)]
     return d2(np.array(each) * len(contrasts), len(contrasts))
@@ -70,13 +70,16 @@ def _likelihood_test(fitter: Fitter, fits: Fits, columns: list[int], k: int) -> 
 
 
 def joint_test(fitter: Fitter, fits: Fits, columns: list[int], method: str = "D1") -> JointTest | None:
-    """Test that some design columns have no effect. None if none of them has an estimate."""
+    """Test that some design columns have no effect. None if none of them has an estimate.
+
+    Sampling weights give no likelihood to compare, so D1 then stands in for D3.
+    """
     if not fitter.variant.fit.maximizes_likelihood:
         raise StudyError(f"The fit {fitter.variant.fit_name!r} gives no valid tests. Test a variant whose fit is ml.")
     contrasts = _contrasts(fits, [{column: 1.0} for column in columns])
     if not len(contrasts):
         return None
-    if method == "D3" and len(fits.estimates) > 1:
+    if method == "D3" and len(fits.estimates) > 1 and fitter.weighting.errors == "model":
         return _likelihood_test(fitter, fits, columns, len(contrasts))
     return _wald_test(fits.estimates, contrasts, method)
 

@@ -269,7 +269,8 @@ def _structure(scorer: Scorer) -> tuple[object, ...]:
     """What gives a coefficient its meaning. A new level, or a first indicator of blanks, does not change it."""
     terms = {tuple(scorer.coding.parts[k].source for k in term.parts) for term in scorer.coding.terms}
     references = {name: scorer.columns[name].levels[:1] for name in scorer.predictors}
-    return scorer.method, scorer.kind, scorer.model, references, {term for term in terms if None not in term}
+    model = scorer.model.model_dump(exclude={"errors"})
+    return scorer.method, scorer.kind, model, references, {term for term in terms if None not in term}
 
 
 def _rows_rewritten(case: Case) -> str | None:

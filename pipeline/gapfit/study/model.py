@@ -28,7 +28,7 @@ class ModelSettings(Settings):
 
     family: str = "gaussian"
     link: str | None = None
-    errors: Literal["model", "robust"] = "model"
+    errors: Literal["auto", "model", "robust"] = "auto"
 
     @model_validator(mode="before")
     @classmethod

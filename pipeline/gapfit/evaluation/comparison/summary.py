@@ -18,6 +18,7 @@ from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measu
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, SELECTED, Comparison
 from gapfit.evaluation.comparison.trial import ComparisonPlan, Trial, run_fold
 from gapfit.fitting import Variant, fit_named, variants_of
+from gapfit.fitting.weights import read_weights
 from gapfit.imputation import Options
 from gapfit.imputation.simple import INFORMATIVE
 from gapfit.models import Family
@@ -41,8 +42,6 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
         raise StudyError(f"{listing(twice)} is the name of a yardstick. Give the variant another name.")
     each = {name: _for_folds(variant, settings) for name, variant in variants_of(study).items()}
     yardsticks: dict[str, Variant] = {name: _yardstick(name) for name in settings.yardsticks}
-    # Robust errors change no prediction, and the gain needs the model's own covariance.
-    plain = study.model_copy(update={"errors": "model", "cluster": study.group})
     extras = dict.fromkeys([(), *(variant.extra_columns() for variant in each.values())])
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
@@ -50,6 +49,9 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
         folds = make_folds(frame, bound[()])
     except FitError as error:
         return Comparison(reason=error.recorded)
+    # The errors change no prediction, but they say what the weights are: a fold's rows could give another impression.
+    errors = "robust" if read_weights(bound[()]).sampled else "model"
+    plain = study.model_copy(update={"errors": errors, "cluster": study.group})
     problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
     plan = ComparisonPlan(problems, each, yardsticks, folds)
     cells = len(folds.train[-1]) * len(problems[()].modelled)

@@ -59,6 +59,8 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             problem, table = training[variant.extra_columns()], held_out[variant.extra_columns()]
             if name in plan.yardsticks:
                 problem = _for_yardstick(problem, variant)
+            if name == plan.gain_variant and not problem.formula.random:  # the gain needs the model's own covariance
+                problem = replace(problem, study=problem.study.model_copy(update={"errors": "model"}))
             imputed = variants.impute(problem, variant)
             fitter = Fitter(problem, variant, imputed, dependence=plan.folds.dependence.take(train))
             fits = refit_with_prior(fitter, fitter.fit())

@@ -17,6 +17,7 @@ from gapfit.evaluation.simulation.holes import independent_units, plan_holes
 from gapfit.evaluation.simulation.repetition import Repetition, SimulationPlan, run_repetition
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
 from gapfit.fitting import Fitter, Variant, variants_of
+from gapfit.fitting.weights import read_weights
 from gapfit.imputation import Imputed, Options
 from gapfit.imputation.simple import LISTWISE
 from gapfit.models import family_for
@@ -43,6 +44,8 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     extras = dict.fromkeys(variant.extra_columns() for variant in each.values())
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
+    study = study.model_copy(update={"errors": read_weights(bound[()]).errors})  # a resample's repeats would mislead
+    bound = {extra: replace(problem, study=study) for extra, problem in bound.items()}
     complete = bound[()].is_complete
     if (n := int(complete.sum())) < _FEWEST_ROWS:
         raise DataError(

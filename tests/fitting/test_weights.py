@@ -1,0 +1,68 @@
+"""By default the errors are right for sampling weights, for counts and for variance weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import gapfit
+
+
+@pytest.fixture(scope="module")
+def survey():
+    rng, n = np.random.default_rng(0), 600
+    x, w = rng.integers(0, 4, n) * 1.0, rng.lognormal(8, 0.8, n)
+    rows = {"x": x, "w": w, "whole": w.round(), "strata": rng.choice([1, 50, 400], n), "few": rng.integers(1, 4, n)}
+    rows |= {"y": (rng.random(n) < expit(0.6 * x - 1)) * 1, "size": x + rng.normal(size=n), "noise": rng.normal(size=n)}
+    rows |= {"mean": x + rng.normal(size=n) / np.sqrt(w), "count": rng.poisson(2, n), "time": rng.exponential(size=n)}
+    return pd.DataFrame(rows).assign(by_outcome=lambda rows: 4 - 3 * rows["y"], area=np.arange(n) % 12)
+
+
+def errors(frame, formula, **keys):
+    return gapfit.analyze(frame, formula, **{"variants": ["listwise"]} | keys).tidy()["std_error"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "kind"),
+    [
+        *(("y ~ x", {"family": "binomial", "weights": w}, "robust") for w in ("w", "whole", "strata", "by_outcome")),
+        ("y ~ x + noise", {"family": "binomial", "weights": "whole"}, "robust"),
+        ("y ~ x + noise", {"family": "binomial", "weights": "few"}, "model"),
+        ("count ~ x", {"family": "poisson", "weights": "w"}, "robust"),
+        ("I(count / w) ~ x", {"family": "poisson", "weights": "w"}, "model"),
+        ("time ~ x", {"family": "cox", "event": "y", "weights": "whole"}, "robust"),
+        ("size ~ x", {"weights": "w"}, "robust"),
+        ("mean ~ x", {"weights": "w"}, "model"),
+    ],
+)
+def test_the_default_errors_suit_the_weights(survey, formula, keys, kind):
+    found = errors(survey, formula, **keys)
+    for each in ("model", "robust"):
+        assert np.array_equal(found, errors(survey, formula, **keys, errors=each)) == (each == kind)
+
+
+@pytest.mark.parametrize("by", [["x", "y"], ["x", "y", "area"]])
+def test_a_table_of_counts_has_the_errors_of_its_rows(survey, by):
+    table = survey[by].value_counts().reset_index(name="n")
+    expected = errors(survey, "y ~ x", family="binomial")
+    np.testing.assert_allclose(errors(table, "y ~ x", family="binomial", weights="n"), expected, rtol=1e-6)
+
+
+def test_sampling_weights_reach_the_events_the_twin_and_the_joint_tests(survey):
+    frame = survey.assign(noise=survey["noise"].mask(survey.index % 9 == 0))
+    variants = {"regression": {"m": 3, "joint_test": "D3"}}
+    analysis = gapfit.analyze(frame, "y ~ C(x) + noise", family="binomial", weights="w", variants=variants)
+    assert analysis.events()["message"].str.contains("'w' is read as sampling weights").any()
+    assert analysis.to_statsmodels("regression").cov_type == "HC0"
+    assert analysis.tests()["method"].tolist() == ["D1"]
+
+
+def test_large_sampling_weights_neither_select_noise_nor_invent_groups(survey):
+    keys = {"family": "binomial", "weights": "w"}
+    chosen = gapfit.analyze(survey, "y ~ x + noise + time", variants=["stepwise"], **keys).tidy()
+    assert chosen["term"][chosen["estimate"] != 0].tolist() == ["Intercept", "x"]
+    large, small = (
+        gapfit.analyze(survey.assign(w=survey["w"] / unit), "y ~ x + (1 | area)", variants=["listwise"], **keys).tidy()
+        for unit in (1, 3000)
+    )
+    np.testing.assert_allclose(large["estimate"], small["estimate"], atol=1e-4)
