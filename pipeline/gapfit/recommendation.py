@@ -9,6 +9,7 @@ from gapfit.core.records import Frame
 from gapfit.errors import listing
 from gapfit.evaluation.comparison.result import SELECTED, Comparison
 from gapfit.imputation import METHODS, method_named
+from gapfit.pooling.levels import FEWEST_ROWS
 from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
 
@@ -96,7 +97,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
     def figures(variant: str) -> str:
         return ", ".join(f"{_name(name)} {overall.loc[(name, variant), 'value']:.4g}" for name in shown)
 
-    evidence = [f"{comparison.folds} On them {best!r} has {figures(best)}."]
+    evidence = [f"{comparison.folds} On the held-out rows {best!r} has {figures(best)}."]
     losses = overall.loc[comparison.loss_name].sort_values("value")
     others = [name for name in losses.index if name != best and name not in comparison.yardsticks]
     if not _has_holes(profile) and not _without_intervals(pooled):
@@ -225,9 +226,9 @@ def _untestable(pooled: Pooled, best: str, telling: list[str], shifted: list[str
     terms = pooled.coefficients[pooled.coefficients["variant"] == best]
     terms = terms[terms["lambda"] > 0.01]
     if len(terms):
-        worst = terms.loc[terms["lambda"].idxmax()]
+        worst = terms.loc[terms["fmi"].idxmax()]
         sentences.append(
-            f"{worst['term']!r} rests on it most: {worst['lambda']:.0%} of its variance is due to the holes."
+            f"{worst['term']!r} rests on it most: its fraction of missing information (fmi) is {worst['fmi']:.0%}."
         )
     if shifted or selection:
         sentences.append(f"To see what follows if they are not, read {listing(shifted + selection)} beside it.")
@@ -259,6 +260,7 @@ def _name(metric: str) -> str:
 
 def _changes(coefficients: pd.DataFrame) -> pd.DataFrame:
     known = coefficients.dropna(subset=["estimate", "p_value"])
+    known = known[~(known["level_rows"] < FEWEST_ROWS)] if "level_rows" in known else known
     known = known[~known["base_term"].astype(str).str.fullmatch("(.*: )?Intercept")]
     rows = []
     for term, fits in known.groupby("base_term", sort=False):

@@ -19,6 +19,7 @@ from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shift_events, shifted
 from gapfit.models.columns import require_rows
 from gapfit.pooling.group_effects import group_effects
+from gapfit.pooling.levels import level_rows
 from gapfit.pooling.rubin import imputations_needed
 from gapfit.pooling.terms import coefficients
 from gapfit.pooling.tipping import search
@@ -136,6 +137,8 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
     if failure is None:
         try:
             fits = fitter.fit(workers)
+            if fits.coding:
+                fits = replace(fits, levels=level_rows(fitter, fits.coding))
             with one_blas_thread():
                 tests = variable_tests(fitter, fits) if variant.fit.maximizes_likelihood else fits.tests
                 fits = replace(fits, tests=tests, checks=_judge(fits))

@@ -43,6 +43,8 @@ class Fits:
         For a tipping-point search: where each term's conclusion changes, and its estimate at each shift.
     group_effects
         For a mixed model: `group, level, term, estimate, std_error, credibility`.
+    levels
+        For each design column of a level or a blank: its `level_rows`, its `reference` level and `reference_rows`.
     fit, has_intervals
         The fit's name, and whether the covariances support errors, intervals and tests.
     selection
@@ -71,6 +73,7 @@ class Fits:
     selection: Frame = field(default_factory=pd.DataFrame)
     path: Frame = field(default_factory=pd.DataFrame)
     path_estimates: Frame = field(default_factory=pd.DataFrame)
+    levels: Frame = field(default_factory=pd.DataFrame)
 
 
 @dataclass(frozen=True)

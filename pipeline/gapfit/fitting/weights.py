@@ -17,6 +17,7 @@ from gapfit.errors import DataError, FitError
 from gapfit.models import Response
 from gapfit.models.glm import GeneralisedLinear
 
+_COUNTS = "counts of rows"
 _SMALL = 5  # a count of rows that is no more than this is a small one
 _SOME = 0.1  # the share of small counts that no large survey's weights have
 _MATERIAL = 1.1  # a ratio of variances
@@ -24,19 +25,22 @@ _MATERIAL = 1.1  # a ratio of variances
 
 @dataclass(frozen=True)
 class Weighting:
-    """Whether the weights are `sampled` ones, the `errors` that follow, and what to tell the user."""
+    """The `errors` that suit the weights, whether these are `sampled` ones or `counts`, and what to tell the user."""
 
     errors: str
     sampled: bool = False
+    counts: bool = False
     events: tuple[Event, ...] = ()
 
 
 def read_weights(problem: Problem) -> Weighting:
     """Tell sampling weights from the others. Under `errors: model` the user has said that they are none."""
     study, family = problem.study, problem.family
-    if not study.weights or study.errors == "model" or not family.has_robust_errors:
+    if not (study.weights and family.has_robust_errors):
         return Weighting("robust" if study.errors == "robust" else "model")
     response = problem.response().take(problem.has_outcome)
+    if study.errors == "model":
+        return Weighting("model", counts=_are_whole(problem.table.numbers(study.weights)))
     if isinstance(family, GeneralisedLinear) and family.has_dispersion:
         sampled, other = _residuals_ignore_weights(problem, family, response), "variance weights"
     elif family.support.unbounded:  # it has no variance of its own to be weighted, as a quantile has not
@@ -44,15 +48,16 @@ def read_weights(problem: Problem) -> Weighting:
     elif family.support.whole and (response.y % 1).any():
         sampled, other = not _are_whole(response.weigh(response.y)), "the exposures of a rate"
     else:
-        sampled, other = not _are_counts(problem, response), "counts of rows"
+        sampled, other = not _are_counts(problem, response), _COUNTS
+    counts = other == _COUNTS and not sampled
     if study.errors == "robust":
-        return Weighting("robust", sampled)
+        return Weighting("robust", sampled, counts)
     event = partial(Event, "weights", column=study.weights)
     if sampled:
         said = f"{study.weights!r} is read as sampling weights, so the errors are robust. If it holds {other}, set "
-        return Weighting("robust", True, (event(said + "`errors: model`."),))
+        return Weighting("robust", True, False, (event(said + "`errors: model`."),))
     said = f"{study.weights!r} is read as {other}. If it holds sampling weights, set `errors: robust`."
-    return Weighting("model", False, (event(said),))
+    return Weighting("model", False, counts, (event(said),))
 
 
 def effective(weights: np.ndarray) -> np.ndarray:

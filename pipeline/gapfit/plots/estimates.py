@@ -103,7 +103,7 @@ def missing_information(result: Any) -> "Figure":
         return Layout(title, "No estimate varies between imputations.").figure
     worst = table.groupby("base_term", sort=False)["fmi"].max().sort_values(ascending=False, kind="stable")
     terms, series = list(worst.index[:_MOST_TERMS]), variant_marks(table["variant"])
-    note = "The share of an estimate's variance that is due to the holes (fmi). "
+    note = "The share of the information about a term that the holes take away (fmi). "
     note += "The higher it is, the more the estimate rests on the imputation model."
     note += left_out(len(terms), len(worst), "term", "that lose most")
     height, left = dots_height(len(terms), len(series)), label_margin(terms)

@@ -9,6 +9,7 @@ import pandas as pd
 from gapfit.core.records import Event, Frame
 from gapfit.design.learning import FILLED
 from gapfit.fitting import Fits
+from gapfit.pooling.levels import LEVEL_COLUMNS
 from gapfit.pooling.rubin import pool_r_squared
 from gapfit.pooling.terms import FIGURES, coefficients
 
@@ -23,6 +24,7 @@ class Pooled:
         `variant, term`, the figures of Rubin's rules, a `note` for a term with no estimate, and `ratio`,
         `ratio_low`, `ratio_high` where exp(estimate) is what `ratio` names. `base_term` lines a term up across
         variants: it is `x` for `x Or Mean if Missing`, and `g[c] against b` where the usual reference level is lost.
+        A level or a blank has `level_rows`, and a category's also its `reference` level with `reference_rows`.
     fits
         `variant, n_rows, r_squared` and more: one row for each variant that has a result.
     failures
@@ -56,7 +58,7 @@ def pool_variants(variants: Sequence[Fits], ratio: str | None) -> Pooled:
     """Pool each variant that has several fits, and stack them all."""
     fitted = [fits for fits in variants if fits.failure is None]
     blocks = [_coefficients(fits, ratio) for fits in fitted]
-    names = ["variant", "term", *FIGURES, "ratio", "ratio_low", "ratio_high", "base_term", "note"]
+    names = ["variant", "term", *FIGURES, "ratio", "ratio_low", "ratio_high", "base_term", "note", *LEVEL_COLUMNS]
     return Pooled(
         pd.DataFrame({name: np.concatenate([block[name] for block in blocks] or [np.empty(0)]) for name in names}),
         pd.DataFrame(list(map(_summary, fitted)), columns=None if fitted else ["variant", "n_rows", "r_squared"]),
@@ -87,6 +89,9 @@ def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
         for k, column in enumerate(fits.estimates[0].design_column):
             variables = coding.variables(coding.terms[column]) if column >= 0 else ()
             table["base_term"][k] += "".join(f" against {coding.rebased[v]}" for v in variables if v in coding.rebased)
+    levels = fits.levels.reindex(fits.estimates[0].design_column, columns=LEVEL_COLUMNS)
+    table |= {name: levels[name].to_numpy(float) for name in ("level_rows", "reference_rows")}
+    table["reference"] = np.array([each if isinstance(each, str) else "" for each in levels["reference"]], object)
     return table | {"variant": np.full(len(has_ratio), fits.variant, object)}
 
 

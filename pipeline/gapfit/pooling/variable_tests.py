@@ -7,16 +7,19 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from gapfit.core.formats import counted
 from gapfit.design import Coding
 from gapfit.errors import FitError, StudyError, suggestion
 from gapfit.fitting.fits import Fits, Fitter
 from gapfit.imputation import MultipleOptions
 from gapfit.models.base import Estimate
 from gapfit.pooling.joint import JointTest, d1, d2, d3, wald
+from gapfit.pooling.levels import FEWEST_ROWS
 from gapfit.pooling.terms import complete_data_df
 
 COLUMNS = ["variable", "hypothesis", "method", "statistic", "df1", "df2", "p_value", "verdict"]
 ALPHA = 0.05
+MATTERS = "Being missing matters."
 
 
 def design_columns(coding: Coding, names: Sequence[str]) -> list[int]:
@@ -104,13 +107,18 @@ def _against_the_mean(coding: Coding, variable: str) -> list[dict[int, float]]:
 def _missingness_tests(fits: Fits, coding: Coding) -> list[dict]:
     """Whether each variable's indicators matter, judged by Holm's correction over the variables."""
     rows: list[dict] = []
+    counts = fits.levels["level_rows"]
     for variable in dict.fromkeys(name for term in coding.terms for name in coding.indicated(term)):
         weights = _against_the_mean(coding, variable)
+        most = max(counts[next(iter(weight))] for weight in weights)
+        weights = [weight for weight in weights if counts[next(iter(weight))] >= min(FEWEST_ROWS, most)]
         contrasts = _contrasts(fits, weights)
         if not len(contrasts):  # a level has no estimate, so fall back on the indicators alone
             contrasts = _contrasts(fits, [{next(iter(weight)): 1.0} for weight in weights])
         row: dict = {"variable": variable, "hypothesis": "a blank acts like the mean"}
         try:
+            if most < FEWEST_ROWS:
+                raise FitError(f"It is blank in only {counted(int(most), 'row')}, and a test needs {FEWEST_ROWS}.")
             if not len(contrasts):
                 first, indicator = fits.estimates[0], next(iter(weights[0]))
                 raise FitError(first.undetermined[first.terms[first.design_column.index(indicator)]])
@@ -121,7 +129,7 @@ def _missingness_tests(fits: Fits, coding: Coding) -> list[dict]:
     matters: bool = True
     for rank, row in enumerate(tested):
         matters = matters and row["p_value"] * (len(tested) - rank) < ALPHA
-        row["verdict"] = "Being missing matters." if matters else "The mean alone would have done."
+        row["verdict"] = MATTERS if matters else "The mean alone would have done."
     return rows
 
 
@@ -133,7 +141,8 @@ def variable_tests(fitter: Fitter, fits: Fits) -> pd.DataFrame:
     owners = np.array(fits.estimates[0].design_column)
     groups: dict[str, list[int]] = {}
     for j, term in enumerate(coding.terms):
-        groups.setdefault(term.group, []).append(j)
+        if not (coding.indicated(term) and fits.levels["level_rows"][j] < FEWEST_ROWS):
+            groups.setdefault(term.group, []).append(j)
     for group, columns in groups.items():
         if group == "Intercept" or np.isin(owners, columns).sum() < 2:
             continue

@@ -128,7 +128,7 @@ def _checks(checks: Mapping[str, tuple[Check, ...]]) -> list[Block]:
 
 
 def _coefficients(profile: Profile, pooled: Pooled, recommended: str | None) -> list[Block]:
-    blocks = estimates.describe_pooled(pooled)
+    blocks = estimates.describe_pooled(pooled, profile)
     if pooled.coefficients.empty:
         return blocks
     if not profile.incomplete:

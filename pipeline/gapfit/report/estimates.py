@@ -1,19 +1,24 @@
 """The report's sections on imputations, coefficients and sensitivity analyses."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from gapfit import plots
 from gapfit.core import formats
+from gapfit.errors import listing
 from gapfit.fitting import Fits
 from gapfit.imputation import Imputed
+from gapfit.pooling.levels import FEWEST_ROWS
 from gapfit.pooling.pooled import Pooled
-from gapfit.pooling.variable_tests import ALPHA
+from gapfit.pooling.variable_tests import ALPHA, MATTERS
+from gapfit.profiling import Profile
 from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
 
 _VARIANTS_ACROSS = 6
+_FEW = f" A level or a blank with fewer than {FEWEST_ROWS} rows is not tested."
 _INFERENCE_LABELS = {
     "valid": Cell("valid under MAR", "good"),
     "doubtful": Cell("doubtful", "warn"),
@@ -77,8 +82,8 @@ def _self_check(imputed: Imputed) -> list[Block]:
     return table("Self-check", columns, note, 5)
 
 
-def describe_pooled(pooled: Pooled) -> list[Block]:
-    """The variants and their coefficients, side by side."""
+def describe_pooled(pooled: Pooled, profile: Profile | None = None) -> list[Block]:
+    """The variants and their coefficients, side by side. Tests of blanks are set against a `profile`'s findings."""
     if pooled.fits.empty:
         return [Text("Coefficients", "No variant has a result.")]
     return [
@@ -86,7 +91,7 @@ def describe_pooled(pooled: Pooled) -> list[Block]:
         *picture(plots.coefficients, pooled),
         *_side_by_side(pooled),
         *describe_lost_terms(pooled.coefficients),
-        *describe_tests(pooled.tests),
+        *describe_tests(pooled.tests, describe_disagreement(profile, pooled.tests) if profile else ()),
         *picture(plots.missing_information, pooled),
     ]
 
@@ -115,20 +120,35 @@ def _variants(fits: pd.DataFrame) -> list[Block]:
     return table("The variants", columns, note)
 
 
+def _too_few(row: Any) -> bool:
+    return row.level_rows < FEWEST_ROWS
+
+
+def _term(name: str, row: Any) -> Cell:
+    """A term's name, with the level that it is compared with and, if they are too few to test, its rows."""
+    said = [f"only {formats.counted(int(row.level_rows), 'row')}"] if _too_few(row) else []
+    if row.reference:
+        said.append(f"against {row.reference} ({formats.counted(int(row.reference_rows), 'row')})")
+    return Cell(name, "name", ", ".join(said))
+
+
 def _estimate(row: Any) -> Cell:
     if math.isnan(row.estimate):
         return Cell("no estimate", "number")
     if math.isnan(row.std_error):
         return Cell(formats.number(row.estimate) if row.estimate or row.note else "dropped", "number")
-    style: Any = "strong" if row.p_value < ALPHA else "number"
+    style: Any = "strong" if row.p_value < ALPHA and not _too_few(row) else "number"
     return Cell(formats.number(row.estimate), style, f"({formats.number(row.std_error, 3)})")
 
 
 def _side_by_side(pooled: Pooled) -> list[Block]:
     cells = {(row.variant, row.base_term): _estimate(row) for row in pooled.coefficients.itertuples()}
     terms, blocks = pooled.coefficients["base_term"].unique(), []
+    fullest = pooled.coefficients.sort_values("reference_rows", kind="stable", na_position="first")
+    labels = {row.base_term: _term(row.base_term, row) for row in fullest.itertuples()}
     fits = list(pooled.fits[pooled.fits["variant"].isin(pooled.coefficients["variant"])].itertuples())
     note = "Standard errors are in brackets, and bold marks p < 0.05. A blank means that the variant has no such term."
+    note += _FEW * bool((pooled.coefficients["level_rows"] < FEWEST_ROWS).any())
     for start in range(0, len(fits), _VARIANTS_ACROSS):
         shown = fits[start : start + _VARIANTS_ACROSS]
         columns = {
@@ -138,7 +158,7 @@ def _side_by_side(pooled: Pooled) -> list[Block]:
             for fit in shown
         }
         title = f"Estimates side by side{f', from {shown[0].variant}' if start else ''}"
-        blocks += table(title, {"Term": names(terms), **columns}, note, 30)
+        blocks += table(title, {"Term": [labels[term] for term in terms], **columns}, note, 30)
     return blocks
 
 
@@ -171,22 +191,24 @@ def _interval(low: float, high: float, digits: int = 3) -> str:
 def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> list[Block]:
     """All the figures of one variant's coefficients."""
     own = pooled.coefficients[pooled.coefficients["variant"] == variant]
+    few = own["level_rows"] < FEWEST_ROWS
+    own = own.assign(**{name: own[name].mask(few) for name in ("conf_low", "conf_high", "ratio_low", "ratio_high")})
     columns = {
-        "Term": names(own["term"]),
+        "Term": [_term(row.term, row) for row in own.itertuples()],
         "Estimate": [_estimate(row)._replace(detail="") for row in own.itertuples()],
         "Std. error": numbers(own["std_error"], lambda value: formats.number(value, 3)),
         "95% interval": [Cell(_interval(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
-        "p": numbers(own["p_value"], formats.p_value),
+        "p": numbers(own["p_value"].mask(few), formats.p_value),
         (pooled.ratio or "ratio").capitalize(): map(_ratio, own.itertuples()),
         "df": counts(own["df"].where(own["df"] < math.inf)),
         "fmi": numbers(own["fmi"], formats.fixed),
     }
     note = pooled.fits.set_index("variant")["summary"][variant]
     note += " Ratios are per unit of the term, with their 95% interval." if own["ratio_low"].notna().any() else ""
-    return table(f"Coefficients of {variant}", columns, note, visible)
+    return table(f"Coefficients of {variant}", columns, note + _FEW * bool(few.any()), visible)
 
 
-def describe_tests(tests: pd.DataFrame) -> list[Block]:
+def describe_tests(tests: pd.DataFrame, remarks: Iterable[Block] = ()) -> list[Block]:
     """Whether each variable's blanks matter, and the joint tests of terms that have several coefficients."""
     if tests.empty:
         return []
@@ -205,14 +227,36 @@ def describe_tests(tests: pd.DataFrame) -> list[Block]:
 
     is_joint = tests["hypothesis"] == "no effect"
     blanks = tests[~is_joint].sort_values("statistic", ascending=False, kind="stable")
-    blanks_note = "Under the informative coding: does a blank act differently from the column’s mean? "
-    blanks_note += "Verdicts allow for the number of tests (Holm)."
+    blanks_note = "Under the informative coding: does a blank act differently from the column’s mean, "
+    blanks_note += "with the model’s other terms held fixed? Verdicts allow for the number of tests (Holm)."
     joint = tests[is_joint]
     joint = joint.iloc[joint["variable"].factorize()[0].argsort(kind="stable")]
     return [
         *table("Does being missing matter?", columns(blanks), blanks_note, 15),
+        *remarks,
         *table("Joint tests", columns(joint), "That all the coefficients of a term are zero.", 16),
     ]
+
+
+def describe_disagreement(profile: Profile, tests: pd.DataFrame) -> list[Block]:
+    """Why the profile and the model can say different things of one column's blanks."""
+    if tests.empty:
+        return []
+    findings = profile.columns.set_index("column")["finding"]
+    blanks = tests[(tests["hypothesis"] != "no effect") & tests["p_value"].notna()].drop_duplicates("variable")
+    alone, matters = blanks["variable"].map(findings), blanks["verdict"] == MATTERS
+    hidden = blanks["variable"][matters & alone.isin(["no evidence", "depends on others"])]
+    explained = blanks["variable"][~matters & (alone == "predicts outcome")]
+    said = []
+    if len(hidden):
+        said.append(f"A blank in {listing(hidden)} matters here, though by itself it shows no link to the outcome.")
+    if len(explained):
+        said.append(f"A blank in {listing(explained)} predicts the outcome by itself, but adds nothing clear here.")
+    why = (
+        "The two tests ask different things. Under Missingness, blank rows are compared with all the others. Here the "
+        "comparison is adjusted for the model’s other terms, which can uncover a difference or account for one."
+    )
+    return [Text("Two tests of a blank", " ".join([*said, why]))] if said else []
 
 
 def describe_tipping(fits: Fits) -> list[Block]:

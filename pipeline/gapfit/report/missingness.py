@@ -7,6 +7,10 @@ from gapfit.core import formats
 from gapfit.profiling import Profile
 from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, picture, table
 
+_ALONE = (
+    "Each finding compares a column’s blank rows with its other rows, and is not adjusted for a model’s other terms. "
+    "Findings allow for the number of tests made."
+)
 _FINDINGS = {
     "predicts outcome": Cell("predicts outcome", "bad"),
     "depends on others": Cell("depends on others", "warn"),
@@ -28,7 +32,7 @@ def describe_profile(profile: Profile) -> list[Block]:
         Text("Verdict", profile.verdict),
         *picture(plots.missing_share, profile),
         *picture(plots.outcome_by_missingness, profile),
-        *table("What each column’s holes mean", findings, "Findings allow for the number of tests made.", 12),
+        *table("What each column’s holes mean", findings, _ALONE, 12),
         *picture(plots.patterns, profile),
         *_patterns(profile),
         *picture(plots.gap_map, profile),

@@ -66,7 +66,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Fits": [
             added("fit", "ml"),
             added("has_intervals", True),
-            *(added(name, None) for name in ("selection", "path", "path_estimates", "group_effects")),
+            *(added(name, None) for name in ("selection", "path", "path_estimates", "group_effects", "levels")),
         ],
         "Part": [added("mean", None)],
         "Pooled": [added("selection", None), added("path", None)],

@@ -1,5 +1,6 @@
 """Which rows each fold holds out, and which rows train it."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,6 +13,8 @@ from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.errors import FitError
 from gapfit.evaluation.comparison.groups import known_share, mixed_splits, whole_groups
+from gapfit.evaluation.comparison.order import flattery, not_begun
+from gapfit.fitting import variants_of
 from gapfit.study import Study
 
 _FEWEST_IN_A_FOLD = 4
@@ -67,6 +70,14 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
         message = f"Each fold is trained on a random {settings.max_rows:,} rows at most (comparison.max_rows)."
         events.append(Event("rows_capped", message))
     description = f"{sum(map(len, test)):,} rows were held out in {counted(len(test), 'fold')} {how}."
+    for name, count in Counter(name for rows in train for name in not_begun(problem, rows)).items():
+        message = f"{name!r} has too few values to learn from in {counted(count, 'fold')}, whose models leave it out."
+        events.append(Event("not_begun", message, name))
+        description += f" {message}"
+    informative = any(variant.method.informative for variant in variants_of(study).values())
+    if informative and not settings.time and (message := flattery(frame, problem)):
+        events.append(Event("holes_follow_time", message))
+        description += f" {message}"
     folds = Folds(train, test, dependence, description, tuple(events))
     return folds if groups is None else _for_groups(folds, known_share([*zip(train, test, strict=True)], groups), study)
 

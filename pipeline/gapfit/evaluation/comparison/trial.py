@@ -11,6 +11,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.evaluation.comparison.folds import Folds
 from gapfit.evaluation.comparison.gain import indicator_gains
 from gapfit.evaluation.comparison.labelled import as_compared, losses_of
+from gapfit.evaluation.comparison.order import narrowed, not_begun, without
 from gapfit.fitting import Fitter, Variant
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import refit_with_prior
@@ -51,12 +52,16 @@ class Trial:
 def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
     """Try every variant and yardstick on one fold."""
     train, test = plan.folds.train[fold], plan.folds.test[fold]
-    training = {extra: problem.with_table(problem.table.take(train)) for extra, problem in plan.problems.items()}
+    training = {
+        extra: without(problem, not_begun(problem, train)).with_table(problem.table.take(train))
+        for extra, problem in plan.problems.items()
+    }
     held_out = {extra: problem.table.take(test) for extra, problem in plan.problems.items()}
     family, response, trial = training[()].family, training[()].response(held_out[()]), Trial()
     for name, variant in (plan.variants | plan.yardsticks).items():
         try:
             problem, table = training[variant.extra_columns()], held_out[variant.extra_columns()]
+            variant = narrowed(variant, plan.problems[()].formula, problem.formula)
             if name in plan.yardsticks:
                 problem = _for_yardstick(problem, variant)
             if name == plan.gain_variant and not problem.formula.random:  # the gain needs the model's own covariance
