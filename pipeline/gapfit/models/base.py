@@ -11,6 +11,7 @@ import pandas as pd
 from gapfit.core.records import Array, Event
 from gapfit.errors import DataError, StudyError, suggestion
 from gapfit.models.grouping import RandomFit
+from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.support import SUPPORTS, Outcome
 from gapfit.study import ModelSettings, Settings
 
@@ -255,6 +256,14 @@ class Family(ABC):
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """Each held-out row's `loss_name`, shape (n,), before any weight. Lower is better."""
         return (response.y - predictions) ** 2
+
+    def derivatives(self, response: Response, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a learner: the gradient and expected curvature of each row's loss in `eta`, before any weight.
+
+        `eta` is on the link's scale, with the offset. By default they are those of a GLM whose canonical link this is.
+        """
+        mu = INVERSE_LINKS[self.link](eta)
+        return mu - response.y, {"identity": np.ones_like(mu), "log": mu}.get(self.link, mu * (1 - mu))
 
     def actual_and_expected(
         self, response: Response, predictions: np.ndarray, estimate: Estimate

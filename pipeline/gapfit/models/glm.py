@@ -255,6 +255,10 @@ class GeneralisedLinear(Regression):
         means = self._possible(predictions, response) if self.power else predictions
         return self._deviance(response.y, means) * self.per_exposure(response)
 
+    def derivatives(self, response: Response, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, factor = self._rows(response.y, eta), self.per_exposure(response)
+        return -rows.score * factor, rows.expected * factor
+
     @staticmethod
     def _possible(means: np.ndarray, response: Response) -> np.ndarray:
         """Positive means: under the identity link a new row's can be negative, and would have no deviance."""

@@ -91,6 +91,13 @@ class Quantile(Regression):
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         return check_loss(response.y - predictions, self.tau)
 
+    def derivatives(self, response: Response, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The check loss has no curvature. Its expectation has: the residuals' density at 0, here Laplace's."""
+        y, tau = response.y, self.tau
+        gradient = np.where(y < eta, 1 - tau, -tau) * (y != eta)
+        spread = response.weigh(gradient * (eta - y)).sum() / (response.weigh(np.ones(len(y))).sum() or 1)
+        return gradient * spread / (tau * (1 - tau)), np.ones_like(eta)
+
     def actual_and_expected(
         self, response: Response, predictions: np.ndarray, estimate: Estimate
     ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
