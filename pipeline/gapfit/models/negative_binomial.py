@@ -9,7 +9,7 @@ from scipy.special import betaln, digamma
 
 from gapfit.core.records import Event
 from gapfit.errors import FitError
-from gapfit.models.base import Estimate, Response
+from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import Columns
 from gapfit.models.deviance import Deviance
 from gapfit.models.glm import GeneralisedLinear, RowDeviance
@@ -103,6 +103,10 @@ class NegativeBinomial(GeneralisedLinear):
 
     def _row_deviance(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         return GeneralisedLinear._row_deviance(self._given(estimate.nuisance["theta"]), x, response, estimate)
+
+    def derivatives(self, response: Response, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Poisson's, like its `loss`: a learner has no theta."""
+        return Family.derivatives(self, response, eta)
 
     def loss(self, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
         """The Poisson deviance: each fit has its own theta, and a smaller one would shrink its own deviance."""
