@@ -85,8 +85,8 @@ def write_for_peers(folder: Path, fitter: Fitter) -> list[str]:
     """Write the design matrix, each row's outcome and fold, and each column's term. Returns the terms."""
     (x, response), skip = fitter.data(0), int(fitter.problem.family.has_intercept)
     fold = np.zeros(len(x), int)
-    for k, (_, test) in enumerate(fitter.tuning_folds(5)):
-        fold[test] = k + 1
+    for k, split in enumerate(fitter.tuning_folds(5)):
+        fold[split.test] = k + 1
     rows = {"y": response.y, "fold": fold, "offset": response.offset, "event": response.event}
     pd.DataFrame({name: values for name, values in rows.items() if values is not None}).to_csv(folder / "rows.csv")
     x[:, skip:].T.tofile(folder / "x.bin")

@@ -161,7 +161,9 @@ def test_what_training_never_met_is_the_usual_value_and_is_flagged(kind):
     found = scorer.score(rows)
     assert found["flags"].tolist() == linear.score(rows)["flags"].tolist()
     assert set(found["flags"]) == {"x: first-time hole; job: unseen level"}
-    np.testing.assert_array_equal(found["prediction"], predicted(scorer, rows.assign(x=TRAIN["x"].mean(), job="a")))
+    np.testing.assert_array_equal(
+        found["prediction"], predicted(scorer, rows.assign(x=TRAIN["x"].quantile(0.5, "lower"), job="a"))
+    )
 
 
 def test_a_tree_says_where_each_kind_of_blank_goes():
@@ -187,7 +189,7 @@ def test_monotone_holds_against_the_data(kind, family):
     [
         ({"incme": "increasing"}, {}, "not in the formula. Did you mean 'income'"),
         ({"job": "increasing"}, {}, "'job', whose levels have no order"),
-        ({"x": "increasing"}, {"predictors": "x + abs(x)"}, r"while 'abs\(x\)' is free"),
+        ({"x": "increasing"}, {"predictors": "x + abs(x)"}, "does not follow it one way"),
         ({"x": "increasing"}, {"family": "multinomial"}, "needs a single prediction"),
         ({}, {"family": "gamma", "link": "identity"}, "Use the log link"),
     ],
@@ -243,7 +245,7 @@ def test_early_stopping_does_not_reward_remembering_a_group(key):
 def test_tuning_folds_train_on_earlier_rows_and_fall_back_where_there_is_one_time():
     frame = TRAIN.assign(month=TRAIN.index % 12)
     fitter = fitter_of(frame, study_of("tree", {}, comparison={"time": "month"}))
-    assert all(frame["month"][a].max() < frame["month"][b].min() for a, b in fitter.tuning_folds(5))
+    assert all(frame["month"][a].max() < frame["month"][b].min() for a, b, _ in fitter.tuning_folds(5))
     assert len(replace(fitter, dependence=Dependence(times=np.zeros(len(frame)))).tuning_folds(5)) == 5
 
 

@@ -79,7 +79,7 @@ def test_the_held_out_deviance_is_that_of_fits_to_the_folds(kind):
     result = analysis(data, "lasso", kind, weights="w")
     path, fitter, total = result.fits("it").path, result._walk.fitter(result._variant("it")), 0.0
     chosen = path[path["chosen"]].iloc[0]
-    for train, test in fitter.tuning_folds(5):
+    for train, test, _ in fitter.tuning_folds(5):
         scorer = analysis(data.iloc[train], {"kind": "lasso", "penalty": chosen["penalty"]}, kind, weights="w").scorer(
             "it"
         )

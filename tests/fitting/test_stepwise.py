@@ -45,8 +45,8 @@ def by_brute_force(data, kind, names, **settings):
 @pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind not in ("tweedie", "negative_binomial")])
 def test_the_steps_are_those_of_fitting_every_candidate(kind):
     data = table(kind, seed=1)
-    fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, weights="w").fits("it")
-    taken, expected = by_brute_force(data, kind, ["a", "b", "c", "g", "noise"], weights="w")
+    fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, weights="w", errors="model").fits("it")
+    taken, expected = by_brute_force(data, kind, ["a", "b", "c", "g", "noise"], weights="w", errors="model")
     assert steps(fits) == taken
     np.testing.assert_allclose(slopes(fits), slopes(expected).reindex(slopes(fits).index, fill_value=0), atol=1e-8)
     assert fits.path["aic"].iloc[-1] == pytest.approx(expected.estimates[0].statistics["aic"])
@@ -148,7 +148,9 @@ def test_the_search_ends_before_the_terms_together_separate_the_outcome(kind):
     data = (
         data.assign(y=rng.permutation(40) + 1, event=np.arange(40) < 6) if kind == "cox" else data.assign(y=[0, 1] * 20)
     )
-    fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, "y ~ .", weights="w").fits("it")
+    fits = analysis(data, {"kind": "stepwise", "criterion": "aic"}, kind, "y ~ .", weights="w", errors="model").fits(
+        "it"
+    )
     assert [event.message[:22] for event in fits.events] == ["The search ends before"]
     assert not fits.estimates[0].undetermined
 

@@ -100,13 +100,10 @@ def test_units_origins_reference_levels_and_row_order_change_nothing(risky):
     pd.testing.assert_frame_equal(other.contributions(moved), card_of(risky, formula).contributions(risky))
 
 
-def test_weights_count_as_repeated_rows_in_any_unit(risky):
+def test_weights_that_are_said_to_be_counts_are_repeated_rows(risky):
     repeated = card_of(risky.loc[risky.index.repeat(risky["count"])], "risky ~ x + z + job").points_table()
-    for unit in (1, 0.001):
-        weighted = card_of(risky.assign(w=risky["count"] * unit), "risky ~ x + z + job", weights="w").points_table()
-        pd.testing.assert_frame_equal(
-            weighted, repeated.assign(rows=repeated["rows"] * unit, events=repeated["events"] * unit)
-        )
+    weighted = card_of(risky, "risky ~ x + z + job", weights="count", errors="model").points_table()
+    pd.testing.assert_frame_equal(weighted, repeated)
 
 
 def test_the_options_bind():

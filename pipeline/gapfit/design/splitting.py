@@ -1,6 +1,7 @@
 """Split rows into folds that respect their groups and their order in time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,22 @@ from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError
 from gapfit.table import Column
+
+
+class Split(NamedTuple):
+    """The positions that train a fold, and those that it holds out.
+
+    A row of counts is on both sides. `held`, shape (n,), is then the share of each row's weight that is held out.
+    """
+
+    train: np.ndarray
+    test: np.ndarray
+    held: np.ndarray | None = None
+
+    def shares(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Of each of the n rows' weight, the share that trains and the share that is held out."""
+        train, test = (np.bincount(rows, minlength=n) * 1.0 for rows in (self.train, self.test))
+        return (train, test) if self.held is None else (train * (1 - self.held), test * self.held)
 
 
 @dataclass(frozen=True)
@@ -31,13 +48,20 @@ class Dependence:
         return Dependence(*(None if values is None else values[rows] for values in (self.groups, self.times)))
 
     def split(
-        self, strata: np.ndarray, labelled: np.ndarray, folds: int, rng: np.random.Generator
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The positions that train each fold, and those that it holds out, which are all `labelled`.
+        self,
+        strata: np.ndarray,
+        labelled: np.ndarray,
+        folds: int,
+        rng: np.random.Generator,
+        counts: np.ndarray | None = None,
+    ) -> list[Split]:
+        """The folds. The rows that they hold out are all `labelled`.
 
-        Folds follow time, else groups, else they are random within `strata`. With few times or groups there are
-        fewer folds, or none.
+        Folds follow time, else groups, else they are random: within `strata`, or among the observations that each
+        row `counts`. With few times or groups there are fewer folds, or none.
         """
+        if counts is not None and self.times is None and self.groups is None:
+            return _by_observation(counts, labelled, folds, rng)
         if self.times is not None:
             block = _by_time(self.times, labelled, folds)
         elif self.groups is not None:
@@ -49,7 +73,15 @@ class Dependence:
             masks = [((block >= 0) & (block < k), block == k) for k in held[1:]]
         else:
             masks = [(block != k, block == k) for k in held if len(held) > 1]
-        return [(np.flatnonzero(train), np.flatnonzero(labelled & test)) for train, test in masks]
+        return [Split(np.flatnonzero(train), np.flatnonzero(labelled & test)) for train, test in masks]
+
+
+def _by_observation(counts: np.ndarray, labelled: np.ndarray, folds: int, rng: np.random.Generator) -> list[Split]:
+    """Divide each row's count among the folds. Whole rows would set a group's events against its non-events."""
+    whole = np.ceil(counts).clip(1, 2**53).astype(np.int64)
+    shares = rng.multinomial(whole, np.full(folds, 1 / folds)).T / whole * labelled
+    splits = (Split(np.flatnonzero(held < 1), np.flatnonzero(held), held) for held in shares)
+    return [split for split in splits if len(split.test) and labelled[split.train].any()]
 
 
 def _at_random(strata: np.ndarray, labelled: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,11 +12,12 @@ from gapfit.design import Coding, Design, Part, learn_for_rows
 from gapfit.design.grouping import grouping_of
 from gapfit.design.learning import refilled
 from gapfit.design.model_frame import Problem
-from gapfit.design.splitting import Dependence
+from gapfit.design.splitting import Dependence, Split
 from gapfit.errors import DataError, FitError
+from gapfit.fitting.evidence import Evidence
 from gapfit.fitting.registry import DEFAULT_FIT, Selected
 from gapfit.fitting.variant import Variant
-from gapfit.fitting.weights import Weighting, effective, read_weights
+from gapfit.fitting.weights import Weighting, has_dispersion, read_weights
 from gapfit.imputation import Imputed, MultipleOptions
 from gapfit.imputation.base import Inference
 from gapfit.imputation.completed import completed_frame, informative_frame
@@ -82,7 +83,8 @@ class Fitter:
 
     Only the user's own analysis needs the `frame`. Given the `design` stage's result, a variant that codes blanks
     informatively is fitted to its matrix; a fold or a resample has none, and learns its own. `dependence`
-    is that of all the problem's rows; without it, only the study's `cluster` ties them together.
+    is that of all the problem's rows; without it, only the study's `cluster` ties them together. A fold
+    is told the `known_weighting` of the whole table, since its own rows could give another impression.
     """
 
     problem: Problem
@@ -91,6 +93,7 @@ class Fitter:
     frame: pd.DataFrame | None = None
     design: Design | None = None
     dependence: Dependence | None = None
+    known_weighting: Weighting | None = None
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -108,7 +111,17 @@ class Fitter:
     @cached_property
     def weighting(self) -> Weighting:
         """What the study's weights stand for."""
-        return read_weights(self.problem)
+        return self.known_weighting or read_weights(self.problem)
+
+    @cached_property
+    def _tied(self) -> Dependence:
+        return (self.dependence or Dependence(self.problem.response().cluster)).take(self.rows)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """How many observations each fitted row is worth."""
+        weights = self.problem.response().weigh(np.full(len(self.rows), self.weighting.worth))
+        return Evidence(weights[self.rows], self._tied.groups, self.weighting.grouped)
 
     @cached_property
     def family(self) -> Family:
@@ -153,22 +166,25 @@ class Fitter:
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
         response = self.problem.response(table)
         # A criterion or a variance between groups depends on how many rows there seem to be.
-        counts_rows = self.problem.formula.random or not self.variant.fit.maximizes_likelihood
-        if response.weights is not None and counts_rows and self.weighting.sampled:
-            response = replace(response, weights=effective(response.weights))
+        if self.variant.fit.maximizes_likelihood:
+            counts_rows = bool(self.problem.formula.random) and self.weighting.sampled
+        else:
+            counts_rows = not has_dispersion(self.problem.family)
+        if response.weights is not None and counts_rows:
+            response = replace(response, weights=self.evidence.weights)
         return x, response
 
-    def tuning_folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Up to `count` folds of the fitted rows, for a fit that tunes itself: the positions that train, and that test.
+    def tuning_folds(self, count: int) -> list[Split]:
+        """Up to `count` folds of the fitted rows, for a fit that tunes itself.
 
         They follow time and groups as the comparison's folds do. Rows that share one time are split by group, and
         those that share one group too at random.
         """
         response, labelled = self.problem.response(self.table(0)), self.problem.has_outcome[self.rows]
-        tied = self.dependence.take(self.rows) if self.dependence else Dependence(response.cluster)
+        tied, counts = self._tied, self.weighting.observations(response)
         strata, rng = self.problem.family.strata(response), np.random.default_rng([_TUNING, self.problem.study.seed])
         for dependence in (tied, Dependence(tied.groups), Dependence()):
-            if folds := dependence.split(strata, labelled, count, rng):
+            if folds := dependence.split(strata, labelled, count, rng, counts):
                 return folds
         raise FitError("Only one row has an outcome, so none can be held out to tune the fit.")
 

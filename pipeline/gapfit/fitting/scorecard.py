@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import expit
 
 from gapfit.core.records import Event
 from gapfit.core.workers import Workers, one_blas_thread
@@ -17,13 +16,15 @@ from gapfit.design.new_rows import NewRows
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import binning
+from gapfit.fitting.evidence import Evidence
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.training import shared
 from gapfit.fitting.monotone import directions
 from gapfit.fitting.points import Characteristic, Scorecard
 from gapfit.fitting.registry import Fit
 from gapfit.imputation import Options
-from gapfit.models import Estimate, family_for
+from gapfit.models import Estimate, Response, family_for
+from gapfit.models.deviance import Deviance
 from gapfit.study import Study
 
 _SIGNS = {"increasing": (1,), "decreasing": (-1,), "auto": (1, -1), "none": (0,)}
@@ -57,22 +58,30 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
         )
     coding, table = fitter.coding, fitter.table(0)
     response, rows = fitter.problem.response(table), NewRows(coding, table)
-    y, weights = response.y, _as_counts(response.weigh(np.ones(table.n_rows)))
+    y, weights = response.y, fitter.evidence.weights
     if not (0 < weights @ y < weights.sum()) or np.ptp(y[weights > 0]) == 0:
         raise FitError(f"{fitter.problem.outcome!r} has one value in all rows, and a scorecard needs both.")
     factors = _factors(fitter)
     signs = _signs(factors, rows, options)
-    found = [_binned(name, each, rows, y, weights, signs[name], options) for name, each in factors.items()]
+    inflation = _design_effects(fitter.evidence, factors, rows, y)
+    found = [
+        _binned(name, each, rows, y, weights / inflation[name], signs[name], options) for name, each in factors.items()
+    ]
     binned, turning = [each for each, _ in found], [each.name for each, turns in found if turns]
     x = np.ones((len(y), 1 + len(binned)), order="F")
     for column, each in zip(x.T[1:], binned, strict=True):
         column[:] = -each.woe[each.bins(rows)]
     with one_blas_thread():
-        params, covariance = _logistic(x, y, weights)
+        independent = Response(y, weights=weights / np.mean([*inflation.values()] or 1))
+        params, covariance = _regression(x, fitter.problem.family.deviance(independent))
 
     per_point, unit = -log(2) / options.double_every, response.mean_weight / weights.mean()
     scaled = tuple(
-        replace(each, points=np.round(-slope * each.woe / per_point).astype(np.int64), counts=each.counts * unit)
+        replace(
+            each,
+            points=np.round(-slope * each.woe / per_point).astype(np.int64),
+            counts=each.counts * unit * inflation[each.name],
+        )
         for each, slope in zip(binned, params[1:], strict=True)
     )
     base = round(options.points + (params[0] + log(options.odds)) / per_point)
@@ -93,12 +102,12 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
     return (estimate,)
 
 
-def _as_counts(weights: np.ndarray) -> np.ndarray:
-    """Weights in no unit: as counts if they are all multiples of the smallest, and else with a mean of 1."""
-    multiples = weights / weights[weights > 0].min()
-    return (
-        multiples.round() if np.allclose(multiples, multiples.round(), rtol=0, atol=1e-6) else weights / weights.mean()
-    )
+def _design_effects(evidence: Evidence, factors: dict[str, Factor], rows: NewRows, y: np.ndarray) -> dict[str, float]:
+    """By characteristic, how many rows of a cluster say as much about it as one independent row. Only ranks count."""
+    if evidence.clusters is None:
+        return dict.fromkeys(factors, 1.0)
+    ranks = (np.unique(each.expression.evaluate(rows.table), return_inverse=True)[1] for each in factors.values())
+    return {name: evidence.design_effects(x[:, None], y).item() for name, x in zip(factors, ranks, strict=True)}
 
 
 def _factors(fitter: Fitter) -> dict[str, Factor]:
@@ -191,34 +200,28 @@ def _loss(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     return float(weights @ np.logaddexp(0, (1 - 2 * y) * eta))
 
 
-def _logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients and their covariance, by Newton's method. `x` starts with the intercept.
+def _regression(x: np.ndarray, deviance: Deviance) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients and their covariance. `x` starts with the intercept.
 
     No slope may be negative, which would turn a variable's points against its own evidence. A weak normal prior
     keeps them finite under separation, and has variables that say the same share their points.
     """
-    from scipy.optimize import lsq_linear
+    from scipy.optimize import minimize
 
-    prior = np.append(0.0, np.full(x.shape[1] - 1, _PRIOR_PRECISION))
-    lowest = np.where(prior > 0, 0.0, -np.inf)
-    params = np.zeros(x.shape[1])
-    params[0] = log(weights @ y / (weights @ (1 - y)))
+    prior, start = np.full(x.shape[1], _PRIOR_PRECISION), np.zeros(x.shape[1])
+    prior[0], start[0] = 0.0, deviance.intercept()
+    unit = (deviance.at(x @ start).information(x).diagonal() + prior) ** -0.5  # about a standard error
 
-    def objective(at: np.ndarray) -> float:
-        return _loss(x @ at, y, weights) + prior @ at**2 / 2
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        tangent = deviance.at(x @ (params := scaled * unit))
+        return (tangent.deviance + prior @ params**2) / 2, (prior * params - tangent.score @ x) * unit
 
-    value = objective(params)
-    for _ in range(100):
-        mu = expit(x @ params)
-        hessian = (x.T * (weights * mu * (1 - mu))) @ x + np.diag(prior)
-        root, gradient = np.linalg.cholesky(hessian), x.T @ (weights * (y - mu)) - prior * params
-        step = lsq_linear(root.T, np.linalg.solve(root, gradient), (lowest - params, np.inf), "bvls").x
-        if np.abs(step).max() < 1e-7:
-            return np.maximum(params + step, lowest), np.linalg.inv(hessian)
-        while (tried := objective(params + step)) > value * (1 + 1e-12):
-            step /= 2
-        params, value = params + step, tried
-    raise FitError("The scorecard's regression did not converge. Raise min_share, or leave out a variable.")
+    bounds = [(0.0 if precision else None, None) for precision in prior]
+    found = minimize(objective, start / unit, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-12)
+    if np.abs(np.where((found.x == 0) & (prior > 0), found.jac.clip(max=0), found.jac)).max() > 0.1:
+        raise FitError("The scorecard's regression did not converge. Raise min_share, or leave out a variable.")
+    params = found.x * unit
+    return params, np.linalg.inv(deviance.at(x @ params).information(x) + np.diag(prior))
 
 
 def _design_column(coding: Coding, source: str) -> int:

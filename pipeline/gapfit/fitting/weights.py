@@ -1,7 +1,7 @@
-"""What a study's weights stand for, which decides whether the model's own errors are right.
+"""What a study's weights stand for, which decides the model's own errors, and how much evidence a row is.
 
-They are right for counts of rows and for variance weights. For sampling weights they are too small, by a factor of a
-hundred if a row stands for ten thousand, and the sandwich is right. But the sandwich is far too wide for counts.
+The errors are right for counts of rows and for variance weights. For sampling weights they are too small, by a factor
+of a hundred if a row stands for ten thousand, and the sandwich is right. But the sandwich is far too wide for counts.
 """
 
 from dataclasses import dataclass, replace
@@ -9,46 +9,80 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtr
 
 from gapfit.core.records import Event
 from gapfit.design import learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
-from gapfit.models import Response
+from gapfit.models import Family, Response
 from gapfit.models.glm import GeneralisedLinear
 
 _COUNTS = "counts of rows"
 _SMALL = 5  # a count of rows that is no more than this is a small one
-_SOME = 0.1  # the share of small counts that no large survey's weights have
+_SHARED = 0.25  # of a table's weight, the least that is in rows whose predictors some other row has too
 _MATERIAL = 1.1  # a ratio of variances
 
 
 @dataclass(frozen=True)
 class Weighting:
-    """The `errors` that suit the weights, whether these are `sampled` ones or `counts`, and what to tell the user."""
+    """The `errors` that suit the weights, whether these are `sampled` ones or `counts`, and what to tell the user.
+
+    A unit of weight is `worth` so many observations. In a `grouped` table they are separate ones, which folds divide.
+    """
 
     errors: str
     sampled: bool = False
     counts: bool = False
     events: tuple[Event, ...] = ()
+    worth: float = 1.0
+    grouped: bool = False
+
+    def observations(self, response: Response) -> np.ndarray | None:
+        """How many observations each row of a grouped table counts. None for any other table."""
+        return response.weigh(np.full(len(response.y), self.worth)) if self.grouped else None
+
+
+def has_dispersion(family: Family) -> bool:
+    """Whether the outcome's variance has a free scale, so that the weights' own unit says nothing."""
+    return family.has_dispersion if isinstance(family, GeneralisedLinear) else family.support.unbounded
 
 
 def read_weights(problem: Problem) -> Weighting:
-    """Tell sampling weights from the others. Under `errors: model` the user has said that they are none."""
+    """What the study's weights stand for, as far as its rows and its `errors` tell."""
     study, family = problem.study, problem.family
-    if not (study.weights and family.has_robust_errors):
+    if not study.weights or not family.has_robust_errors:
         return Weighting("robust" if study.errors == "robust" else "model")
     response = problem.response().take(problem.has_outcome)
-    if study.errors == "model":
-        return Weighting("model", counts=_are_whole(problem.table.numbers(study.weights)))
+    weights, grouped = response.weigh(np.ones(len(response.y))), _is_grouped(problem, response)
+    declared = study.errors == "model"
+    found = Weighting("model", counts=_are_whole(weights)) if declared else _for_errors(problem, response, grouped)
+    if grouped:
+        worth = max(1 / response.mean_weight, 1.0)  # shares of a total are at least a row each
+    elif not found.sampled and has_dispersion(family):
+        worth = 1 / response.mean_weight
+    elif not found.sampled and (declared or _is_rate(family, response)):
+        worth = 1.0
+    else:  # Kish's effective size; also for small counts, so that a fit does not turn on whether one is 5 or 6
+        worth = weights.sum() / (weights @ weights)
+    return replace(found, worth=float(worth), grouped=grouped)
+
+
+def _is_rate(family: Family, response: Response) -> bool:
+    return family.support.whole and bool((response.y % 1).any())
+
+
+def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weighting:
+    """Tell sampling weights from the others."""
+    study, family = problem.study, problem.family
     if isinstance(family, GeneralisedLinear) and family.has_dispersion:
         sampled, other = _residuals_ignore_weights(problem, family, response), "variance weights"
     elif family.support.unbounded:  # it has no variance of its own to be weighted, as a quantile has not
         return Weighting("robust")
-    elif family.support.whole and (response.y % 1).any():
+    elif _is_rate(family, response):
         sampled, other = not _are_whole(response.weigh(response.y)), "the exposures of a rate"
     else:
-        sampled, other = not _are_counts(problem, response), _COUNTS
+        sampled, other = not _are_counts(response, grouped), _COUNTS
     counts = other == _COUNTS and not sampled
     if study.errors == "robust":
         return Weighting("robust", sampled, counts)
@@ -60,40 +94,45 @@ def read_weights(problem: Problem) -> Weighting:
     return Weighting("model", False, counts, (event(said),))
 
 
-def effective(weights: np.ndarray) -> np.ndarray:
-    """Sampling weights scaled to add up to Kish's effective number of rows, for a likelihood that counts them."""
-    return weights * (weights.sum() / (weights @ weights))
-
-
 def _are_whole(values: np.ndarray) -> bool:
     return bool(np.allclose(values, values.round(), rtol=0, atol=0.01))
 
 
-def _are_counts(problem: Problem, response: Response) -> bool:
-    """Counts are whole, and are either all small or those of a table, which has a row for each outcome of a group.
+def _outcomes(response: Response) -> np.ndarray:
+    """A code for each row's outcome, with its event."""
+    codes = pd.factorize(response.y)[0]
+    return codes if response.event is None else pd.factorize(2 * codes + response.event)[0]
+
+
+def _are_counts(response: Response, grouped: bool) -> bool:
+    """Counts are whole, and are either all small or those of a grouped table.
 
     Weights that the outcome alone decides come from sampling on it.
     """
     weights = pd.Series(response.weigh(np.ones(len(response.y))))
-    if (weights % 1).any():
-        return False
+    by_outcome = weights.nunique() > 1 and weights.groupby(_outcomes(response)).nunique().max() == 1
+    return not (weights % 1).any() and (grouped or bool(weights.max() <= _SMALL and not by_outcome))
+
+
+def _is_grouped(problem: Problem, response: Response) -> bool:
+    """Whether the table has a row for each outcome of a group, and leaves it to the weights to say how common it is.
+
+    Rows with the same predictors then have each outcome equally often, also if the formula omits a grouping column.
+    Separate observations are never much more even than chance, by Pearson's statistic.
+    """
     names = [*problem.formula.predictors, *filter(None, [problem.study.group, problem.study.exposure])]
-    rows = pd.DataFrame({"": 0} | {name: problem.table[name][problem.has_outcome] for name in names}, weights.index)
-    group = rows.groupby(list(rows), dropna=False).ngroup()
-    outcome = weights.groupby([response.y, np.zeros(len(rows)) if response.event is None else response.event]).ngroup()
-    in_cell = weights.groupby([group, outcome]).transform("size")
-    is_table = weights[outcome.groupby(group).transform("nunique") > 1].sum() > weights.sum() / 2
-    is_table &= outcome.nunique() <= max(len(rows) / 2, _SMALL)  # times that all differ are no categories
-    if is_table and in_cell.max() == 1:
-        return True
-    if weights.nunique() > 1 and weights.groupby(outcome).nunique().max() == 1:
+    rows = pd.DataFrame({"": np.zeros(len(response.y))} | {n: problem.table[n][problem.has_outcome] for n in names})
+    group = rows.groupby(list(rows), dropna=False, sort=False).ngroup().to_numpy()
+    shared = np.bincount(group)[group] > 1
+    if not shared.any() or response.relative_weights @ shared < _SHARED * len(shared):
         return False
-    if weights.max() <= _SMALL:
-        return True
-    # The formula may leave out some of a table's columns. Its groups are then several, but their counts still vary.
-    varies = weights.groupby([group, outcome]).nunique().sum() > len(rows) / _SMALL
-    is_even = in_cell.groupby(group).nunique().max() == 1
-    return bool(is_table and varies and (is_even or (weights <= _SMALL).mean() > _SOME))
+    cells = pd.DataFrame({"group": group, "outcome": _outcomes(response)})[shared].value_counts(sort=False)
+    sizes, outcomes = cells.groupby("group").sum(), cells.index.get_level_values("outcome").nunique()
+    if not 1 < outcomes <= max(shared.sum() / 2, _SMALL):  # values that all differ are no categories
+        return False
+    pearson = (outcomes * (cells**2).groupby("group").sum() / sizes - sizes).sum()
+    df = (len(sizes) - 1) * (outcomes - 1)
+    return bool(pearson <= df / 10 or chdtr(df, pearson) < 1e-4)
 
 
 def _residuals_ignore_weights(problem: Problem, family: GeneralisedLinear, response: Response) -> bool:

@@ -12,6 +12,7 @@ from gapfit.evaluation.comparison import row_losses
 from gapfit.evaluation.comparison.labelled import as_compared, is_scored, losses_of
 from gapfit.evaluation.comparison.metrics import HeldOut
 from gapfit.fitting import Fits, variants_of
+from gapfit.fitting.weights import Weighting, read_weights
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
@@ -117,8 +118,14 @@ class Challenger:
         study, rows = self.run.study, np.flatnonzero(np.isfinite(values))
         group = study.comparison.group or study.cluster
         groups = pd.factorize(self.run.frame[group].iloc[rows], use_na_sentinel=False)[0] if group else None
-        figure = HeldOut(self.run.problem().response().take(rows), np.zeros(len(rows), int), groups).mean(values[rows])
-        return Loss(float(figure.value), float(np.nan_to_num(figure.std_error(groups))))
+        response = self.run.problem().response().take(rows)
+        held = HeldOut(response, np.zeros(len(rows), int), groups, self._weighting.observations(response))
+        figure = held.mean(values[rows])
+        return Loss(float(figure.value), float(np.nan_to_num(held.std_error(figure))))
+
+    @cached_property
+    def _weighting(self) -> Weighting:
+        return read_weights(self.run.problem())
 
     def chance_losses(self, scorer: Scorer, predictions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """The loss of each row of a mask under the predictions for others of them, shape (n,): that of no skill."""

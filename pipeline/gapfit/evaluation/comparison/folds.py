@@ -10,11 +10,12 @@ import pandas as pd
 from gapfit.core.formats import counted, percent
 from gapfit.core.records import Event
 from gapfit.design.model_frame import Problem
-from gapfit.design.splitting import Dependence
+from gapfit.design.splitting import Dependence, Split
 from gapfit.errors import FitError
 from gapfit.evaluation.comparison.groups import known_share, mixed_splits, whole_groups
 from gapfit.evaluation.comparison.order import flattery, not_begun
 from gapfit.fitting import variants_of
+from gapfit.fitting.weights import Weighting, read_weights
 from gapfit.study import Study
 
 _FEWEST_IN_A_FOLD = 4
@@ -23,30 +24,41 @@ _STREAM = 0xF01D
 
 @dataclass(frozen=True)
 class Folds:
-    """Positions in the frame, for each fold. Rows with no outcome are never held out, but they may train."""
+    """Positions in the frame, for each fold. Rows with no outcome are never held out, but they may train.
+
+    `held` has each fold's `Split.held`, and `weighting` is read from the whole table.
+    """
 
     train: tuple[np.ndarray, ...]
     test: tuple[np.ndarray, ...]
+    held: tuple[np.ndarray | None, ...]
     dependence: Dependence
+    weighting: Weighting
     description: str
     events: tuple[Event, ...]
     predicts: Literal["known", "new"] | None = None
+
+    def shares(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """The share of its weight with which each of a fold's training rows, and each held-out one, takes part."""
+        train, test, held = self.train[fold], self.test[fold], self.held[fold]
+        return (np.ones(len(train)), np.ones(len(test))) if held is None else (1 - held[train], held[test])
 
 
 def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
     """The study's folds, or `FitError` if the table is too small for them."""
     study, settings, labelled = problem.study, problem.study.comparison, problem.has_outcome
     group, dependence = settings.group or study.cluster, Dependence.of(frame, problem)
-    if labelled.sum() < (fewest := _FEWEST_IN_A_FOLD * settings.folds):
+    response, weighting = problem.response(), read_weights(problem)
+    counts = weighting.observations(response)
+    if (labelled.sum() if counts is None else counts @ labelled) < (fewest := _FEWEST_IN_A_FOLD * settings.folds):
         raise FitError(
             f"Only {labelled.sum():,} rows have an outcome, and {settings.folds} folds need at least {fewest}."
         )
     rng, events = np.random.default_rng([_STREAM, study.seed]), []
-    response = problem.response()
     if (groups := response.group) is None:
-        splits = dependence.split(problem.family.strata(response), labelled, settings.folds, rng)
+        splits = dependence.split(problem.family.strata(response), labelled, settings.folds, rng, counts)
     else:
-        splits, group = mixed_splits(problem, dependence, rng)
+        splits, group = mixed_splits(problem, dependence, rng, counts)
     if settings.time:
         how, blank = f"in order of {settings.time!r}, each trained on earlier rows only", "are left out"
     elif group:
@@ -58,18 +70,22 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
 
     if not splits:
         raise FitError(f"{column!r} has too few different values to hold any rows out.")
-    if groups is not None and max(len(rows) for rows, _ in splits) > settings.max_rows:
+    if groups is not None and max(len(rows) for rows, _, _ in splits) > settings.max_rows:
         splits = whole_groups(splits, groups, settings.max_rows, rng)
-        count = len(np.unique(groups[np.concatenate(splits[-1])]))
+        count = len(np.unique(groups[np.concatenate(splits[-1][:2])]))
         events.append(
             Event("rows_capped", f"The folds have {count:,} levels of {study.group!r} (comparison.max_rows).")
         )
-    train, test = zip(*splits, strict=True)
+    train, test, held = zip(*splits, strict=True)
     if max(map(len, train)) > settings.max_rows:
         train = tuple(np.sort(rng.permutation(rows)[: settings.max_rows]) for rows in train)
         message = f"Each fold is trained on a random {settings.max_rows:,} rows at most (comparison.max_rows)."
         events.append(Event("rows_capped", message))
-    description = f"{sum(map(len, test)):,} rows were held out in {counted(len(test), 'fold')} {how}."
+    tested = np.unique(np.concatenate(test))
+    what = f"{len(tested):,} rows"
+    if counts is not None:
+        what = f"The {counts[tested].sum():,.0f} observations in {what}"
+    description = f"{what} were held out in {counted(len(test), 'fold')} {how}."
     for name, count in Counter(name for rows in train for name in not_begun(problem, rows)).items():
         message = f"{name!r} has too few values to learn from in {counted(count, 'fold')}, whose models leave it out."
         events.append(Event("not_begun", message, name))
@@ -78,8 +94,8 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
     if informative and not settings.time and (message := flattery(frame, problem)):
         events.append(Event("holes_follow_time", message))
         description += f" {message}"
-    folds = Folds(train, test, dependence, description, tuple(events))
-    return folds if groups is None else _for_groups(folds, known_share([*zip(train, test, strict=True)], groups), study)
+    folds = Folds(train, test, held, dependence, weighting, description, tuple(events))
+    return folds if groups is None else _for_groups(folds, known_share([*map(Split, train, test)], groups), study)
 
 
 def _for_groups(folds: Folds, known: float, study: Study) -> Folds:

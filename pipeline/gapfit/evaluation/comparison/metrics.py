@@ -41,22 +41,38 @@ class Figure:
     def __sub__(self, other: "Figure") -> "Figure":
         return Figure(self.value - other.value, self.influence - other.influence)
 
-    def std_error(self, groups: np.ndarray | None = None) -> float:
-        """The standard error, where rows that share a code in `groups` are not independent."""
+    def std_error(self, groups: np.ndarray | None = None, counts: np.ndarray | None = None) -> float:
+        """The standard error, where rows that share a code in `groups` are not independent.
+
+        Without groups, a row may stand for `counts` observations, which share its influence.
+        """
         totals = self.influence if groups is None else np.bincount(groups, self.influence)[np.bincount(groups) > 0]
-        return float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1))) if len(totals) > 1 else np.nan
+        sizes = counts if groups is None and counts is not None else np.ones(len(totals))
+        n = sizes.sum()
+        return float(np.sqrt(totals @ (totals / sizes) * n / (n - 1))) if n > 1 else np.nan
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Held-out rows' outcomes, with the fold that each was in and the code of its group."""
+    """Held-out rows' outcomes, with each one's fold, its group's code and, in a grouped table, its observations."""
 
     response: Response
     fold: np.ndarray
     groups: np.ndarray | None
+    counts: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "HeldOut":
-        return HeldOut(self.response.take(rows), self.fold[rows], None if self.groups is None else self.groups[rows])
+        groups, counts = (None if each is None else each[rows] for each in (self.groups, self.counts))
+        return HeldOut(self.response.take(rows), self.fold[rows], groups, counts)
+
+    @property
+    def size(self) -> int:
+        """How many observations the rows are."""
+        return len(self.fold) if self.counts is None else round(self.counts.sum())
+
+    def std_error(self, figure: Figure) -> float:
+        """Of a figure on these rows."""
+        return figure.std_error(self.groups, self.counts)
 
     @property
     def weights(self) -> np.ndarray:
@@ -147,7 +163,8 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, scale: str) -> Fig
     else:
         start = np.log(predictions)
         score = start - np.log(held.exposure)
-    centred = score - (np.bincount(held.fold, score) / np.bincount(held.fold))[held.fold]
+    sizes = np.ones(len(y)) if held.counts is None else held.counts
+    centred = score - (np.bincount(held.fold, sizes * score) / np.bincount(held.fold, sizes))[held.fold]
     spread, undefined = centred.std(), Figure(np.nan, np.full(len(y), np.nan))
     if not (spread > 1e-10 * np.abs(score).max() and np.ptp(y) > 0):
         return undefined
@@ -178,7 +195,7 @@ def deciles(held: HeldOut, predictions: np.ndarray) -> dict[str, np.ndarray]:
         captured = observed.cumsum() / observed.sum()
         return {
             "decile": used + 1,
-            "n_rows": np.bincount(tenth)[used],
+            "n_rows": np.bincount(tenth, held.counts)[used].round().astype(np.int64),
             "predicted": predicted / size,
             "observed": observed / size,
             "lift": observed / size / (observed.sum() / size.sum()),

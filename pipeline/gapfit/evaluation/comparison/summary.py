@@ -18,7 +18,6 @@ from gapfit.evaluation.comparison.metrics import Figure, HeldOut, deciles, measu
 from gapfit.evaluation.comparison.result import CALIBRATION, GAIN, LIFT, METRICS, SELECTED, Comparison
 from gapfit.evaluation.comparison.trial import ComparisonPlan, Trial, run_fold
 from gapfit.fitting import Variant, fit_named, variants_of
-from gapfit.fitting.weights import read_weights
 from gapfit.imputation import Options
 from gapfit.imputation.simple import INFORMATIVE
 from gapfit.models import Family
@@ -49,9 +48,8 @@ def compare(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, design
         folds = make_folds(frame, bound[()])
     except FitError as error:
         return Comparison(reason=error.recorded)
-    # The errors change no prediction, but they say what the weights are: a fold's rows could give another impression.
-    errors = "robust" if read_weights(bound[()]).sampled else "model"
-    plain = study.model_copy(update={"errors": errors, "cluster": study.group})
+    # Robust errors change no prediction, and the gain needs the model's own covariance.
+    plain = study.model_copy(update={"errors": "model", "cluster": study.group})
     problems = {extra: replace(problem, study=plain) for extra, problem in bound.items()}
     plan = ComparisonPlan(problems, each, yardsticks, folds)
     cells = len(folds.train[-1]) * len(problems[()].modelled)
@@ -88,7 +86,9 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
 
     rows = np.concatenate(folds.test)
     fold = np.repeat(range(len(trials)), list(map(len, folds.test)))
-    held = HeldOut(problem.response().take(rows), fold, folds.dependence.take(rows).groups)
+    shares, response = np.concatenate([folds.shares(k)[1] for k in range(len(trials))]), problem.response().take(rows)
+    response = response if response.weights is None else replace(response, weights=response.weigh(shares))
+    held = HeldOut(response, fold, folds.dependence.take(rows).groups, folds.weighting.observations(response))
     predictions = {name: np.concatenate([trial.predictions[name] for trial in trials]) for name in scored}
     losses = {name: np.concatenate([trial.losses[name] for trial in trials]) for name in scored}
     whole = [name for name in scored if np.isfinite(losses[name]).all()]
@@ -107,7 +107,7 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
     result = replace(
         result,
         metrics=pd.DataFrame(metrics, columns=list(METRICS)),
-        losses=pd.DataFrame(losses, index=pd.Index(rows, name="row")).sort_index(),
+        losses=pd.DataFrame(losses).mul(shares, axis=0).groupby(pd.Index(rows, name="row")).sum(min_count=1),
         best=best,
         tied=tuple(ranked[1:]),
         yardsticks=tuple(name for name in plan.yardsticks if name in scored),
@@ -119,7 +119,7 @@ def _summarise(plan: ComparisonPlan, trials: Sequence[Trial]) -> Comparison:
             result = replace(result, lift=tenths[list(LIFT)].reset_index(drop=True))
     if plan.gain_variant in scored:
         gains = pd.concat([trial.gains for trial in trials]).fillna(0.0)
-        gain = _gain_table(gains, held.take(pd.Index(rows).get_indexer(gains.index)))
+        gain = _gain_table(gains, held.take(gains.index.to_numpy()))
         result = replace(result, gain=gain, gain_variant=plan.gain_variant)
     return result
 
@@ -137,12 +137,12 @@ def _ranked(variants: Mapping[str, Variant], held: HeldOut, losses: Mapping[str,
     if not figures:
         return []
     lowest = min(figures.values(), key=lambda figure: figure.value)
-    independent = len(held.fold) if held.groups is None else len(np.unique(held.groups))
+    independent = held.size if held.groups is None else len(np.unique(held.groups))
 
     def within_chance(figure: Figure) -> bool:
         excess = figure - lowest
-        paired = stdtrit(independent - 1, 0.975) * excess.std_error(held.groups)
-        margin = np.nan_to_num(min(paired, lowest.std_error(held.groups)))
+        paired = stdtrit(independent - 1, 0.975) * held.std_error(excess)
+        margin = np.nan_to_num(min(paired, held.std_error(lowest)))
         return bool(excess.value <= margin + _ROUNDING * abs(lowest.value))
 
     close = [name for name, figure in figures.items() if within_chance(figure)]
@@ -159,11 +159,10 @@ def _metric_rows(
     family: Family, held: HeldOut, results: Mapping[str, tuple[np.ndarray, np.ndarray]], best: str | None
 ) -> Iterator[tuple[object, ...]]:
     """The rows of `Comparison.metrics` for some held-out rows, without the column `rows`."""
-    n = len(held.fold)
-    undefined = Figure(np.nan, np.full(n, np.nan))
+    n, undefined = held.size, Figure(np.nan, np.full(len(held.fold), np.nan))
     reference = measure(family, held, *results[best]) if best else {}
     for name, (predictions, losses) in results.items():
-        refused = int((~is_scored(predictions)).sum())
+        refused = held.take(~is_scored(predictions)).size
         if refused:
             note = f"It cannot score {refused:,} of these {n:,} rows."
             figures = dict.fromkeys(reference or measure(family, held, predictions, losses), undefined)
@@ -172,12 +171,12 @@ def _metric_rows(
             figures = reference if name == best else measure(family, held, predictions, losses)
         for metric, figure in figures.items():
             difference = figure - reference.get(metric, undefined)
-            numbers = (figure.value, figure.std_error(held.groups), difference.value, difference.std_error(held.groups))
+            numbers = (figure.value, held.std_error(figure), difference.value, held.std_error(difference))
             yield name, metric, *numbers, n, note if np.isnan(figure.value) else ""
 
 
 def _gain_table(gains: pd.DataFrame, held: HeldOut) -> pd.DataFrame:
     figures = {name: held.mean(gains[name].to_numpy()) for name in gains}
     total = sum(max(figure.value, 0) for figure in figures.values()) or 1
-    rows = [(name, f.value, f.std_error(held.groups), max(f.value, 0) / total) for name, f in figures.items()]
+    rows = [(name, f.value, held.std_error(f), max(f.value, 0) / total) for name, f in figures.items()]
     return pd.DataFrame(sorted(rows, key=lambda row: -row[1]), columns=list(GAIN))

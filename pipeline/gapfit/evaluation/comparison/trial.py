@@ -15,6 +15,7 @@ from gapfit.evaluation.comparison.order import narrowed, not_begun, without
 from gapfit.fitting import Fitter, Variant
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import refit_with_prior
+from gapfit.table import Column, Table
 
 _GAIN_ROWS = 20_000  # over all folds; the gain costs one prediction of each for every incomplete column
 
@@ -40,7 +41,7 @@ class ComparisonPlan:
 class Trial:
     """By name, the held-out rows' predictions and losses, or why there are none.
 
-    `gains` is indexed by position in the frame, with a column for each indicator.
+    `gains` is indexed by position among all the folds' held-out rows, with a column for each indicator.
     """
 
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
@@ -52,11 +53,12 @@ class Trial:
 def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
     """Try every variant and yardstick on one fold."""
     train, test = plan.folds.train[fold], plan.folds.test[fold]
+    trains, tests = plan.folds.shares(fold)
     training = {
-        extra: without(problem, not_begun(problem, train)).with_table(problem.table.take(train))
+        extra: without(problem, not_begun(problem, train)).with_table(_part(problem, train, trains))
         for extra, problem in plan.problems.items()
     }
-    held_out = {extra: problem.table.take(test) for extra, problem in plan.problems.items()}
+    held_out = {extra: _part(problem, test, tests) for extra, problem in plan.problems.items()}
     family, response, trial = training[()].family, training[()].response(held_out[()]), Trial()
     for name, variant in (plan.variants | plan.yardsticks).items():
         try:
@@ -64,23 +66,35 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             variant = narrowed(variant, plan.problems[()].formula, problem.formula)
             if name in plan.yardsticks:
                 problem = _for_yardstick(problem, variant)
-            if name == plan.gain_variant and not problem.formula.random:  # the gain needs the model's own covariance
-                problem = replace(problem, study=problem.study.model_copy(update={"errors": "model"}))
             imputed = variants.impute(problem, variant)
-            fitter = Fitter(problem, variant, imputed, dependence=plan.folds.dependence.take(train))
+            fitter = Fitter(
+                problem,
+                variant,
+                imputed,
+                dependence=plan.folds.dependence.take(train),
+                known_weighting=plan.folds.weighting,
+            )
             fits = refit_with_prior(fitter, fitter.fit())
             scorer = as_compared(build_scorer(fitter, fits), plan.folds.predicts)
             predictions, estimate = scorer.predict(table), scorer.estimate
             if name == plan.gain_variant:
                 some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
                 gains = indicator_gains(scorer, fitter, fits.estimates[0], table.take(some), response.take(some))
-                trial = replace(trial, gains=pd.DataFrame(gains, index=test[some]))
+                trial = replace(trial, gains=pd.DataFrame(gains, index=some + sum(map(len, plan.folds.test[:fold]))))
             trial.predictions[name] = predictions
             trial.losses[name] = losses_of(family, response, predictions, estimate)
         except Exception as error:
             failure = Failure.of(error, f"fold {fold + 1} of {name!r}")
             trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
     return trial
+
+
+def _part(problem: Problem, rows: np.ndarray, shares: np.ndarray) -> Table:
+    """Some rows, each with a share of its weight."""
+    table, name = problem.table.take(rows), problem.study.weights
+    if name is None or (shares == 1).all():
+        return table
+    return Table({**table.columns, name: Column(name)}, {**table.values, name: table.numbers(name) * shares}, len(rows))
 
 
 def _for_yardstick(problem: Problem, yardstick: Variant) -> Problem:

@@ -84,6 +84,9 @@ class Booster:
 
     def __init__(self, columns: Columns, options: BoostedOptions, depth: int, objective: Objective) -> None:
         self.columns, self.objective, self.start = columns, objective, objective.start()
+        fitter = columns.binned.training.fitter
+        self.row_share = options.row_share if fitter.evidence.counted else None
+        self.seed = fitter.problem.study.seed
         settings = {
             "tree_method": "hist",
             "grow_policy": "lossguide" if 2**depth > options.max_leaves else "depthwise",
@@ -91,14 +94,14 @@ class Booster:
             "max_leaves": options.max_leaves,
             "max_bin": max(256, *(len(lookup) for lookup in columns.lookups)),
             "learning_rate": options.learning_rate,
-            "subsample": options.row_share,
+            "subsample": 1.0 if self.row_share else options.row_share,
             "colsample_bynode": options.column_share or min(max(0.3, 3.01 / len(columns.owners)), 1.0),
             "reg_lambda": options.penalty,
             "min_child_weight": 0.1,
             "max_cat_threshold": 4,  # longer lists of levels fit noise
             "max_delta_step": 3.0,
             "base_score": 0.0,
-            "seed": columns.binned.training.fitter.problem.study.seed % 2**31,
+            "seed": self.seed % 2**31,
             "seed_per_iteration": True,  # or boosters that take turns in one thread would share their random numbers
             "nthread": 1,
         }
@@ -108,12 +111,19 @@ class Booster:
             settings |= {"objective": "multi:softprob", "num_class": objective.width}
         self.library = _xgboost().Booster(settings, [columns.matrix])
 
+    def _drawn(self, number: int) -> Objective:
+        """A round's rows. XGBoost draws whole ones, so the observations in a table of counts are drawn here."""
+        if not self.row_share:
+            return self.objective
+        counts = np.ceil(self.objective.weights).clip(1, 2**53).astype(np.int64)
+        return self.objective.only(np.random.default_rng([self.seed, number]).binomial(counts, self.row_share) / counts)
+
     def rounds(self) -> Iterator[np.ndarray]:
         matrix, start = self.columns.matrix, self.start
         eta = np.tile(start.constant, (matrix.num_row(), 1))
         for number in count():
             yield eta
-            gradient, curvature = start.derivatives(self.objective, eta)
+            gradient, curvature = start.derivatives(self._drawn(number), eta)
             self.library.boost(matrix, number, grad=gradient.astype(np.float32), hess=curvature.astype(np.float32))
             margin = self.library.predict(matrix, output_margin=True, validate_features=False)
             eta = start.constant + start.unit * margin.reshape(eta.shape).astype(np.float64)

@@ -44,8 +44,14 @@ class Network:
     What predicts is a running mean of the weights, which is steadier than the weights after any one batch.
     """
 
-    def __init__(self, x: np.ndarray, options: NeuralOptions, seed: int, penalty: float, objective: Objective) -> None:
-        self.x, self.options, self.objective, self.start = x, options, objective, objective.start()
+    def __init__(
+        self, x: np.ndarray, options: NeuralOptions, fitter: Fitter, penalty: float, objective: Objective
+    ) -> None:
+        self.x, self.options, self.start, seed = x, options, objective.start(), fitter.problem.study.seed
+        # A row of counts is dealt out in pieces, so that an epoch takes as many steps as over its observations.
+        piece = max(objective.weights.sum() / (_BATCHES * _LARGEST_BATCH), 1) if fitter.evidence.counted else np.inf
+        self.pieces = np.ceil(objective.weights / piece).clip(1).astype(np.intp)
+        self.objective = objective.only(1 / self.pieces)
         self.rng, self.penalty, self.steps = np.random.default_rng([_STREAM, seed]), penalty, 0
         inputs = x.shape[1] * options.units
         self.weights = np.zeros(inputs + (options.units + 1) * objective.width, np.float32)
@@ -65,11 +71,11 @@ class Network:
         return hidden, self.start.constant + self.start.unit * (hidden @ outer + bias).astype(np.float64)
 
     def rounds(self) -> Iterator[np.ndarray]:
-        rows = np.flatnonzero(self.objective.weights)
+        rows = np.repeat(np.arange(len(self.x)), self.pieces * (self.objective.weights > 0))
         batches = -(-len(rows) // np.clip(len(rows) // _BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH))
         blocks = np.array_split(self.x, 1 + len(self.x) // _LARGEST_BATCH)
-        decay = self.penalty / self.objective.weights.sum()
-        scale = batches / self.objective.weights.sum()
+        total = self.objective.weights[rows].sum()
+        decay, scale = self.penalty / total, batches / total
         while True:
             yield np.concatenate([self._forward(block, self.mean)[1] for block in blocks])
             for batch in np.array_split(self.rng.permutation(rows), batches):
@@ -141,7 +147,7 @@ def _learn(fitter: Fitter, options: NeuralOptions, workers: Workers) -> tuple[Es
     training = Training(fitter)
     design = np.concatenate([fitter.coding.matrix(table) for table in training.tables])
     arrays = {"centre": design.mean(axis=0), "spread": design.std(axis=0) * (np.ptp(design, axis=0) > 0)}
-    network = partial(Network, _inputs(design, arrays).astype(np.float32), options, fitter.problem.study.seed)
+    network = partial(Network, _inputs(design, arrays).astype(np.float32), options, fitter)
     with one_blas_thread():
         penalties = _PENALTIES if options.penalty is None else [options.penalty]
         if options.epochs:

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from gapfit.errors import StudyError
 from gapfit.models import Estimate, Family, Response
 from gapfit.models.links import INVERSE_LINKS
+from gapfit.models.quantile import Quantile
 
 _LINKS = ("log", "logit", "probit", "cloglog")  # under these, any number gives a possible prediction
 _FAR = 30.0  # on the scale of those links; a level with no rows, or a total of zero, ends here
@@ -45,13 +46,17 @@ class Objective:
         y = self.response.y[:, None]
         return (y == np.arange(self.width)).astype(float) if self.family.support.classes > 2 else y
 
+    @cached_property
+    def _weighted(self) -> Response:
+        return replace(self.response, weights=self.weights)
+
     def take(self, rows: np.ndarray) -> "Objective":
         """The same for some rows."""
         return Objective(self.family, self.response.take(rows), self.weights[rows])
 
-    def only(self, rows: np.ndarray) -> "Objective":
-        """The same rows, of which only some keep their weight."""
-        return replace(self, weights=np.where(rows, self.weights, 0.0))
+    def only(self, shares: np.ndarray) -> "Objective":
+        """The same rows, each with only a share of its weight."""
+        return replace(self, weights=self.weights * shares)
 
     def _with_offset(self, eta: np.ndarray) -> np.ndarray:
         return eta if self.response.offset is None else eta + self.response.offset[:, None]
@@ -70,24 +75,11 @@ class Objective:
 
     def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's gradient and expected curvature, before its weight. Both have the shape of `eta`."""
-        family, y, mu = self.family, self._y, self.predictions(eta)
-        if (tau := getattr(family, "tau", None)) is not None:
-            # The check loss has no curvature. Its expectation has: the residuals' density at 0, here Laplace's.
-            gradient = np.where(y < mu, 1 - tau, -tau) * (y != mu)
-            spread = self.weights @ (gradient * (mu - y))[:, 0] / max(self.weights.sum(), _TINY)
-            return gradient * spread / (tau * (1 - tau)), np.ones_like(mu)
-        if family.link == "identity":
-            return mu - y, np.ones_like(mu)
-        if family.link == "log":
-            ratio = mu ** (1.0 - getattr(family, "power", 1 + family.support.above_least))
-            ratio *= np.reshape(family.per_exposure(self.response), (-1, 1))
-            return (mu - y) * ratio, mu * ratio
-        variance = np.maximum(mu * (1 - mu), _TINY)
-        if family.link == "logit" or self.width > 1:
-            return mu - y, variance
-        z = np.clip(self._with_offset(eta), -_FAR, _FAR)
-        slope = np.exp(-z * z / 2) / np.sqrt(2 * np.pi) if family.link == "probit" else np.exp(z - np.exp(z))
-        return (mu - y) * slope / variance, slope * slope / variance
+        if self.family.support.classes > 2:
+            mu = self.predictions(eta)
+            return mu - self._y, np.maximum(mu * (1 - mu), _TINY)
+        gradient, curvature = self.family.derivatives(self._weighted, self._with_offset(eta)[:, 0])
+        return gradient[:, None], curvature[:, None]
 
     def balance(self, eta: np.ndarray, credibility: float = 1.0) -> np.ndarray:
         """What to add to `eta`, shape (width,), for the expected total to be the actual one.
@@ -96,8 +88,8 @@ class Objective:
         part of the difference is made up.
         """
         weights, mu = self.weights / self.weights.sum(), self.predictions(eta)
-        if (tau := getattr(self.family, "tau", None)) is not None:
-            residuals = (self._y - mu)[:, 0]
+        if isinstance(self.family, Quantile):
+            residuals, tau = (self._y - mu)[:, 0], self.family.tau
             order = np.argsort(residuals)
             return credibility * residuals[order[np.searchsorted(np.cumsum(weights[order]), [tau * (1 - _TINY)])]]
         expected = weights @ mu

@@ -20,7 +20,9 @@ Setting = TypeVar("Setting")
 
 _MOST_TABLES = 5  # each costs as much as the first, and a sixth hardly changes a prediction
 _FOLDS = 5
-_ENOUGH_HELD_OUT = 1_500  # rows; once so many have been held out, the other folds are not run
+# Once so many observations have been held out, and so many of them are events or of the rarer classes, the other
+# folds are not run.
+_ENOUGH_HELD_OUT, _ENOUGH_EVENTS = 1_500, 300
 
 
 class Learner(Protocol):
@@ -51,32 +53,35 @@ class Training:
 
     @cached_property
     def objective(self) -> Objective:
-        """The loss on all the rows, with weights that add up to the number of rows in one table."""
+        """The loss on all the rows, with weights that add up to the observations that one table is worth."""
         problem, copies = self.fitter.problem, len(self.tables)
         first = problem.response(self.tables[0])
         require_variation(first.take(first.relative_weights > 0))
         y = np.concatenate([problem.response(table).y for table in self.tables])
         response = Response(y, first.levels, None if first.offset is None else np.tile(first.offset, copies))
-        return Objective(problem.family, response, np.tile(first.relative_weights / copies, copies))
+        return Objective(problem.family, response, np.tile(self.fitter.evidence.weights / copies, copies))
 
     @cached_property
-    def _folds(self) -> list[tuple[Objective, np.ndarray]]:
-        """Each fold's loss on its training rows, and the positions that it holds out. The latest in time come first."""
-        folds, held, n, weighed = [], 0, self.tables[0].n_rows, self.objective.weights > 0
-        for train, test in reversed(self.fitter.tuning_folds(_FOLDS)):
-            trains, tests = (np.tile(np.bincount(rows, minlength=n) > 0, len(self.tables)) for rows in (train, test))
-            if held < _ENOUGH_HELD_OUT and (trains & weighed).any():
-                folds.append((self.objective.only(trains), np.flatnonzero(tests)))
-                held += len(test)
+    def _folds(self) -> list[tuple[Objective, Objective, np.ndarray]]:
+        """Each fold's loss on its training rows and on those held out, with their positions. The latest come first."""
+        whole, n, copies = self.objective, self.tables[0].n_rows, len(self.tables)
+        strata = np.unique(whole.family.strata(whole.response), return_inverse=True)[1]
+        folds, held = [], np.zeros(strata.max() + 1)
+        for fold in reversed(self.fitter.tuning_folds(_FOLDS)):
+            train, test = (whole.only(np.tile(share, copies)) for share in fold.shares(n))
+            if train.weights.any():
+                folds.append((train, test.take(rows := np.flatnonzero(test.weights)), rows))
+                held += np.bincount(strata, test.weights)
+            if held.sum() >= _ENOUGH_HELD_OUT and (len(held) == 1 or held.sum() - held.max() >= _ENOUGH_EVENTS):
+                break
         return folds
 
     def stop(self, learner: Callable[[Objective], Learner], most: int, patience: int) -> Stop:
         """Train a learner on each fold, side by side, until `patience` rounds in a row bring no lower held-out loss."""
-        judges = [(self.objective.take(test), test) for _, test in self._folds]
-        runs = [learner(objective).rounds() for objective, _ in self._folds]
+        runs = [learner(objective).rounds() for objective, _, _ in self._folds]
         best = Stop(np.inf, 0)
         for count, etas in enumerate(islice(zip(*runs, strict=False), most + 1)):
-            loss = sum(judge.loss(eta[test]) for (judge, test), eta in zip(judges, etas, strict=True))
+            loss = sum(judge.loss(eta[test]) for (_, judge, test), eta in zip(self._folds, etas, strict=True))
             if loss < best.loss * (1 - 1e-9):
                 best = Stop(loss, count)
             elif count - best.rounds >= patience:

@@ -12,6 +12,7 @@ from gapfit.core import formats
 from gapfit.core.linalg import invert
 from gapfit.core.records import Event
 from gapfit.core.workers import Workers, one_blas_thread
+from gapfit.design.splitting import Split
 from gapfit.errors import FitError, listing
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.registry import Fit, Selected
@@ -33,7 +34,6 @@ _ON_THE_PATH = 5e-3  # the tolerance, in rows' worth of deviance: a useless coef
 _AT_THE_END = 1e-15
 _CONSTANT = 1e-10  # the variance, in a fold, of a column whose variance in all the rows is 1
 _ALL_ZERO = 1e200  # a penalty that leaves only the free columns
-_SHAPE_ROUNDS = 50
 
 
 class PenaltyOptions(SelectionOptions):
@@ -74,9 +74,7 @@ class _Fold:
 class _Path:
     """The fits along falling penalties, and the `chosen` step."""
 
-    def __init__(
-        self, stack: Stack, spread: np.ndarray, options: PenaltyOptions, folds: list[tuple[np.ndarray, np.ndarray]]
-    ) -> None:
+    def __init__(self, stack: Stack, spread: np.ndarray, options: PenaltyOptions, folds: list[Split]) -> None:
         self.stack, self.options = stack, options
         self.fit, self.folds = _descents(stack, spread, folds)
         self.penalties, self.params, self.deviances = list[float](), list[np.ndarray](), list[float]()
@@ -95,7 +93,7 @@ class _Path:
         self.chosen = int(np.argmin(self.losses)) if self.folds else len(self.penalties) - 1
 
     def _tolerance(self) -> float:
-        per_row = self.fit.tangent.deviance / (2 * self.fit.weight * len(self.stack.first.y))
+        per_row = self.fit.tangent.deviance / (2 * self.fit.weight * self.stack.n_observations)
         return max(_ON_THE_PATH * per_row, _AT_THE_END * self.unit)
 
     def _grid(self) -> tuple[float, np.ndarray]:
@@ -110,7 +108,7 @@ class _Path:
             curvature = fit.tangent.information(np.ones((len(fit.tangent.score), 1)))[0, 0]
             size = np.sqrt(self.null / (fit.weight if self.stack.plain.is_quadratic else curvature))
         pull = (np.abs(fit.gradient[shrunk]) / fit.spread[shrunk]).max(initial=0) or self.unit
-        least = _LEAST if shrunk.sum() < len(self.stack.first.y) else _LEAST_IF_WIDE
+        least = _LEAST if shrunk.sum() < self.stack.n_observations else _LEAST_IF_WIDE
         first = (1 + 1e-9) / max(ratio, _LEAST_L1_RATIO)
         steps = first * (least / first) ** (np.arange(2 * _PENALTIES if shrunk.any() else 1) / (_PENALTIES - 1))
         if given is not None:
@@ -165,16 +163,14 @@ class _Path:
         )
 
 
-def _descents(
-    stack: Stack, spread: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]]
-) -> tuple[Descent, list[_Fold]]:
+def _descents(stack: Stack, spread: np.ndarray, folds: list[Split]) -> tuple[Descent, list[_Fold]]:
     """The fit to all the rows, and those of the folds, each of which scales the columns by its own rows."""
-    trains, tests = ([stack.positions(fold[side]) for fold in folds] for side in (0, 1))
-    judges = tests if stack.plain.is_additive else [np.union1d(*pair) for pair in zip(trains, tests, strict=True)]
-    x, rows = stack.subsets([slice(None), *trains, *judges])
-    shares = np.zeros((len(folds), len(stack.z)))
-    for share, train in zip(shares, trains, strict=True):
-        share[train] = stack.weights[train] / stack.weights[train].sum()
+    sides = [[stack.weights * share[stack.origin] for share in fold.shares(len(stack.first.y))] for fold in folds]
+    trains = [train for train, _ in sides]
+    judges = [test if stack.plain.is_additive else train + test for train, test in sides]
+    weights = [None, *(None if stack.response.weights is None else each for each in (*trains, *judges))]
+    x, rows = stack.subsets([slice(None), *map(np.flatnonzero, (*trains, *judges))], weights)
+    shares = np.array([train / train.sum() for train in trains])
     variances = (
         shares @ stack.z**2 - stack.is_centred * (shares @ stack.z) ** 2 if folds else np.empty((0, len(spread)))
     )
@@ -182,23 +178,23 @@ def _descents(
     spreads = spread * np.sqrt(np.where(variances > _CONSTANT, variances, np.nan))
     each = [
         _Fold(
-            Descent(x, rows[1 + k], stack.weights[train].sum(), spreads[k], stack.start()),
+            Descent(x, rows[1 + k], train.sum(), spreads[k], stack.start()),
             rows[1 + len(folds) + k],
-            stack.weights[test].sum(),
+            test.sum(),
         )
-        for k, (train, test) in enumerate(zip(trains, tests, strict=True))
+        for k, (train, test) in enumerate(sides)
     ]
     return Descent(x, rows[0], stack.weights.sum(), spread, stack.start()), each
 
 
-def _usable_folds(fitter: Fitter, stack: Stack, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _usable_folds(fitter: Fitter, stack: Stack, count: int) -> list[Split]:
     """The tuning folds in which something can be learned, and judged."""
     folds = []
-    for train, test in fitter.tuning_folds(count):
-        response = stack.response.take(stack.positions(train))
+    for fold in fitter.tuning_folds(count):
+        response = stack.response.take(stack.positions(fold.train))
         has_signal = (response.y != response.y[:1]).any() if response.event is None else response.event.any()
-        if has_signal and len(stack.positions(test)):
-            folds.append((train, test))
+        if has_signal and len(stack.positions(fold.test)):
+            folds.append(fold)
     if not folds:
         raise FitError("There are too few rows, or events, to choose the penalty on folds. Give a `penalty`.")
     return folds
@@ -251,11 +247,7 @@ def _learn(fitter: Fitter, options: PenaltyOptions, workers: Workers) -> Selecte
         path = _Path(stack, spread, options, folds)
         if stack.reshape(path.params[path.chosen]):  # the first path had the shape of a model with no terms
             path = _Path(stack, spread, options, folds)
-        fit = path.finish(path.params[path.chosen])
-        for _ in range(_SHAPE_ROUNDS):
-            if not stack.reshape(fit.params):
-                break
-            fit = path.finish(fit.params)
+        fit = stack.settled(path.finish(path.params[path.chosen]), lambda fit: path.finish(fit.params))
         estimates, penalty = _estimates(fitter, stack, path, fit), path.penalties[path.chosen]
     if folds:
         message = f"The penalty is {formats.number(penalty)}: it has the lowest deviance on {len(folds)} folds."

@@ -101,29 +101,33 @@ class Search:
         return Model(columns, whole, tangent)
 
     def best(
-        self, model: Model, changes: Sequence[set[int]], cold: np.ndarray, criterion: Callable[[float, int], float]
+        self,
+        model: Model,
+        changes: Sequence[set[int]],
+        cold: np.ndarray,
+        criterion: Callable[[float, np.ndarray], float],
     ) -> tuple[int, Model] | None:
-        """Which of some sets of columns has the lowest `criterion(deviance, size)`, if any is below the model's.
+        """Which of some sets of columns has the lowest `criterion(deviance, columns)`, if any is below the model's.
 
         `cold` is a start that is possible for any of them. Of two that tie, the first is taken.
         """
         now, margin = model.tangent.deviance, 10 * self.tolerance
-        lowest, found = criterion(now - margin, len(model.columns)), None
+        lowest, found = criterion(now - margin, model.columns), None
         candidates = self._candidates(model, changes)
-        candidates.sort(key=lambda each: criterion(np.round(each.foreseen / margin) * margin, len(each.columns)))
+        candidates.sort(key=lambda each: criterion(np.round(each.foreseen / margin) * margin, each.columns))
         for candidate in candidates:
-            size = len(candidate.columns)
+            columns = candidate.columns
 
-            def is_hopeless(deviance: float, size: int = size, lowest: float = lowest) -> bool:
-                return criterion(deviance, size) >= lowest
+            def is_hopeless(deviance: float, columns: np.ndarray = columns, lowest: float = lowest) -> bool:
+                return criterion(deviance, columns) >= lowest
 
             if np.isfinite(candidate.least) and is_hopeless(candidate.least):
                 continue
-            grows = size > len(model.columns)
+            grows = len(columns) > len(model.columns)
             starts = [candidate.start, model.params if grows else cold]
-            fitted = self.fit(candidate.columns, starts, is_hopeless, now if grows else 2 * candidate.foreseen - now)
+            fitted = self.fit(columns, starts, is_hopeless, now if grows else 2 * candidate.foreseen - now)
             if fitted and not is_hopeless(fitted.tangent.deviance):
-                lowest, found = criterion(fitted.tangent.deviance - margin, size), (candidate.position, fitted)
+                lowest, found = criterion(fitted.tangent.deviance - margin, columns), (candidate.position, fitted)
         return found
 
     def _candidates(self, model: Model, changes: Sequence[set[int]]) -> list[_Candidate]:

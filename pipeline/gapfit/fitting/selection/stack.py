@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from gapfit.models.deviance import Deviance, Tangent
 
 _ROUNDING = 1e-13  # a column whose spread is less than this share of its size is constant
 _NO_INFORMATION = 1e-10
+_SHAPE_ROUNDS = 50
+
+
+class _HasParams(Protocol):
+    @property
+    def params(self) -> np.ndarray: ...
+
+
+Fitted = TypeVar("Fitted", bound=_HasParams)
 
 
 class Rows(NamedTuple):
@@ -43,6 +52,8 @@ class Stack:
         For each of the N rows, its position among the fitted rows.
     first
         The first table's response.
+    n_observations
+        The fitted rows or, in a table of counts, what they count.
     spread, varies
         Shape (p,): the standard deviation of each column of the design, and whether it is of any use in `z`.
     weights
@@ -53,6 +64,7 @@ class Stack:
         self.family, self.names = fitter.problem.family, fitter.coding.names
         self.has_intercept = self.names[:1] == ("Intercept",)
         x, self.first = fitter.data(0)
+        self.n_observations = round(fitter.evidence.weights.sum()) if fitter.evidence.counted else len(x)
         self.plain = self.family.deviance(self.first)
         self.intercept = self.plain.intercept()
         self._pile(fitter, x, self.first)
@@ -127,7 +139,7 @@ class Stack:
         It is enormous in the directions about which there is none, which is all of them if columns outnumber rows.
         """
         size = len(self.names)
-        if size >= len(self.first.y):
+        if size >= self.n_observations:
             return np.diag(self._unit**2 / _NO_INFORMATION)
         matrix = information()
         floor = _NO_INFORMATION * (matrix.diagonal().max(initial=0) or 1)
@@ -143,26 +155,39 @@ class Stack:
         self.plain = after.of(self.first)
         return after is not before
 
+    def settled(self, fit: Fitted, refit: Callable[[Fitted], Fitted]) -> Fitted:
+        """Take turns at the shape parameter and the coefficients, until each suits the other."""
+        for _ in range(_SHAPE_ROUNDS):
+            if not self.reshape(fit.params):
+                break
+            fit = refit(fit)
+        return fit
+
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """The positions in the stack of every copy of some fitted rows."""
         return np.flatnonzero(np.isin(self.origin, rows, kind="table"))
 
-    def subsets(self, sets: Sequence[np.ndarray | slice]) -> tuple[np.ndarray, list[Rows]]:
+    def subsets(
+        self, sets: Sequence[np.ndarray | slice], weights: Sequence[np.ndarray | None] | None = None
+    ) -> tuple[np.ndarray, list[Rows]]:
         """A matrix with the columns of `z`, and for each set of positions the rows of it that have their deviance.
 
-        A sum of squares needs only p + 1 rows, which then stand in for all of a set.
+        A set may have its own `weights`, shape (N,). A sum of squares needs only p + 1 rows, which then stand in for
+        all of a set.
         """
         width = len(self.names) + 1
+        responses = [self.response if own is None else replace(self.response, weights=own) for own in weights or ()]
+        pairs = list(zip(sets, responses or [self.response] * len(sets), strict=True))
         if not self.plain.is_quadratic or width * len(sets) > len(self.z):
-            return self.z, [Rows(each, self._deviance(each)) for each in sets]
-        roots = np.vstack([self._square_root(each) for each in sets])
+            return self.z, [Rows(each, self._deviance(each, response)) for each, response in pairs]
+        roots = np.vstack([self._square_root(each, response.weights) for each, response in pairs])
         blocks = [slice(k * width, (k + 1) * width) for k in range(len(sets))]
         rows = [Rows(block, self.plain.of(Response(roots[block, -1].copy()))) for block in blocks]
         return np.asfortranarray(roots[:, :-1]), rows
 
-    def _square_root(self, positions: np.ndarray | slice) -> np.ndarray:
+    def _square_root(self, positions: np.ndarray | slice, weights: np.ndarray | None) -> np.ndarray:
         """A square matrix with the same Gram matrix as the weighted rows of [z, y]."""
-        z, weights = self.z.T[:, positions].T, self.response.weights
+        z = self.z.T[:, positions].T
         weights = None if weights is None else weights[positions]
         y = self.response.y[positions] - self.intercept * self.has_intercept  # a large mean would cost digits
         size = np.abs(y).max() or 1.0
@@ -175,12 +200,12 @@ class Stack:
         root[:, -1] = root[:, -1] * size + root[:, 0] * (self.intercept * self.has_intercept)
         return root
 
-    def _deviance(self, positions: np.ndarray | slice) -> Deviance:
+    def _deviance(self, positions: np.ndarray | slice, response: Response) -> Deviance:
         rows = np.arange(len(self.z))[positions]
         if self.plain.is_additive or len(self._ends) == 1:
-            return self.plain.of(self.response.take(rows))
+            return self.plain.of(response.take(rows))
         tables = np.split(rows, np.searchsorted(rows, self._ends[:-1]))
-        return _TableByTable([self.plain.of(self.response.take(each)) for each in tables])
+        return _TableByTable([self.plain.of(response.take(each)) for each in tables])
 
 
 class _TableByTable(Deviance):

@@ -16,11 +16,11 @@ from gapfit.fitting.selection.options import SelectionOptions, term_label
 from gapfit.fitting.selection.search import Model, Search
 from gapfit.fitting.selection.stack import Stack
 from gapfit.fitting.selection.terms import path_estimates, term_columns, what_was_kept
+from gapfit.fitting.weights import has_dispersion
 from gapfit.models import Estimate, Family, Response
 
 _TOLERANCE = 1e-6  # in rows' worth of deviance
 _EXACT = 1e-12  # a share of the null deviance that is only rounding
-_SHAPE_ROUNDS = 50
 
 
 class StepwiseOptions(SelectionOptions):
@@ -53,20 +53,28 @@ class _Steps:
         self._fixed, self._barred = options.kept_terms(formula), set[int]()
         self.terms = set(self._fixed)
 
-        rows, width = len(first.y), len(stack.names)
-        size = rows if stack.plain.is_additive or first.event is None else np.count_nonzero(first.event)
-        self._price, self._most = np.log(size) if options.criterion == "bic" else 2.0, rows - 1
+        evidence, width = fitter.evidence, len(stack.names)
+        rows, counted = stack.n_observations, stack.plain.is_additive or first.event is None
+        x, (whole,) = stack.subsets([slice(None)])
+        self._null = whole.deviance.at(x @ stack.start()).deviance
+        if not np.isfinite(self._null):
+            raise FitError("Without an intercept this link has nowhere to start. Add one, or use the log link.")
+        # Each column's price is inflated as its test statistic is, after Lumley and Scott (2015).
+        z = stack.z[: len(first.y)]
+        inflation = evidence.design_effects(z, stack.plain.at(z @ stack.start()).score / first.relative_weights)
+        size = evidence.weights.sum() if counted else evidence.weights @ first.event
+        price = np.log(np.maximum(size / inflation, 2)) if options.criterion == "bic" else np.full(width, 2.0)
+        self._most = rows - 1
         if width >= rows:
-            self._price, self._most = self._price + 2 * np.log(width), rows // 2
+            price, self._most = price + 2 * np.log(width), rows // 2
             message = (
                 f"There are {width:,} columns and only {rows:,} rows, so chance alone would fill the model. "
                 f"Each column costs 2 log({width:,}) more than in {options.criterion.upper()}, as in the extended BIC."
             )
             self.events.append(Event("extended_criterion", message))
-        x, (whole,) = stack.subsets([slice(None)])
-        self._null = whole.deviance.at(x @ stack.start()).deviance
-        if not np.isfinite(self._null):
-            raise FitError("Without an intercept this link has nowhere to start. Add one, or use the log link.")
+        self._prices, self._for_nuisance = price * inflation, price.max(initial=0) * stack.plain.n_nuisance
+        # A likelihood with a dispersion counts rows, whatever they weigh.
+        self._worth = evidence.weights.mean() if has_dispersion(stack.family) else 1.0
         # Below this deviance, every row's outcome is likelier than not.
         separated = 2 * np.log(2) * stack.weights.min() if stack.plain.can_separate else -np.inf
         self.search = Search(x, whole.deviance, _TOLERANCE * self._null / rows, min(separated, self._null / 2))
@@ -79,15 +87,15 @@ class _Steps:
         """The design columns of a model with these terms."""
         return {*range(self.stack.has_intercept), *(j for k in terms for j in self.columns[k])}
 
-    def criterion(self, deviance: float, size: int) -> float:
-        """Of a model with that many coefficients."""
+    def criterion(self, deviance: float, columns: np.ndarray) -> float:
+        """Of a model with a coefficient for each of these columns."""
         plain, deviance = self.stack.plain, max(deviance, _EXACT * self._null)
         misfit = deviance / self._dispersion if self._dispersion else -2 * plain.loglik(deviance)
-        return misfit + self._price * (size + plain.n_nuisance)
+        return misfit * self._worth + self._prices[columns].sum() + self._for_nuisance
 
     def run(self) -> None:
         """Take steps until none lowers the criterion."""
-        rows = len(self.stack.first.y)
+        rows = self.stack.n_observations
         while True:
             needed = self._fixed.union(*(self._within[k] for k in self.terms))
             moves = {
@@ -131,12 +139,12 @@ class _Steps:
 
     def _shaped(self, model: Model) -> Model:
         """The model with its own shape parameter. As in R, the next step's candidates are compared under that one."""
-        for _ in range(_SHAPE_ROUNDS):
-            if not self.stack.reshape(model.params):
-                break
+
+        def refit(model: Model) -> Model:
             self.search.deviance = self.stack.subsets([slice(None)])[1][0].deviance
-            model = self.search.fit(model.columns, [model.params]) or model
-        return model
+            return self.search.fit(model.columns, [model.params]) or model
+
+        return self.stack.settled(model, refit)
 
     def _quasi_dispersion(self) -> float:
         """Pearson's, from the whole model if the rows allow it: the criterion is then Lebreton's (1992) QAIC."""
@@ -146,7 +154,7 @@ class _Steps:
         return statistics["pearson_chi2"] / max(len(stack.first.y) - len(model.columns), 1)
 
     def _record(self, change: str) -> None:
-        criterion = self.criterion(self.model.tangent.deviance, len(self.model.columns))
+        criterion = self.criterion(self.model.tangent.deviance, self.model.columns)
         self.taken.append(_Step(change, sorted(self.columns_of(self.terms)), self.model, criterion))
 
     def table(self) -> pd.DataFrame:
