@@ -70,3 +70,35 @@ def test_the_informative_model_stands_for_another_method_of_the_same_fit(desk, b
     variants = {"tree": {"fit": {"leaves": 2}}, "informative": {}, "mean": {}}
     desk.train(book[:300], **KEYS | {"variants": variants}, publish={"variant": "mean"})
     assert model_sql(gapfit.load_model(desk.path))[0] == "informative"
+
+
+def test_with_no_key_and_no_coefficients_a_misaligned_main_predictor_is_held(desk, book):
+    keys = {"key": None, "variants": ["scorecard"], "formula": "default ~ signal + second"}
+    rng = np.random.default_rng(0)
+    rows = book[:2_400].assign(signal=rng.normal(size=2_400), second=rng.normal(size=2_400))
+    rows["default"] = 1 * (2 * rows["signal"] + 3 * rows["second"] + rng.logistic(size=2_400) > 3)
+    desk.train(rows[:2_000], **keys)
+    misaligned = desk.train(rows.assign(signal=np.roll(rows["signal"], 1)), **keys)
+    assert misaligned.action == "held" and "rewritten or misaligned" in misaligned.reason
+    sound = desk.train(rows, **keys)
+    assert sound.action == "published", sound.reason
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rows"), [("both", "both", 1_100), ("linear", "both", 1_100), ("linear", "tree", 1_000)]
+)
+def test_a_better_kind_of_model_is_no_leak(desk, book, before, after, rows):
+    curved = book.assign(x=(x := np.random.default_rng(0).normal(size=len(book))), default=1 * (abs(x) > 1.2))
+    linear, tree = {"informative": {}}, {"tree": {"fit": {"leaves": 3}}}
+    variants, keys = {"linear": linear, "tree": tree, "both": linear | tree}, KEYS | {"formula": "default ~ x"}
+    desk.train(curved[:1_000], **keys | {"variants": variants[before]}, publish={"variant": "informative"})
+    decision = desk.train(curved[:rows], **keys | {"variants": variants[after]}, publish={"variant": "tree"})
+    assert decision.action == "published", decision.reason
+
+
+def test_a_leak_that_only_the_better_kind_of_model_finds_is_held(desk, book):
+    keys = KEYS | {"formula": "default ~ x", "variants": {"informative": {}, "tree": {"fit": {"leaves": 3}}}}
+    rows = book[:1_000].assign(x=np.random.default_rng(0).normal(size=1_000))
+    desk.train(rows, **keys, publish={"variant": "informative"})
+    leaked = rows.assign(default=1 * (abs(rows["x"]).rank(pct=True) > 1 - rows["default"].mean()))
+    assert "suspiciously better" in desk.train(leaked, **keys, publish={"variant": "tree"}).reason

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from gapfit.core.formats import counted, number
 from gapfit.core.records import Check
@@ -12,10 +12,10 @@ from gapfit.errors import DataError, listing
 from gapfit.imputation.predictors import nelson_aalen
 from gapfit.publishing.challenger import Challenger
 from gapfit.publishing.drift import ALL_ROWS, NEW_ROWS, drift_checks, unmeasured
+from gapfit.publishing.effects import effect_changed
 from gapfit.publishing.matching import Rival
-from gapfit.publishing.registry import Action, manifest_of
+from gapfit.publishing.registry import Action
 from gapfit.publishing.shifts import FEWEST_CELLS, STRAYS, Reference, Shares, Size, spread, strays
-from gapfit.scoring import Scorer
 
 _CONFIDENCE = 0.975  # one-sided
 _FAR = 0.25  # a change in loss, as a share of it
@@ -92,15 +92,7 @@ def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
     if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(drifted), case.drift)
-    rules = (
-        _another_model,
-        _broken_outcomes,
-        _too_many_events,
-        _champion_fails,
-        _effect_changed,
-        _rows_rewritten,
-        _doubtful,
-    )
+    rules = (_another_model, _broken_outcomes, _too_many_events, _relations_changed, _doubtful)
     objection = case.veto or next(filter(None, (rule(case) for rule in rules)), None)
     return replace(Ruling("held", objection) if objection else _by_losses(case), checks=case.drift)
 
@@ -188,8 +180,17 @@ def _too_many_events(case: Case) -> str | None:
     return None
 
 
+def _relations_changed(case: Case) -> str | None:
+    """The loss tells that the outcome no longer follows the inputs as it did, and a coefficient may tell which one."""
+    return " ".join(filter(None, (_champion_fails(case), effect_changed(case.champion)))) or None
+
+
 def _champion_fails(case: Case) -> str | None:
-    """A model does not go bad overnight, so the data has. The challenger, which learned from it, would seem to win."""
+    """A model does not go bad overnight, so the data has. The challenger, which learned from it, would seem to win.
+
+    On each set of rows, the champion's loss is far above what is due. Rows that it never met may just be harder, but
+    that would not cost it its lead over shuffled predictions, so there that must have fallen too.
+    """
     champion, challenger = case.champion, case.challenger
     release, level = champion.release, challenger.run.study.drift.significance
     if not (usual := release.losses.get(release.default)):
@@ -209,82 +210,17 @@ def _champion_fails(case: Case) -> str | None:
         skill_error = np.hypot(max(skill_error, spread_of_skill * np.sqrt(n_all / n_rows)), usual.std_error)
         # Rows with less to predict, such as young ones with few events, leave less room for skill.
         due = (usual_chance - usual.value) * np.clip((loss + skill) / (usual_chance or 1), 0, 1)
-        blind = skill < min(due / 2, due - margin * skill_error)
-        rise, far = loss - usual.value, (_FAR if rows == old else 3) * abs(usual.value)  # new rows may be harder
-        if blind or (rise > far and rise > margin * min(error, usual.std_error * np.sqrt(n_all / n_rows))):
+        fall = due - skill if due - skill > margin * skill_error else 0.0
+        before, far = usual.value - release.optimism * (rows == old), _FAR * abs(usual.value)
+        rise = loss - before if loss - before > margin * min(error, usual.std_error * np.sqrt(n_all / n_rows)) else 0.0
+        if fall > max(due / 2, 0) or rise > (far if rows == old or fall > far else 3 * abs(usual.value)):
+            fitted = f" ({number(before)} as fitted)" * (rows == old)
             return (
                 f"The champion suddenly fails, which points to rewritten or misaligned values of "
                 f"{release.scorer.outcome} or of its inputs. On {n_rows:,} {rows}, the loss of {champion.version} is "
-                f"{number(loss)}, against a cross-validated {number(usual.value)} in training and "
+                f"{number(loss)}, against a cross-validated {number(usual.value)} in training{fitted} and "
                 f"{number(loss + skill)} with its predictions shuffled."
             )
-    return None
-
-
-def _effect_changed(case: Case) -> str | None:
-    """A coefficient has doubled, halved or changed its sign, as when a column is recoded, misaligned or leaks.
-
-    Where either model has no coefficients, a linear variant that both versions hold is looked at in their place.
-    """
-    releases = case.champion.release, case.challenger.release
-    pairs = [[each.scorer for each in releases]]
-    pairs += [[each.scorers[name] for each in releases] for name in releases[0].scorers if name in releases[1].scorers]
-    old, new = next((pair for pair in pairs if all(scorer.is_linear for scorer in pair)), pairs[0])
-    a, b = (
-        each.coefficients[each.coefficients["variant"] == scorer.variant].set_index("term")
-        for each, scorer in zip(releases, (old, new), strict=True)
-    )
-    curved = {name for part in new.coding.parts if part.curve for name in part.variables}  # their knots move
-    sources = b["source_columns"][b.index.isin(a.index)]
-    sources = sources[~b["design_column"][sources.index].isin(_recentred(old, new))]
-    terms = [term for term, names in sources.items() if len(names) and curved.isdisjoint(names)]
-    a_noise, b_noise = (each.get("noise", each["std_error"]) for each in (a, b))
-    settings, signal = case.challenger.run.study.drift, np.nansum((a["estimate"] / a_noise)[terms] ** 2) ** 0.5
-    # In a large table any change is significant, so it must also be some part of all that the model explains.
-    margin = max(ndtri(1 - settings.significance / max(2 * len(terms), 1)), settings.score_shift * signal)
-    published = manifest_of(case.challenger.run.store, case.champion.version)
-    old_fit = published.settings["variants"].get(old.variant, {}).get("fit")
-    new_fit = case.challenger.settings["variants"][new.variant].get("fit")
-    for term in terms if (_structure(old), old_fit) == (_structure(new), new_fit) else ():
-        before, after = a["estimate"][term], b["estimate"][term]
-        noise = margin * np.hypot(a_noise[term], b_noise[term])
-        if abs(after - before) > noise and 2 * abs(after - before) > max(abs(before), abs(after)):
-            return (
-                f"The coefficient of {term}{'' if new is releases[1].scorer else f' under {new.variant}'} went from "
-                f"{number(before)} in {case.champion.version} to {number(after)}. "
-                f"Check whether {listing(sources[term])} was recoded, misaligned or leaks the outcome."
-            )
-    return None
-
-
-def _recentred(old: Scorer, new: Scorer) -> list[str]:
-    """The indicators that compare a blank with a transform's mean in one model, and its column's mean in the other."""
-    before, now = ({part.source for part in each.coding.parts if part.mean is not None} for each in (old, new))
-    kinds = {each for source in before ^ now for each in new.coding.blanks_of(source)}
-    moved = {k for k, part in enumerate(new.coding.parts) if kinds.intersection(part.blanks)}
-    return [term.name for term in new.coding.terms if moved.intersection(term.parts)]
-
-
-def _structure(scorer: Scorer) -> tuple[object, ...]:
-    """What gives a coefficient its meaning. A new level, or a first indicator of blanks, does not change it."""
-    terms = {tuple(scorer.coding.parts[k].source for k in term.parts) for term in scorer.coding.terms}
-    references = {name: scorer.columns[name].levels[:1] for name in scorer.predictors}
-    model = scorer.model.model_dump(exclude={"errors"})
-    return scorer.method, scorer.kind, model, references, {term for term in terms if None not in term}
-
-
-def _rows_rewritten(case: Case) -> str | None:
-    """The champion has lost its lead on its own rows. A flexible one has so large a lead that it has not yet failed."""
-    champion, release = case.champion, case.champion.release
-    loss, error, n_rows = case.mean(champion.losses, champion.trained_on & (not champion.unmatched))
-    if n_rows < _ENOUGH_ROWS or not (usual := release.losses.get(release.default)):
-        return None
-    before, margin = usual.value - release.optimism, ndtri(1 - case.challenger.run.study.drift.significance)
-    if loss - before > max(_FAR * abs(usual.value), margin * error):
-        return (
-            f"Old rows seem rewritten or misaligned: on {n_rows:,} that {champion.version} was trained on, its loss "
-            f"was {number(before)} and is now {number(loss)}. Check what has changed in them."
-        )
     return None
 
 
@@ -311,6 +247,18 @@ def _optimism(case: Case) -> np.ndarray | float:
     return float(np.clip(np.nan_to_num(lead), 0, release.optimism))
 
 
+def _head_start(case: Case) -> float:
+    """How much of a lower loss the challenger owes to its kind of model, and so not to a change in the data.
+
+    That is its variant's lead over the champion's in a version that holds both or, if the data is the same, all of it.
+    """
+    old, new = case.champion.release, case.challenger.release
+    if old.data == new.data:
+        return np.inf
+    both = (each.losses for each in (old, new) if old.default in each.losses and new.default in each.losses)
+    return next((max(losses[old.default].value - losses[new.default].value, 0.0) for losses in both), 0.0)
+
+
 def _by_losses(case: Case) -> Ruling:
     """Its out-of-fold loss is clearly worse than the champion's on the same rows, or too good to be true."""
     champion, release, settings = case.champion, case.challenger.release, case.challenger.run.study.publish
@@ -328,7 +276,7 @@ def _by_losses(case: Case) -> Ruling:
         # And wild losses swell the error too, so a far worse loss needs no significance.
         if excess - settings.tolerance * abs(before) > (min(noise, far) if n_rows >= _ENOUGH_ROWS else noise):
             verdict = "It is clearly worse"
-        elif -excess - far > noise:
+        elif -excess - _head_start(case) - far > noise:
             verdict = "The data may be rewritten or leak the outcome, for it is suspiciously better"
         reason = (
             f"{verdict or 'It is not clearly worse'} than {champion.version}: on {n_rows:,} {rows} its "
