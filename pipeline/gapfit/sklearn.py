@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +12,15 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state, col
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gapfit import variants
-from gapfit.core.records import Event
 from gapfit.design import learn_coding
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.design.new_rows import NewRows
-from gapfit.errors import DataError, FitError, GapfitError, GapfitWarning, StudyError, listing
+from gapfit.errors import DataError, GapfitError, GapfitWarning, StudyError, listing
 from gapfit.expressions import quote
 from gapfit.fitting import variants_of
-from gapfit.fitting.prior import WITH_PRIOR
 from gapfit.graph.loading import load_study
-from gapfit.graph.stages import in_memory, used_columns
+from gapfit.graph.predicting import PRIOR, Predicting
+from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.ingest import apply_rules
 from gapfit.models import family_for
 from gapfit.scoring import build_scorer
@@ -183,23 +180,13 @@ class _VariantEstimator(_TakesTables):
             other = "GapfitRegressor" if classes else "GapfitClassifier"
             raise StudyError(f"{type(self).__name__} cannot fit {chosen.title}. Use {other}.")
         raw = apply_rules(frame.assign(**{outcome: y}), study.columns, key=study.key, only=used_columns(study))
-        walk, (variant,) = in_memory(study, raw=raw), variants_of(study).values()
-        # The imputations go unchecked and the terms untested, since both serve inference alone.
-        problem = walk.problem(variant)
-        imputed = walk.results[f"imputed/{variant.name}"] = variants.impute(problem, variant, walk.workers)
-        fitter = walk.fitter(variant)
-        try:
-            fits = fitter.fit(walk.workers)
-        except FitError as error:
-            if not (classes and variant.fit.maximizes_likelihood):
-                raise
-            fitter = replace(fitter, variant=replace(variant, fit=WITH_PRIOR))
-            fits = fitter.fit()
-            message = f"{error} The model was fitted under a weak prior instead, worth four rows."
-            warnings.warn(message, GapfitWarning, stacklevel=3)
-            fits = replace(fits, events=(Event("prior", message), *fits.events))
+        walk = Predicting(study, stage_graph(study), workers_for(study.scheduler), raw=raw)
+        (variant,) = variants_of(study).values()
+        fitter, fits = walk.fitter(variant), walk[f"fits/{variant.name}"]
         self.scorer_ = build_scorer(fitter, fits)
-        self.events_ = (*raw.events, *problem.events, *imputed.events, *fits.events)
+        self.events_ = (*raw.events, *fitter.problem.events, *fitter.imputed.events, *fits.events)
+        for event in (event for event in fits.events if event.kind == PRIOR):
+            warnings.warn(event.message, GapfitWarning, stacklevel=3)
 
     def _predicted(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

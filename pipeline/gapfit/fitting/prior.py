@@ -1,5 +1,10 @@
-"""Maximum likelihood for classes, under a weak prior in the form of data (Clogg et al., 1991)."""
+"""A weak prior in the form of data (Clogg et al., 1991), which keeps estimates finite under separation.
 
+Each group of rows that is set apart gains a few rows' weight of ordinary outcomes. It needs only weights, so it serves
+every family.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,22 +13,47 @@ from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.registry import Fit
 from gapfit.imputation import Options
-from gapfit.models import Estimate
+from gapfit.models import Estimate, Family, Response
 
-_PRIOR_ROWS = 4.0
+_PRIOR_ROWS = 4.0  # for each group: one real row then counts for a fifth, and 100 for 96%
+
+
+def with_prior(
+    x: np.ndarray, response: Response, family: Family, groups: Sequence[tuple[list[int], np.ndarray]], each: int
+) -> tuple[np.ndarray, Response]:
+    """The data, then the prior's pseudo-rows: typical rows with their own outcomes, put in each group.
+
+    A group is the design columns that set it apart, and the positions of its rows. It gets `each` pseudo-rows of each
+    kind of outcome.
+    """
+    order = np.lexsort((response.y, x.sum(axis=1)))  # so that the order of the rows changes nothing
+    strata, rank = family.strata(response)[order], np.argsort(order)
+    kinds = [order[strata == code] for code in np.unique(strata)]
+    donors = np.concatenate([_spread(rows, each) for rows in kinds])
+    weights = np.ones(len(x)) if response.weights is None else response.weights
+    prior = np.repeat([_PRIOR_ROWS * weights[rows].sum() / len(x) / each for rows in kinds], each)
+
+    rows = np.concatenate([np.arange(len(x)), np.tile(donors, len(groups))])
+    augmented = x[rows]
+    for copies, (own, members) in zip(np.split(augmented[len(x) :], len(groups)), groups, strict=True):
+        copies[:, own] = x[np.tile(_spread(order[np.sort(rank[members])], each), len(kinds))][:, own]
+    weights = np.concatenate([weights, np.tile(prior, len(groups))])
+    return augmented, replace(response.take(rows), weights=weights, cluster=None)
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the rows, evenly spaced."""
+    return rows[((np.arange(count) + 0.5) * len(rows) / count).astype(np.intp)]
 
 
 def _learn(fitter: Fitter, options: Options, workers: Workers) -> tuple[Estimate, ...]:
-    """Every row also counts a little toward each class, by the class's share of the rows."""
-    estimates = []
+    """The whole table is one group, so every row also counts a little toward each class."""
+    estimates, family = [], fitter.problem.family
     for x, response in map(fitter.data, range(fitter.imputed.m)):
-        weights, classes = response.weigh(np.ones(len(x))), len(response.levels)
-        shares = np.bincount(response.y.astype(np.intp), weights, classes) / weights.sum()
-        rows, y = np.tile(np.arange(len(x)), classes), np.repeat(np.arange(classes), len(x))
-        weights = weights[rows] * ((response.y[rows] == y) + _PRIOR_ROWS * shares[y] / len(x))
+        whole = list(range(x.shape[1])), np.arange(len(x))
+        design, augmented = with_prior(x, response, family, [whole], len(x))
         with one_blas_thread():
-            augmented = replace(response.take(rows), y=y.astype(np.float64), weights=weights, cluster=None)
-            estimates.append(fitter.problem.family.fit(x[rows], fitter.coding.names, augmented))
+            estimates.append(family.fit(design, fitter.coding.names, augmented))
     return tuple(estimates)
 
 

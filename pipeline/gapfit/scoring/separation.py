@@ -1,8 +1,7 @@
 """Finite effects for the terms that separation leaves with no estimate.
 
 Such a term's coefficient is as far toward infinity as the fit went, so one training row can make a score certain.
-The model is fitted again under a weak prior in the form of data (Clogg et al., 1991): each group of rows that those
-terms set apart gains a few rows' weight of ordinary rows. It needs only weights, so it serves every family.
+The model is fitted again under the weak prior of `gapfit.fitting.prior`, in each group that those terms set apart.
 """
 
 from dataclasses import dataclass, replace
@@ -13,9 +12,9 @@ from gapfit.core.records import Array
 from gapfit.core.workers import one_blas_thread
 from gapfit.design import Coding
 from gapfit.fitting import Fits, Fitter
+from gapfit.fitting.prior import with_prior
 from gapfit.models import Estimate, Family, Response
 
-_PRIOR_ROWS = 4.0  # for each group: one real row then counts for a fifth, and 100 for 96%
 _DONORS, _ALL_DONORS = 50, 10_000  # of each kind of outcome: for one group, and for all
 _FAR = 3.0  # in the logarithm of a prediction
 
@@ -31,9 +30,9 @@ class Diverged:
     nuisance: dict[str, Array]
     columns: dict[str, tuple[int, ...]]
 
-    def rows(self, family: Family, design: np.ndarray, with_prior: Estimate) -> dict[str, np.ndarray]:
+    def rows(self, family: Family, design: np.ndarray, refitted: Estimate) -> dict[str, np.ndarray]:
         """By source column, a mask of the rows that the prior has moved far."""
-        both = (with_prior, replace(with_prior, params=self.params, nuisance=self.nuisance))
+        both = (refitted, replace(refitted, params=self.params, nuisance=self.nuisance))
         predictions = np.array([family.predict(design, estimate) for estimate in both])
         if predictions.ndim == 2:
             predictions = np.stack([predictions, 1 - predictions] if family.support.classes else [predictions], 2)
@@ -66,7 +65,7 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
             estimates[i] = start
         elif separated := separated_columns(coding, estimate):
             with one_blas_thread():
-                x, response = _with_prior(*fitter.data(i), coding, separated, family)
+                x, response = _with_groups(*fitter.data(i), coding, separated, family)
                 start = (
                     fit.refit(family, x, coding.names, response, estimate)
                     if fit.refit
@@ -76,35 +75,13 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
     return replace(fits, estimates=tuple(estimates))
 
 
-def _with_prior(
+def _with_groups(
     x: np.ndarray, response: Response, coding: Coding, separated: dict[tuple[str, ...], list[int]], family: Family
 ) -> tuple[np.ndarray, Response]:
-    """The data, then the prior's pseudo-rows: typical rows with their own outcomes, put in each separated group."""
-    order = np.lexsort((response.y, x.sum(axis=1)))  # so that the order of the rows changes nothing
+    """The data with the prior's rows. Each pattern of a source column's separated terms is a group."""
     groups = []
     for variables, columns in separated.items():
         own = [at for at, term in enumerate(coding.terms) if set(coding.variables(term)) & set(variables)]
-        patterns = np.packbits(x[:, columns][order] != 0, axis=1)
-        groups += [(own, rows) for rows in _split(order, np.unique(patterns, axis=0, return_inverse=True)[1].ravel())]
-
-    kinds = _split(order, family.strata(response)[order])
-    each = int(np.clip(_ALL_DONORS // len(groups), 2, _DONORS))
-    donors = np.concatenate([_spread(rows, each) for rows in kinds])
-    weights = np.ones(len(x)) if response.weights is None else response.weights
-    prior = np.repeat([_PRIOR_ROWS * weights[rows].sum() / len(x) / each for rows in kinds], each)
-
-    rows = np.concatenate([np.arange(len(x)), np.tile(donors, len(groups))])
-    augmented = x[rows]
-    for copies, (own, members) in zip(np.split(augmented[len(x) :], len(groups)), groups, strict=True):
-        copies[:, own] = x[np.tile(_spread(members, each), len(kinds))][:, own]
-    weights = np.concatenate([weights, np.tile(prior, len(groups))])
-    return augmented, replace(response.take(rows), weights=weights, cluster=None)
-
-
-def _split(rows: np.ndarray, codes: np.ndarray) -> list[np.ndarray]:
-    return [rows[codes == code] for code in np.unique(codes)]
-
-
-def _spread(rows: np.ndarray, count: int) -> np.ndarray:
-    """`count` of the rows, evenly spaced."""
-    return rows[((np.arange(count) + 0.5) * len(rows) / count).astype(np.intp)]
+        patterns = np.unique(np.packbits(x[:, columns] != 0, axis=1), axis=0, return_inverse=True)[1].ravel()
+        groups += [(own, np.flatnonzero(patterns == code)) for code in range(patterns.max() + 1)]
+    return with_prior(x, response, family, groups, int(np.clip(_ALL_DONORS // len(groups), 2, _DONORS)))
