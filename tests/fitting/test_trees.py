@@ -36,3 +36,12 @@ def test_a_columns_direction_passes_to_its_transforms():
 def test_a_tree_at_its_most_leaves_says_so():
     events = analysis_of(pd.DataFrame({"x": X, "y": X**3}), "y ~ x", "tree", max_leaves=2).events()
     assert events["message"].str.contains("raise max_leaves").any()
+
+
+@pytest.mark.parametrize("kind", ["tree"])
+def test_the_best_value_is_no_reason_but_for_not_being_blank(kind):
+    derog = np.tile([0, 0, 0, 0, 3, np.nan], 100)
+    frame = pd.DataFrame({"derog": derog, "y": np.nan_to_num(derog / 3, nan=-5) + 0.1 * X})
+    scorer = analysis_of(frame, "y ~ derog", kind, **SIZED[kind], monotone={"derog": "increasing"}).scorer("it")
+    reasons = scorer.score(frame[3:6], reasons=1)["reason_1"]
+    assert reasons.tolist() == ["derog is 0 rather than blank", "derog is 3", ""]

@@ -84,6 +84,8 @@ class Fit:
         With `predict` or `predictor`. Given the estimate, new rows' design matrix and the rows, it returns an array
         for `Intercept` and for each source column that it uses. They add up to the prediction on the link's scale,
         without the offset. Their shape is (n,), or (n, levels) where the probabilities are the softmax of the sums.
+    presence
+        Likewise, if it can tell: the part of each contribution that any value would have, but a blank would not.
     sql
         Likewise. Given the estimate and a `SqlRow`, it returns that same sum as one SQL expression.
     predictor
@@ -101,6 +103,7 @@ class Fit:
     contributions: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
     sql: Callable[[Estimate, SqlRow], str] | None = None
     predictor: Callable[[Estimate, np.ndarray, NewRows], np.ndarray] | None = None
+    presence: Callable[[Estimate, np.ndarray, NewRows], dict[str, np.ndarray]] | None = None
 
     @property
     def is_linear(self) -> bool:

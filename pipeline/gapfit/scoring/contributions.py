@@ -54,11 +54,23 @@ def model_contributions(
     else:
         split = fit_named(scorer.kind).contributions
         assert split is not None
-        found = split(scorer.estimate, design, rows)
-        if codes is not None:
-            present, own = np.isfinite(found[INTERCEPT]).all(axis=0), (np.arange(len(codes)), codes)
-            found = {name: each[own] - sum(each.T[present]) / present.sum() for name, each in found.items()}
+        found = _of_level(split(scorer.estimate, design, rows), codes)
     return {name: found[name] if name in found else np.zeros(len(design)) for name in (INTERCEPT, *scorer.predictors)}
+
+
+def presence_contributions(
+    scorer: "Scorer", rows: NewRows, design: np.ndarray, codes: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """The parts of `model_contributions` that come of a column's having a value at all, if the fit tells them."""
+    split = fit_named(scorer.kind).presence
+    return _of_level(split(scorer.estimate, design, rows), codes) if split else {}
+
+
+def _of_level(found: dict[str, np.ndarray], codes: np.ndarray | None) -> dict[str, np.ndarray]:
+    if codes is None:
+        return found
+    present, own = np.isfinite(found[INTERCEPT]).all(axis=0), (np.arange(len(codes)), codes)
+    return {name: each[own] - sum(each.T[present]) / present.sum() for name, each in found.items()}
 
 
 def _slopes(scorer: "Scorer", width: int) -> np.ndarray:

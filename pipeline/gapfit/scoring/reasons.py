@@ -30,9 +30,18 @@ def require_count(count: int) -> None:
 
 
 def top_reasons(
-    scorer: "Scorer", table: Table, new: NewRows, contributions: Mapping[str, np.ndarray], count: int
+    scorer: "Scorer",
+    table: Table,
+    new: NewRows,
+    contributions: Mapping[str, np.ndarray],
+    presence: Mapping[str, np.ndarray],
+    count: int,
 ) -> list[pa.Array]:
-    """`count` arrays of text, the strongest reason first. A row with fewer reasons has empty text for the rest."""
+    """`count` arrays of text, the strongest reason first. A row with fewer reasons has empty text for the rest.
+
+    `presence` has the parts of the contributions that any value would have. Where that is all of a rise, the value is
+    not to blame, and the reason says so.
+    """
     family, n = scorer.family, table.n_rows
     names = [name for name in contributions if name != INTERCEPT]
     sign = -1.0 if family.link == "inverse" else family.risk(np.ones(1))[0] if family.support.censored else 1.0
@@ -50,7 +59,9 @@ def top_reasons(
     ends = np.cumsum(np.bincount(chosen.ravel(), minlength=len(names) + 1))
     for name, cells in zip(names, np.split(np.argsort(chosen.ravel(), kind="stable"), ends[:-1])[1:], strict=True):
         if len(cells):
-            which, sentences = _described(scorer, table, new, name, cells % n)
+            rows = cells % n
+            own = contributions[name][rows] - (presence[name][rows] if name in presence else 0.0)
+            which, sentences = _described(scorer, table, new, name, rows, sign * own <= scale[rows] / 2)
             texts.append(sentences)
             places[cells], total = total + which, total + len(sentences)
     every = pa.concat_arrays([text.cast(pa.large_string()) for text in texts])
@@ -58,7 +69,7 @@ def top_reasons(
 
 
 def _described(
-    scorer: "Scorer", table: Table, new: NewRows, name: str, rows: np.ndarray
+    scorer: "Scorer", table: Table, new: NewRows, name: str, rows: np.ndarray, any_value: np.ndarray
 ) -> tuple[np.ndarray, pa.Array]:
     """What some rows hold in a column: each one's place among the sentences, and those."""
     column, values = table.columns[name], table[name][rows]
@@ -81,7 +92,11 @@ def _described(
         levels = (column.levels[int(code)] for code in distinct)
         written = pa.array([f'"{level}"' if level.lower() == "missing" else level for level in levels], pa.string())
     blanks = pa.array([f"{name} {phrase}" for phrase in phrases])
-    return which, pa.concat_arrays([blanks, pc.binary_join_element_wise(f"{name} is", written, " ")])
+    said = [blanks, pc.binary_join_element_wise(f"{name} is", written, " ")]
+    if (any_value := any_value & known).any():
+        which[any_value] += len(distinct)
+        said.append(pc.binary_join_element_wise(said[1], "rather than blank", " "))
+    return which, pa.concat_arrays(said)
 
 
 def _first_time(new: NewRows, name: str) -> np.ndarray:

@@ -23,7 +23,7 @@ from gapfit.ingest import Reading
 from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.models.links import on_outcome_scale
 from gapfit.scoring.conditional import DesignMoments
-from gapfit.scoring.contributions import level_code, model_contributions, why_unexplained
+from gapfit.scoring.contributions import level_code, model_contributions, presence_contributions, why_unexplained
 from gapfit.scoring.groups import GroupEffects
 from gapfit.scoring.reasons import require_count, top_reasons
 from gapfit.scoring.rows import MissingCodes, encode
@@ -200,7 +200,7 @@ class Scorer:
                 points.append(self.scorecard.total(rows))
             if reasons:
                 found = self._contributions(block, rows, predictions[-1], with_exposure=False)
-                named.append(top_reasons(self, block, rows, found, reasons))
+                named.append(top_reasons(self, block, rows, found, self._presence(rows, predictions[-1]), reasons))
             for message, where in self._flags(block, rows):
                 flagged = positions[where]
                 flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)
@@ -325,6 +325,10 @@ class Scorer:
             refused = np.any([holes_in(table, name) for name in self.predictors], axis=0)
             found = {name: np.where(refused, np.nan, values) for name, values in found.items()}
         return found
+
+    def _presence(self, rows: NewRows, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        codes = predictions.argmax(axis=1) if self.family.outcome == "nominal" else None
+        return {} if self.is_linear else presence_contributions(self, rows, self._design(rows), codes)
 
     def _flags(self, table: Table, rows: NewRows) -> Flags:
         """Each remark with the rows that it is about, as positions or as a mask."""

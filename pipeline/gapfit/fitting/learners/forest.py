@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -61,14 +62,15 @@ class Forest:
         _add_leaves(*self._arguments(codes), self.outputs, self.value, scores)
         return scores
 
-    def attribute(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def attribute(self, codes: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean training score, shape (width,), and each feature's part of the rest, shape (n, features, width).
 
-        On the way to a leaf, each step's change in `value` is put down to the feature that was split on.
+        On the way to a leaf, each step's change in `value` is put down to the feature that was split on, if its
+        node is in the mask `counted`.
         """
         mean, parts = self.base.copy(), np.zeros((*codes.shape, len(self.base)))
         np.add.at(mean, self.outputs[:, None] + np.arange(self.value.shape[1]), self.value[self.roots])
-        _add_steps(*self._arguments(codes), self.outputs, self.value, parts)
+        _add_steps(*self._arguments(codes), self.outputs, self.value, counted, parts)
         return mean, parts
 
     def settled(self, codes: np.ndarray, weights: np.ndarray, in_order: Sequence[int]) -> "Forest":
@@ -124,15 +126,31 @@ def predictor(estimate: Estimate, design: np.ndarray, rows: NewRows) -> np.ndarr
     return scores if len(forest.base) > 1 else scores[:, 0]
 
 
-def contributions(estimate: Estimate, design: np.ndarray, rows: NewRows) -> dict[str, np.ndarray]:
-    """See `Fit.contributions`. A feature that is made of several columns is shared equally among them."""
+def contributions(
+    estimate: Estimate, design: np.ndarray, rows: NewRows, *, presence: bool = False
+) -> dict[str, np.ndarray]:
+    """See `Fit.contributions`. A feature that is made of several columns is shared equally among them.
+
+    For `presence`, only the splits count that send all of a feature's values one way, and so only set blanks apart.
+    """
     forest, features = from_arrays(estimate.nuisance, rows.coding)
-    mean, parts = forest.attribute(encode(features, rows, design if estimate.nuisance["reads_fills"] else None))
+    counted = np.ones(len(forest.feature), bool)
+    if presence:
+        n_bins, words = np.array([feature.n_bins for feature in features]), forest.sides.shape[1]
+        values = pack(np.arange(32 * words) < n_bins[:, None], words)[forest.feature]
+        right = forest.sides & values
+        counted = (right == values).all(axis=1) | ~right.any(axis=1)
+    codes = encode(features, rows, design if estimate.nuisance["reads_fills"] else None)
+    mean, parts = forest.attribute(codes, counted)
     found = {"Intercept": np.tile(mean, (len(parts), 1))}
     for place, feature in enumerate(features):
         for name in (names := expression(feature.source).variables):
             found[name] = found.get(name, 0.0) + parts[:, place] / len(names)
     return found if len(mean) > 1 else {name: values[:, 0] for name, values in found.items()}
+
+
+presence = partial(contributions, presence=True)
+"""See `Fit.presence`."""
 
 
 @njit(inline="always")
@@ -178,6 +196,7 @@ def _add_steps(
     sides: np.ndarray,
     outputs: np.ndarray,
     value: np.ndarray,
+    counted: np.ndarray,
     parts: np.ndarray,
 ) -> None:
     at = np.empty(_BLOCK, np.uint32)
@@ -193,7 +212,7 @@ def _add_steps(
                     for i in range(len(block)):
                         node = at[i]
                         at[i] = child = _next(block[i, feature[node]], node, children, sides)
-                        own[i, feature[node]] += value[child, k] - value[node, k]
+                        own[i, feature[node]] += (value[child, k] - value[node, k]) * counted[node]
                         moved |= child ^ node
 
 

@@ -11,7 +11,7 @@ from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.binned import Binned
 from gapfit.fitting.learners.features import MonotoneOptions
-from gapfit.fitting.learners.forest import Forest, contributions, pack, predictor, words_for
+from gapfit.fitting.learners.forest import Forest, contributions, pack, predictor, presence, words_for
 from gapfit.fitting.learners.objective import Objective
 from gapfit.fitting.learners.rules import tree_sql
 from gapfit.fitting.learners.training import Training, after, shared
@@ -171,5 +171,6 @@ TREE = Fit(
     combine=shared,
     predictor=predictor,
     contributions=contributions,
+    presence=presence,
     sql=tree_sql,
 )
