@@ -91,9 +91,9 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
         events.append(Event("not_begun", message, name))
         description += f" {message}"
     informative = any(variant.method.informative for variant in variants_of(study).values())
-    if informative and not settings.time and (message := flattery(frame, problem)):
-        events.append(Event("holes_follow_time", message))
-        description += f" {message}"
+    if informative and not settings.time and (caution := flattery(frame, problem)):
+        events.append(Event("holes_follow_time", caution))
+        description += f" {caution}"
     folds = Folds(train, test, held, dependence, weighting, description, tuple(events))
     return folds if groups is None else _for_groups(folds, known_share([*map(Split, train, test)], groups), study)
 
