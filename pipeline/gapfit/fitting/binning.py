@@ -3,7 +3,7 @@
 from math import ceil, floor, log, log10
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import chdtri, xlogy
 
 _CUT_COST = 1.0  # in log-likelihood, as in AIC
 _MOST_SEARCH_COST = 5.0  # past some 150 places, neighbouring cuts are too alike to be further chances
@@ -79,11 +79,20 @@ def _best_runs(
     return float(best[cuts][-1]), starts[[0, *chosen[:0:-1]]]
 
 
-def level_order(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:
-    """Each level's rank by its rate of events. Levels too rare to show a rate count as one, and so stay together."""
+def level_order(counts: np.ndarray, overall: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each level's rank by its rate of events, and the log-likelihood that this sorting may gain by chance.
+
+    Levels too rare to show a rate count as one, and so stay together.
+    """
     rare = counts.sum(axis=1) * overall.min() / overall.sum() < _FEW
     pooled = np.where(rare[:, None], counts[rare].sum(axis=0), counts)
-    return np.unique((pooled[:, 1] / pooled.sum(axis=1)).round(12), return_inverse=True)[1]
+    ranks = np.unique((pooled[:, 1] / pooled.sum(axis=1)).round(12), return_inverse=True)[1]
+    return ranks, by_chance(int((~rare).sum() + rare.any())) / 2
+
+
+def by_chance(levels: int) -> float:
+    """The chi-squared that so many levels of noise seldom exceed once the outcome has sorted them, beyond any two's."""
+    return float(chdtri(levels - 2, 0.05)) if levels > 2 else 0.0
 
 
 def weights_of_evidence(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:

@@ -159,8 +159,7 @@ def _binned(
         fine = binning.fine_cuts(distinct, np.bincount(which, weights[seen]), dates=dates)
         ranks = np.searchsorted(fine, distinct, side="right")
     elif _is_unordered(factor, rows):
-        ranks, signs = binning.level_order(tally(which, seen, len(distinct)), overall), (1,)
-        chance = ranks.max() / 2
+        (ranks, chance), signs = binning.level_order(tally(which, seen, len(distinct)), overall), (1,)
     counts = tally(ranks[which], seen, ranks.max() + 1)
     least = options.min_share * overall.sum() * (1 - 1e-9)
     starts = binning.runs(counts, signs, options.max_bins, least, chance)
