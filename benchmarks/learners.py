@@ -69,6 +69,7 @@ def _fit_lightgbm(fitter: Fitter, options: Options, workers: object) -> tuple[Es
     rows = lightgbm.Dataset(
         np.column_stack([table[name] for name in names]),
         response.y,
+        weight=np.ones(table.n_rows) * problem.family.per_exposure(response),
         init_score=None if response.offset is None else start + response.offset,
         categorical_feature=[j for j, name in enumerate(names) if table.columns[name].levels],
     )

@@ -148,7 +148,8 @@ def _outcome(
             exposure = rng.uniform(0.2, 2, n)
             mean = exposure * np.exp(index + rng.uniform(-1, 1.2))
             if family == "tweedie":  # power 1.5: Poisson many exponential claims
-                y = rng.gamma(rng.poisson(np.sqrt(mean)), np.sqrt(mean))
+                size = np.sqrt(mean / exposure)  # the exposure adds claims, and leaves their size alone
+                y = rng.gamma(rng.poisson(mean / size), size)
             else:
                 y = rng.poisson(mean * (rng.gamma(2, 0.5, n) if family == "negative_binomial" else 1))
             return {"y": y, "exposure": exposure}, {"exposure": "exposure"}, errors

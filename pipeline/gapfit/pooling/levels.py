@@ -24,7 +24,7 @@ def level_rows(fitter: Fitter, coding: Coding) -> pd.DataFrame:
         against = {
             reference: None
             for index in term.parts
-            for source in [each.source for each in coding.parts[index].blanks] or [coding.parts[index].source]
+            for source in (coding.parts[index].source, *(each.source for each in coding.parts[index].blanks))
             if (reference := references.get(source)) is not None
             and frozenset({*term.parts} - {index} | {reference}) not in columns
         }
