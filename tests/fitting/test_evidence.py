@@ -133,3 +133,15 @@ def test_no_fit_finds_anything_in_a_shuffled_outcome_of_counted_rows(loans):
     auc = found.metrics.query("rows == 'all' and metric == 'auc'")
     assert "1,500 observations" in found.folds and len(auc) == len(variants)
     assert (abs(auc["value"] - 0.5) <= 3 * auc["std_error"] + 1e-9).all()
+
+
+@pytest.mark.parametrize("kind", ["scorecard", "tree"])
+def test_many_levels_count_only_beyond_what_sorting_them_gains_by_chance(kind):
+    rng, n = np.random.default_rng(0), 3_000
+    code, x = rng.integers(0, 100, n), rng.normal(size=n)
+    for effect in (0, 1.5):
+        frame = pd.DataFrame({"x": x, "zip": [f"z{each}" for each in code]})
+        frame["y"] = (rng.random(n) < expit(x - 1 + effect * (code % 2))) * 1
+        truth = expit(x - 1 + effect * (code % 2))
+        errors = [np.std(predicted(analysis(frame, f, kind), frame) - truth) for f in ("y ~ x + zip", "y ~ x")]
+        assert errors[0] < (0.9 if effect else 1.1) * errors[1]  # a fit that ignores zip has a ratio of 1

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from gapfit.core.workers import Workers, one_blas_thread
+from gapfit.fitting.binning import by_chance
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.binned import Binned
 from gapfit.fitting.learners.features import MonotoneOptions
@@ -77,11 +78,15 @@ class Grower:
             return
         objective, eta = self._at(node.rows, node.value)
         columns = np.vstack([objective.weights, *(each.T for each in self.start.derivatives(objective, eta))])
+        (gradient, curvature), weighed = np.split(columns[1:], 2), objective.weights > 0
+        noise = (gradient[:, weighed] ** 2 / objective.weights[weighed]).sum() / (curvature.sum() or 1)
         for place, feature in enumerate(self.binned.features):
             codes = self.binned.codes[node.rows, place].astype(np.intp)
             totals = np.array([np.bincount(codes, column, feature.n_codes) for column in columns])
+            # Sorting levels by the outcome gains something by chance, of which one cut takes 2 / π.
+            chance = by_chance(np.count_nonzero(totals[0])) * noise * 2 / np.pi if self.binned.nominal[place] else 0.0
             for order in self._orders(place, totals):
-                self._try(node, place, order, totals)
+                self._try(node, place, order, totals, chance)
 
     def _orders(self, place: int, totals: np.ndarray) -> Iterator[np.ndarray]:
         """Orders of a feature's codes, one of which has the best split between two neighbours.
@@ -99,7 +104,7 @@ class Grower:
             for ranked in (blanks, blanks[::-1])[: 1 + (len(blanks) > 1)]:
                 yield from (np.r_[ranked[:k], :n_bins, ranked[k:]] for k in range(len(blanks) + 1))
 
-    def _try(self, node: _Node, place: int, order: np.ndarray, totals: np.ndarray) -> None:
+    def _try(self, node: _Node, place: int, order: np.ndarray, totals: np.ndarray, chance: float) -> None:
         """Take the best cut in this order as the node's split, if it beats the one that it has."""
         whole, left = totals.sum(axis=1, keepdims=True), np.cumsum(totals[:, order], axis=1)
         (gl, hl), (gr, hr), (g, h) = (np.split(each[1:], 2) for each in (left, whole - left, whole))
@@ -109,7 +114,7 @@ class Grower:
         signs = self.binned.signs[place] * ((bins_left > 0) & (bins_left < n_bins))  # blanks alone have no direction
         allowed = np.minimum(left[0], whole[0] - left[0]) >= self.options.min_rows * (1 - 1e-9)
         allowed &= signs * (gl / (hl + _PRIOR) - gr / (hr + _PRIOR))[0] >= 0
-        gain = np.where(allowed, gain, 0.0)
+        gain = np.where(allowed, gain - chance, 0.0)
         if gain.max() > node.gain + 1e-9:
             tied = np.flatnonzero(gain == gain.max())  # across bins that are empty here
             cut = tied[(len(tied) - 1) // 2]
