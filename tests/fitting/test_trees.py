@@ -38,7 +38,7 @@ def test_a_tree_at_its_most_leaves_says_so():
     assert events["message"].str.contains("raise max_leaves").any()
 
 
-@pytest.mark.parametrize("kind", ["tree"])
+@pytest.mark.parametrize("kind", SIZED)
 def test_the_best_value_is_no_reason_but_for_not_being_blank(kind):
     derog = np.tile([0, 0, 0, 0, 3, np.nan], 100)
     frame = pd.DataFrame({"derog": derog, "y": np.nan_to_num(derog / 3, nan=-5) + 0.1 * X})

@@ -79,12 +79,17 @@ def _best_runs(
     return float(best[cuts][-1]), starts[[0, *chosen[:0:-1]]]
 
 
+def is_rare(sizes: np.ndarray, rarer: float = 0.5) -> np.ndarray:
+    """Mask of the levels whose rows would expect too few of the rarer outcome, which has that share of all rows."""
+    return sizes * rarer < _FEW
+
+
 def level_order(counts: np.ndarray, overall: np.ndarray) -> tuple[np.ndarray, float]:
     """Each level's rank by its rate of events, and the log-likelihood that this sorting may gain by chance.
 
     Levels too rare to show a rate count as one, and so stay together.
     """
-    rare = counts.sum(axis=1) * overall.min() / overall.sum() < _FEW
+    rare = is_rare(counts.sum(axis=1), overall.min() / overall.sum())
     pooled = np.where(rare[:, None], counts[rare].sum(axis=0), counts)
     ranks = np.unique((pooled[:, 1] / pooled.sum(axis=1)).round(12), return_inverse=True)[1]
     return ranks, by_chance(int((~rare).sum() + rare.any())) / 2

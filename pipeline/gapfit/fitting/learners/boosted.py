@@ -12,10 +12,11 @@ from pydantic import Field
 from gapfit.core.formats import counted
 from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.errors import GapfitError
+from gapfit.fitting.binning import is_rare
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.binned import Binned
 from gapfit.fitting.learners.features import MonotoneOptions
-from gapfit.fitting.learners.forest import Forest, contributions, pack, predictor, words_for
+from gapfit.fitting.learners.forest import Forest, contributions, pack, predictor, presence, words_for
 from gapfit.fitting.learners.objective import Objective
 from gapfit.fitting.learners.training import Training, after, shared
 from gapfit.fitting.registry import Fit
@@ -23,7 +24,6 @@ from gapfit.models import Estimate
 
 _DEPTHS = (2, 4, 10)
 _PATIENCE = 2.0  # rounds, times the learning rate
-_RARE_LEVEL = 10  # rows; levels with fewer stay together
 
 
 class BoostedOptions(MonotoneOptions):
@@ -62,7 +62,7 @@ class Columns:
         for place, feature in enumerate(binned.features):
             codes = np.arange(feature.n_codes)
             if binned.nominal[place]:
-                rare = np.bincount(binned.codes[:, place], weights, len(codes)) < _RARE_LEVEL
+                rare = is_rare(np.bincount(binned.codes[:, place], weights, len(codes)))
                 columns.append((place, np.where(rare, rare.argmax(), codes), "c", 0))
                 continue
             columns.append((place, np.where(codes < feature.n_bins, codes, np.nan), "q", binned.signs[place]))
@@ -192,4 +192,5 @@ BOOSTED = Fit(
     combine=shared,
     predictor=predictor,
     contributions=contributions,
+    presence=presence,
 )
