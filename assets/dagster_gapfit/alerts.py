@@ -2,21 +2,21 @@
 
 import json
 from collections.abc import Callable
-from itertools import islice
 
 import dagster as dg
 
-from dagster_gapfit.history import events
-from dagster_gapfit.names import ACTION, ADVICE, DECISION, REASON, STAGE, written
+from dagster_gapfit.history import Event, events
+from dagster_gapfit.names import ADVICE, ALERT, DECISION, REASON, SEGMENT, STAGE, written
 
 
 def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") -> dg.SensorDefinition:
-    """A sensor that calls `send` with a message for each model that is held or blocked, in any study beside it.
+    """A sensor that calls `send` with a message for each run whose model is held or blocked, in any study beside it.
 
     Parameters
     ----------
     send
-        Posts a text: to a chat, a pager or a log. If it raises, the tick fails and the next one tries again.
+        Posts a text: to a chat, a pager or a log. If it raises, each later tick tries again from that message, and
+        fails until it is sent.
     name
         The sensor's, where there are several.
 
@@ -36,18 +36,40 @@ def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") 
         for key, assets_def in context.repository_def.assets_defs_by_key.items():
             if assets_def.get_asset_spec(key).metadata.get(STAGE) != "model":
                 continue
-            after = seen.get(written(key))
-            # Of what happened before the sensor was there, only the last decision still matters.
-            fresh = list(islice(events(context.instance, key, after=after or None), 1 if after is None else None))
-            seen.setdefault(written(key), 0)
-            for event in reversed(fresh):
-                if event.metadata.get(ACTION) in ("held", "blocked"):
-                    said = " ".join(event.metadata[t] for t in (DECISION, REASON, ADVICE) if t in event.metadata)
-                    where = f" ({event.partition})" if event.partition else ""
-                    send(f"{written(key)}{where}: {said} The run is {event.run_id}.")
+            asset = written(key)
+            for event in _news(context.instance, key, seen.get(asset) or None):
+                if event.metadata.get(ALERT):
+                    try:
+                        send(_message(asset, event))
+                    except Exception as error:
+                        if not sent:
+                            raise
+                        # Dagster drops the cursor of a tick that fails, so what was sent would be sent again.
+                        context.update_cursor(json.dumps(seen))
+                        return dg.SkipReason(f"Alerts sent: {sent}. The next raised {type(error).__name__}, and waits.")
                     sent += 1
-                seen[written(key)] = event.number
+                seen[asset] = event.number
         context.update_cursor(json.dumps(seen))
         return dg.SkipReason(f"Alerts sent: {sent}.")
 
     return tick
+
+
+def _news(instance: dg.DagsterInstance, key: dg.AssetKey, after: int | None) -> list[Event]:
+    """A model's decisions since the last tick, oldest first, less those that a later one has overtaken.
+
+    That is one for the same segment, and the same or a newer period. A partition's key begins with its period.
+    """
+    news, newest = [], dict[str | None, str]()
+    for event in events(instance, key, after=after):
+        segment, partition = event.metadata.get(SEGMENT), event.partition or ""
+        if segment not in newest or partition > newest[segment]:
+            news.append(event)
+            newest[segment] = partition
+    return news[::-1]
+
+
+def _message(name: str, event: Event) -> str:
+    said = " ".join(event.metadata[title] for title in (DECISION, REASON, ADVICE) if title in event.metadata)
+    where = f" ({event.partition})" if event.partition else ""
+    return f"{name}{where}: {said} The run is {event.run_id}."

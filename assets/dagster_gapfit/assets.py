@@ -12,7 +12,7 @@ from dagster_gapfit.metadata import provenance_metadata, summary_metadata
 from dagster_gapfit.names import RECIPE, REUSE, REUSED, VERSION
 from dagster_gapfit.partitions import add_segments
 from dagster_gapfit.production import make_model, make_scores
-from dagster_gapfit.reports import withdraw_report, write_report
+from dagster_gapfit.reports import is_reported, withdraw_report, write_report
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.specs import Layout
 from dagster_gapfit.steps import Made, Make, declare
@@ -20,7 +20,7 @@ from gapfit.core.formats import counted
 from gapfit.errors import GapfitError, listing
 from gapfit.graph.feed import Feed
 from gapfit.graph.runs import Step
-from gapfit.publishing.garbage import latest_versions, note_latest
+from gapfit.publishing.garbage import note_latest
 from gapfit.report.summaries import escaped
 from gapfit.store import digest
 
@@ -36,24 +36,32 @@ def study_assets(layout: Layout) -> dict[str, dg.AssetsDefinition]:
 
 def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
     names = Feed(session.whole, frame).segments()
-    add_segments(session.instance, session.whole, names)
+    is_experiment = "source" in session.changed
+    if session.publishes or not is_experiment:
+        add_segments(session.instance, session.whole, names)
+    if is_experiment:  # schedules and sensors retrain the segments of the latest materialization
+        log.warning(
+            f"The launchpad's source has the segments {listing(names, 60)}. This run is an experiment, so the study's "
+            f"own stay as they are.{' To add partitions for these, set `publish: true`.' * (not session.publishes)}"
+        )
+        return Made(None)
     metadata = {"Segments": len(names), "Names": listing(names, 60), SEGMENTS: dg.MetadataValue.json(names)}
     return Made(metadata, digest(names))
 
 
 def _raw(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
-    run = session.run
+    run, is_own_source = session.run, "source" not in session.changed
     try:
         step = run.read_source(frame)
     except GapfitError:
-        if not session.changed:
+        if is_own_source:
             withdraw_report(run)
         raise
-    if not session.changed and latest_versions(run.store).get("report") != run.versions()["report"]:
+    # An experiment's settings are not the study's, so only its data can show that the report is out of date.
+    if is_own_source and not is_reported(run, "raw" if session.changed else "report"):
         withdraw_report(run)
     note_latest(run.store, run.versions())
-    exact = {title: dg.MetadataValue.text(text) for title, text in provenance_metadata(run.provenance).items()}
-    return _made(session, log, "raw", step, exact)
+    return _made(session, log, "raw", step, provenance_metadata(run.provenance))
 
 
 def _stage(name: str, session: Session, log: logging.Logger, _: None) -> Made:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -9,18 +10,22 @@ import dagster as dg
 from dagster_gapfit.assets import SEGMENTS
 from dagster_gapfit.history import events
 from dagster_gapfit.names import named, written
-from dagster_gapfit.partitions import known_segments, latest_period, partition_key
+from dagster_gapfit.partitions import known_segments, partition_key
 from dagster_gapfit.specs import Layout
 from dagster_gapfit.upstream import asset_state, upstream_key
 from gapfit.errors import GapfitError, StudyError
 from gapfit.graph.segments import open_store, stored_segments
+from gapfit.ingest.partitions import segment_identity
 from gapfit.publishing.registry import read_registry
 from gapfit.publishing.watching import look
 from gapfit.store import digest
-from gapfit.study import Partition, Source, Study
+from gapfit.study import Partition, Study
 from gapfit.study.operations import Schedule
 
-Look = Callable[[dg.DagsterInstance, str | None], tuple[bool, str]]
+Tick = dg.SensorEvaluationContext | dg.ScheduleEvaluationContext
+"""Its instance is opened only when it is asked for, so a study of plain files needs none."""
+
+Look = Callable[[Tick, str | None], tuple[bool, str]]
 """Given the last look's cursor: whether something has changed since, and the next cursor."""
 
 
@@ -34,7 +39,7 @@ def schedules(layout: Layout) -> list[dg.ScheduleDefinition]:
 
     def retrain(context: dg.ScheduleEvaluationContext) -> Iterator[Any]:
         try:
-            keys = _to_retrain(layout, context.instance if study.segments else None, context.scheduled_execution_time)
+            keys = _to_retrain(layout, context, context.scheduled_execution_time)
             yield from (dg.RunRequest(run_key=key, partition_key=key) for key in keys)
         except _Wait as why:
             yield dg.SkipReason(str(why))
@@ -44,7 +49,7 @@ def schedules(layout: Layout) -> list[dg.ScheduleDefinition]:
         more = {"execution_fn": retrain} if study.is_partitioned else {}
         found.append(_schedule(study, "schedule", study.schedule, "retrain", description=about, **more))
     if study.score_schedule:
-        _required(study.score, "score_schedule", "score")
+        _require(study, "score", "score_schedule")
         about = "Score the new rows with the champion."
         found.append(_schedule(study, "score_schedule", study.score_schedule, "score", description=about))
     return found
@@ -64,24 +69,31 @@ def _schedule(study: Study, key: str, when: Schedule, job: str, **more: Any) -> 
         raise StudyError(f"In {key}: {error}") from None
 
 
-def _required(source: Source | None, asked: str, key: str) -> Source:
-    if source is None:
+def _require(study: Study, key: str, asked: str) -> None:
+    if getattr(study, key) is None:
         raise StudyError(f"The study has `{asked}`, but no `{key}` for it to act on.")
-    return source
 
 
-def _to_retrain(layout: Layout, instance: dg.DagsterInstance | None, now: datetime | None) -> list[str | None]:
-    """The partition key of each run: one for each segment that the source has, for the last period that is over."""
-    study, period = layout.study, latest_period(layout.study, now)
+def _to_retrain(layout: Layout, tick: Tick, now: datetime | None = None) -> list[str | None]:
+    """The partition key of each run: one for each segment that the source has, for the latest period."""
+    study = layout.study
+    period = study.periods.latest(now) if study.periods else None
     if study.periods and not period:
         raise _Wait("The first period is not over yet.")
-    segments: list[Any] = [None]
-    if study.segments and instance:
-        found = next(events(instance, layout.key("segments")), None)
-        segments = [name for name in known_segments(instance, study) if not found or name in found.metadata[SEGMENTS]]
-        if not segments:
-            raise _Wait(f"No segment is known yet. {named(study, 'find_segments')} finds them.")
+    segments = _segments(layout, tick.instance) if study.segments else [None]
     return [partition_key(Partition(segment=segment, period=period)) for segment in segments]
+
+
+def _segments(layout: Layout, instance: dg.DagsterInstance) -> list[str]:
+    """Dagster's partitions, less those that the source lacked when it was last looked at."""
+    study = layout.study
+    names, declared = known_segments(instance, study), study.column(str(study.segments))
+    if found := next(events(instance, layout.key("segments")), None):
+        present = {segment_identity(name, declared) for name in found.metadata[SEGMENTS]}
+        names = [name for name in names if segment_identity(name, declared) in present]
+    if not names:
+        raise _Wait(f"No segment is known yet. {named(study, 'find_segments')} finds them.")
+    return names
 
 
 def sensors(layout: Layout) -> list[dg.SensorDefinition]:
@@ -95,20 +107,16 @@ def sensors(layout: Layout) -> list[dg.SensorDefinition]:
     if not layout.publishes:
         return found
     if study.sensor:
-        _required(study.source, "sensor: true", "source")
+        _require(study, "source", "sensor: true")
         watch = _asset(layout.key("segments")) if study.segments else _source(layout, "source")
-        watch = _also(watch, lambda: str(latest_period(study))) if study.periods else watch
+        watch = _also(watch, lambda: str(periods.latest())) if (periods := study.periods) else watch
         about = "Retrain when the source changes."
-        found.append(_sensor(study, "source_changed", "retrain", about, watch, lambda i: _to_retrain(layout, i, None)))
+        found.append(_sensor(study, "source_changed", "retrain", about, watch, partial(_to_retrain, layout)))
     if study.score_sensor:
-        _required(study.score, "score_sensor: true", "score")
-
-        def champions() -> str:
-            state = _champions(layout)  # which waits for the first
-            return state if study.is_partitioned else ""  # else the run that publishes a champion scores with it
-
-        about = "Score the new rows when they change."
-        found.append(_sensor(study, "score_changed", "score", about, _also(_source(layout, "score"), champions)))
+        _require(study, "score", "score_sensor: true")
+        watch = _also(_source(layout, "score"), partial(_champions, layout))
+        about = "Score the new rows when they change, or a champion does."
+        found.append(_sensor(study, "score_changed", "score", about, watch))
     return found
 
 
@@ -118,7 +126,7 @@ def _sensor(
     job: str,
     description: str,
     watch: Look,
-    partitions: Callable[[Any], list[str | None]] = lambda _: [None],
+    partitions: Callable[[Tick], list[str | None]] = lambda _: [None],
 ) -> dg.SensorDefinition:
     @dg.sensor(
         name=named(study, name),
@@ -128,15 +136,11 @@ def _sensor(
         description=description,
     )
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        uses_log = study.segments or any(map(upstream_key, (study.source, study.score)))
-        instance: Any = context.instance if uses_log else None
         try:
-            changed, cursor = watch(instance, context.cursor)
+            changed, cursor = watch(context, context.cursor)
             # With the state as its run key, Dagster would skip a change from A to B and back.
             if changed:
-                return dg.SensorResult(
-                    [dg.RunRequest(partition_key=key) for key in partitions(instance)], cursor=cursor
-                )
+                return dg.SensorResult([dg.RunRequest(partition_key=key) for key in partitions(context)], cursor=cursor)
             return dg.SensorResult(skip_reason="Nothing has changed.", cursor=cursor)
         except _Wait as why:
             return dg.SensorResult(skip_reason=str(why))
@@ -154,15 +158,15 @@ def _source(layout: Layout, key: str) -> Look:
 
 
 def _asset(key: dg.AssetKey) -> Look:
-    def watch(instance: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
-        if (state := asset_state(instance, key)) is None:
+    def watch(tick: Tick, cursor: str | None) -> tuple[bool, str]:
+        if (state := asset_state(tick.instance, key)) is None:
             raise _Wait(f"{written(key)} has not been materialized or observed yet.")
         return state != cursor, state
 
     return watch
 
 
-def _daily(_: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
+def _daily(_: Tick, cursor: str | None) -> tuple[bool, str]:
     today = str(datetime.now(UTC).date())
     return today != cursor, today
 
@@ -170,9 +174,9 @@ def _daily(_: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
 def _also(watch: Look, state: Callable[[], str]) -> Look:
     """A look that counts a change in some other `state` too."""
 
-    def both(instance: dg.DagsterInstance, cursor: str | None) -> tuple[bool, str]:
+    def both(tick: Tick, cursor: str | None) -> tuple[bool, str]:
         before, _, own = (cursor or "").rpartition("|")
-        changed, own = watch(instance, own or None)
+        changed, own = watch(tick, own or None)
         return changed | ((now := state()) != before), f"{now}|{own}"
 
     return both

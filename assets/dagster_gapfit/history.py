@@ -6,6 +6,8 @@ from typing import Any
 
 import dagster as dg
 
+from dagster_gapfit.names import STORE
+
 
 @dataclass(frozen=True)
 class Event:
@@ -59,11 +61,13 @@ def ancestry(instance: dg.DagsterInstance, run_id: str) -> dict[str, float]:
 
 
 def own_event(
-    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None, runs: dict[str, float]
+    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None, runs: dict[str, float], store: str | None
 ) -> Event | None:
     """The materialization that belongs to a run with this `ancestry`: one of theirs, else the last before them all.
 
     Every step of the run gets the same answer, in whichever process it asks and whatever other runs do meanwhile.
+    Only runs with the same `Layout.other_store` count, since the results of the rest are elsewhere.
     """
     start = min(runs.values(), default=float("inf"))
-    return next((e for e in events(instance, key, partition) if e.run_id in runs or e.time < start), None)
+    stored = (event for event in events(instance, key, partition) if event.metadata.get(STORE) == store)
+    return next((event for event in stored if event.run_id in runs or event.time < start), None)

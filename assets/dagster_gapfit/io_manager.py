@@ -9,18 +9,18 @@ import pandas as pd
 
 from dagster_gapfit.history import ancestry, own_event
 from dagster_gapfit.names import INPUTS, VERSION, resource_key, written
-from dagster_gapfit.partitions import partition_of
+from dagster_gapfit.partitions import partition_key, partition_of
 from dagster_gapfit.specs import Layout
 from gapfit.errors import FitError, StoreError, listing
 from gapfit.fitting import variants_of
-from gapfit.graph.runs import open_store
+from gapfit.graph.segments import open_store
 from gapfit.graph.stages import stage_graph
 from gapfit.imputation.completed import Imputations
 from gapfit.publishing.champions import published
 from gapfit.publishing.decisions import scores_address
 from gapfit.publishing.garbage import latest_versions
 from gapfit.publishing.model import Model
-from gapfit.study import Study
+from gapfit.study import Partition, Study
 
 _TABLES = {"raw": "frame", "design": "matrix", "pooled": "coefficients", "comparison": "metrics", "simulation": "terms"}
 
@@ -77,7 +77,7 @@ class _Results(dg.IOManager):
         if not (found := {key: value for key, value in found.items() if value is not None}):
             raise StoreError(f"{written(context.asset_key)} has not been materialized for any partition asked for.")
         if all(isinstance(value, pd.DataFrame) for value in found.values()):
-            tables = [_labelled(study, key, table) for key, table in found.items()]
+            tables = [_labelled(table, partition_of(study, key).model_dump()) for key, table in found.items()]
             return pd.concat(tables, ignore_index=stage != "design")
         return found[keys[0]] if len(keys) == 1 else found
 
@@ -85,7 +85,8 @@ class _Results(dg.IOManager):
         if stage not in stage_graph(study):
             return value_of(study, stage, None, {})
         key, instance = self.layout.key(stage), self.instance
-        event = instance and own_event(instance, key, partition, ancestry(instance, self.run_id) if self.run_id else {})
+        runs = ancestry(instance, self.run_id) if instance and self.run_id else {}
+        event = instance and own_event(instance, key, partition, runs, self.layout.other_store(study))
         if event and VERSION in event.metadata:
             return value_of(study, stage, event.metadata[VERSION], event.metadata.get(INPUTS, {}))
         # Outside a run, as in a notebook, there may be no log to ask.
@@ -96,10 +97,21 @@ class _Results(dg.IOManager):
         raise StoreError(f"{written(key)} has not been materialized{f' for {partition}' * bool(partition)}.")
 
 
-def _labelled(study: Study, key: str, table: pd.DataFrame) -> pd.DataFrame:
-    partition = partition_of(study, key).model_dump(exclude_none=True)
-    front = pd.DataFrame({f"partition_{name}": value for name, value in partition.items()}, table.index)
-    return pd.concat([front, table], axis=1)
+def handed_over(study: Study, stage: str, version: str | None, inputs: Mapping[str, str]) -> Any:
+    """What a host's IO manager is given. A table is labelled as Dagster names its partition.
+
+    A database's manager finds the rows to replace by comparing a column with a segment's key, or with two times.
+    """
+    value, own = value_of(study, stage, version, inputs), study.partition
+    if not isinstance(value, pd.DataFrame):
+        return value
+    segment, period = partition_key(Partition(segment=own.segment)), own.period and pd.Timestamp(own.period)
+    return _labelled(value, {"segment": segment, "period": period})
+
+
+def _labelled(table: pd.DataFrame, partition: Mapping[str, Any]) -> pd.DataFrame:
+    front = {f"partition_{name}": value for name, value in partition.items() if value is not None}
+    return pd.concat([pd.DataFrame(front, table.index), table], axis=1) if front else table
 
 
 def results_io_manager(layout: Layout) -> dg.IOManagerDefinition:

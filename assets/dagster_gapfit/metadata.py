@@ -1,6 +1,5 @@
 """gapfit's descriptions and checks as Dagster's metadata and check results."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,14 +7,13 @@ import dagster as dg
 
 from gapfit.core.records import Check
 from gapfit.ingest.sources.provenance import Provenance
-from gapfit.report.summaries import Summary, escaped
+from gapfit.report.summaries import Summary
 
 NOT_JUDGED = "not judged"
 """The metadata key that marks a check which could not be made."""
 
 _ACROSS = 34  # characters that a value has on an asset's page, on a screen of 1280 pixels
 _INLINE = 1_000  # characters; longer markdown opens in a dialog
-_PIECE = re.compile(r".{1,32}$|.{1,31}/|.{32}")
 
 _QUESTIONS = {
     "columns": "Is every column that the study names there?",
@@ -65,21 +63,17 @@ def summary_metadata(summary: Summary) -> dict[str, Any]:
 
 
 def within_page(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Metadata that is not cut off on an asset's page, where one wide value widens every row.
+    """Metadata whose tables are not cut off on an asset's page, where one wide value widens every row.
 
-    A long word in a `str` is broken, though the markdown still holds it whole. A wide table opens in a dialog, and
-    so does any table beside a long word that must stay as it is, in a `TextMetadataValue`.
+    A wide table opens in a dialog, and so does any beside a long word. Dagster decides that by the markdown's length,
+    so it gets trailing spaces. Texts, paths, hashes and JSON are never touched.
     """
-    exact = (str(value.value) for value in metadata.values() if isinstance(value, dg.TextMetadataValue))
-    room = 0 if any(len(word) > _ACROSS for text in exact for word in text.split()) else _ACROSS
+    texts = (value for value in metadata.values() if isinstance(value, str))
+    room = 0 if any(len(word) > _ACROSS for text in texts for word in text.split()) else _ACROSS
     return {title: _fitted(value, room) for title, value in metadata.items()}
 
 
 def _fitted(value: Any, room: int) -> Any:
-    if isinstance(value, str) and (long := [word for word in value.split() if len(word) > _ACROSS]):
-        broken = " ".join(piece for word in value.split() for piece in _PIECE.findall(word))
-        whole = re.sub("[<>]", " ", " ".join(long))
-        return dg.MetadataValue.md(f"{escaped(broken)}\n\n[whole]: <{whole} >")
     if isinstance(value, dg.MarkdownMetadataValue) and _least_width(text := value.value or "") > room:
         return dg.MetadataValue.md(text.ljust(_INLINE))
     return value

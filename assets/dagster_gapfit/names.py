@@ -10,6 +10,9 @@ VERSION, RECIPE, REUSED, INPUTS = "gapfit/version", "gapfit/recipe", "gapfit/reu
 STAGE, ACTION, ERROR = "gapfit/stage", "gapfit/action", "gapfit/error"
 """Metadata keys: the stage that an asset is, what a run did about its model, and an error's class."""
 
+STORE, SEGMENT, ALERT = "gapfit/store", "gapfit/segment", "gapfit/alert"
+"""Metadata keys: a hash of the launchpad's store, a model's segment, and whether it waits for a person's decision."""
+
 DECISION, REASON, ADVICE, SCORED, REUSE = "Decision", "Why", "What to do", "Scored", "Stages"
 """Titles of the metadata that `gapfit run` prints too."""
 

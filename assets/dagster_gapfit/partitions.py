@@ -1,14 +1,13 @@
 """A study's segments and periods as Dagster's partitions."""
 
 import re
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Collection
 from urllib.parse import unquote
-from zoneinfo import ZoneInfo
 
 import dagster as dg
 
 from dagster_gapfit.names import named
+from gapfit.ingest.partitions import segment_identity
 from gapfit.study import Partition, Study
 
 # What has a meaning in a key, in a range of keys, in a path, or in the SQL that a host's IO manager makes of a key.
@@ -41,21 +40,16 @@ def partition_of(study: Study, key: str) -> Partition:
     return Partition(segment=unquote(segment) if study.segments else None, period=period)
 
 
-def add_segments(instance: dg.DagsterInstance, study: Study, names: Iterable[str]) -> None:
-    """Make segments known to Dagster, unless they are."""
-    keys = [str(partition_key(Partition(segment=name))) for name in names]
-    instance.add_dynamic_partitions(named(study, "segments"), keys)
+def add_segments(instance: dg.DagsterInstance, study: Study, names: Collection[str]) -> None:
+    """Make segments known to Dagster. Each replaces any other spelling of it, so that it has one partition."""
+    dimension, declared = named(study, "segments"), study.column(str(study.segments))
+    instance.add_dynamic_partitions(dimension, [str(partition_key(Partition(segment=name))) for name in names])
+    identities = {segment_identity(name, declared) for name in names}
+    for key in instance.get_dynamic_partitions(dimension):
+        if (name := unquote(key)) not in names and segment_identity(name, declared) in identities:
+            instance.delete_dynamic_partition(dimension, key)
 
 
 def known_segments(instance: dg.DagsterInstance, study: Study) -> list[str]:
     """The segments that Dagster knows."""
     return list(map(unquote, instance.get_dynamic_partitions(named(study, "segments"))))
-
-
-def latest_period(study: Study, now: datetime | None = None) -> str | None:
-    """The last period that is over, if the study has periods and one is."""
-    if not (periods := study.periods):
-        return None
-    zone = ZoneInfo(periods.timezone)
-    number = periods.number((now or datetime.now(zone)).astimezone(zone).date()) - 1
-    return periods.name(number) if number >= 0 else None

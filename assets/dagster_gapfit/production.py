@@ -8,12 +8,13 @@ import pandas as pd
 
 from dagster_gapfit.lineage import model_lineage
 from dagster_gapfit.metadata import provenance_metadata
-from dagster_gapfit.names import ACTION, ADVICE, DECISION, REASON, SCORED, VERSION
+from dagster_gapfit.names import ACTION, ADVICE, ALERT, DECISION, REASON, SCORED, SEGMENT, VERSION
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.steps import Made
 from gapfit.core.formats import counted
-from gapfit.errors import DamagedError, listing
-from gapfit.graph.runs import Run, open_store
+from gapfit.errors import DamagedError, StudyError, listing
+from gapfit.graph.runs import Run
+from gapfit.graph.segments import open_store
 from gapfit.publishing import audit
 from gapfit.publishing.decisions import score_rows, scores_address
 from gapfit.publishing.model import DriftError, Model, Scored
@@ -42,13 +43,17 @@ def make_model(session: Session, log: logging.Logger, _: pd.DataFrame | None) ->
     except DamagedError as error:
         raise DamagedError(said) from error
     log.info(said)
-    history = audit.history(read_registry(run.store))
+    history = audit.history(registry := read_registry(run.store))
+    # A hold that is repeated is still news, unless a person has turned that model down.
+    is_settled = decision.action == "unchanged" and registry.overruling(decision.version)
     metadata = {
-        **{title: dg.MetadataValue.text(text) for title, text in texts.items() if text},
+        **{title: text for title, text in texts.items() if text},
         **champion,
         "History": dg.MetadataValue.md(markdown_table(history[::-1])),
         "gapfit/challenger": decision.version,
         ACTION: decision.action,
+        ALERT: bool(decision.advice and not is_settled),
+        **({} if decision.segment is None else {SEGMENT: decision.segment}),
     }
     inputs = {stage: run.versions()[stage] for stage in session.layout.stages["model"].inputs}
     return Made(metadata, decision.champion or "none", decision.checks, inputs, said)
@@ -58,11 +63,16 @@ def _champion(session: Session, version: str) -> dict[str, Any]:
     store = session.run.store
     champion = Model.open(store, version)
     release, terms = champion.release, champion.terms()
-    loss = release.losses.get(release.default)
+    loss, read, manifest = release.losses.get(release.default), release.provenance, champion.manifest
+    # A whole hash or path would widen the page and cut off the decision. With the settings, they open in a dialog.
+    settings = {key: value for key, value in manifest.settings.items() if key != "source"}  # 0.1.0 kept a URL's query
+    record = _origin(champion) | {"inputs": dict(manifest.inputs), "settings": settings}
     return {
         "Champion": f"{version} ({release.default})",
         "Coefficients": dg.MetadataValue.md(estimates_table(terms)),
-        **_trained_on(session, champion),
+        **({"Start of its data's SHA-256": read.sha256[:12]} if read else {}),
+        "Champion's origin": dg.MetadataValue.json(record),
+        **_its_run(session, champion),
         "Champion's training rows": release.census.n_rows,
         **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
         **model_lineage(session.layout, release.default, terms),
@@ -71,18 +81,30 @@ def _champion(session: Session, version: str) -> dict[str, Any]:
     }
 
 
-def _trained_on(session: Session, champion: Model) -> dict[str, Any]:
-    """The champion's source and, if this instance has it, the run that read it."""
-    metadata = provenance_metadata(champion.release.provenance, "Champion's source")
+def _origin(champion: Model) -> dict[str, Any]:
+    """A version, with the address and the hash of the data that it was trained on."""
+    read = champion.release.provenance
+    data = {"source": read.address, "sha256": read.sha256, "sha256_of": read.of} if read else {}
+    return {"version": champion.version, **data, "run": champion.manifest.run}
+
+
+def _its_run(session: Session, champion: Model) -> dict[str, Any]:
+    """The run that trained the champion, if this instance has it."""
     if (run_id := champion.manifest.run) and session.instance.get_run_by_id(run_id):
-        metadata["Champion's run"] = dg.MetadataValue.dagster_run(run_id)
-    return metadata
+        return {"Champion's run": dg.MetadataValue.dagster_run(run_id)}
+    return {}
 
 
 def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
     """Score the study's new rows with the champion, or each with that of its segment."""
-    if "model" in session.done and not session.publishes:  # older Dagsters do not skip it for a skipped `model`
+    trains = session.has_run("model") or session.has_run("raw")
+    if trains and not session.publishes:  # older Dagsters do not skip it for a skipped `model`
         return Made(None)
+    if session.changed and not trains:
+        raise StudyError(
+            f"The launchpad changed {listing(session.changed)}, which only training uses, and this run only scores. "
+            "Set that to `unchanged`. To score other rows, use `gapfit score`, or change the study's `score`."
+        )
     run = Run(session.whole, session.dagster_run.run_id)
     try:
         scored = score_rows(run, frame)
@@ -94,7 +116,7 @@ def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | Non
         **_scorers(session, scored),
         "Flagged rows": scored.n_flagged,
         "gapfit/model_version": scored.version,
-        "dagster/row_count": scored.n_rows,
+        "dagster/row_count": scored.n_rows + scored.n_unscored,
         "dagster/uri": dg.MetadataValue.path(out),
     }
     return Made(metadata, None, scored.checks, {} if run.study.is_partitioned else {"model": scored.version})
@@ -104,12 +126,19 @@ def _scorers(session: Session, scored: Scored) -> dict[str, Any]:
     """Where the models that scored came from."""
     study = session.whole
     if not study.segments:
-        return _trained_on(session, Model.open(open_store(study), scored.version))
-    lines = []
-    for segment, version in scored.versions.items():
-        champion = Model.open(open_store(study.of(Partition(segment=segment))), version)
-        read, run_id = champion.release.provenance, champion.manifest.run
-        source = f", from {read.address}, with the SHA-256 {read.sha256} of its {read.of}" if read else ""
-        link = f" [Its run](/runs/{run_id})" if run_id and session.instance.get_run_by_id(run_id) else ""
-        lines.append(f"- {escaped(f'{segment}: {version}{source}.')}{link}")
-    return {"Champions": dg.MetadataValue.md("\n".join(lines)), "Rows with no model": scored.n_unscored}
+        champion = Model.open(open_store(study), scored.version)
+        return provenance_metadata(champion.release.provenance, "Champion's source") | _its_run(session, champion)
+    champions = {
+        segment: Model.open(open_store(study.of(Partition(segment=segment))), version)
+        for segment, version in scored.versions.items()
+    }
+    lines = [
+        f"- {escaped(f'{segment}: {champion.version}.')}"
+        + f" [Its run](/runs/{champion.manifest.run})" * bool(_its_run(session, champion))
+        for segment, champion in champions.items()
+    ]
+    return {
+        "Champions": dg.MetadataValue.md("\n".join(lines)),
+        "Champions' origins": dg.MetadataValue.json({segment: _origin(each) for segment, each in champions.items()}),
+        "Rows with no model": scored.n_unscored,
+    }

@@ -87,7 +87,7 @@ class Session:
         if self.run.versions():
             return
         key = self.layout.key("raw")
-        found = own_event(self.instance, key, self.partition, self.ancestry)
+        found = self._event("raw")
         if found is None or VERSION not in found.metadata:
             raise StoreError(f"{written(key)} has not been materialized. Materialize it too.")
         if found.metadata[RECIPE] != self.recipe("raw"):
@@ -96,6 +96,14 @@ class Session:
             )
         self.raw = found
         self.run.pin(found.metadata[VERSION], provenance_of(found.metadata))
+
+    def has_run(self, stage: str) -> bool:
+        """Whether a stage's step is done, in this process, in another, or in a run that this one re-executes."""
+        return stage in self.done or bool((made := self._event(stage)) and made.run_id in self.ancestry)
+
+    def _event(self, stage: str) -> Event | None:
+        store = self.layout.other_store(self.whole)
+        return own_event(self.instance, self.layout.key(stage), self.partition, self.ancestry, store)
 
     def input_event(self, stage: str, version: str) -> Event | None:
         """The latest materialization of this version of one of the study's assets."""
@@ -130,7 +138,6 @@ class Session:
     def _is_pending(self, stage: str) -> bool:
         key, step = self.layout.key(stage), identifier(self.whole.name, stage)
         assets, steps = self.dagster_run.asset_selection, self.dagster_run.step_keys_to_execute
-        if stage in self.done or stage == "scores" or key not in (assets or [key]) or step not in (steps or [step]):
+        if stage == "scores" or key not in (assets or [key]) or step not in (steps or [step]):
             return False
-        made = own_event(self.instance, key, self.partition, self.ancestry)
-        return not (made and made.run_id in self.ancestry) and (stage != "model" or self.publishes)
+        return not self.has_run(stage) and (stage != "model" or self.publishes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from dagster_gapfit.names import STAGE, asset_key, identifier, io_manager_key, named
+from dagster_gapfit.names import STAGE, asset_key, identifier, io_manager_key
 from dagster_gapfit.partitions import partitions_def
 from dagster_gapfit.upstream import upstream_dep
 from gapfit.errors import GapfitError, StudyError
@@ -15,6 +15,7 @@ from gapfit.graph.runs import recipe_version
 from gapfit.graph.stages import stage_graph
 from gapfit.graph.walk import Stage
 from gapfit.publishing.decisions import decision_steps
+from gapfit.store import digest
 from gapfit.study import Source, Study
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 IO_MANAGER = "dagster/io_manager_key"
 
-_KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed"], "fits": ["fits"]}
+# A node shows only its key's last part, so kinds tell `imputed/mean` from `fits/mean`. `table` has an icon.
+_KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed", "table"], "fits": ["fits"]}
 _WHOLE = ("segments", "scores")  # these are about all of a study's partitions at once
 
 
@@ -114,6 +116,10 @@ class Layout:
         """A stage's asset key."""
         return self.specs[stage].key
 
+    def other_store(self, launched: Study) -> str | None:
+        """A hash of a run's store, if its launchpad chose another than the declared one."""
+        return None if launched.store == self.declared.store else digest(launched.store)
+
     def source(self, stage: str) -> Source | None:
         """What a stage reads from outside the study."""
         return {"raw": self.study.source, "segments": self.study.source, "scores": self.study.score}.get(stage)
@@ -131,11 +137,11 @@ class Layout:
             asset_key(study, name),
             description=stage.description,
             deps=[*(asset_key(study, each) for each in (*stage.inputs, *stage.after)), *upstream_dep(study, source)],
-            group_name=_group(study, name),
+            group_name=identifier(study.name),
             kinds={"gapfit", *_KINDS.get(name.partition("/")[0], ())},
             code_version=None if name in ("model", *_WHOLE) else _code_version(study, stage),
             partitions_def=None if name in _WHOLE else self._partitions,
-            skippable=name in ("model", "scores"),  # an experiment has no model, and drifted rows have no scores
+            skippable=name in ("model", *_WHOLE),  # an experiment leaves these as they are
         )
         spec = self.translator.get_asset_spec(StageData(study, name, default))
         if spec.partitions_def != default.partitions_def:
@@ -151,17 +157,6 @@ def asset_stages(study: Study, publishes: bool = True) -> dict[str, Stage]:
         return stages
     about = "The segments that the source has. Each becomes a partition of the other assets."
     return {"segments": Stage("segments", about, "builtins:list", lambda _: None), **stages}
-
-
-def _group(study: Study, stage: str) -> str:
-    """The graph shows only a key's last part, so `imputed` and `fits` get groups, nested where Dagster allows it."""
-    kind, _, variant = stage.partition("/")
-    if not variant:
-        return identifier(study.name)
-    try:
-        return str(dg.AssetSpec("any", group_name=f"{identifier(study.name)}/{kind}").group_name)
-    except dg.DagsterInvalidDefinitionError:
-        return named(study, kind)
 
 
 def _code_version(study: Study, stage: Stage) -> str | None:

@@ -11,12 +11,12 @@ from typing import Any
 import dagster as dg
 import pandas as pd
 
-from dagster_gapfit.io_manager import value_of
+from dagster_gapfit.io_manager import handed_over
 from dagster_gapfit.metadata import check_results, check_specs, within_page
-from dagster_gapfit.names import ERROR, INPUTS, identifier, io_manager_key, resource_key, written
+from dagster_gapfit.names import ERROR, INPUTS, STORE, identifier, io_manager_key, resource_key, written
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.specs import IO_MANAGER, Layout
-from dagster_gapfit.upstream import TABLE, as_table, upstream_key
+from dagster_gapfit.upstream import TABLE, as_table, require_within, upstream_key
 from gapfit.core.formats import counted
 from gapfit.core.interrupts import interruptible
 from gapfit.core.records import Check
@@ -95,7 +95,10 @@ def declare(layout: Layout, name: str, make: Make) -> dg.AssetsDefinition:
         watcher.began(name)
         with _working(context, layout, watcher) as (session, log):
             wanted = source and inputs and (name == "scores" or upstream_key(session.whole.source))
-            made = make(session, log, _table(context, log, inputs["source"], source) if source and wanted else None)
+            frame = _table(context, log, inputs["source"], source) if source and wanted else None
+            if frame is not None and source and source.partitions == "window" and name == "raw":
+                require_within(context.asset_partitions_time_window_for_input("source"), frame, session.whole)
+            made = make(session, log, frame)
             results = _results(session, name, made)
         session.done.add(name)
         watcher.ended(name, made)
@@ -173,14 +176,15 @@ def _results(session: Session, name: str, made: Made) -> list[Any]:
     layout = session.layout
     # gapfit's own IO manager finds the result in the store. Only a host's is handed anything.
     is_hosts = layout.specs[name].metadata[IO_MANAGER] != io_manager_key(layout.study)
-    study = session.whole if name in ("scores", "segments") else session.run.study
+    study = session.run.study if layout.specs[name].partitions_def else session.whole
     result = dg.MaterializeResult(
         metadata=within_page(made.metadata)
-        | ({INPUTS: dg.MetadataValue.json(dict(made.inputs))} if made.inputs else {}),
+        | ({INPUTS: dg.MetadataValue.json(dict(made.inputs))} if made.inputs else {})
+        | ({STORE: store} if (store := layout.other_store(session.whole)) else {}),
         data_version=dg.DataVersion(made.version) if made.version else None,
         check_results=checks,
         tags=_input_tags(session, made.inputs),
-        **({"value": value_of(study, name, made.version, made.inputs)} if is_hosts else {}),
+        **({"value": handed_over(study, name, made.version, made.inputs)} if is_hosts else {}),
     )
     return [result]
 

@@ -1,6 +1,7 @@
 """A source that is one of the host's own assets: how it is declared, loaded and watched."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 
 from dagster_gapfit.history import events
 from gapfit.errors import DataError, StudyError
+from gapfit.graph.feed import Feed
+from gapfit.ingest.names import require_alike
 from gapfit.store import digest
 from gapfit.study import Source, Study
 
@@ -43,14 +46,37 @@ def upstream_dep(study: Study, source: Source | None) -> list[dg.AssetDep]:
 
 def as_table(loaded: Any, source: Source) -> pd.DataFrame:
     """What an IO manager gave, as one table. Partitions are stacked in the order of their keys."""
-    parts = [loaded[key] for key in sorted(loaded)] if isinstance(loaded, Mapping) else [loaded]
-    for part in (part for part in parts if not isinstance(part, pd.DataFrame | None)):
+    given = {key: loaded[key] for key in sorted(loaded)} if isinstance(loaded, Mapping) else {"": loaded}
+    for part in (part for part in given.values() if not isinstance(part, pd.DataFrame | None)):
         raise DataError(f"{source.asset} must load as a pandas DataFrame, but it gave {type(part).__name__}.")
-    if not (parts := [part for part in parts if part is not None and len(part)]):  # an empty one's types are arbitrary
+    parts = {key: part for key, part in given.items() if part is not None and len(part)}  # an empty one has any types
+    if not parts:
         raise DataError(f"{source.asset} has no rows for this run. Materialize it, or the partitions that are needed.")
-    if len(parts) == 1:
-        return parts[0]
-    return pd.concat(parts, ignore_index=all(part.index.names == [None] for part in parts))
+    first, *others = parts
+    if not others:
+        return parts[first]
+    names = {key: [*map(str, filter(None, part.index.names)), *map(str, part.columns)] for key, part in parts.items()}
+    way_out = "Materialize them alike. Where a column was not recorded, give it blanks."
+    for key in others:
+        require_alike(f"In {source.asset}, the partitions {key!r}", names[key], repr(first), names[first], way_out)
+    indexes = {tuple(part.index.names) for part in parts.values()}
+    if len(indexes) > 1:  # or a column that only some have as their index would be lost
+        return pd.concat([p.reset_index(drop=not any(p.index.names)) for p in parts.values()], ignore_index=True)
+    return pd.concat(parts.values(), ignore_index=indexes == {(None,)})
+
+
+def require_within(loaded: dg.TimeWindow, frame: pd.DataFrame, study: Study) -> None:
+    """Refuse rows that are dated outside the partitions that gave them: others, in the window, would then be missed."""
+    periods, source = study.periods, study.source
+    assert periods is not None and source is not None
+    first, last = loaded.start.date(), (loaded.end - timedelta(microseconds=1)).date()
+    dated = Feed(study, frame).rows.periods(None)
+    if len(outside := dated[(dated < periods.number(first)) | (dated > periods.number(last))]):
+        raise DataError(
+            f"The partitions of {source.asset} from {first} to {last} have rows whose {periods.column!r} is in the "
+            f"{periods.every} from {periods.name(outside[0])}. So the asset is not partitioned by that column, and "
+            "other partitions may hold rows of this window. Remove `partitions: window`, to read them all."
+        )
 
 
 def asset_state(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:

@@ -36,7 +36,9 @@ def test_other_assets_load_ours(tmp_path, instance):
     # A later run, of the reader alone, gets what Dagster last materialized, whatever else the store has since.
     write_data(tmp_path, seed=1)
     walk(study)
-    got.clear()
+    got.clear()  # Nor does a run in another store count.
+    elsewhere, up_to_design = {"store": str(tmp_path / "other")}, [*map(key, ("raw", "profile", "validated", "design"))]
+    assert launched(definitions, "retrain", instance, elsewhere, asset_selection=up_to_design).success
     everything(definitions, instance, reader.key)
     pd.testing.assert_frame_equal(got["pooled"], stored["pooled"].coefficients)
     pd.testing.assert_frame_equal(definitions.load_asset_value(key("pooled")), got["pooled"])
@@ -88,7 +90,8 @@ def test_a_term_is_traced_through_the_design_to_its_column(tmp_path, instance):
 def test_a_partitioned_upstream_is_read_whole_and_says_what_it_lacks(tmp_path, instance):
     @dg.asset(partitions_def=THREE)
     def book(context) -> pd.DataFrame:
-        return table(ord(context.partition_key), 100)
+        rows = table(ord(context.partition_key), 100)
+        return rows.rename(columns={"z": "Z"}) if context.partition_key == "c" else rows
 
     study = write_study(tmp_path, source={"asset": "book"}, **QUICK)
     definitions = dg.Definitions.merge(build_definitions(study), dg.Definitions([book]))
@@ -104,6 +107,14 @@ def test_a_partitioned_upstream_is_read_whole_and_says_what_it_lacks(tmp_path, i
         metadata(result, "Source") == {"raw": "the asset book"} and len(definitions.load_asset_value(key("raw"))) == 200
     )
     assert any("no data for 1 partition: 'c'" in entry.user_message for entry in instance.all_logs(result.run_id))
+    everything(definitions, instance, book.key, partition_key="c")
+    assert "the partitions 'c' and 'a' do not have the same columns: only one has 'Z', 'z'" in failure_of(raw())
+
+
+def test_a_study_is_one_group_in_which_kinds_tell_like_names_apart(tmp_path):
+    specs = {spec.key: spec for spec in build_definitions(write_study(tmp_path)).resolve_all_asset_specs()}
+    assert {spec.group_name for spec in specs.values()} == {"small"}
+    assert specs[key("imputed/mean")].kinds != specs[key("fits/mean")].kinds
 
 
 def test_duckdb_gives_the_source_and_takes_the_scores(tmp_path, instance):

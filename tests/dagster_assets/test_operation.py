@@ -12,9 +12,9 @@ from dagster_assets.project import failure_of, key, launched, metadata, ticker, 
 from dagster_gapfit import StudyResource, alert_sensor, build_definitions
 from dagster_gapfit.metadata import within_page
 from gapfit import load_model, load_study
-from gapfit.graph.runs import open_store
+from gapfit.graph.segments import open_store
 from gapfit.publishing.registry import promote, read_registry
-from gapfit.report.summaries import escaped, markdown_table
+from gapfit.report.summaries import markdown_table
 from gapfit.store import leases
 from small_study import table, write_data, write_study
 
@@ -35,13 +35,43 @@ def test_a_hold_keeps_the_champions_source_and_raises_one_alert(tmp_path, instan
     table().assign(y=table(1)["y"]).to_csv(data, index=False)
     held = launched(definitions, "retrain", instance)
     assert metadata(held, "gapfit/action") == {"model": "held"} and metadata(held, "Source") == {"raw": str(data)}
-    assert metadata(held, SHA)["raw"] == sha256(data) and first in metadata(held, SHA)["model"]
+    assert metadata(held, SHA)["raw"] == sha256(data) and first != sha256(data)
+    origin = metadata(held, "Champion's origin")["model"]
+    assert (origin["version"], origin["source"], origin["sha256"]) == ("v1", str(data), first)
     assert metadata(held, "Champion's run") == {"model": trained.run_id}
     tags = held.asset_materializations_for_node("small__model")[0].tags
     inputs = metadata(held, "gapfit/inputs")["model"]
     assert inputs and all(tags[f"dagster/input_data_version/small/{name}"] == inputs[name] for name in inputs)
     alerts(), alerts()
     assert len(sent) == 1 and sent[0].startswith("small/model: Held v2 back.") and "gapfit promote v2" in sent[0]
+    # A feed that stays broken alerts at each run, until a person has turned its model down.
+    launched(definitions, "retrain", instance, asset_selection=[key("model")]), alerts()
+    assert len(sent) == 2 and "No new version" in sent[1] and "gapfit promote v2" in sent[1]
+    for version in ("v2", "v1"):
+        promote(open_store(load_study(study)), version)
+    launched(definitions, "retrain", instance, asset_selection=[key("model")]), alerts()
+    assert len(sent) == 2
+
+
+def test_every_held_segment_is_told_once_though_sending_fails(tmp_path, instance):
+    sent, is_down = [], True
+
+    def send(text):
+        if is_down and sent:
+            raise ConnectionError
+        sent.append(text.partition(":")[0])
+
+    for partition, is_held in (("2|a", True), ("2|b", True), ("1|c", True), ("2|c", False), ("1|b", False)):
+        said = {"gapfit/segment": partition[-1], "gapfit/alert": is_held}
+        instance.report_runless_asset_event(dg.AssetMaterialization(key("model"), partition=partition, metadata=said))
+    own = dg.Definitions(sensors=[alert_sensor(send)])
+    alerts = ticker(dg.Definitions.merge(build_definitions(write_study(tmp_path)), own), "gapfit_alerts", instance)
+    alerts()
+    with pytest.raises(ConnectionError):
+        alerts()
+    is_down = False
+    alerts(), alerts()
+    assert sent == ["small/model (2|a)", "small/model (2|b)"]
 
 
 def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance):
@@ -57,17 +87,22 @@ def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance
     first = sha256(tmp_path / "data.csv")
     write_data(tmp_path, seed=1)
     assert launched(definitions, "retrain", instance).success
-    promote(open_store(load_study(study)), "v1")
     assert [len(tick()), len(tick())] == [1, 0]
+    promote(open_store(load_study(study)), "v1")
+    assert [len(tick()), len(tick())] == [1, 0]  # or the scores would stay those of the model that was rolled back
     table(3, 150).to_csv(tmp_path / "new.csv", index=False)
     (tmp_path / "data.csv").unlink()
     assert len(tick()) == 1
     scored = launched(definitions, "score", instance)
-    assert metadata(scored, "dagster/row_count") == {"scores": 150} and first in metadata(scored, SHA)["scores"]
+    assert metadata(scored, "dagster/row_count") == {"scores": 150} and metadata(scored, SHA) == {"scores": first}
     assert (
         scored.asset_materializations_for_node("small__scores")[0].tags["dagster/input_data_version/small/model"]
         == "v1"
     )
+    assert "this run only scores" in failure_of(launched(definitions, "score", instance, {"source": "new.csv"}))
+    table(rows=0).to_csv(tmp_path / "new.csv", index=False)
+    assert "no rows to score" in failure_of(launched(definitions, "score", instance))
+    assert len(definitions.load_asset_value(key("scores"))) == 150
 
 
 def test_an_experiment_publishes_only_if_asked(tmp_path, instance):
@@ -100,20 +135,22 @@ def test_every_run_writes_its_report_and_no_older_one_looks_current(tmp_path, in
     assert f"](<{link}>)" in metadata(result, "Report")["report"]
     own = Path(url2pathname(link.removeprefix("file://")))
     assert own.read_bytes() == latest.read_bytes() and b"<!DOCTYPE html>" in own.read_bytes()
+    page, only_raw = latest.read_bytes(), {"asset_selection": [key("raw")]}
+    assert launched(definitions, "retrain", instance, {"seed": 5}, **only_raw).success and latest.read_bytes() == page
     table(rows=50).to_csv(tmp_path / "data.csv", index=False)
+    assert launched(definitions, "retrain", instance, {"seed": 5}, **only_raw).success and not latest.exists()
+    latest.write_bytes(page)
     assert not launched(definitions, "retrain", instance).success and not latest.exists() and own.exists()
 
 
-def test_no_value_widens_an_assets_page():
+def test_a_wide_table_opens_in_a_dialog_and_no_text_is_altered():
     narrow, wide = (dg.MetadataValue.md(markdown_table(table(rows=2).add_prefix("a" * n))) for n in (1, 12))
     path = "/data/*exports*/" + "0123456789abcdef" * 4 + "<b>.csv"
-    page = within_page({"narrow": narrow, "wide": wide, "text": "a short text", "path": path})
+    page = within_page({"narrow": narrow, "wide": wide, "text": "a short text"})
     assert page["narrow"] is narrow and page["text"] == "a short text"
     assert page["wide"].value.rstrip() == wide.value and len(page["wide"].value) >= 1_000  # so it opens in a dialog
-    assert len(within_page({"narrow": narrow, "exact": dg.MetadataValue.text(path)})["narrow"].value) >= 1_000
-    shown, _, hidden = page["path"].value.partition("\n\n")
-    assert max(map(len, shown.replace("\\", "").split())) == 32 and shown.replace(" ", "") == escaped(path)
-    assert hidden.count("<") == 1 and path[:80] in hidden
+    beside = within_page({"narrow": narrow, "path": path})
+    assert beside["path"] == path and len(beside["narrow"].value) >= 1_000
 
 
 def test_reexecution_after_the_file_is_mended_says_what_to_click(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Segments and periods as Dagster's partitions."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import numpy as np
@@ -10,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagster_assets.project import everything, failure_of, key, launched, metadata, ticker
-from dagster_gapfit import alert_sensor, build_definitions
+from dagster_gapfit import GapfitTranslator, alert_sensor, build_definitions
 from dagster_gapfit.partitions import partition_key, partition_of
 from gapfit import load_model, load_study
+from gapfit.errors import StudyError
 from gapfit.study import Partition
 from small_study import table, write_study
 
@@ -32,9 +34,9 @@ def month(first, rows=200):
     return table(first.month, rows).assign(opened=first + pd.to_timedelta(np.arange(rows) % 28, "D"))
 
 
-def scheduled(definitions, instance, *day):
+def scheduled(definitions, instance, *day, zone=UTC):
     context = dg.build_schedule_context(
-        instance, datetime(*day, tzinfo=UTC), repository_def=definitions.get_repository_def()
+        instance, datetime(*day, tzinfo=zone), repository_def=definitions.get_repository_def()
     )
     return [
         request.partition_key
@@ -74,10 +76,11 @@ def test_segments_are_found_and_trained_apart_and_each_scores_its_rows(tmp_path,
 
     scored = launched(definitions, "score", lasting)
     assert (
-        metadata(scored, "dagster/row_count") == {"scores": 400}
+        metadata(scored, "dagster/row_count") == {"scores": 420}
         and metadata(scored, "Rows with no model")["scores"] == 20
     )
-    assert load_model(study)["north"].release.provenance.sha256 in metadata(scored, "Champions")["scores"]
+    origins = metadata(scored, "Champions' origins")["scores"]
+    assert origins["north"]["sha256"] == load_model(study)["north"].release.provenance.sha256
     everything(definitions, lasting, reader.key)
     assert set(got["pooled"]["partition_segment"]) == set(got["model"]) == {"north", ODD}
     # A run of one later step finds its own segment's data, though another segment was read since.
@@ -119,3 +122,77 @@ def test_segments_and_periods_together(tmp_path, lasting):
     odd, north = scheduled(definitions, lasting, 2024, 4, 1, 3)
     assert north == "2024-03-01|north" and launched(definitions, "retrain", lasting, partition_key=odd).success
     assert {name: model.release.census.n_rows for name, model in load_model(study).items()} == {ODD: 300}
+
+
+@pytest.mark.parametrize(
+    ("zone", "schedule", "periods"),
+    [
+        ("Asia/Tokyo", {"timezone": "Asia/Tokyo"}, {}),
+        ("Europe/London", {"timezone": "Europe/London"}, {}),
+        ("America/New_York", {}, {"timezone": "America/New_York"}),
+    ],
+)
+def test_a_schedule_trains_the_period_that_has_just_ended_in_any_zone(tmp_path, instance, zone, schedule, periods):
+    study = write_study(tmp_path, periods=PERIODS | periods, schedule={"cron": "0 0 1 * *", **schedule})
+    definitions = build_definitions(study)
+    assert definitions.resolve_schedule_def("small_schedule").execution_timezone == zone
+    assert scheduled(definitions, instance, 2024, 7, 1, zone=ZoneInfo(zone)) == ["2024-06-01"]
+    with pytest.raises(StudyError, match=r"periods\.timezone is UTC"):
+        load_study(
+            write_study(tmp_path, periods=PERIODS | {"timezone": "UTC"}, schedule={"cron": "@daily", "timezone": zone})
+        )
+
+
+def test_neither_an_experiment_nor_a_new_spelling_changes_what_is_retrained(tmp_path, lasting):
+    def write(name, *segments):
+        table().assign(g=[*segments] * 100).to_csv(tmp_path / name, index=False)
+
+    write("data.csv", "north", "south"), write("other.csv", "x", "y")
+    definitions = build_definitions(write_study(tmp_path, segments="g", variants=["mean"], schedule="@daily"))
+    launched(definitions, "find_segments", lasting)
+    write("data.csv", "NORTH", "south")
+    launched(definitions, "find_segments", lasting)
+    assert launched(definitions, "find_segments", lasting, {"source": "other.csv"}).success
+    assert sorted(lasting.get_dynamic_partitions("small_segments")) == ["NORTH", "south"]
+    assert sorted(scheduled(definitions, lasting, 2024, 4, 1)) == ["NORTH", "south"]
+
+
+def test_an_upstream_that_is_partitioned_by_another_time_cannot_give_a_window(tmp_path, instance):
+    class Late(dg.IOManager):
+        def handle_output(self, context, obj): ...
+
+        def load_input(self, context):
+            return pd.concat([month("2024-01-01"), month("2024-02-01")])  # as loaded in February and March
+
+    book = dg.AssetSpec("book", partitions_def=dg.MonthlyPartitionsDefinition("2023-12-01"))
+    study = write_study(tmp_path, source={"asset": "book", "partitions": "window"}, periods=PERIODS, variants=["mean"])
+    definitions = dg.Definitions.merge(
+        build_definitions(study), dg.Definitions([book], resources={"io_manager": Late()})
+    )
+    said = failure_of(
+        launched(definitions, "retrain", instance, partition_key="2024-03-01", asset_selection=[key("raw")])
+    )
+    assert "'opened' is in the month from 2024-01-01" in said and "Remove `partitions: window`" in said
+
+
+def test_a_database_keeps_each_partition_once(tmp_path, instance):
+    database = str(tmp_path / "db.duckdb")
+    manager = pytest.importorskip("dagster_duckdb_pandas").DuckDBPandasIOManager(database=database)
+    columns = {"partition_expr": {"segment": "partition_segment", "period": "partition_period"}}
+
+    class Written(GapfitTranslator):
+        def get_asset_spec(self, data):
+            own = data.spec.with_io_manager_key("db").merge_attributes(metadata=columns)
+            return own if data.stage == "raw" else data.spec
+
+    pd.concat([month("2024-01-01"), month("2024-02-01")]).assign(g=ODD).to_csv(tmp_path / "data.csv", index=False)
+    study = write_study(tmp_path, segments="g", periods=PERIODS, variants=["mean"])
+    host = dg.Definitions(resources={"db": manager})
+    definitions = dg.Definitions.merge(build_definitions(study, translator=Written()), host)
+    launched(definitions, "find_segments", instance)
+    for period in ("2024-01-01", "2024-02-01", "2024-01-01"):
+        part = partition_key(Partition(segment=ODD, period=period))
+        assert launched(definitions, "retrain", instance, partition_key=part, asset_selection=[key("raw")]).success
+    with pytest.importorskip("duckdb").connect(database) as connection:
+        counts = "select count(*) from small.raw group by partition_period order by partition_period"
+        assert connection.execute(counts).fetchall() == [(200,), (400,)]

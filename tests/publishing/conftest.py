@@ -8,7 +8,8 @@ import pytest
 import gapfit
 from dagster_gapfit.cli import main
 from gapfit.example import loan_book
-from gapfit.graph.runs import Run, open_store
+from gapfit.graph.runs import Run
+from gapfit.graph.segments import open_store
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import read_registry
 

@@ -143,6 +143,14 @@ def test_which_periods_are_run(study_on):
             choose(rows, ["north"], period)
 
 
+def test_late_rows_are_run_in_the_period_that_a_schedule_runs_or_the_champion_has(study_on):
+    study = study_on(book(200), periods=MONTHLY | {"window": None})
+    assert choose(feed.Feed(study).rows)[0] == [Partition(period=study.periods.latest())]
+    rows = feed.Feed(study_on(book(200), periods=MONTHLY)).rows  # they end in April, long before the latest window
+    assert choose(rows, until=lambda _: "2024-06-01")[0] == [Partition(period="2024-05")]
+    assert choose(rows, period="2024-04..", until=lambda _: "2024-06-01")[0][-1] == Partition(period="2024-05")
+
+
 def test_no_order_of_backfill_leaves_an_older_champion(study_on):
     study = study_on(book().assign(y=lambda rows: rows["x"] + np.sin(rows["id"] ** 2)), periods=MONTHLY)
     runs, began = [fitted(study, period=f"2024-0{month}") for month in (2, 3, 4)], time.time()

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from dagster_gapfit.home import LOCATION, dagster_home
 from gapfit.errors import StoreError
-from gapfit.graph.runs import open_store
+from gapfit.graph.segments import open_store
 from gapfit.store import Store, leases
 from gapfit.study import Study
 

@@ -1,6 +1,8 @@
 """`gapfit run` on a study with `segments` or `periods`: a Dagster run for each partition, whatever became of others."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,10 +13,12 @@ from dagster_gapfit.cli.outputs import table_output
 from dagster_gapfit.home import Entry, local_folder
 from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
 from gapfit.core.formats import counted
-from gapfit.errors import CheckError, FitError, GapfitError, StudyError, listing
+from gapfit.errors import CheckError, DamagedError, FitError, GapfitError, StudyError, listing
 from gapfit.graph.choosing import choose
 from gapfit.graph.feed import Feed
+from gapfit.graph.segments import open_store
 from gapfit.ingest import write_table
+from gapfit.publishing.registry import read_registry
 from gapfit.study import Partition, Study
 
 _SUMMARY = "partitions.csv"
@@ -30,7 +34,7 @@ def run_partitions(
         with table_output(out / _SUMMARY, "run", study):  # emptied, so that a run that fails does not seem to have it
             write_table([pd.DataFrame(columns=["segment", "period"])], out / _SUMMARY)
     feed = Feed(study)
-    chosen, notes = choose(feed.rows, segments, period)
+    chosen, notes = choose(feed.rows, segments, period, partial(_until, study))
     failures: dict[str, BaseException] = {}
     lines = []
     with feed.shared():
@@ -55,6 +59,12 @@ def run_partitions(
     scoring = _score(study, entry) if study.score and entry.publishes and len(failures) < len(chosen) else None
     if failures or scoring:
         raise _as_one(failures, len(chosen), scoring)
+
+
+def _until(study: Study, segment: str | None) -> str | None:
+    with suppress(DamagedError):  # the segment's own run will say so, and the others go on
+        return read_registry(open_store(study.of(Partition(segment=segment)))).until
+    return None
 
 
 def _run_one(

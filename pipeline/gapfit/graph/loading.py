@@ -48,9 +48,24 @@ def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> S
         study, folder = {"name": default_name(str(path)), **_read_yaml(path)}, path.parent
     if not isinstance(study, Study):
         study = Study.parse({key: fspath(v) if isinstance(v, PathLike) else v for key, v in study.items()})
-    study = _anchored(study, Path(folder or "").absolute())
+    study = _on_one_clock(_anchored(study, Path(folder or "").absolute()))
     check_study(study)
     return study.model_copy(update=family_for(study).options.model_dump(exclude_unset=True))
+
+
+def _on_one_clock(study: Study) -> Study:
+    """Periods end by the schedule's clock. By another, a tick could come just before the end, and so a period late."""
+    if not (study.periods and study.schedule):
+        return study
+    timed = {"periods": study.periods, "schedule": study.schedule}
+    zones = {each.model_dump(exclude_unset=True).get("timezone") for each in timed.values()} - {None}
+    if len(zones) > 1:
+        raise StudyError(
+            f"periods.timezone is {study.periods.timezone} and schedule.timezone is {study.schedule.timezone}, so the "
+            "schedule could run before a period has ended, and miss it. Remove one: the other then counts for both."
+        )
+    same = {"timezone": zones.pop()} if zones else {}
+    return study.model_copy(update={key: each.model_copy(update=same) for key, each in timed.items()})
 
 
 def default_name(place: str) -> str:

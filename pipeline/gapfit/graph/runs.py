@@ -277,7 +277,7 @@ class Run(Walk):
         if (manifest := self._manifests.get(name) or self.store.manifest(name, self._versions[name])) is None:
             raise StoreError(
                 f"{needed_by} needs {name} as it is for this data, code and settings, and that has not been "
-                f"built: any stored {name} is from others. Materialize {name} too."
+                f"built. Materialize {name} too."
             )
         return self._manifests.setdefault(name, manifest)
 

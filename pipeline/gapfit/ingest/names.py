@@ -8,9 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.core.records import Event
-from gapfit.errors import DataError
+from gapfit.errors import DataError, listing
 from gapfit.ingest.sources.layout import is_blank
 from gapfit.ingest.text import fold, strings
+
+
+def require_alike(part: str, names: Collection[str], first: str, first_names: Collection[str], way_out: str) -> None:
+    """Refuse a source's part whose columns are not the first's. Stacked, what one lacks would pass for holes."""
+    if odd := set(names) ^ set(first_names):
+        raise DataError(
+            f"{part} and {first} do not have the same columns: only one has {listing(sorted(odd))}. {way_out}"
+        )
 
 
 def respelled(names: Sequence[str], known: Collection[str]) -> list[str]:

@@ -60,7 +60,8 @@ def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
     leases.take(run.store, claim, {})
     try:
         reasons = run.study.score.reasons if run.study.score else 0
-        return champion.score_to(source, run.store.files.url(f"{run.store.home}/{_SCORES}"), reasons=reasons)
+        out = run.store.files.url(f"{run.store.home}/{_SCORES}")
+        return champion.score_to(source, out, allow_empty=False, reasons=reasons)
     finally:
         leases.release(run.store, claim)
 

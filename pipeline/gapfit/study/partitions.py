@@ -106,9 +106,11 @@ class Periods(Settings):
             raise StudyError(f"There is no period {day}: the first starts on {self.start}. Lower `periods.start`.")
         return self.name(number)
 
-    def ended(self) -> int:
-        """How many periods are over by now."""
-        return max(self.number(datetime.now(ZoneInfo(self.timezone)).date()), 0)
+    def latest(self, now: datetime | None = None) -> str | None:
+        """The last period that is over, if one is. A schedule, a sensor and `gapfit run` all train this one."""
+        zone = ZoneInfo(self.timezone)
+        number = self.number((now or datetime.now(zone)).astimezone(zone).date()) - 1
+        return self.name(number) if number >= 0 else None
 
     def span(self, period: str) -> tuple[date | None, date]:
         """The first day of a period's window, if it has one, and the day after its last."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gapfit.core.records import Event
 from gapfit.errors import DataError, listing, suggestion
-from gapfit.ingest.names import respelled
+from gapfit.ingest.names import require_alike, respelled
 from gapfit.ingest.sources.calendars import as_times
 from gapfit.ingest.sources.cells import BLOCK_ROWS, Cells, block_of, header
 from gapfit.ingest.sources.files import parts_of, require_modest_archive
@@ -44,12 +44,8 @@ def read_parquet(path: Path) -> Cells:
         except pa.ArrowException as error:
             raise DataError(f"{part.name} is not a whole Parquet file: {error}") from None
         own += [name for name in _partition(part, path) if name not in own]
-        if names and set(own) != set(names):
-            raise DataError(
-                f"{part.name} and {parts[0].name} do not have the same columns: only one has "
-                f"{listing(sorted(set(own) ^ set(names)))}. Write every file of the folder alike."
-            )
         names = names or own
+        require_alike(part.name, own, parts[0].name, names, "Write every file of the folder alike.")
     if len(set(names)) < len(names):
         raise DataError(f"Two columns of {path.name} have the same name. Rename one.")
 

@@ -5,7 +5,7 @@ key: loan_id
 formula: default ~ income + credit_score + debt_to_income + home
 family: binomial
 variants: [informative, mean]
-schedule: {cron: "0 3 1 * *", timezone: Europe/London}
+schedule: "0 3 1 * *"
 score: {asset: warehouse/applications}
 score_sensor: true
 store: ../../../out/gapfit
