@@ -67,7 +67,7 @@ def _comparable_terms(old: Scorer, new: Scorer, shared: pd.DataFrame) -> list[st
 
 def _recentred(old: Scorer, new: Scorer) -> list[str]:
     """The indicators that compare a blank with a transform's mean in one model, and its column's mean in the other."""
-    before, now = ({part.source for part in each.coding.parts if part.mean is not None} for each in (old, new))
+    before, now = ({str(part.source) for part in each.coding.parts if part.mean is not None} for each in (old, new))
     kinds = {each for source in before ^ now for each in new.coding.blanks_of(source)}
     moved = {k for k, part in enumerate(new.coding.parts) if kinds.intersection(part.blanks)}
     return [term.name for term in new.coding.terms if moved.intersection(term.parts)]
