@@ -51,6 +51,18 @@ def test_numbers_name_groups_even_if_they_look_like_codes_for_missing():
     assert analyze(frame).group_effects()["level"].iloc[-1] == "9999"
 
 
+def test_a_padded_label_is_its_group_in_python_and_in_sql():
+    scorer = analyze(branches().assign(branch=np.arange(400) // 10), "y ~ x + (1 | branch)").scorer()
+    new = pd.DataFrame({"branch": ["3", " 3", "3.0 ", "  ", "3 3"], "x": 1.0})
+    scores = scorer.score(new)
+    assert scores["prediction"][:3].nunique() == 1
+    assert [flag.partition(",")[0] for flag in scores["flags"]] == ["", "", "", "branch: blank", "branch: new group"]
+    with duckdb.connect() as database:
+        database.register("t", new.astype({"branch": object}))
+        in_sql = np.ravel(database.execute(f"SELECT {to_sql(scorer)} FROM t").fetchall())
+    assert in_sql == pytest.approx(scores["prediction"].to_numpy())
+
+
 def test_the_comparison_predicts_known_groups_unless_asked_for_new_ones():
     frame = branches().assign(policy=np.arange(400) // 2)
     known, new = (analyze(frame, comparison=asked).comparison() for asked in ({}, {"predicts": "new"}))

@@ -11,6 +11,7 @@ import pandas as pd
 from gapfit.core.dtypes import TEXT
 from gapfit.errors import DataError, listing
 from gapfit.ingest.rules import apply_rules, with_plain_dtype
+from gapfit.ingest.text import strings, trim
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label, reason_column
 from gapfit.table import Column, Table
@@ -57,8 +58,10 @@ def _encoded(series: pd.Series, column: Column) -> np.ndarray:
     if not column.is_numeric and len(new := np.flatnonzero(np.isnan(values) & series.notna().to_numpy())):
         codes, distinct = pd.factorize(series.iloc[new])
         by_value = _by_value(column.levels)
-        # Empty text is a blank, as it is in a file.
-        found = [by_value.get(_number(text), np.inf) if text else np.nan for text in map(label, distinct)]
+        # As in a file, padding is no part of a level, and empty text is a blank.
+        by_text = {"": np.nan} | {level: float(code) for code, level in enumerate(column.levels)}
+        texts = trim(strings(map(label, distinct))).to_pylist()
+        found = [by_text.get(text, by_value.get(_number(text), np.inf)) for text in texts]
         values[new] = np.array(found)[codes]
     return values
 
