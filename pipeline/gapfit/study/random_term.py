@@ -75,6 +75,12 @@ def _around(formula: str, plain: str, start: int, end: int) -> tuple[int, int]:
 def _group(text: str) -> str:
     if match := _COLUMN.fullmatch(text):
         return match[2] or match[1].replace("``", "`")
-    if re.search("[/:*+]", _QUOTED.sub("", text)):
+    plain = _QUOTED.sub("", text)
+    if ":" in plain and not re.search("[/*+]", plain):
+        raise StudyError(
+            f"The formula groups by {text!r}, but the group must be one column. Add a column to the data that joins "
+            "their values, and group by that."
+        )
+    if re.search("[/*+]", plain):
         raise StudyError(f"The formula groups by {text!r}. {_ONE_GROUP}")
     raise StudyError(f"The group after '|' must be a column's name, but it is {text!r}. {_HOW}")
