@@ -13,6 +13,7 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -236,14 +237,18 @@ def imputed(seeds: range) -> pd.DataFrame:
 
 
 def noise(seeds: range) -> pd.DataFrame:
-    """20,000 policies with about 1,400 claims, and a postcode of 300 levels that has no effect: the means."""
+    """20,000 policies with about 1,400 claims, and a postcode of 300 levels that has no effect: the means.
+
+    The overdispersed policies have 7 times the claims, from a negative binomial of shape 0.2.
+    """
     rows = []
-    for seed in seeds:
+    for counts, seed in product(("Poisson", "overdispersed"), seeds):
         rng, n = np.random.default_rng(seed), 20_000
         frame = pd.DataFrame(
             {"x": rng.normal(size=n), "t": rng.uniform(0.05, 1, n), "postcode": rng.integers(300, size=n)}
         )
-        frame["y"] = rng.poisson(frame["t"] * np.exp(-2 + 0.2 * frame["x"]))
+        proneness = 1 if counts == "Poisson" else 7 * rng.gamma(0.2, 5, n)
+        frame["y"] = rng.poisson(proneness * frame["t"] * np.exp(-2 + 0.2 * frame["x"]))
         for name, term in {"left out": "", "random": "+ (1 | postcode)", "fixed": "+ C(postcode)"}.items():
             analysis = gapfit.analyze(frame, f"y ~ x {term}", family="poisson", exposure="t", variants=["informative"])
             policies = pd.DataFrame({"x": 0.0, "t": 1.0, "postcode": range(300)})
@@ -253,8 +258,8 @@ def noise(seeds: range) -> pd.DataFrame:
                 "lowest relativity": rates.min() / rates.median(),
                 "highest relativity": rates.max() / rates.median(),
             }
-            rows.append({"postcode": name, **ends, **held_out[["deviance", "calibration_slope"]]})
-    return pd.DataFrame(rows).groupby("postcode", sort=False).mean()
+            rows.append({"counts": counts, "postcode": name, **ends, **held_out[["deviance", "calibration_slope"]]})
+    return pd.DataFrame(rows).groupby(["counts", "postcode"], sort=False).mean()
 
 
 def alarms(seeds: range) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from gapfit.design.model_frame import Problem, require_observed
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
 from gapfit.fitting import Fits, Fitter, Variant
+from gapfit.fitting.weights import read_weights
 from gapfit.imputation import Imputed, Job, MultipleOptions, verdict
 from gapfit.imputation.base import DEFAULT_M
 from gapfit.imputation.shifts import shift_events, shifted
@@ -114,6 +115,8 @@ def _worst_share(table: dict[str, np.ndarray]) -> float:
 def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
     """The result of `impute` with its checks and its verdict, or the record of its failure."""
     try:
+        if problem.formula.random:
+            read_weights(problem)  # it refuses some, which is best known before imputing
         return diagnosed(problem, variant, impute(problem, variant, workers, frame=frame, checked=True))
     except Exception as error:
         failure = Failure.of(error, f"imputed/{variant.name}")

@@ -165,6 +165,7 @@ def test_aliased_and_separated_terms_leave_the_others_as_they_are():
     [
         ("y ~ x + (1 | g) + (1 | c)", {}, StudyError, "not crossed or nested"),
         ("y ~ x + (1 | g/c)", {}, StudyError, "not crossed or nested"),
+        ("y ~ x + (1 | g:c)", {}, StudyError, "joins their values"),
         ("y ~ x + (1 + x || g)", {}, StudyError, "one term with one bar"),
         ("y ~ x * (1 | g)", {}, StudyError, "random term of its own"),
         ("y ~ c + (x | g)", {}, StudyError, "Add '+ x'"),
@@ -177,7 +178,6 @@ def test_aliased_and_separated_terms_leave_the_others_as_they_are():
         ("y ~ x + (1 | row)", {}, FitError, "no more rows than effects"),
         ("y ~ C(twin) + (1 | g)", {}, FitError, "tell all the groups apart"),
         ("c ~ x + (1 | g)", {}, FitError, "vary within groups"),
-        ("y ~ x + (1 | g)", {"cluster": "wave"}, FitError, "cut across"),
         ("y ~ x + (1 | holed)", {}, GapfitError, "Every row needs its"),
     ],
 )

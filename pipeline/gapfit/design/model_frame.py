@@ -15,6 +15,7 @@ from gapfit.errors import DataError, StudyError, listing, suggestion
 from gapfit.expressions import expression, not_applicable, unknown
 from gapfit.models import family_for
 from gapfit.models.base import Family, Response
+from gapfit.models.grouping import determines
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import reason_column
 from gapfit.table import Column, Table, is_mostly_unique, looks_like_identifier
@@ -229,7 +230,7 @@ def require_defined(values: np.ndarray, label: str, variables: Iterable[str], ta
 
 
 def require_observed(problem: Problem) -> None:
-    """Refuse a column that has no value to learn from, and a transform that its values do not allow."""
+    """Refuse a column that has no value to learn from, a transform that its values do not allow, and crossed groups."""
     table = problem.table
     if table.n_rows == 0:
         raise DataError("The table has no rows.")
@@ -245,3 +246,17 @@ def require_observed(problem: Problem) -> None:
             require_defined(source.evaluate(table), factor.label, source.variables, table)
     for name in problem.modelled:
         not_applicable(table, name)  # a rule that the data contradicts fails once here, not in each variant
+    _require_nested(problem)
+
+
+def _require_nested(problem: Problem) -> None:
+    """Refuse a `cluster` that neither lies within the random term's groups nor holds them whole."""
+    random, name = problem.formula.random, problem.study.cluster
+    if not (random and name):
+        return
+    group, cluster = (pd.factorize(problem.table[each], use_na_sentinel=False)[0] for each in (random.group, name))
+    if not (determines(group, cluster) or determines(cluster, group)):
+        raise DataError(
+            f"The clusters of {name!r} cut across the levels of {random.group!r}, and crossed groups cannot be "
+            "fitted. Remove `cluster`, or the random term."
+        )

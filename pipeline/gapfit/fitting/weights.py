@@ -15,6 +15,7 @@ from gapfit.core.records import Event
 from gapfit.design import learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
+from gapfit.fitting.mixed_weights import require_equal_sampling_weights, variances_ignore_weights
 from gapfit.models import Family, Response
 from gapfit.models.glm import GeneralisedLinear
 
@@ -73,9 +74,11 @@ def _is_rate(family: Family, response: Response) -> bool:
 
 
 def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weighting:
-    """Tell sampling weights from the others."""
-    study, family = problem.study, problem.family
-    if isinstance(family, GeneralisedLinear) and family.has_dispersion:
+    """Tell sampling weights from the others, and refuse those that a random term cannot take."""
+    study, family, mixed = problem.study, problem.family, problem.formula.random
+    if mixed and has_dispersion(family):
+        sampled, other = variances_ignore_weights(problem), "variance weights"
+    elif isinstance(family, GeneralisedLinear) and family.has_dispersion:
         sampled, other = _residuals_ignore_weights(problem, family, response), "variance weights"
     elif family.support.unbounded:  # it has no variance of its own to be weighted, as a quantile has not
         return Weighting("robust")
@@ -83,6 +86,8 @@ def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weightin
         sampled, other = not _are_whole(response.weigh(response.y)), "the exposures of a rate"
     else:
         sampled, other = not _are_counts(response, grouped), _COUNTS
+    if mixed and sampled:
+        require_equal_sampling_weights(problem, other)
     counts = other == _COUNTS and not sampled
     if study.errors == "robust":
         return Weighting("robust", sampled, counts)
@@ -90,7 +95,8 @@ def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weightin
     if sampled:
         said = f"{study.weights!r} is read as sampling weights, so the errors are robust. If it holds {other}, set "
         return Weighting("robust", True, False, (event(said + "`errors: model`."),))
-    said = f"{study.weights!r} is read as {other}. If it holds sampling weights, set `errors: robust`."
+    advice = "put a `cluster` in place of the random term" if mixed else "set `errors: robust`"
+    said = f"{study.weights!r} is read as {other}. If it holds sampling weights, {advice}."
     return Weighting("model", False, counts, (event(said),))
 
 

@@ -15,6 +15,7 @@ from gapfit.models.gaussian import Gaussian
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.grouping import CONSTANT, Grouping, RandomFit, determines
 from gapfit.models.mixed.laplace import Likelihood, fit_laplace
+from gapfit.models.mixed.overdispersion import allow_for_overdispersion
 from gapfit.models.mixed.reml import fit_reml
 from gapfit.models.mixed.solution import Solution
 from gapfit.models.mixed.sums import GroupedRows, unit_matrices
@@ -40,6 +41,12 @@ def fit_mixed(family: Family, x: np.ndarray, names: Sequence[str], response: Res
         solution = fit_reml(rows, response.y, response.relative_weights, start)
     else:
         solution = fit_laplace(Likelihood(rows, response, family.link, bool(plain.separated)), start)
+    dispersion, events = {}, plain.events
+    if isinstance(family, Poisson):
+        solution, dispersion["dispersion"], said = allow_for_overdispersion(
+            solution, rows, response, bool(plain.separated)
+        )
+        events += said
 
     to_design, inverse = columns.to_design(), solution.inverse
     # Where there is no dispersion, a weight of 2 counts its row twice.
@@ -62,7 +69,9 @@ def fit_mixed(family: Family, x: np.ndarray, names: Sequence[str], response: Res
         df_residual=float(df.min(initial=n)),
         t_based=True,
         nuisance=dict.fromkeys(plain.nuisance, np.array(random.residual_variance)),
-        statistics=_statistics(family, x, response, replace(plain, params=params), effects, solution, random),
+        statistics=_statistics(family, x, response, replace(plain, params=params), effects, solution, random)
+        | dispersion,
+        events=events,
         random=random,
     )
 
@@ -119,11 +128,6 @@ def _robust_covariance(
     assert group is not None
     cluster = group if response.cluster is None else response.cluster
     whole, within = determines(group, cluster), determines(cluster, group)
-    if not (whole or within):
-        raise FitError(
-            f"The study's clusters cut across the levels of {grouping.name!r}, and crossed groups cannot be fitted. "
-            "Remove `cluster`, or the random term."
-        )
     if whole and within and family.settings.errors != "robust":
         return None
     labels, codes = np.unique(cluster if whole else group, return_inverse=True)
