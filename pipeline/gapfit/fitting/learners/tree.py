@@ -84,7 +84,7 @@ class Grower:
             codes = self.binned.codes[node.rows, place].astype(np.intp)
             totals = np.array([np.bincount(codes, column, feature.n_codes) for column in columns])
             # Sorting levels by the outcome gains something by chance, of which one cut takes 2 / π.
-            chance = by_chance(np.count_nonzero(totals[0])) * noise * 2 / np.pi if self.binned.nominal[place] else 0.0
+            chance = by_chance(int((totals[0] > 0).sum())) * noise * 2 / np.pi if self.binned.nominal[place] else 0.0
             for order in self._orders(place, totals):
                 self._try(node, place, order, totals, chance)
 
