@@ -1,6 +1,7 @@
 """From coefficients to predictions, in a way that gives a row the same bits in any batch."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from numba import njit
@@ -31,7 +32,7 @@ def on_outcome_scale(eta: np.ndarray, link: str, offset: np.ndarray | None) -> n
     if eta.ndim == 1:
         return INVERSE_LINKS[link](eta if offset is None else eta + offset)
     odds = np.exp(eta - eta.max(axis=1, keepdims=True))
-    return odds / sum(odds.T)[:, None]
+    return odds / reduce(np.add, odds.T)[:, None]
 
 
 @njit(cache=True, nogil=True)
