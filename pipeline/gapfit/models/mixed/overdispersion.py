@@ -63,7 +63,7 @@ def within_dispersion(rows: GroupedRows, response: Response, means: np.ndarray) 
     residuals = counts - means * (1 + rows.spread(own[:, :, 0]))
 
     def quadratic(matrices: np.ndarray) -> np.ndarray:
-        return sum(z[:, k] * rows.spread(matrices[:, k]) for k in range(z.shape[1]))
+        return np.sum([z[:, k] * rows.spread(matrices[:, k]) for k in range(z.shape[1])], axis=0)
 
     # The share of a row's variance that is left in its group's residuals.
     passed_on = quadratic(inverse @ rows.total(z * (copies * means**2)[:, None], z) @ inverse)
