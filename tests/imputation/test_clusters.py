@@ -9,8 +9,9 @@ from scipy.special import expit
 
 import gapfit
 from benchmarks.problems import clustered_problem
+from gapfit.design.clusters import Clusters
+from gapfit.design.model_frame import Problem
 from gapfit.imputation.chained.effects import _inverse_roots
-from gapfit.imputation.clusters import Clusters
 
 
 class Draws:
@@ -175,6 +176,109 @@ def test_a_long_table_is_sampled_by_the_cluster(monkeypatch):
 def test_chained_is_doubtful_where_it_cannot_allow_for_the_clusters(options, clusters, words):
     glance = analyzed(schools(clusters, 20)[1], "y ~ x + w", options).glance()
     assert glance["inference"].item() == "doubtful" and words in glance["summary"].item()
+
+
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_a_column_that_is_observed_once_in_each_cluster_is_doubtful(name):
+    d = Draws(60, 3)
+    x = d.cluster()
+    holed = d.tables({name: np.arange(180) % 3 > 0}, y=x + d.cluster() + d.row(), x=x)[1]
+    glance = analyzed(holed, "y ~ x", {"m": 2}).glance()
+    assert glance["inference"].item() == "doubtful"
+    assert f"{name!r} is never observed again in the same 'g'" in glance["summary"].item()
+
+
+def test_sampling_weights_inform_the_outcomes_that_stay_in_the_fit():
+    d = Draws(900, 6)
+    x = d.row()
+    y = x + d.cluster() + d.row()
+    chance = 0.1 + 0.8 * expit(2 * y + d.row())
+    kept = d.rng.random(len(y)) < chance
+    full, holed = (t[kept] for t in d.tables({"y": d.row() > 0}, y=y, x=x, w=1 / chance))
+    found = analyzed(holed, "y ~ x", weights="w", errors="robust").tidy()
+    expected = np.polyfit(full["x"], full["y"], 1, w=np.sqrt(full["w"]))[::-1]
+    assert (abs(found["estimate"] - expected) < 1.5 * found["std_error"]).all()
+
+
+def test_a_mistyped_cell_does_not_make_a_clusters_level_one_of_rows():
+    d = Draws(200, 10)
+    town = d.cluster() > 0
+    kind = np.where(town ^ (np.arange(2000) == 39), "town", "village")
+    holes = ((d.cluster() > 0.3) & (d.g != 3)) | (np.arange(2000) == 35)
+    full, holed = d.tables({"kind": holes}, y=town + 0.5 * d.cluster() + d.row(), kind=kind)
+    imputations = assert_like_the_full_data(full, holed, "y ~ kind").imputations()
+    table = imputations.complete(0)
+    assert table["kind"][30:40].equals(full["kind"][30:40])
+    assert (table.groupby("g")["kind"].nunique() > 1).sum() == 1
+    assert any("two values in 1 cluster, such as 3." in event.message for event in imputations.events)
+
+
+def test_the_level_of_a_blank_cluster_changes_between_imputations():
+    d = Draws(100, 20)
+    x = 1.0 * d.chance(8 * d.cluster())
+    holed = d.tables({"x": d.g < 30}, y=0.2 * x + d.cluster() + d.row(), x=x)[1]
+    means = np.array([table.groupby("g")["x"].mean()[:30] for table in analyzed(holed, "y ~ x").imputations()])
+    assert means.var(axis=0, ddof=1).mean() > 0.7 * means.var()  # the outcome says next to nothing
+
+
+@pytest.mark.parametrize("summary", ["mean", "sum"])
+def test_a_column_that_sums_up_an_incomplete_one_is_doubtful(summary):
+    d = Draws(60, np.tile([2, 3, 4], 20))
+    x = d.cluster() + d.row()
+    whole = pd.Series(x).groupby(d.g).transform(summary)
+    holed = d.tables({"x": d.row() > 0.7}, y=x - whole + d.row(), x=x, whole=whole)[1]
+    glance = analyzed(holed, "y ~ x + whole", {"m": 2}).glance()
+    assert glance["inference"].item() == "doubtful"
+    assert "'whole' is the mean or the total of 'x'" in glance["summary"].item()
+
+
+def panel(holes, names=None, **columns):
+    """Tables in long form and random order, from arrays of shape (waves, units)."""
+    count, units = columns["y"].shape
+    d, t = Draws(units, count), np.tile(names or range(count), units)
+    holes, columns = ({name: each.T.ravel() for name, each in arrays.items()} for arrays in (holes, columns))
+    return [table.sample(frac=1, random_state=0) for table in d.tables(holes, t=t, **columns)]
+
+
+def test_a_predictor_that_acts_on_the_next_wave_is_told_by_it():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((5, 800))
+    x, y = x[1:], x[:-1] + 0.5 * x[1:] + 0.5 * rng.standard_normal((4, 800))
+    holes = np.vstack([rng.random((3, 800)) < expit(2 * y[1:] - 1), np.zeros(800, bool)])
+    analysis = assert_like_the_full_data(*panel({"x": holes}, y=y, x=x), "y ~ x + t")
+    assert "'x' in the wave before" in analysis.imputations().choices["x"]
+
+
+def test_a_predictor_that_follows_the_last_outcome_is_told_by_it():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, 5, 1500))
+    y += 0.5 * rng.standard_normal(1500)
+    for wave in range(5):
+        x[wave] = 0.7 * x[wave] + (0.6 * y[wave - 1] if wave else 0)
+        y[wave] += 0.4 * x[wave]
+    holes = np.vstack([np.zeros(1500, bool), rng.random((4, 1500)) < expit(1.5 * y[:-1] - 1)])
+    analysis = assert_like_the_full_data(*panel({"x": holes}, y=y, x=x), "y ~ x + t")
+    assert "'y' in the wave before" in analysis.imputations().choices["x"]
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_autocorrelated_waves_keep_their_means_and_their_correlation(returns):
+    rng = np.random.default_rng(0)
+    y, holes = rng.standard_normal((6, 5000)), np.zeros((6, 5000), bool)
+    for wave in range(1, 6):
+        y[wave] = 0.7 * y[wave - 1] + np.sqrt(0.51) * y[wave]
+        holes[wave] = np.where(holes[wave - 1], not returns, rng.random(5000) < expit(1.5 * y[wave - 1] - 2))
+    analysis = assert_like_the_full_data(*panel({"y": holes}, list("abcdef"), y=y), "y ~ t")
+    filled = analysis.imputations().complete(0).pivot(index="t", columns="g", values="y").to_numpy()
+    np.testing.assert_allclose(np.corrcoef(filled), np.corrcoef(y), atol=0.06)
+
+
+def test_named_waves_follow_the_rows_and_other_columns_are_no_time():
+    d = Draws(30, 3)
+    frame = pd.DataFrame({"g": d.g, "y": d.row(), "x": d.row(), "visit": ["start", "middle", "end"] * 30})
+    clusters = Problem.bind(frame, gapfit.Study(formula="y ~ x + visit", cluster="g")).clusters
+    assert clusters.time == "visit" and clusters.neighbours["before"][:6].tolist() == [-1, 0, 1, -1, 3, 4]
+    assert Problem.bind(frame, gapfit.Study(formula="y ~ x", cluster="g")).clusters.time is None
 
 
 def test_the_self_check_counts_clusters_not_rows():

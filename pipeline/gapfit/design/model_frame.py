@@ -10,6 +10,7 @@ import pandas as pd
 from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
+from gapfit.design.clusters import Clusters
 from gapfit.design.formula import Formula, has_dot, parse_formula, spell_out
 from gapfit.errors import DataError, StudyError, listing, suggestion
 from gapfit.expressions import expression, not_applicable, unknown
@@ -141,6 +142,12 @@ class Problem:
     def incomplete(self) -> tuple[str, ...]:
         """The modelled columns that have cells to impute."""
         return tuple(name for name in self.modelled if unknown(self.table, name).any())
+
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        """Those of a random term, else of the study's `cluster`. None if the rows are independent."""
+        name = self.study.group or self.study.cluster
+        return Clusters.of(self.table, name, self.modelled, self.outcome) if name else None
 
     @property
     def has_outcome(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError
 from gapfit.expressions import unknown
 from gapfit.imputation.base import Imputed
-from gapfit.imputation.clusters import Clusters, with_copies
+from gapfit.imputation.clusters import with_copies
 
 
 def is_two_level(problem: Problem, name: str) -> bool:
@@ -49,7 +49,7 @@ def _is_copied(problem: Problem, imputed: Imputed, name: str) -> np.ndarray | bo
     """Which of a column's holes took their cluster's observed value, which no shift moves."""
     if "clusters" not in imputed.diagnostics:
         return False
-    return ~np.isnan(with_copies(problem, Clusters.of(problem)).table[name][unknown(problem.table, name)])
+    return ~np.isnan(with_copies(problem).table[name][unknown(problem.table, name)])
 
 
 def shift_events(problem: Problem, imputed: Imputed, deltas: Mapping[str, float]) -> Iterator[Event]:

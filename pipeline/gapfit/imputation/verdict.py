@@ -8,11 +8,12 @@ import pandas as pd
 
 from gapfit.core.formats import counted
 from gapfit.core.records import Check
+from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.errors import FitError, listing
 from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
-from gapfit.imputation.clusters import Clusters, with_copies
+from gapfit.imputation.clusters import with_copies
 from gapfit.imputation.diagnostics import bias_evidence, describe
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
@@ -20,6 +21,8 @@ _MOST_UNSEEN = 0.5  # of a term's information
 _MOST_IMPOSSIBLE = 0.01  # of a column's fills
 _SHIFT_LIMIT = 1.0  # observed standard deviations
 _FEWEST_ROWS = 10
+_FEW_CLUSTERS = 30
+_DETERMINED = 0.999  # a correlation that only rounding keeps from 1
 _NEGLIGIBLE = 0.05  # of the rows, have a hole
 
 
@@ -40,9 +43,9 @@ def judged(problem: Problem, method: Method, imputed: Imputed, shifted: Collecti
     tables = imputed.diagnostics | (describe(problem, imputed) if method.multiple else {})
     if "distributions" in tables:
         tables["distributions"]["delta"] = tables["distributions"]["column"].isin(shifted)
-    clusters = Clusters.of(problem) if problem.incomplete else None
+    clusters = problem.clusters if problem.incomplete else None
     checks, doubts = [], _cluster_doubts(problem, clusters, tables) if clusters else []
-    problem = with_copies(problem, clusters) if "clusters" in tables else problem
+    problem = with_copies(problem) if "clusters" in tables else problem
     for name in check_names(method):
         check, doubt = _CHECKS[name](problem, tables) if problem.incomplete else (Check(name, True, _NO_HOLES), False)
         checks.append(check)
@@ -66,9 +69,55 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
             f"be independent, {harm}. A column gets one if the options ask for it, if other columns determine it, or "
             "if it has too many levels or too few observed rows for a model of its own."
         )
+    for name in table.loc[table["level"] == "row", "column"]:
+        if summary := _summary_of(problem, clusters, name):
+            doubts.append(
+                f"{summary!r} is the mean or the total of {name!r} in each {clusters.name!r}, but the fills do not "
+                f"add up to it, which biases the slopes and the variance between clusters. Leave {summary!r} out, or "
+                "use `listwise` if the holes do not follow the outcome."
+            )
     if len(table) and (other := problem.study.cluster) not in (None, clusters.name):
         doubts.append(f"The fills allow for {clusters.name!r}, but not for the `cluster` {other!r} too, {harm}.")
     return doubts
+
+
+def _summary_of(problem: Problem, clusters: Clusters, name: str) -> str | None:
+    """A column that is another's mean or total, in the clusters where that has several rows and no hole."""
+    table = problem.table
+    if len(table.columns[name].levels) > 2 or _share_of_holes_in_company(problem, clusters, name) <= _NEGLIGIBLE:
+        return None
+    means, rows = clusters.means(table[name]), clusters.firsts(np.ones(table.n_rows, bool))
+    rows &= (~np.isnan(means) & (clusters.sizes > 1))[clusters.codes]
+    for other in sorted(each for each in clusters.constant if table.columns[each].is_numeric):
+        given = pd.Series(table[other][rows])
+        for own in (pd.Series(each[clusters.codes[rows]]) for each in (means, means * clusters.sizes)):
+            varies = min(given.nunique(), own[given.notna()].nunique()) > 2
+            if varies and given.count() >= _FEWEST_ROWS and abs(given.corr(own)) > _DETERMINED:
+                return other
+    return None
+
+
+def _share_of_holes_in_company(problem: Problem, clusters: Clusters, name: str) -> float:
+    """The share of all rows that have a hole in a column, and are not their cluster's only row."""
+    return (unknown(problem.table, name) & (clusters.sizes > 1)[clusters.codes]).mean()
+
+
+def _too_few_clusters(problem: Problem, clusters: Clusters, name: str) -> str | None:
+    """Say so if too little is observed of how a column differs between clusters, or within them."""
+    observed = ~np.isnan(problem.table[name])
+    seen = int(clusters.firsts(observed).sum())
+    if name in clusters.constant:
+        message = f"{name!r} describes a cluster, and is observed in {counted(seen, 'cluster')} alone."
+        return f"{message} That is too few to learn from. Leave it out." if seen < _FEWEST_ROWS else None
+    repeats = int(observed.sum()) - seen
+    if repeats >= _FEWEST_ROWS or _share_of_holes_in_company(problem, clusters, name) <= _NEGLIGIBLE:
+        return None
+    often = f"only {counted(repeats, 'time')}" if repeats else "never"
+    return (
+        f"{name!r} is {often} observed again in the same {clusters.name!r}, so nothing shows how it varies within a "
+        "cluster. If it describes the cluster, copy it to the cluster's other rows. Otherwise keep only the rows that "
+        "have it, or leave it out."
+    )
 
 
 _NO_HOLES = "There are no holes to fill."
@@ -129,9 +178,13 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
             f"The fills of {worst['column']!r} bias {worst['term']!r} by roughly {worst['bias']:.2g} (standard error "
             f"{worst['std_error']:.2g}), as found by imputing observed values again."
         )
+        if problem.clusters and worst["column"] == problem.outcome:
+            message += " Unless its holes follow a cluster's other outcomes, set `keep_missing_outcomes: false`."
         return Check(name, False, message, metrics=metrics), True
     worst = table.loc[table["unseen_share"].fillna(0).idxmax()]
     whole_region = worst["unseen_rows"] > max(_NEGLIGIBLE * problem.table.n_rows, 3 * _FEWEST_ROWS)
+    if "unseen_clusters" in worst and problem.clusters:  # holes come by the cluster, so a few stand out by chance
+        whole_region &= worst["unseen_clusters"] > min(_FEW_CLUSTERS, problem.clusters.count / 2)
     if whole_region or worst["unseen_share"] > _MOST_UNSEEN:
         why = (
             f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
@@ -159,11 +212,9 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
             often = f"in {counted(together, 'row')} alone" if together else "in no row"
             message = f"{listing(pair)} are observed together {often}, so nothing shows how they relate."
             return Check(name, False, f"{message} Leave one of them out."), True
-    clusters = Clusters.of(problem)
-    for each in sorted(clusters.constant & counts.keys()) if clusters else ():
-        if clusters and (seen := int(clusters.firsts(~np.isnan(table[each])).sum())) < _FEWEST_ROWS:
-            message = f"{each!r} describes a cluster, and is observed in {counted(seen, 'cluster')} alone."
-            return Check(name, False, f"{message} That is too few to learn from. Leave it out."), True
+    for each in counts:
+        if problem.clusters and (few := _too_few_clusters(problem, problem.clusters, each)):
+            return Check(name, False, few), True
     if hidden := _hidden_level(problem):
         return Check(name, False, hidden), True
     return Check(name, True, "Enough rows inform each column, and each pair of them."), False
@@ -211,7 +262,7 @@ def _thinnest_pair(problem: Problem) -> tuple[int, tuple[str, ...]]:
 
 def require_identified(problem: Problem) -> None:
     """Refuse a model with two columns that are never observed together: no data bear on how they relate."""
-    together, pair = _thinnest_pair(with_copies(problem, Clusters.of(problem)))
+    together, pair = _thinnest_pair(with_copies(problem))
     if not together and has_outcome_model(problem):
         raise FitError(
             f"{listing(pair)} are never observed together, so how they relate, and with it the model, is not "

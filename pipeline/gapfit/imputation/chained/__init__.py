@@ -9,18 +9,20 @@ import pandas as pd
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL
+from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.errors import listing
 from gapfit.expressions import unknown
 from gapfit.imputation.base import Downgrade, Draw, Imputed, Job, Method, MultipleOptions, Options
 from gapfit.imputation.chained.finishing import finish
+from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import make_plan
 from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
 from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
-from gapfit.imputation.clusters import Clusters, with_copies
+from gapfit.imputation.clusters import disagreements, with_copies
 from gapfit.imputation.predictors import curved
 from gapfit.imputation.shifts import is_two_level
 
@@ -35,9 +37,9 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    if default or (clusters := Clusters.of(problem)) is None:
+    if default or (clusters := problem.clusters) is None:
         return _by_chains(default, job, options, None)
-    copied = with_copies(problem, clusters)
+    copied = with_copies(problem)
     if copied.incomplete:
         imputed = _by_chains(None, replace(job, problem=copied), options, clusters)
     else:
@@ -61,7 +63,9 @@ def _with_copied_holes(imputed: Imputed, problem: Problem, copied: Problem, opti
         if not np.isnan(values).all():
             choices[name] = "copied from its cluster's other rows" + f", or else {choices.get(name)}" * bool(left.any())
     fills = {name: fills[name] for name in problem.incomplete}
-    return replace(imputed, fills=fills, latents=latents, choices=choices)
+    return replace(
+        imputed, fills=fills, latents=latents, choices=choices, events=(*imputed.events, *disagreements(problem))
+    )
 
 
 def _by_chains(default: str | None, job: Job, options: SweepOptions, clusters: Clusters | None) -> Imputed:
@@ -129,12 +133,20 @@ def _choices(sampler: Sampler) -> dict[str, str]:
     for name, node in (nodes | ({outcome.target.name: outcome} if outcome else {})).items():
         bends = sum(len(feature) > 1 or feature[0].kind == "wave" for feature in node.features)
         choices[name] = node.model.title + f", {bends} curves or products" * bool(bends)
+        choices[name] += _neighbours(node)
         if node.effects:
             slopes = len(node.effects[0].slopes)
             choices[name] += ", a random intercept" + f" and {counted(slopes, 'random slope')}" * bool(slopes)
         choices[name] += ", once for each cluster" * (node.target.firsts is not None)
-        choices[name] += "; weighed by the analysis model" * bool(outcome and node is not outcome)
+        if outcome and node is not outcome:
+            choices[name] += "; weighed by the analysis model" + _neighbours(outcome).replace(",", " with", 1)
     return {name: choice for name, choice in choices.items() if name in sampler.plan.choices}
+
+
+def _neighbours(node: Node) -> str:
+    """What a model reads in a panel's neighbouring waves, as further items of a list."""
+    read = {kind: {f[0].column for f in node.features if f[0].kind == kind} - {""} for kind in ("before", "after")}
+    return "".join(f", {listing(sorted(names))} in the wave {kind}" for kind, names in read.items() if names)
 
 
 def _levels(sampler: Sampler | None) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import unknown
@@ -11,7 +12,6 @@ from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.features import SAMPLE
 from gapfit.imputation.chained.matrix import Place
 from gapfit.imputation.chained.scales import skewness
-from gapfit.imputation.clusters import Clusters
 
 DESCRIPTIONS = {
     "constant": "its one observed value",

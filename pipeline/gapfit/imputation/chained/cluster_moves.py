@@ -7,19 +7,19 @@ effects of the models that read the column. `kept_by_context` allows for that. A
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numba import njit
 from scipy.linalg import block_diag
 
+from gapfit.design.clusters import Clusters, sums_by
 from gapfit.imputation.chained import likelihoods
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Target
+from gapfit.imputation.chained.conditionals import Levels
 from gapfit.imputation.chained.effects import Effects, squares
 from gapfit.imputation.chained.features import Dictionary, Predictors, Values
 from gapfit.imputation.chained.modelling import Node
-from gapfit.imputation.clusters import Clusters
 
 _HELD = 0.75  # an intercept that keeps less of its value from sweep to sweep forgets it within a chain
 
@@ -92,13 +92,9 @@ class Members:
         rows = clusters.order[chosen.repeat(clusters.sizes)]
         return cls(which, rows, np.arange(len(which)).repeat(clusters.sizes[which]))
 
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return np.searchsorted(self.owners, np.arange(len(self.which)))
-
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Each cluster's sum: shape (..., rows) gives (..., clusters)."""
-        return np.add.reduceat(values, self._starts, axis=-1)
+        return np.moveaxis(sums_by(self.owners, len(self.which), values), 0, -1)
 
     def some(self, positions: np.ndarray | slice) -> tuple["Members", np.ndarray]:
         """Some of the clusters, in order, and the positions of their rows among `rows`."""
@@ -206,11 +202,16 @@ class WholeClusters:
 
 
 def held_by_fills(node: Node, clusters: Clusters) -> np.ndarray:
-    """The clusters in which a number's intercept owes most of its precision to its own fills, and so would crawl."""
+    """The clusters in which a column's intercept owes most of its precision to its own fills, and so would crawl.
+
+    For levels, they are those with no observed row.
+    """
     effects, holes = node.model.equations[0].effects, node.target.holes
-    if effects is None or not isinstance(node.model, Amounts) or not node.weights[holes].any():
+    if effects is None or not isinstance(node.model, Amounts | Levels) or not node.weights[holes].any():
         return holes[:0]
     filled = np.bincount(clusters.codes[holes], minlength=clusters.count)
+    if isinstance(node.model, Levels):
+        return np.flatnonzero((filled > 0) & (clusters.sums(node.target.observed) == 0))
     return np.flatnonzero(filled > _HELD * (clusters.sizes + effects.precision[0, 0] / effects.curvature[0]))
 
 
@@ -241,5 +242,27 @@ def shifted_clusters(
     impossible = members.sums(1.0 * (moving & ((offered < node.target.low) | (offered > node.target.high))))
     taken = (gain > -rng.standard_exponential(len(gain))) & (impossible == 0)
     effects.values[members.which[taken], 0, 0] += shift[taken]
+    whole.keep(result := np.where(taken[members.owners], offered, current))
+    return result
+
+
+def redrawn_clusters(
+    node: Node, whole: WholeClusters, given: Predictors, current: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Offer clusters that have no observed level new effects and new fills, from the column's model alone.
+
+    The models that read the column judge the offer. Arguments and result are as for `shifted_clusters`.
+    """
+    model, effects, members = node.model, node.model.equations[0].effects, whole.members
+    assert isinstance(model, Levels) and effects is not None
+    which, old = members.which, effects.values[members.which]
+    root = np.linalg.cholesky(np.linalg.inv(effects.precision))
+    drawn = effects.expected[which] + rng.standard_normal((len(which), len(root))) @ root.T
+    effects.values[which] = drawn.reshape(old.shape)
+    classes, chances = model.probabilities(given)
+    picks = (chances.cumsum(axis=0)[:-1] < rng.random(len(current)) * chances.sum(axis=0)).sum(axis=0)
+    offered = np.where(whole.is_hole, classes[picks], current)
+    taken = np.diff(whole.loglik(np.array([current, offered])), axis=0)[0] > -rng.standard_exponential(len(which))
+    effects.values[which[~taken]] = old[~taken]
     whole.keep(result := np.where(taken[members.owners], offered, current))
     return result

@@ -110,6 +110,12 @@ class Equation:
         self.coefficients = regression.coefficients(theta, design.size)
         return theta
 
+    def slopes_of(self, feature: Feature) -> np.ndarray:
+        """A feature's coefficient in each linear predictor, which is zero if the equation lacks it."""
+        if feature not in self.features:
+            return np.zeros(len(self.coefficients))
+        return self.coefficients[:, self.features.index(feature) - len(self.features)]
+
     def index(self, given: Predictors) -> np.ndarray:
         """The linear predictors, shape (their number, rows)."""
         return self.design(given)[0].dot(self.coefficients)

@@ -1,16 +1,30 @@
-"""Draw a column in proportion to its own model times a likelihood."""
+"""Draw a column by a plain recipe, or in proportion to its own model times a likelihood."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from gapfit.imputation.chained import categorical
+from gapfit.imputation.chained import categorical, linear, trees
 from gapfit.imputation.chained.amounts import Amounts
-from gapfit.imputation.chained.chain import Chain
+from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.conditionals import Counts, Discrete
 from gapfit.imputation.chained.features import Predictors
 from gapfit.imputation.chained.likelihoods import Likelihood
+from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.slicing import from_prior, slice_step
 
+RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
+    "constant": lambda chain, target, block: target.sample[:1].repeat(len(block)),
+    "local_residuals": linear.local_residuals,
+    "pmm": linear.predictive_mean_matching,
+    "regression": linear.normal,
+    "cart": trees.leaf_donors,
+    "logistic": categorical.by_regression,
+    "multinomial": categorical.by_regression,
+    "ordinal": categorical.by_regression,
+    "discriminant": categorical.by_discriminant,
+}
 _CELLS = 1 << 17  # candidates that are weighed at once
 
 

@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.linalg import lapack
 
+from gapfit.design.clusters import Clusters
 from gapfit.imputation.chained.features import Feature, Predictors
 from gapfit.imputation.chained.matrix import Extended
 from gapfit.imputation.chained.regressions import NOTHING, SLOPE_SCALE, LeastSquares, Regression
-from gapfit.imputation.clusters import Clusters
 
 _TAILS = 10  # degrees of freedom of the offers for effects, whose tails must be heavier than the posterior's
 _RARE = 0.05  # of the rows; the share of a rarer level in a cluster is too noisy to stand for its context

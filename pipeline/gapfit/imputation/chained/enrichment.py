@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.conditionals import Conditional, Equation
-from gapfit.imputation.chained.features import Basis, Feature
+from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature
 from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.sampler import Sampler
@@ -20,6 +21,7 @@ _LEADING = 4  # columns, whose curves and products are tried; of the others, onl
 _SCREENING_ROWS, _SHORTLIST = 2_000, 24
 _GROWTH = 0.27  # n rows support n to this power further parameters in an equation: 6 at 1,000, 26 at 200,000
 _MOST_SLOPES = 3  # random ones; the cost of a sweep grows with their cube
+_PINNED = 0.01  # of a column's variance, with which its model leaves nothing for other waves to tell
 _MATERIAL = 0.75  # standard errors
 
 
@@ -87,6 +89,7 @@ class Enricher:
         for equation in node.model.equations:
             found = (self._further(equation, residuals, node, leading) for residuals in equation.residuals)
             features.append({feature: margin for each in found for feature, margin in each.items()})
+            features[-1] |= self._neighbours(equation, node, draws=is_own)
         slopes = self._random_slope(node) if is_own and node.effects else {}
         for equation in (each for model in (node.model, *others) for each in model.equations):
             equation.residuals = np.empty((0, 0))
@@ -155,9 +158,9 @@ class Enricher:
         if room < 1 or not partners:
             return {}
         singles = list(dict.fromkeys(singles))
-        waves = [f for f in singles if f[0].kind == "wave" and f[0].k < np.log2(len(used)) / 2 - 4]
+        slow = [f for f in singles if f[0].kind == "wave" and f[0].k < np.log2(len(used)) / 2 - 4]
         parents = list(
-            dict.fromkeys([*partners, *waves, *(f for f in equation.features if self._is_parent(f, leading))])
+            dict.fromkeys([*partners, *slow, *(f for f in equation.features if self._is_parent(f, leading))])
         )
         pairs = {tuple(sorted(a + b)): (i, j) for i, a in enumerate(parents) for j, b in enumerate(partners)}
         candidates, (first, second) = [*singles, *pairs], np.array(list(pairs.values())).T
@@ -181,11 +184,27 @@ class Enricher:
         chosen = _forward(design, slots, np.array(self.sampler.evaluate(shortlist)), residuals, bar, room)
         return {shortlist[k]: margin for k, margin in chosen.items()}
 
+    def _neighbours(self, equation: Equation, node: Node, *, draws: bool) -> dict[Feature, float]:
+        """What to add to an equation from a panel's neighbouring waves, each with its evidence."""
+        sampler, found = self.sampler, dict[Feature, float]()
+        is_predictor = node.target.name != sampler.problem.outcome
+        if is_predictor and isinstance(node.model, Amounts) and node.model.variance < _PINNED:
+            return found  # as for an age: a lag would only stop whole clusters from moving
+        clusters, in_sequence = sampler.plan.clusters, sampler.problem.incomplete if draws and sampler.outcome else ()
+        if not (clusters and (offered := waves.candidates(node, clusters, self.dictionary, in_sequence))):
+            return found
+        given, bar = sampler.predictors(offered), _bar(node) + np.log(len(offered) * len(equation.residuals))
+        columns, (design, slots) = np.array([given.feature(each) for each in offered]), equation.design(given)
+        for residuals in equation.residuals:
+            for k, margin in _forward(design, slots, columns, residuals, bar, len(offered)).items():
+                found[offered[k]] = margin
+        return found
+
     def _random_slope(self, node: Node) -> dict[Feature, float]:
         """The column whose slope most clearly differs between clusters, if one does, with its evidence.
 
         The score test (Lin, 1997) asks whether the rows of a cluster pull the slope the same way. A column that has a
-        random slope may gain random curves, by which a panel's waves come to have any covariance.
+        random slope may gain random curves.
         """
         equation, clusters, dictionary = node.model.equations[0], self.sampler.plan.clusters, self.dictionary
         effects = equation.effects
@@ -196,6 +215,9 @@ class Enricher:
         candidates: list[Feature] = [(line,) for name in names for line in dictionary.lines(name)]
         for name in (name for name in names if dictionary.margin(name).scales):
             candidates += [(Basis(name, "scale", 0),), *((Basis(name, "wave", k),) for k in (2, 3) if name in sloped)]
+        if waves.lags(node, node.target.name):  # the first wave has no earlier one to carry part of the unit's effect
+            candidates.append(waves.FIRST)
+            self._found[waves.FIRST] = self.sampler.predictors([waves.FIRST]).feature(waves.FIRST)
         varying, residuals = effects.varying(self.sampler.predictors()), equation.residuals[0]
         inverse = np.linalg.inv(clusters.sums(varying[:, None] * varying) + 1e-6 * np.eye(len(varying)))
         candidates, statistics = list(dict.fromkeys(candidates)), []
@@ -211,7 +233,7 @@ class Enricher:
         return {candidates[best]: statistics[best] / _bar(node)}
 
     def _is_parent(self, feature: Feature, leading: list[str]) -> bool:
-        return len(feature) < 3 and all(basis.column in leading for basis in feature)
+        return len(feature) < 3 and all(basis.column in leading and basis.kind not in ACROSS_ROWS for basis in feature)
 
 
 def _bar(node: Node) -> float:

@@ -14,15 +14,17 @@ import numpy as np
 from scipy.special import ndtr
 
 from gapfit.design import Coding, learn_coding
+from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import expression, not_applicable, rule_inputs
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.scales import Scale, skewness
-from gapfit.imputation.clusters import Clusters
 from gapfit.table import Table
 
 SAMPLE = 10_000  # rows that are enough to judge a column's shape
 SPIKE = 0.015  # the share of equal values that is no longer a tie by rounding
+ACROSS_ROWS = ("mean", "before", "after")
+"""The kinds of `Basis` that read the other rows of a cluster."""
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
@@ -33,11 +35,12 @@ class Basis(NamedTuple):
 
     It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
     lies in the `tail` beyond k; whether it `equals` k or `applies`; or, with no column, the formula's `k`-th `term`.
-    A `mean` is that of its `k`-th line over the row's cluster, which the sampler works out.
+    A `mean` is that of its `k`-th line over the row's cluster, and `before` and `after` are that line in the unit's
+    neighbouring wave or, with no column, whether it has no such wave. The sampler works those out.
     """
 
     column: str
-    kind: Literal["scale", "wave", "tail", "equals", "applies", "term", "mean"]
+    kind: Literal["scale", "wave", "tail", "equals", "applies", "term", "mean", "before", "after"]
     k: float = 0
 
 
@@ -169,8 +172,8 @@ class Dictionary:
             *(
                 self.term_sources[int(b.k)]
                 if b.kind == "term"
-                else ()  # a mean is held as it was at the last refit
-                if b.kind == "mean"
+                else ()  # these read other rows, and are held while a row is drawn
+                if b.kind in ACROSS_ROWS
                 else {b.column, *rule_inputs(self.problem.table, b.column)}
                 for b in feature
             )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from gapfit.imputation.clusters import Clusters
+from gapfit.design.clusters import Clusters
 
 _BLOCK = 1 << 16  # cells of a block of rows that stays in cache
 

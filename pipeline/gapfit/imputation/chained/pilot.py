@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gapfit.expressions import rule_inputs
+from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
@@ -58,7 +59,10 @@ class Pilot:
         for k, target in enumerate(sampler.plan.targets):
             fitted[k] += len(target.holes) * bool(sampler.outcome and target.name in sampler.nodes)
         ruled = np.array([target.outside is not target.holes for target in sampler.plan.targets])
-        shares = (together / fitted[:, None])[:, ~ruled]
+        shares = (together / fitted[:, None])[:, ~ruled].ravel()
+        if clusters := sampler.plan.clusters:  # likewise, only a cluster's second value shows how its rows differ
+            of_rows = [t for t in sampler.plan.targets if t.firsts is None and t.outside is t.holes]
+            shares = np.r_[shares, [clusters.share_of_repeats(target.observed) for target in of_rows]]
         return sweeps_to_forget(1 - shares[shares > 0].min(initial=1))
 
     def choose_models(self, names: Collection[str], *, with_outcome: bool, shortcut: bool) -> None:
@@ -69,7 +73,11 @@ class Pilot:
         sampler = self.sampler
         for _ in range(1 if sampler.plan.one_pass else _START):
             sampler.sweep()
-        modeller = self._modeller(with_outcome)
+        modeller, problem = self._modeller(with_outcome), sampler.problem
+        if modeller.sampled and sampler.plan.clusters and problem.outcome in problem.incomplete:
+            # Rows with no outcome stay in the fit, and their weights tell of it, so these must predict its fills.
+            # Such a model of the outcome says little of other columns, which are regressed on both instead.
+            modeller, with_outcome = self._modeller(False), len(problem.incomplete) == 1
         if (outcome := modeller.outcome() if with_outcome else None) is None and with_outcome:
             return
         targets = [sampler.plan.whole_targets[name] for name in names if not outcome or name != outcome.target.name]
@@ -100,8 +108,17 @@ class Pilot:
         sampler.use(nodes, outcome)
         sampler.chain.forget_grams()
         self._enrich()
-        if shortcut and sampler.plan.clusters and sampler.outcome:
+        if self._has_feedback:
+            sampler.use({}, None)
+            self.choose_models(names, with_outcome=False, shortcut=shortcut)
+        elif shortcut and sampler.plan.clusters and sampler.outcome:
             self._take_two_level_shortcut(modeller, sampler.outcome)
+
+    @property
+    def _has_feedback(self) -> bool:
+        """Whether a predictor follows an earlier wave's outcome, whose model wrongly takes all its waves as given."""
+        outcome, nodes = self.sampler.outcome, self.sampler.nodes.values()
+        return outcome is not None and any(waves.lags(node, outcome.target.name) for node in nodes)
 
     def _take_two_level_shortcut(self, modeller: Modeller, outcome: Node) -> None:
         """Where all is normal and linear with random intercepts, regress each column on the outcome and its means."""
@@ -127,7 +144,7 @@ class Pilot:
             least = strongest / _PATIENCE
             nodes = sampler.nodes | {name: sampler.nodes[name].like(each[name].applied(least)) for name in each}
             sampler.use(nodes, sampler.outcome and sampler.outcome.like(of_outcome[0].applied(least)))
-            if strongest < 2:  # a change that barely passed leaves nothing behind it to find
+            if strongest < 2 or self._has_feedback:  # a change that barely passed leaves nothing behind it to find
                 break
 
     def _modeller(self, with_outcome: bool) -> Modeller:

@@ -10,6 +10,7 @@ from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.linalg import ordered_cholesky
 from gapfit.core.records import Event
+from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, rule_inputs, unknown
 from gapfit.imputation.chained.chain import Target
@@ -17,7 +18,6 @@ from gapfit.imputation.chained.choosing import DESCRIPTIONS, choose, describe
 from gapfit.imputation.chained.linear import ALIASED
 from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
-from gapfit.imputation.clusters import Clusters
 from gapfit.imputation.predictors import HAZARD, ROWS_PER_PREDICTOR, fixed_predictors
 
 _SAMPLE = 40_000  # rows that are enough to tell how columns relate

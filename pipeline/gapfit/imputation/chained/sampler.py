@@ -15,27 +15,16 @@ import numpy as np
 
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import rule_inputs
-from gapfit.imputation.chained import categorical, cluster_moves, likelihoods, linear, trees
+from gapfit.imputation.chained import categorical, cluster_moves, likelihoods, waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.conditionals import Discrete
-from gapfit.imputation.chained.drawing import from_model
-from gapfit.imputation.chained.features import Dictionary, Feature, Predictors
+from gapfit.imputation.chained.drawing import RECIPES, from_model
+from gapfit.imputation.chained.features import ACROSS_ROWS, Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
 
-RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
-    "constant": lambda chain, target, block: target.sample[:1].repeat(len(block)),
-    "local_residuals": linear.local_residuals,
-    "pmm": linear.predictive_mean_matching,
-    "regression": linear.normal,
-    "cart": trees.leaf_donors,
-    "logistic": categorical.by_regression,
-    "multinomial": categorical.by_regression,
-    "ordinal": categorical.by_regression,
-    "discriminant": categorical.by_discriminant,
-}
 _REFITTED = 0.3  # a model is refitted about as often as this share of its column has been drawn anew
 _REFUSED = 0.25  # of a column's new values, past which its clusters' means need another way to move
 MOST_ROWS = 300_000
@@ -130,9 +119,22 @@ class Sampler:
         return self._values[name]
 
     def _heeded(self, name: str) -> np.ndarray:
-        """The same as a sweep's likelihoods read it. Filled outcomes would only hold a cluster's other holes still."""
-        is_ignored = self.plan.clusters and self.outcome and name == self.problem.outcome
-        return self.problem.table[name] if is_ignored else self.values(name)
+        """The same as a sweep's likelihoods read it. Filled outcomes would only hold a cluster's other holes still.
+
+        So they count only where a later wave rests on them.
+        """
+        clusters, outcome = self.plan.clusters, self.outcome
+        if not (clusters and outcome and name == self.problem.outcome):
+            return self.values(name)
+        if not self._lagging(name):
+            return self.problem.table[name]
+        return np.where(clusters.past_last(outcome.target.observed) > 0, np.nan, self.values(name))
+
+    def _lagging(self, name: str) -> list[Node]:
+        """The models that read a column in the wave before, and whose likelihoods therefore count in its draw."""
+        if not (self.plan.clusters and self.plan.clusters.time and (node := self.node_of(name))):
+            return []
+        return [each for each in (node, *self._readers_of(node)) if waves.lags(each, name)]
 
     def evaluate(self, features: Sequence[Feature], rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
         """Features of the completed table. A term that a plain recipe's fill leaves undefined counts as average."""
@@ -142,7 +144,7 @@ class Sampler:
     def predictors(self, features: Iterable[Feature] = (), rows: np.ndarray | None = None) -> Predictors:
         """The completed table as models read it. It keeps some more `features` up to date from now on."""
         if new := [feature for feature in dict.fromkeys(features) if feature not in self._features]:
-            self._average(new)
+            self._look_across(new)
             new = [feature for feature in new if feature not in self._features]
             self._features.update(zip(new, map(np.array, self.evaluate(new)), strict=True))
             self._readers = {}
@@ -152,17 +154,23 @@ class Sampler:
         clusters = self.plan.clusters if rows is None else self.plan.clusters and self.plan.clusters.take(rows)
         return Predictors(block, self._features, rows, clusters)
 
-    def _average(self, features: Iterable[Feature]) -> None:
-        """Bring those of some features that are cluster means up to date."""
+    def _look_across(self, features: Iterable[Feature]) -> None:
+        """Bring those of some features that read a cluster's other rows up to date."""
         clusters = self.plan.clusters
         for feature in features:
             name, kind, k = feature[0]
-            if clusters and kind == "mean":
+            if clusters and kind in ACROSS_ROWS:
+                if not name:
+                    self._features[feature] = 1.0 * (clusters.neighbours[kind] < 0)
+                    continue
                 if name in self.problem.table.columns:
                     line = self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0]
                 else:
                     line = self.plan.places[name].view(self.chain.matrix)
-                self._features[feature] = clusters.means(line)[clusters.codes]
+                if kind == "mean":
+                    self._features[feature] = clusters.means(line)[clusters.codes]
+                else:
+                    self._features[feature] = np.append(line, 0.0)[clusters.neighbours[kind]]
 
     def sweep(self, watcher: Watcher | None = None, *, late: bool = False) -> None:
         """Draw every model's parameters, and every hole, once. See `Plan` for the `late` sweeps."""
@@ -176,6 +184,9 @@ class Sampler:
             # A cluster's effects may rest on its fills alone, however few the holes are.
             if node and (node.effects or self._sweeps % max(round(_REFITTED / node.share), 1) == 0):
                 self.refit(node)
+            if self._lagging(target.name):
+                self._draw_in_turns(target, watcher)
+                continue
             if node and self.chain.memory.get((target.name, "refused"), 0.0) > _REFUSED:
                 self._redraw_one_in_each_cluster(node)
             block = self.chain.matrix.take(target.holes)
@@ -187,14 +198,35 @@ class Sampler:
             if node and node.effects:
                 self._shift_clusters(node)
         for node in (node for node in self.nodes.values() if node.children):
-            self._move_together([node, *(self.nodes[child] for child in node.children)])
+            if not any(map(self._lagging, (node.target.name, *node.children))):
+                self._move_together([node, *(self.nodes[child] for child in node.children)])
         self._sweeps += 1
+
+    def _draw_in_turns(self, target: Target, watcher: Watcher | None) -> None:
+        """Draw and put a column that the next wave reads."""
+        assert self.plan.clusters is not None
+        chain, name = self.chain, target.name
+        old, latents = chain.fills[name], np.zeros(len(target.holes))
+        for turn in waves.turns(self.plan.clusters, target.holes, ~np.isnan(self._heeded(name))):
+            some, fills = replace(target, holes=target.holes[turn]), chain.fills[name].copy()
+            fills[turn] = self.draw(some, block := chain.matrix.take(some.holes), to_put=True)
+            self.put(some, block, fills[turn])
+            chain.fills[name], latents[turn] = fills, chain.latents.get(name, 0.0)
+        if name in chain.latents:
+            chain.latents[name] = latents
+        if watcher:
+            chain.fills[name] = old
+            watcher(target, chain.matrix.take(target.holes), fills)
+            chain.fills[name] = fills
 
     def refit(self, node: Node | None) -> None:
         """Draw a model's parameters, given the completed table."""
         if node:
-            self._average(node.features)
-            node.model.fit(self.predictors(), node.to_fit(self.values(node.target.name)), node.weights, self.chain.rng)
+            self._look_across(node.features)
+            name, weights = node.target.name, node.weights
+            if self._lagging(name):  # a fill that a later wave rests on is part of the likelihood
+                weights = np.where(weights > 0, weights, ~np.isnan(self._heeded(name)))
+            node.model.fit(self.predictors(), node.to_fit(self.values(name)), weights, self.chain.rng)
 
     def node_of(self, name: str) -> Node | None:
         """The model that a column is drawn from, unless it has a plain recipe."""
@@ -218,6 +250,9 @@ class Sampler:
         given = self._given(block, rows)
         values = self._heeded if to_put else self.values
         heeded = [likelihoods.of_node(other, target, given, self.dictionary, values) for other in readers]
+        if self.plan.clusters and (lagging := self._lagging(target.name)):
+            later = self.predictors(rows=self.plan.clusters.neighbours["after"][rows])
+            heeded += [waves.of_next_wave(other, target.name, later, self.dictionary, values) for other in lagging]
         current, likelihood = self.values(target.name)[rows], likelihoods.together([*heeded, *self._rules(target)])
         drawn = from_model(self.chain, node, current, given, likelihood, steps)
         if not (equations := [equation for other in readers for equation in other.model.equations if equation.effects]):
@@ -287,13 +322,14 @@ class Sampler:
         self.put(target, self.chain.matrix.take(target.holes), fills)
 
     def _shift_clusters(self, node: Node) -> None:
-        """Move a number's fills by whole clusters, where they and the cluster's intercept hold each other still."""
+        """Move a column's fills by whole clusters, where they and the cluster's intercept hold each other still."""
         target, clusters = node.target, self.plan.clusters
         if clusters and len(which := cluster_moves.held_by_fills(node, clusters)):
             whole, given = self._whole_clusters(self._readers_of(node), target, which)
             values, rows = self.values(target.name).copy(), whole.members.rows
+            move = cluster_moves.shifted_clusters if isinstance(node.model, Amounts) else cluster_moves.redrawn_clusters
             with np.errstate(all="ignore"):
-                values[rows] = cluster_moves.shifted_clusters(node, whole, given, values[rows], self.chain.rng)
+                values[rows] = move(node, whole, given, values[rows], self.chain.rng)
             self.put(target, self.chain.matrix.take(target.holes), values[target.holes])
 
     def _readers_of(self, node: Node) -> list[Node]:
@@ -357,3 +393,4 @@ class Sampler:
             self._readers[name] = [feature for feature in self._features if name in self.dictionary.sources(feature)]
         for feature, values in zip(self._readers[name], self.evaluate(self._readers[name], rows), strict=True):
             self._features[feature][rows] = values
+        self._look_across([f for f in self._features if f[0].kind == "before" and f[0].column == name])

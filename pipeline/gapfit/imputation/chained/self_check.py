@@ -25,13 +25,11 @@ from gapfit.imputation.chained.finishing import round_fills
 from gapfit.imputation.chained.modelling import Modeller
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
-from gapfit.imputation.clusters import Clusters
 from gapfit.imputation.predictors import has_outcome_model
 from gapfit.models import Response
 
 COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
-_FEW_CLUSTERS = 30
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
@@ -41,7 +39,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
 
     `column` is the one whose fills add most to the bias. `complete_std_error` is the term's error if nothing were
     missing. `unseen_share` of its information comes from the `unseen_rows`, whose holes, mostly in `unseen_column`, are
-    like no observed row: the check can say nothing about those. (`unseen_rows` is 0 if they lie in a few clusters.)
+    like no observed row: the check can say nothing about those. With clusters, they lie in `unseen_clusters`.
     With no model of an outcome, the terms are the means.
     """
     problem = sampler.problem
@@ -55,7 +53,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         return pd.DataFrame(columns=COLUMNS)
     enricher, influence = Enricher(sampler), model.influence
     summands, unseen = np.zeros(influence.shape), np.zeros(len(influence), bool)
-    biases, unseen_by_column, clusters = [], [], sampler.plan.clusters or Clusters.of(problem)
+    biases, unseen_by_column, clusters = [], [], sampler.plan.clusters or problem.clusters
 
     def error(parts: np.ndarray) -> np.ndarray:
         return np.sqrt(np.square(clusters.sums(parts.T) if clusters else parts).sum(axis=0))
@@ -75,8 +73,6 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         unseen[beyond] = True
         unseen_by_column.append(np.square(influence[beyond]).sum(axis=0))
     names, bias, variance = np.array([t.name for t in targets], object), sum(biases), np.square(influence).sum(axis=0)
-    # Holes come by the cluster, so a few clusters stand out by chance. Their rows are no region that the holes hide.
-    is_chance = clusters and len(np.unique(clusters.codes[unseen])) <= min(_FEW_CLUSTERS, clusters.count / 2)
     table = {
         "term": model.terms,
         "bias": bias,
@@ -84,9 +80,11 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
         "complete_std_error": np.maximum(error(influence), model.rounding),
         "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
-        "unseen_rows": 0 if is_chance else int(unseen.sum()),
+        "unseen_rows": int(unseen.sum()),
         "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
     }
+    if clusters:
+        table["unseen_clusters"] = len(np.unique(clusters.codes[unseen]))
     return pd.DataFrame(table).dropna(subset="term").reset_index(drop=True)
 
 
