@@ -34,9 +34,10 @@ def stage_lineage(layout: Layout, run: Run, stage: str) -> dict[str, Any]:
 
 
 def model_lineage(layout: Layout, variant: str, terms: pd.DataFrame) -> dict[str, Any]:
-    """The lineage of a published variant's terms."""
+    """The lineage of a published variant's terms. A variant that the study has since dropped has no asset."""
+    fits = layout.specs.keys() & {f"fits/{variant}"}
     origins = {
-        row.term: [(f"fits/{variant}", row.term), *(("raw", name) for name in row.source_columns)]
+        row.term: [*((stage, row.term) for stage in fits), *(("raw", name) for name in row.source_columns)]
         for row in terms.itertuples()
     }
     return _lineage(layout, origins, terms)

@@ -87,6 +87,15 @@ def test_a_term_is_traced_through_the_design_to_its_column(tmp_path, instance):
     assert f"| z | {term} | {term} |" in metadata(result, "Column lineage")["model"]
 
 
+def test_a_champion_outlasts_its_variant_and_is_still_traced_to_its_columns(tmp_path, instance):
+    assert launched(build_definitions(write_study(tmp_path, variants=["informative"])), "retrain", instance).success
+    other = write_study(tmp_path, variants=["mean"], formula="y ~ z")  # held, since it reads other columns
+    result = launched(build_definitions(other), "retrain", instance)
+    assert result.success and metadata(result, "Champion")["model"] == "v1 (informative)"
+    deps = metadata(result, "dagster/column_lineage")["model"].deps_by_column["z Is Missing"]
+    assert [(dep.asset_key.path[-1], dep.column_name) for dep in deps] == [("raw", "z")]
+
+
 def test_a_partitioned_upstream_is_read_whole_and_says_what_it_lacks(tmp_path, instance):
     @dg.asset(partitions_def=THREE)
     def book(context) -> pd.DataFrame:
