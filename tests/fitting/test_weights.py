@@ -15,6 +15,7 @@ def survey():
     rows = {"x": x, "w": w, "whole": w.round(), "strata": rng.choice([1, 50, 400], n), "few": rng.integers(1, 4, n)}
     rows |= {"y": (rng.random(n) < expit(0.6 * x - 1)) * 1, "size": x + rng.normal(size=n), "noise": rng.normal(size=n)}
     rows |= {"mean": x + rng.normal(size=n) / np.sqrt(w), "count": rng.poisson(2, n), "time": rng.exponential(size=n)}
+    rows["scaled"] = w / w.mean()
     return pd.DataFrame(rows).assign(by_outcome=lambda rows: 4 - 3 * rows["y"], area=np.arange(n) % 12)
 
 
@@ -30,6 +31,7 @@ def errors(frame, formula, **keys):
         ("y ~ x + noise", {"family": "binomial", "weights": "few"}, "model"),
         ("count ~ x", {"family": "poisson", "weights": "w"}, "robust"),
         ("I(count / w) ~ x", {"family": "poisson", "weights": "w"}, "model"),
+        *(("I(count / 2) ~ x", {"family": "poisson", "weights": w}, "robust") for w in ("w", "scaled")),
         ("time ~ x", {"family": "cox", "event": "y", "weights": "whole"}, "robust"),
         ("size ~ x", {"weights": "w"}, "robust"),
         ("mean ~ x", {"weights": "w"}, "model"),
@@ -46,6 +48,19 @@ def test_a_table_of_counts_has_the_errors_of_its_rows(survey, by):
     table = survey[by].value_counts().reset_index(name="n")
     expected = errors(survey, "y ~ x", family="binomial")
     np.testing.assert_allclose(errors(table, "y ~ x", family="binomial", weights="n"), expected, rtol=1e-6)
+
+
+def test_a_table_of_rounded_rates_has_the_errors_of_its_counts():
+    table = pd.DataFrame({"area": list("abc"), "claims": [1181, 1021, 305], "years": [7597.1, 6297.8, 1736.4]})
+    rounded = table.assign(rate=(table["claims"] / table["years"]).round(4), years=table["years"].round())
+    expected = errors(table, "claims ~ area", family="poisson", exposure="years")
+    np.testing.assert_allclose(errors(rounded, "rate ~ area", family="poisson", weights="years"), expected, rtol=1e-3)
+
+
+def test_controls_that_are_matched_to_cases_are_no_table_of_counts():
+    rows = pd.DataFrame({"y": np.arange(400) % 2, "age": np.arange(400) // 80}).assign(w=lambda r: 50 - 49 * r["y"])
+    keys = {"family": "binomial", "weights": "w"}
+    np.testing.assert_array_equal(errors(rows, "y ~ age", **keys), errors(rows, "y ~ age", **keys, errors="robust"))
 
 
 def test_sampling_weights_reach_the_events_the_twin_and_the_joint_tests(survey):

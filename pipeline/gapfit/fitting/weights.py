@@ -23,6 +23,7 @@ _COUNTS = "counts of rows"
 _SMALL = 5  # a count of rows that is no more than this is a small one
 _SHARED = 0.25  # of a table's weight, the least that is in rows whose predictors some other row has too
 _MATERIAL = 1.1  # a ratio of variances
+_OVERDISPERSED = 10  # times Poisson's variance, which under sampling weights is about their mean
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weightin
     elif family.support.unbounded:  # it has no variance of its own to be weighted, as a quantile has not
         return Weighting("robust")
     elif _is_rate(family, response):
-        sampled, other = not _are_whole(response.weigh(response.y)), "the exposures of a rate"
+        sampled, other = not _are_exposures(problem, response), "the exposures of a rate"
     else:
         sampled, other = not _are_counts(response, grouped), _COUNTS
     if mixed and sampled:
@@ -104,6 +105,26 @@ def _are_whole(values: np.ndarray) -> bool:
     return bool(np.allclose(values, values.round(), rtol=0, atol=0.01))
 
 
+def _rounding(values: np.ndarray) -> float:
+    """Half a unit of the last decimal that any of the values has."""
+    exact = (places for places in range(7) if np.allclose(values, values.round(places), rtol=2e-7, atol=0))
+    return 0.5 / 10 ** next(exact, 7)
+
+
+def _are_exposures(problem: Problem, response: Response) -> bool:
+    """Whether each rate times its weight is a count of events, as nearly as the decimals of the two allow.
+
+    Under large weights any product is that near to a whole number, so they must also vary about as counts do.
+    """
+    weights, events = response.weigh(np.ones(len(response.y))), response.weigh(response.y)
+    if _are_whole(events):
+        return True
+    slack = weights * _rounding(response.y) + response.y * _rounding(weights)
+    if (np.abs(events - events.round()) > slack + 0.01).any() or (means := _fitted(problem, response)) is None:
+        return False
+    return bool(weights @ (response.y - means) ** 2 <= _OVERDISPERSED * means.sum())
+
+
 def _outcomes(response: Response) -> np.ndarray:
     """A code for each row's outcome, with its event."""
     codes = pd.factorize(response.y)[0]
@@ -111,21 +132,27 @@ def _outcomes(response: Response) -> np.ndarray:
 
 
 def _are_counts(response: Response, grouped: bool) -> bool:
-    """Counts are whole, and are either all small or those of a grouped table.
+    """Counts are whole, and are either all small or those of a grouped table."""
+    weights = response.weigh(np.ones(len(response.y)))
+    return not (weights % 1).any() and (grouped or bool(weights.max() <= _SMALL and not _follow_outcome(response)))
 
-    Weights that the outcome alone decides come from sampling on it.
-    """
-    weights = pd.Series(response.weigh(np.ones(len(response.y))))
-    by_outcome = weights.nunique() > 1 and weights.groupby(_outcomes(response)).nunique().max() == 1
-    return not (weights % 1).any() and (grouped or bool(weights.max() <= _SMALL and not by_outcome))
+
+def _follow_outcome(response: Response) -> bool:
+    """Whether the outcome alone decides the weights, as when cases and controls are sampled at different rates."""
+    weights = pd.Series(response.relative_weights)
+    by_outcome = weights.groupby(_outcomes(response)).nunique()
+    return bool(weights.nunique() > 1 and by_outcome.max() == 1 and len(by_outcome) < len(weights))
 
 
 def _is_grouped(problem: Problem, response: Response) -> bool:
     """Whether the table has a row for each outcome of a group, and leaves it to the weights to say how common it is.
 
     Rows with the same predictors then have each outcome equally often, also if the formula omits a grouping column.
-    Separate observations are never much more even than chance, by Pearson's statistic.
+    Separate observations are never much more even than chance, by Pearson's statistic, unless controls were matched to
+    cases.
     """
+    if _follow_outcome(response):
+        return False
     names = [*problem.formula.predictors, *filter(None, [problem.study.group, problem.study.exposure])]
     rows = pd.DataFrame({"": np.zeros(len(response.y))} | {n: problem.table[n][problem.has_outcome] for n in names})
     group = rows.groupby(list(rows), dropna=False, sort=False).ngroup().to_numpy()
@@ -147,12 +174,19 @@ def _residuals_ignore_weights(problem: Problem, family: GeneralisedLinear, respo
     `ratio` is the sandwich variance of a mean over the model's. It is about 1 for variance weights, and about Kish's
     design effect for sampling weights, so the nearer of the two decides.
     """
-    try:
-        coding = learn_for_rows(problem, problem.has_outcome, informative=True)
-        x = coding.matrix(problem.table.take(problem.has_outcome))
-        means = family.predict(x, family.fit(x, coding.names, replace(response, cluster=None)), response.offset)
-    except (DataError, FitError):  # the sandwich is right for both
+    if (means := _fitted(problem, response)) is None:  # the sandwich is right for both
         return True
     weights = response.relative_weights
     squares = weights * family.per_exposure(response) * (response.y - means) ** 2 / means**family.power
     return bool(weights @ squares > max(_MATERIAL, np.sqrt(np.mean(weights**2))) * squares.sum())
+
+
+def _fitted(problem: Problem, response: Response) -> np.ndarray | None:
+    """The means of the rows that have an outcome, under the informative coding. None if that cannot be fitted."""
+    family = problem.family
+    try:
+        coding = learn_for_rows(problem, problem.has_outcome, informative=True)
+        x = coding.matrix(problem.table.take(problem.has_outcome))
+        return family.predict(x, family.fit(x, coding.names, replace(response, cluster=None)), response.offset)
+    except (DataError, FitError):
+        return None
