@@ -6,7 +6,7 @@ from collections.abc import Callable
 import dagster as dg
 
 from dagster_gapfit.history import Event, events
-from dagster_gapfit.names import ADVICE, ALERT, DECISION, REASON, SEGMENT, STAGE, written
+from dagster_gapfit.names import ADVICE, ALERT, DECISION, REASON, SEGMENT, STAGE, STORE, written
 
 
 def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") -> dg.SensorDefinition:
@@ -59,11 +59,12 @@ def _news(instance: dg.DagsterInstance, key: dg.AssetKey, after: int | None) -> 
     """A model's decisions since the last tick, oldest first, less those that a later one has overtaken.
 
     That is one for the same segment, and the same or a newer period. A partition's key begins with its period.
+    Decisions in a launchpad's other store are not about the study's champion, so they neither alert nor overtake.
     """
     news, newest = [], dict[str | None, str]()
     for event in events(instance, key, after=after):
         segment, partition = event.metadata.get(SEGMENT), event.partition or ""
-        if segment not in newest or partition > newest[segment]:
+        if STORE not in event.metadata and (segment not in newest or partition > newest[segment]):
             news.append(event)
             newest[segment] = partition
     return news[::-1]

@@ -35,7 +35,8 @@ def study_assets(layout: Layout) -> dict[str, dg.AssetsDefinition]:
 
 
 def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
-    names = Feed(session.whole, frame).segments()
+    # All runs share the partitions, so the declared store spells them, whichever the launchpad names.
+    names = Feed(session.whole.model_copy(update={"store": session.layout.declared.store}), frame).segments()
     is_experiment = "source" in session.changed
     if session.publishes or not is_experiment:
         add_segments(session.instance, session.whole, names)

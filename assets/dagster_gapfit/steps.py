@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
@@ -97,19 +97,27 @@ def declare(layout: Layout, name: str, make: Make) -> dg.AssetsDefinition:
             wanted = source and inputs and (name == "scores" or upstream_key(session.whole.source))
             frame = _table(context, log, inputs["source"], source) if source and wanted else None
             if frame is not None and source and source.partitions == "window" and name == "raw":
-                require_within(context.asset_partitions_time_window_for_input("source"), frame, session.whole)
+                require_within(context, frame, session.whole)
             made = make(session, log, frame)
             results = _results(session, name, made)
         session.done.add(name)
         watcher.ended(name, made)
-        # With no results either, the checks show as skipped and keep what they last found.
-        yield from results or (dg.Output(None, check) for check in context.op_def.outs.keys() - {_OUTPUT})
+        with _knowing_segments(context):
+            # With no results either, the checks show as skipped and keep what they last found.
+            yield from results or (dg.Output(None, check) for check in context.op_def.outs.keys() - {_OUTPUT})
         # Dagster's own error would name the checks, but not what they found.
         if failed := [check for check in made.checks if check.blocking and not check.passed]:
             reason = made.failure or "\n".join(f"{check.name} failed: {check.message}" for check in failed)
             raise dg.Failure(session.with_advice(reason), allow_retries=False)
 
     return step
+
+
+def _knowing_segments(context: dg.AssetExecutionContext) -> AbstractContextManager[object]:
+    """Let a database's IO manager look up a segment while it stores a result. Dagster 1.11.0 needs no such help."""
+    if not (hasattr(dg, "partition_loading_context") and context.has_partition_key):
+        return nullcontext()
+    return dg.partition_loading_context(dynamic_partitions_store=context.instance)
 
 
 def _ins(spec: dg.AssetSpec, source: Source | None) -> dict[str, dg.AssetIn]:

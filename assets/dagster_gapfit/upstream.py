@@ -65,10 +65,14 @@ def as_table(loaded: Any, source: Source) -> pd.DataFrame:
     return pd.concat(parts.values(), ignore_index=indexes == {(None,)})
 
 
-def require_within(loaded: dg.TimeWindow, frame: pd.DataFrame, study: Study) -> None:
+def require_within(context: dg.AssetExecutionContext, frame: pd.DataFrame, study: Study) -> None:
     """Refuse rows that are dated outside the partitions that gave them: others, in the window, would then be missed."""
     periods, source = study.periods, study.source
     assert periods is not None and source is not None
+    try:
+        loaded = context.asset_partitions_time_window_for_input("source")
+    except ValueError:  # the asset has no partitions here, so it was read whole
+        return
     first, last = loaded.start.date(), (loaded.end - timedelta(microseconds=1)).date()
     dated = Feed(study, frame).rows.periods(None)
     if len(outside := dated[(dated < periods.number(first)) | (dated > periods.number(last))]):

@@ -42,6 +42,8 @@ def test_a_hold_keeps_the_champions_source_and_raises_one_alert(tmp_path, instan
     tags = held.asset_materializations_for_node("small__model")[0].tags
     inputs = metadata(held, "gapfit/inputs")["model"]
     assert inputs and all(tags[f"dagster/input_data_version/small/{name}"] == inputs[name] for name in inputs)
+    elsewhere = launched(definitions, "retrain", instance, {"store": str(tmp_path / "other")})
+    assert metadata(elsewhere, "gapfit/action") == {"model": "published"}  # which does not overtake the hold
     alerts(), alerts()
     assert len(sent) == 1 and sent[0].startswith("small/model: Held v2 back.") and "gapfit promote v2" in sent[0]
     # A feed that stays broken alerts at each run, until a person has turned its model down.

@@ -100,7 +100,8 @@ def test_a_period_loads_only_its_window_and_a_backfill_keeps_the_champion(tmp_pa
 
     book = dg.AssetSpec("book", partitions_def=dg.MonthlyPartitionsDefinition("2023-12-01"))
     source = {"asset": "book", "partitions": "window"}
-    study = write_study(tmp_path, source=source, periods=PERIODS, variants=["mean"], schedule="0 3 1 * *")
+    schedule = {"cron": "0 3 1 * *", "timezone": "Europe/London"}
+    study = write_study(tmp_path, source=source, periods=PERIODS, variants=["mean"], schedule=schedule)
     host = dg.Definitions([book], resources={"io_manager": Months()}, sensors=[alert_sensor(sent.append)])
     definitions = dg.Definitions.merge(build_definitions(study), host)
     assert scheduled(definitions, instance, 2024, 1, 1, 3) == []
@@ -137,10 +138,30 @@ def test_a_schedule_trains_the_period_that_has_just_ended_in_any_zone(tmp_path, 
     definitions = build_definitions(study)
     assert definitions.resolve_schedule_def("small_schedule").execution_timezone == zone
     assert scheduled(definitions, instance, 2024, 7, 1, zone=ZoneInfo(zone)) == ["2024-06-01"]
-    with pytest.raises(StudyError, match=r"periods\.timezone is UTC"):
-        load_study(
-            write_study(tmp_path, periods=PERIODS | {"timezone": "UTC"}, schedule={"cron": "@daily", "timezone": zone})
-        )
+
+
+@pytest.mark.parametrize(
+    ("zone", "cron", "way_out"),
+    [
+        ("Europe/London", "0 3 1 * *", None),
+        ("America/New_York", "@monthly", None),
+        ("Asia/Tokyo", "0 9-17/2 1 * *", None),
+        ("Europe/London", "@monthly", "at 1:00 or later"),
+        ("Asia/Tokyo", "0 12,3 1 * *", "at 9:00 or later"),
+    ],
+)
+def test_a_window_keeps_its_upstreams_zone_under_any_schedule_that_waits_for_it(tmp_path, zone, cron, way_out):
+    source, schedule = {"asset": "book", "partitions": "window"}, {"cron": cron, "timezone": zone}
+    study = write_study(tmp_path, source=source, periods=PERIODS, schedule=schedule)
+    if way_out:
+        with pytest.raises(StudyError, match=rf"periods\.timezone is UTC.*{way_out}"):
+            load_study(study)
+        return
+    loaded = load_study(load_study(study))
+    assert (loaded.periods.timezone, loaded.schedule.timezone) == ("UTC", zone)
+    assert (
+        loaded.periods.latest(datetime(2024, 7, 1, loaded.schedule.first_hour, tzinfo=ZoneInfo(zone))) == "2024-06-01"
+    )
 
 
 def test_neither_an_experiment_nor_a_new_spelling_changes_what_is_retrained(tmp_path, lasting):
@@ -155,6 +176,11 @@ def test_neither_an_experiment_nor_a_new_spelling_changes_what_is_retrained(tmp_
     assert launched(definitions, "find_segments", lasting, {"source": "other.csv"}).success
     assert sorted(lasting.get_dynamic_partitions("small_segments")) == ["NORTH", "south"]
     assert sorted(scheduled(definitions, lasting, 2024, 4, 1)) == ["NORTH", "south"]
+    # Once it has run, a segment keeps its key, also where another store would spell it anew.
+    assert launched(definitions, "retrain", lasting, partition_key="south").success
+    write("data.csv", "NORTH", "SOUTH")
+    assert launched(definitions, "find_segments", lasting, {"store": str(tmp_path / "other")}).success
+    assert sorted(lasting.get_dynamic_partitions("small_segments")) == ["NORTH", "south"]
 
 
 def test_an_upstream_that_is_partitioned_by_another_time_cannot_give_a_window(tmp_path, instance):
@@ -173,6 +199,18 @@ def test_an_upstream_that_is_partitioned_by_another_time_cannot_give_a_window(tm
         launched(definitions, "retrain", instance, partition_key="2024-03-01", asset_selection=[key("raw")])
     )
     assert "'opened' is in the month from 2024-01-01" in said and "Remove `partitions: window`" in said
+
+
+def test_an_upstream_without_partitions_gives_its_window_too(tmp_path, instance):
+    @dg.asset
+    def book() -> pd.DataFrame:
+        return pd.concat([month(f"2024-0{n}-01") for n in (1, 2, 3)], ignore_index=True)
+
+    study = write_study(tmp_path, source={"asset": "book", "partitions": "window"}, periods=PERIODS, variants=["mean"])
+    host = dg.Definitions([book], resources={"io_manager": dg.InMemoryIOManager()})
+    definitions = dg.Definitions.merge(build_definitions(study), host)
+    everything(definitions, instance, partition_key="2024-03-01")
+    assert load_model(study).release.census.n_rows == 400
 
 
 def test_a_database_keeps_each_partition_once(tmp_path, instance):

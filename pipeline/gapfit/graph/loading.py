@@ -1,10 +1,13 @@
 """Read a study, and refuse what makes no sense before any data is touched."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -48,24 +51,38 @@ def load_study(study: StudyLike, folder: str | PathLike[str] | None = None) -> S
         study, folder = {"name": default_name(str(path)), **_read_yaml(path)}, path.parent
     if not isinstance(study, Study):
         study = Study.parse({key: fspath(v) if isinstance(v, PathLike) else v for key, v in study.items()})
-    study = _on_one_clock(_anchored(study, Path(folder or "").absolute()))
+    study = _with_zones(_anchored(study, Path(folder or "").absolute()))
     check_study(study)
     return study.model_copy(update=family_for(study).options.model_dump(exclude_unset=True))
 
 
-def _on_one_clock(study: Study) -> Study:
-    """Periods end by the schedule's clock. By another, a tick could come just before the end, and so a period late."""
-    if not (study.periods and study.schedule):
+def _with_zones(study: Study) -> Study:
+    """Give the periods and the schedule each other's time zone, where only one has one.
+
+    Periods that are an upstream asset's partitions keep their own. A schedule that is ahead of the periods' clock
+    could run just before one ends, and so a period late.
+    """
+    periods, schedule = study.periods, study.schedule
+    if not (periods and schedule):
         return study
-    timed = {"periods": study.periods, "schedule": study.schedule}
-    zones = {each.model_dump(exclude_unset=True).get("timezone") for each in timed.values()} - {None}
-    if len(zones) > 1:
+    if "timezone" not in schedule.model_fields_set:
+        schedule = schedule.model_copy(update={"timezone": periods.timezone})
+    if "timezone" not in periods.model_fields_set and not (study.source and study.source.partitions == "window"):
+        periods = periods.model_copy(update={"timezone": schedule.timezone})
+    if (hour := _hours_ahead(schedule.timezone, periods.timezone)) > schedule.first_hour:
         raise StudyError(
-            f"periods.timezone is {study.periods.timezone} and schedule.timezone is {study.schedule.timezone}, so the "
-            "schedule could run before a period has ended, and miss it. Remove one: the other then counts for both."
+            f"periods.timezone is {periods.timezone} and schedule.timezone is {schedule.timezone}, so the schedule "
+            f"could run before a period has ended, and miss it. Give both one zone, or run at {hour}:00 or later."
         )
-    same = {"timezone": zones.pop()} if zones else {}
-    return study.model_copy(update={key: each.model_copy(update=same) for key, each in timed.items()})
+    return study.model_copy(update={"periods": periods, "schedule": schedule})
+
+
+def _hours_ahead(zone: str, other: str) -> int:
+    """The most that one zone's clock is ahead of another's in the coming year, rounded up."""
+    now, own, others = datetime.now(UTC), ZoneInfo(zone), ZoneInfo(other)
+    times = (now + timedelta(days=day) for day in range(366))
+    lead = max(t.astimezone(own).replace(tzinfo=None) - t.astimezone(others).replace(tzinfo=None) for t in times)
+    return math.ceil(lead / timedelta(hours=1))
 
 
 def default_name(place: str) -> str:

@@ -56,6 +56,12 @@ class Schedule(Settings):
                     raise ValueError(f"{item!r} in {cron!r} is no {meaning}. Use * or {numbers[0]} to {numbers[-1]}")
         return " ".join(fields)
 
+    @property
+    def first_hour(self) -> int:
+        """The earliest hour of a day in which it runs."""
+        hours = "*" if self.cron in _CRON_WORDS else self.cron.split()[1]
+        return min(map(int, re.findall(r"(?<![/\d])\d+", hours.replace("*", "0"))))
+
 
 class PublishSettings(Settings):
     """The `publish` block."""

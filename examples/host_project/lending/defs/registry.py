@@ -28,6 +28,7 @@ def coefficients(pooled: pd.DataFrame) -> pd.DataFrame:
     group_name="registry",
     kinds={"mlflow"},
     ins={"champion": dg.AssetIn([NAME, "model"])},
+    deps=[dg.AssetKey([NAME, "scores"])],  # a rollback materializes no model, but it is scored
     automation_condition=UPDATED,
 )
 def registered_model(champion: Model) -> dg.MaterializeResult:
