@@ -111,12 +111,14 @@ def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | Non
     except DriftError as error:
         return Made(None, checks=error.checks, failure=error.recorded)
     out = scores_address(run.store)
+    if not (n_rows := scored.n_rows + scored.n_unscored):
+        log.warning(f"The study's `score` has no rows, so {out} has none now.")
     metadata: dict[str, Any] = {
         SCORED: f"{scored.version} scored {counted(scored.n_rows, 'row')} into {out}.",
         **_scorers(session, scored),
         "Flagged rows": scored.n_flagged,
         "gapfit/model_version": scored.version,
-        "dagster/row_count": scored.n_rows + scored.n_unscored,
+        "dagster/row_count": n_rows,
         "dagster/uri": dg.MetadataValue.path(out),
     }
     return Made(metadata, None, scored.checks, {} if run.study.is_partitioned else {"model": scored.version})

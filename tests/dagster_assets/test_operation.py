@@ -103,8 +103,9 @@ def test_scoring_has_a_job_a_schedule_and_a_sensor_of_its_own(tmp_path, instance
     )
     assert "this run only scores" in failure_of(launched(definitions, "score", instance, {"source": "new.csv"}))
     table(rows=0).to_csv(tmp_path / "new.csv", index=False)
-    assert "no rows to score" in failure_of(launched(definitions, "score", instance))
-    assert len(definitions.load_asset_value(key("scores"))) == 150
+    empty = launched(definitions, "score", instance)
+    assert empty.success and len(definitions.load_asset_value(key("scores"))) == 0
+    assert any("has no rows" in entry.user_message for entry in instance.all_logs(empty.run_id))
 
 
 def test_an_experiment_publishes_only_if_asked(tmp_path, instance):

@@ -14,6 +14,7 @@ from gapfit.core.records import Check
 from gapfit.errors import DamagedError, DataError, StoreError, StudyError, listing, private, recorded
 from gapfit.graph.loading import StudyLike, load_study, located
 from gapfit.graph.segments import SEGMENTS, find_segment, one_segment, open_store, segment_stores
+from gapfit.ingest import write_table
 from gapfit.ingest.partitions import segment_reading
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.routing import routed_batches
@@ -25,7 +26,6 @@ from gapfit.publishing.model import (
     require_frame,
     require_no_drift,
     warn,
-    write_scores,
 )
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.scoring.building import why_unscorable
@@ -121,14 +121,11 @@ class SegmentedModel(Mapping[str, Model]):
         variant: str | None = None,
         *,
         allow_drift: bool = False,
-        allow_empty: bool = True,
         reasons: int = 0,
     ) -> Scored:
         """Like `score`, but stream `source` to the CSV or Parquet file `out`, which appears only if all rows pass."""
         scored = Scored(self.version)
-        write_scores(
-            self._scores(source, scored, variant, allow_drift, reasons, exposure=True), source, out, allow_empty
-        )
+        write_table(self._scores(source, scored, variant, allow_drift, reasons, exposure=True), out)
         return scored
 
     @property

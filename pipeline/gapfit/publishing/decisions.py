@@ -61,7 +61,7 @@ def score_rows(run: Run, rows: pd.DataFrame | None = None) -> Scored:
     try:
         reasons = run.study.score.reasons if run.study.score else 0
         out = run.store.files.url(f"{run.store.home}/{_SCORES}")
-        return champion.score_to(source, out, allow_empty=False, reasons=reasons)
+        return champion.score_to(source, out, reasons=reasons)
     finally:
         leases.release(run.store, claim)
 

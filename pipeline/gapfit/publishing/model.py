@@ -24,7 +24,6 @@ from gapfit.errors import (
 from gapfit.graph.segments import one_segment, open_store
 from gapfit.ingest import batches, write_table
 from gapfit.ingest.replay import batch_rows
-from gapfit.ingest.sources import origin
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
@@ -155,13 +154,12 @@ class Model:
         variant: str | None = None,
         *,
         allow_drift: bool = False,
-        allow_empty: bool = True,
         reasons: int = 0,
     ) -> Scored:
         """Like `score`, but stream `source` to the CSV or Parquet file `out`, which appears only if all rows pass."""
         scoring, scored = Scoring(self, variant, reasons), Scored(self.version)
         rows = self._read(source, list(scoring.scorer.inputs), self.release.key)
-        write_scores(self._scores(rows, scoring, scored, allow_drift), source, out, allow_empty)
+        write_table(self._scores(rows, scoring, scored, allow_drift), out)
         return scored
 
     def __repr__(self) -> str:
@@ -183,22 +181,6 @@ class Model:
         scored.n_rows, scored.n_flagged, scored.checks = scoring.n_rows, scoring.n_flagged, scoring.checks()
         if not allow_drift:
             require_no_drift(scored.checks)
-
-
-def write_scores(
-    frames: Iterable[pd.DataFrame], source: Source | pd.DataFrame, out: str | PathLike[str], allow_empty: bool
-) -> None:
-    """Write the scores of a source. Unless `allow_empty`, one with no rows is an error, and `out` stays as it is."""
-
-    def checked() -> Iterator[pd.DataFrame]:
-        n_rows = 0
-        for scores in frames:
-            n_rows += len(scores)
-            yield scores
-        if not (n_rows or allow_empty):
-            raise DataError(f"{origin(source)} has no rows to score, so any earlier scores stay. Check what writes it.")
-
-    write_table(checked(), out)
 
 
 class Scoring:
