@@ -256,9 +256,7 @@ def redrawn_clusters(
     model, effects, members = node.model, node.model.equations[0].effects, whole.members
     assert isinstance(model, Levels) and effects is not None
     which, old = members.which, effects.values[members.which]
-    root = np.linalg.cholesky(np.linalg.inv(effects.precision))
-    drawn = effects.expected[which] + rng.standard_normal((len(which), len(root))) @ root.T
-    effects.values[which] = drawn.reshape(old.shape)
+    effects.forget(which, rng)
     classes, chances = model.probabilities(given)
     picks = (chances.cumsum(axis=0)[:-1] < rng.random(len(current)) * chances.sum(axis=0)).sum(axis=0)
     offered = np.where(whole.is_hole, classes[picks], current)

@@ -64,6 +64,8 @@ class Effects:
         What they predict, shape (G, d). Whoever changes a fill that the design reads keeps it in step.
     precision
         The inverse covariance of `values` about `expected`, shape (d, d).
+    root
+        That covariance's root, as last drawn with the parameters. It may be singular.
     curvature
         The mean row's information about each linear predictor.
     modes, twins
@@ -77,6 +79,7 @@ class Effects:
     contextual: np.ndarray = field(default_factory=lambda: NOTHING)
     expected: np.ndarray = field(default_factory=lambda: NOTHING)
     precision: np.ndarray = field(default_factory=lambda: NOTHING)
+    root: np.ndarray = field(default_factory=lambda: NOTHING)
     curvature: np.ndarray = field(default_factory=lambda: NOTHING)
     modes: np.ndarray = field(default_factory=lambda: NOTHING)
     twins: np.ndarray = field(default_factory=lambda: NOTHING)
@@ -106,6 +109,11 @@ class Effects:
         result = np.zeros((*changes.shape[:-1], self.values[0].size))
         result[..., :: self.values.shape[2]] = changes
         return result
+
+    def forget(self, which: np.ndarray, rng: np.random.Generator) -> None:
+        """Give some clusters new effects from their distribution, whatever their rows say."""
+        drawn = self.expected[which] + rng.standard_normal((len(which), len(self.root))) @ self.root.T
+        self.values[which] = drawn.reshape(-1, *self.values.shape[1:])
 
     def varying(self, given: Predictors) -> np.ndarray:
         """The columns that the effects multiply, shape (q, rows)."""
@@ -248,11 +256,10 @@ class Effects:
         self.contextual[:, context], root[down, across] = now[own:fixed].reshape(r, -1), now[fixed:]
         self.expected = self.on_intercepts(means @ self.contextual[:, context].T)
         self.values, self.modes = self.values + change.reshape(count, r, q), self.modes + change
-        self.precision = np.linalg.inv(root @ root.T + 1e-10 * np.eye(r * q))
+        self.root, self.precision = root, np.linalg.inv(root @ root.T + 1e-10 * np.eye(r * q))
         self.curvature = np.einsum("aan->a", curvatures) / np.count_nonzero(regression.weights)
         if len(unseen := np.flatnonzero(clusters.sums(regression.weights) == 0)):
-            drawn = self.expected[unseen] + rng.standard_normal((len(unseen), r * q)) @ root.T
-            self.values[unseen] = drawn.reshape(-1, r, q)
+            self.forget(unseen, rng)
             design.put(self.values)
         return moved
 
