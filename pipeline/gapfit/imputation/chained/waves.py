@@ -13,6 +13,7 @@ from gapfit.design.clusters import Clusters
 from gapfit.imputation.chained import likelihoods
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Predictors, Values
 from gapfit.imputation.chained.modelling import Node
+from gapfit.imputation.predictors import curved
 
 FIRST: Feature = (Basis("", "before"),)
 LAST: Feature = (Basis("", "after"),)
@@ -24,11 +25,12 @@ def candidates(node: Node, clusters: Clusters, dictionary: Dictionary, in_sequen
         return []
     problem, own, found = dictionary.problem, node.target.name, [FIRST, LAST]
     barred = {*clusters.constant, clusters.time, problem.outcome if problem.family.support.censored else None}
+    may_feed_back = not curved(problem)  # feedback sets the analysis model aside, which its curves cannot do without
     for name in problem.modelled:
         if name in barred or problem.table.columns[name].applies_when:
             continue
         lines, is_given = range(len(dictionary.lines(name))), name in node.columns and name != own
-        if is_given or name in (own, problem.outcome):
+        if is_given or name == own or (name == problem.outcome and may_feed_back):
             found += [(Basis(name, "before", k),) for k in lines]
         if is_given and name not in in_sequence:
             found += [(Basis(name, "after", k),) for k in lines]
