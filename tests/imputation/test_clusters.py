@@ -268,7 +268,7 @@ def test_autocorrelated_waves_keep_their_means_and_their_correlation(returns):
     for wave in range(1, 6):
         y[wave] = 0.7 * y[wave - 1] + np.sqrt(0.51) * y[wave]
         holes[wave] = np.where(holes[wave - 1], not returns, rng.random(5000) < expit(1.5 * y[wave - 1] - 2))
-    analysis = assert_like_the_full_data(*panel({"y": holes}, list("abcdef"), y=y), "y ~ t")
+    analysis = assert_like_the_full_data(*panel({"y": holes}, [f"visit {wave}" for wave in range(6)], y=y), "y ~ t")
     filled = analysis.imputations().complete(0).pivot(index="t", columns="g", values="y").to_numpy()
     np.testing.assert_allclose(np.corrcoef(filled), np.corrcoef(y), atol=0.06)
 
@@ -279,6 +279,23 @@ def test_named_waves_follow_the_rows_and_other_columns_are_no_time():
     clusters = Problem.bind(frame, gapfit.Study(formula="y ~ x + visit", cluster="g")).clusters
     assert clusters.time == "visit" and clusters.neighbours["before"][:6].tolist() == [-1, 0, 1, -1, 3, 4]
     assert Problem.bind(frame, gapfit.Study(formula="y ~ x", cluster="g")).clusters.time is None
+
+
+@pytest.mark.parametrize("stray", [0, np.nan])
+def test_one_repeated_or_blank_wave_leaves_it_a_panel(stray):
+    d = Draws(200, 3)
+    frame = pd.DataFrame({"g": d.g, "y": d.row(), "t": [0, stray, 2] + [0, 1, 2] * 199})
+    assert Problem.bind(frame, gapfit.Study(formula="y ~ t", cluster="g")).clusters.time == "t"
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_waves_that_only_the_alphabet_orders_are_doubted(declared):
+    rng, months = np.random.default_rng(0), ["Jan", "Feb", "Mar", "Apr"]
+    holed = panel({"y": rng.random((4, 200)) < 0.2}, months, y=rng.standard_normal((4, 200)))[1]
+    found = analyzed(holed, "y ~ t", columns={"t": {"levels": months}} if declared else {}).glance().iloc[0]
+    assert (found["inference"], "columns.t.levels" in found["summary"]) == (
+        ("valid", False) if declared else ("doubtful", True)
+    )
 
 
 def test_the_self_check_counts_clusters_not_rows():

@@ -126,17 +126,20 @@ class Clusters:
         return (rows.sum() - self.firsts(rows).sum()) / max(len(rows) - np.count_nonzero(self.sizes), 1)
 
     def _is_time(self, values: np.ndarray) -> bool:
-        """Whether a column is complete, no cluster has one value of it twice, and that is no coincidence."""
+        """Whether each row but a few strays has a value that is new to its cluster, and that is no coincidence."""
         labels, distinct = pd.factorize(values)
-        if labels.min() < 0 or len(distinct) < self.sizes.max():
+        seen, n = labels >= 0, len(labels)
+        if np.minimum(self.sums(seen), len(distinct)).sum() < (1 - _STRAYS) * n:
             return False
-        counts, n = np.bincount(labels), len(labels)
+        counts = np.bincount(labels[seen])
         ties = self.sizes @ (self.sizes - 1) / 2 * (counts @ (counts - 1) / (n * (n - 1)))  # that chance would bring
-        return np.exp(-ties) < _COINCIDENCE and len(pd.unique(self.codes * len(distinct) + labels)) == n
+        if np.exp(-ties) >= _COINCIDENCE:
+            return False
+        return n - len(pd.unique((self.codes * len(distinct) + labels)[seen])) <= _STRAYS * min(ties, n)
 
     def _as_listed(self, levels: np.ndarray) -> np.ndarray:
         """Named waves in the order of the rows, if all clusters list them alike; else in that of the levels."""
-        codes, before = levels.astype(np.intp), self.neighbours["before"]
+        codes, before = pd.factorize(levels, use_na_sentinel=False)[0], self.neighbours["before"]
         places = (np.bincount(codes, self.positions) / np.maximum(np.bincount(codes), 1))[codes]
         return places if (places > places[before])[before >= 0].all() else levels
 

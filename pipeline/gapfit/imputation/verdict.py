@@ -1,5 +1,6 @@
 """The checks on a run's imputations, and the verdict on inference that they earn."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -76,9 +77,28 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
                 f"add up to it, which biases the slopes and the variance between clusters. Leave {summary!r} out, or "
                 "use `listwise` if the holes do not follow the outcome."
             )
+    if len(table) and (names := _waves_by_alphabet(problem, clusters)):
+        doubts.append(
+            f"{clusters.time!r} names a panel's waves, but only the alphabet orders them: {listing(names)}. The fills "
+            f"draw on the neighbouring waves, so list them in order of time under `columns.{clusters.time}.levels`."
+        )
     if len(table) and (other := problem.study.cluster) not in (None, clusters.name):
         doubts.append(f"The fills allow for {clusters.name!r}, but not for the `cluster` {other!r} too, {harm}.")
     return doubts
+
+
+def _waves_by_alphabet(problem: Problem, clusters: Clusters) -> list[str]:
+    """A panel's waves, if their order is no more than alphabetical: not declared, and not that of numbers in them."""
+    if clusters.time is None or problem.study.column(clusters.time).levels:
+        return []
+    column = problem.table.columns[clusters.time]
+    if column.kind != "categorical" or column.level_numbers or len(column.levels) < 3:
+        return []
+    places = pd.Series(clusters.waves).groupby(problem.table[column.name]).first().sort_values()
+    names = [column.levels[int(code)] for code in places.index]
+    numbers = [list(map(int, re.findall(r"\d+", name))) for name in names]
+    numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1 and numbers == sorted(numbers)
+    return names if names == sorted(names) and not numbered else []
 
 
 def _summary_of(problem: Problem, clusters: Clusters, name: str) -> str | None:

@@ -25,7 +25,10 @@ def candidates(node: Node, clusters: Clusters, dictionary: Dictionary, in_sequen
         return []
     problem, own, found = dictionary.problem, node.target.name, [FIRST, LAST]
     barred = {*clusters.constant, clusters.time, problem.outcome if problem.family.support.censored else None}
-    may_feed_back = not curved(problem)  # feedback sets the analysis model aside, which its curves cannot do without
+    # Feedback sets the analysis model aside, which its curves and random slopes cannot do without.
+    slopes = problem.formula.random.slopes if problem.formula.random else ()
+    varying = {name for term in slopes for factor in term for name in factor.expression.variables}
+    may_feed_back = not curved(problem) and varying.isdisjoint(problem.incomplete)
     for name in problem.modelled:
         if name in barred or problem.table.columns[name].applies_when:
             continue
