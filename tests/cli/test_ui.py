@@ -35,7 +35,7 @@ def test_the_ui_shows_a_run_materializes_all_and_stops_on_ctrl_c(tmp_path, monke
             page.goto(f"{server.url}/locations/gapfit/jobs/data_retrain/runs")
             page.get_by_text(first["runId"][:8]).wait_for()
             page.goto(re.search(r"http://\S+", server.output)[0])
-            for name in ("validated", "imputed", "fits"):
+            for name in ("validated", "mean"):
                 page.get_by_text(name, exact=True).first.wait_for()
             page.get_by_role("button", name="Materialize all").click()
             second = wait_for(ended, pause=1)

@@ -45,7 +45,9 @@ def ticker(definitions, name, instance):
     def tick():
         nonlocal cursor
         place = {"instance": instance} if instance.is_ephemeral else {"instance_ref": instance.get_ref()}
-        found = sensor.evaluate_tick(dg.build_sensor_context(cursor=cursor, definitions=definitions, **place))
+        # An instance that a context leaves open stays current in Dagster, for later tests too.
+        with dg.build_sensor_context(cursor=cursor, definitions=definitions, **place) as context:
+            found = sensor.evaluate_tick(context)
         cursor = found.cursor
         return found.run_requests
 

@@ -35,13 +35,9 @@ def month(first, rows=200):
 
 
 def scheduled(definitions, instance, *day, zone=UTC):
-    context = dg.build_schedule_context(
-        instance, datetime(*day, tzinfo=zone), repository_def=definitions.get_repository_def()
-    )
-    return [
-        request.partition_key
-        for request in definitions.resolve_schedule_def("small_schedule").evaluate_tick(context).run_requests
-    ]
+    moment, schedule = datetime(*day, tzinfo=zone), definitions.resolve_schedule_def("small_schedule")
+    with dg.build_schedule_context(instance, moment, repository_def=definitions.get_repository_def()) as context:
+        return [request.partition_key for request in schedule.evaluate_tick(context).run_requests]
 
 
 @given(st.text("ab .|,[]%/\\'\"\n2é", min_size=1).filter(str.strip), st.sampled_from([None, "2024-03-01"]))
