@@ -40,7 +40,9 @@ def private_names(source):
         for node in (node for node in ast.walk(scope) if isinstance(node, ast.Attribute)):
             owner = ast.unparse(node.value)
             if owner == "dg":
-                found |= set() if node.attr[0] != "_" and hasattr(dg, node.attr) else {f"dg.{node.attr}"}
+                # An export of later releases is no private name, if the source asks whether it is there.
+                is_export = hasattr(dg, node.attr) or f'hasattr(dg, "{node.attr}")' in source
+                found |= set() if node.attr[0] != "_" and is_export else {f"dg.{node.attr}"}
             elif kind := getattr(dg, owner[3:], None) if owner.startswith("dg.") else classes.get(owner.split(".")[-1]):
                 member = inspect.getattr_static(kind, node.attr, None)
                 is_code = inspect.isfunction(member) or isinstance(member, property | staticmethod | classmethod)
@@ -64,6 +66,7 @@ def test_only_public_names_are_used():
         "settings = 'module: dagster._core.storage.noop_compute_log_manager'",
         "getattr(record, 'dagster_meta')",
         "dg.AssetKey.from_user_string(text)",
+        "dg.not_in_this_release()",
     ],
 )
 def test_a_private_name_would_be_found(source):
