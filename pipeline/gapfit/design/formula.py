@@ -49,6 +49,11 @@ class RandomEffects:
     intercept: bool = True
     slopes: tuple[tuple[Factor, ...], ...] = ()
 
+    @property
+    def slope_labels(self) -> set[str]:
+        """Each slope as the formula writes it, which is the `group` of its design columns."""
+        return {":".join(factor.label for factor in term) for term in self.slopes}
+
 
 @dataclass(frozen=True)
 class Formula:

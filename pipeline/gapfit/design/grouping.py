@@ -12,7 +12,7 @@ MOST_EFFECTS = 8
 
 def grouping_of(random: RandomEffects, coding: Coding, table: Table) -> Grouping:
     """The intercept and the design columns of the slopes. Indicators of blanks have one effect for all groups."""
-    slopes = {":".join(factor.label for factor in term) for term in random.slopes}
+    slopes = random.slope_labels
     effects = {CONSTANT: "Intercept"} if random.intercept else {}
     effects |= {
         j: term.name for j, term in enumerate(coding.terms) if term.group in slopes and not coding.indicated(term)

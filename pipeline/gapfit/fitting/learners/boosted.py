@@ -18,7 +18,7 @@ from gapfit.fitting.learners.binned import Binned
 from gapfit.fitting.learners.features import MonotoneOptions
 from gapfit.fitting.learners.forest import Forest, contributions, pack, predictor, presence, words_for
 from gapfit.fitting.learners.objective import Objective
-from gapfit.fitting.learners.training import Training, after, shared
+from gapfit.fitting.learners.training import Training, after, shared, why_it_stopped
 from gapfit.fitting.registry import Fit
 from gapfit.models import Estimate
 
@@ -176,12 +176,7 @@ def _learn(fitter: Fitter, options: BoostedOptions, workers: Workers) -> tuple[E
         eta = after(booster := learner(depth, training.objective), rounds)
         arrays = binned.arrays(booster.forest(), eta)
     said = f"It has {counted(rounds, 'round')} of trees with a depth of at most {depth}"
-    if options.trees:
-        said += ", as the study asks."
-    elif rounds == options.max_trees:
-        said += ". The held-out loss was still falling, so raise max_trees or learning_rate."
-    else:
-        said += ", which gave the lowest loss on rows held out from training."
+    said += why_it_stopped(rounds, options.trees, options.max_trees, "max_trees or learning_rate")
     return training.estimates(arrays, {"trees": rounds, "depth": depth}, said)
 
 

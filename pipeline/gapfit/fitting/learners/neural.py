@@ -12,7 +12,7 @@ from gapfit.core.workers import Workers, one_blas_thread
 from gapfit.design.new_rows import NewRows
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.objective import Objective, require_supported
-from gapfit.fitting.learners.training import Training, after, shared
+from gapfit.fitting.learners.training import Training, after, shared, why_it_stopped
 from gapfit.fitting.registry import Fit
 from gapfit.imputation import Options
 from gapfit.models import Estimate, family_for
@@ -158,12 +158,7 @@ def _learn(fitter: Fitter, options: NeuralOptions, workers: Workers) -> tuple[Es
         arrays |= trained.arrays()
         arrays["bias"] += training.objective.balance(eta)
     said = f"The network was trained for {counted(epochs, 'epoch')} with a penalty of {penalty:g}"
-    if options.epochs:
-        said += ", as the study asks."
-    elif epochs == options.max_epochs:
-        said += ". The held-out loss was still falling, so raise max_epochs."
-    else:
-        said += ", which gave the lowest loss on rows held out from training."
+    said += why_it_stopped(epochs, options.epochs, options.max_epochs, "max_epochs")
     return training.estimates(arrays, {"epochs": epochs, "penalty": penalty}, said)
 
 

@@ -122,3 +122,12 @@ def after(learner: Learner, rounds: int) -> np.ndarray:
 def shared(estimates: Sequence[Estimate]) -> Estimate:
     """`Fit.combine` for a fit that learns one model from all the tables."""
     return estimates[0]
+
+
+def why_it_stopped(steps: int, asked: int | None, most: int, to_raise: str) -> str:
+    """The end of a sentence that says how long a learner was trained. `to_raise` names the options that allow more."""
+    if asked:
+        return ", as the study asks."
+    if steps == most:
+        return f". The held-out loss was still falling, so raise {to_raise}."
+    return ", which gave the lowest loss on rows held out from training."

@@ -240,7 +240,7 @@ class Modeller:
     def _random_slopes(self) -> tuple[Feature, ...]:
         """Those of the formula."""
         random, terms = self.problem.formula.random, self.dictionary.coding.terms
-        groups = {":".join(factor.label for factor in term) for term in random.slopes} if random else set()
+        groups = random.slope_labels if random else set()
         return tuple((Basis("", "term", k),) for k, term in enumerate(terms) if term.group in groups)
 
     def _normalised(self, rows: np.ndarray) -> np.ndarray:
