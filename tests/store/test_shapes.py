@@ -25,7 +25,7 @@ from gapfit.store.migrations import FORMAT, MIGRATIONS, added, removed, renamed
 from gapfit.store.shapes import alternatives, field_types, migrated
 
 SHAPES = Path(__file__).with_name("shapes")
-SEALS = {1: "ce8250bb5debe00b", 2: "70c4912960dad6ff"}
+SEALS = {1: "ce8250bb5debe00b", 2: "70c4912960dad6ff", 3: "5ac2b57bf3b557e6"}
 
 
 def roots():

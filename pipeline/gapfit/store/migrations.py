@@ -78,6 +78,8 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Release": [added("provenance", None)],
         "Scorer": [added("typical", {}), added("groups", None)],
     },
+    # From format 3 to format 4.
+    3: {},
 }
 
 FORMAT = max(MIGRATIONS) + 1
