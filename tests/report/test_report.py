@@ -64,11 +64,11 @@ def test_home_equity_loans(unrendered):
     )
 
 
-def test_the_verdict_comes_first(loans):
-    assert re.findall(r'<section id="(\w+)">', loans.report().html) == [
-        "verdict", "missingness", "checks", "coefficients", "learners", "contributions", "selection", "imputation",
-        "sensitivity", "comparison", "simulation", "decisions", "reproduction",
-    ]  # fmt: skip
+def test_what_a_reviewer_needs_comes_first(loans):
+    main, appendix = (re.findall(r'<section id="(.*?)">', part) for part in loans.report().html.split('id="appendix"'))
+    assert main[:3] == ["model-and-data", "verdict", "coefficients"]
+    assert {"validation", "decisions"} < set(main)
+    assert {"missingness", "checks", "variants", "learners", "selection", "imputation", "simulation"} < set(appendix)
     [check] = loans.report().checks
     assert (check.name, check.passed, check.blocking) == ("every_variant_ran", True, True)
 
@@ -178,12 +178,12 @@ def test_a_failed_variant_is_in_the_verdict_and_fails_the_check(variants, small,
 def test_a_term_with_no_estimate_is_explained(small, unrendered):
     analysis = gapfit.analyze(small.assign(twice=2 * small["x"]), "y ~ x + twice", variants=["listwise"])
     note = analysis.tidy()["note"].max().replace("'", "")
-    assert f"twice listwise {note}" in section(analysis.report(), "coefficients")
+    assert f"twice listwise {note}" in section(analysis.report(), "variants")
 
 
 def test_with_no_holes_there_is_nothing_to_impute(small, unrendered):
     report = gapfit.analyze(small, "y ~ x").report()
-    assert "every variant fits the same table" in section(report, "coefficients")
+    assert "every variant fits the same table" in section(report, "variants")
     assert 'id="imputation"' not in report.html
 
 

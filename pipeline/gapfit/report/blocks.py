@@ -55,7 +55,42 @@ class Picture:
     uri: str
 
 
-Block = Heading | Text | TableBlock | Picture
+@dataclass(frozen=True)
+class Particulars:
+    """Values by their names, one to a line."""
+
+    title: str
+    entries: Mapping[str, Cell]
+
+
+class Card(NamedTuple):
+    """An answer in large type, under its `topic` and `question` and above its evidence. Unless `found`, it is grey."""
+
+    topic: str
+    question: str
+    answer: str
+    evidence: tuple[str, ...]
+    found: bool = True
+
+
+@dataclass(frozen=True)
+class Cards:
+    """A few cards, side by side."""
+
+    title: str
+    cards: tuple[Card, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Text to be copied, whose lines and spaces are kept."""
+
+    title: str
+    note: str
+    text: str
+
+
+Block = Heading | Text | TableBlock | Picture | Particulars | Cards | Listing
 Columns = Mapping[Any, Iterable[Cell | str]]
 """A table's cells by column heading, which is text or a `Cell`."""
 

@@ -11,9 +11,21 @@ from ruamel.yaml import YAML
 from gapfit.core.addresses import public
 from gapfit.fitting import variants_of
 from gapfit.graph.walk import Stage
-from gapfit.report.blocks import Block, Cell, names, table
+from gapfit.report.blocks import Block, Cell, Listing, Text, names, table
+from gapfit.report.findings import Findings
 from gapfit.store.versions import library_versions
 from gapfit.study import Study
+
+
+def describe_reproduction(found: Findings) -> list[Block]:
+    """The seed, the versions and the settings."""
+    study = found.results.study
+    note = "As a study file, with the defaults written out. The source of the data is left out."
+    return [
+        Text("Seed", f"The same data, libraries and settings give the same numbers. The seed is {study.seed}."),
+        *_versions(found.versions),
+        Listing("Settings", note, settings_text(study, found.results.stages)),
+    ]
 
 
 def settings_text(study: Study, stages: Mapping[str, Stage]) -> str:
@@ -41,7 +53,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in (None, [], {})}
 
 
-def describe_versions(versions: Mapping[str, str]) -> list[Block]:
+def _versions(versions: Mapping[str, str]) -> list[Block]:
     """The versions of the stages, if they are stored, and of the libraries."""
     libraries = {"Python": platform.python_version(), **library_versions()}
     stages = {"Stage": names(versions), "Version": [Cell(version, "code") for version in versions.values()]}

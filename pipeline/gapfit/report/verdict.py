@@ -1,4 +1,4 @@
-"""The tables of the report's verdict: conclusions that depend on the variant, and failures."""
+"""The report's verdict: which variants to use, what failed, and which conclusions depend on the variant."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,31 @@ import pandas as pd
 from gapfit.core.records import Check
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.pooling.pooled import Pooled
-from gapfit.report.blocks import FAILED, WARNING, Block, names, result_of, table
+from gapfit.report.blocks import FAILED, WARNING, Block, Card, Cards, Text, names, result_of, table
+from gapfit.report.findings import Findings
+
+_QUESTIONS = {"prediction": "What will happen to a new case?", "inference": "What does each term do?"}
+
+
+def describe_verdict(found: Findings) -> list[Block]:
+    """One variant for each of the two questions, and what needs attention."""
+    advice, results = found.advice, found.results
+    answers = {"prediction": advice.prediction, "inference": advice.inference}
+    cards = tuple(
+        Card(
+            f"For {use}", _QUESTIONS[use], answer.variant or "No recommendation", answer.evidence, bool(answer.variant)
+        )
+        for use, answer in answers.items()
+    )
+    trouble = describe_trouble(results["pooled"], results["comparison"], found.checks)
+    changes = describe_changes(advice.changes)
+    if not changes and len(found.ran) > 1:
+        changes = [Text("Changes", "No term’s sign or significance depends on the variant.")]
+    return [
+        Cards("Verdict", cards),
+        *(trouble or [Text("Checks", "Every variant ran, and every check passed.")]),
+        *changes,
+    ]
 
 
 def describe_changes(changes: pd.DataFrame) -> list[Block]:

@@ -1,0 +1,45 @@
+"""The sections of a study's report, in order. A new section is one function and one line here.
+
+The main part is what a reviewer reads and signs, so it keeps to a few pages however wide the table is. The appendix
+has the evidence in full. A section that returns no blocks is left out.
+"""
+
+from collections.abc import Callable
+
+from gapfit.report import overview, variants
+from gapfit.report.blocks import Block
+from gapfit.report.contributions import describe_contributions, describe_scorecards
+from gapfit.report.evaluation import describe_comparison, describe_simulation
+from gapfit.report.findings import Findings
+from gapfit.report.learned import describe_learners
+from gapfit.report.missingness import describe_profile
+from gapfit.report.provenance import describe_reproduction
+from gapfit.report.selection import describe_selection
+from gapfit.report.verdict import describe_verdict
+
+Section = Callable[[Findings], list[Block]]
+
+MAIN: dict[str, Section] = {
+    "Model and data": overview.describe_model,
+    "Verdict": describe_verdict,
+    "Coefficients": variants.describe_leading,
+    "Scorecard": lambda found: describe_scorecards(found.results),
+    "Validation": lambda found: describe_comparison(found.results["comparison"]),
+    "Decisions": overview.describe_decisions,
+}
+
+APPENDIX: dict[str, Section] = {
+    "Missingness": lambda found: describe_profile(found.results["profile"]),
+    "Checks": overview.describe_checks,
+    "Variants": variants.describe_variants,
+    "Groups": variants.describe_group_effects,
+    "Learners": lambda found: describe_learners(found.results),
+    "Contributions": lambda found: describe_contributions(found.results, found.ran, found.advice.prediction.variant),
+    "Selection": lambda found: describe_selection(*(found.results[f"fits/{name}"] for name in found.ran)),
+    "Imputation": variants.describe_imputations,
+    "Sensitivity": variants.describe_sensitivity,
+    "Simulation": lambda found: (
+        describe_simulation(found.results["simulation"]) if found.results.study.simulation else []
+    ),
+    "Reproduction": describe_reproduction,
+}
