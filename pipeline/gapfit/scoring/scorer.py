@@ -15,7 +15,6 @@ from gapfit.design import Coding
 from gapfit.design.model_frame import require_columns
 from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
-from gapfit.expressions import expression
 from gapfit.fitting import fit_named
 from gapfit.fitting.points import KIND, Scorecard
 from gapfit.imputation import Imputed
@@ -24,6 +23,7 @@ from gapfit.models import FAMILIES, Estimate, Family, family_for
 from gapfit.models.links import on_outcome_scale
 from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.contributions import level_code, model_contributions, presence_contributions, why_unexplained
+from gapfit.scoring.flags import flag_texts, is_exposure
 from gapfit.scoring.groups import GroupEffects
 from gapfit.scoring.reasons import require_count, top_reasons
 from gapfit.scoring.rows import MissingCodes, encode
@@ -40,8 +40,6 @@ LINEAR = "linear"
 """The kind of scorer that predicts by its family's linear predictor, whichever fit found the coefficients."""
 
 _BLOCK_CELLS = 2_000_000
-
-Flags = Iterator[tuple[str, np.ndarray]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,17 +191,15 @@ class Scorer:
         table = self.encode(frame)
         require_count(reasons)
         predictions, points, named, flags = [], [], [], np.full(table.n_rows, "", object)
-        for positions, block in self._blocks(table):
-            rows = self._rows(block)
+        for positions, block in self.blocks(table):
+            rows = self.rows(block)
             predictions.append(self._predict(block, rows))
             if self.scorecard:
                 points.append(self.scorecard.total(rows))
             if reasons:
                 found = self._contributions(block, rows, predictions[-1], with_exposure=False)
                 named.append(top_reasons(self, block, rows, found, self._presence(rows, predictions[-1]), reasons))
-            for message, where in self._flags(block, rows):
-                flagged = positions[where]
-                flags[flagged] += np.where(flags[flagged] == "", message, f"; {message}").astype(object)
+            flags[positions] = flag_texts(self, block, rows)
         values = np.concatenate(predictions)
         scores = {"prediction": values} if values.ndim == 1 else self._by_level(values)
         scores |= {"points": np.concatenate(points)} if points else {}
@@ -235,15 +231,18 @@ class Scorer:
         ['Intercept', 'income', 'purpose']
         """
         code = None if level is None else level_code(self, label(level))
-        return pd.DataFrame(self.explain(self.encode(frame), code), index=frame.index)
+        return pd.DataFrame(self.explain(frame, code), index=frame.index)
 
-    def explain(self, table: Table, code: int | None = None) -> dict[str, np.ndarray]:
-        """`contributions` for a table with these frozen levels, and for the outcome's level with this code."""
-        blocks = [self._contributions(block, self._rows(block), code=code) for _, block in self._blocks(table)]
+    def explain(self, frame: pd.DataFrame | Table, code: int | None = None) -> dict[str, np.ndarray]:
+        """`contributions` as bare arrays, for the outcome's level with this code."""
+        table = self.encode(frame)
+        blocks = [self._contributions(block, self.rows(block), code=code) for _, block in self.blocks(table)]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
-    def encode(self, frame: pd.DataFrame) -> Table:
-        """The table that `predict` takes, with the declared missing codes made blank."""
+    def encode(self, frame: pd.DataFrame | Table) -> Table:
+        """Rows under the frozen levels, with the declared missing codes made blank. A `Table` is so already."""
+        if isinstance(frame, Table):
+            return frame
         if not isinstance(frame, pd.DataFrame):
             raise DataError(f"The rows to score must be a pandas DataFrame, not {type(frame).__name__}.")
         columns = {self.exposure: Column(self.exposure), **self.columns} if self.exposure else self.columns
@@ -251,14 +250,23 @@ class Scorer:
         require_columns(frame, self.required)
         return encode(frame, columns, self.missing_codes)
 
-    def predict(self, table: Table) -> np.ndarray:
-        """Predictions for a table with these frozen levels: shape (n,), or (n, levels) of probabilities."""
-        return np.concatenate([self._predict(block, self._rows(block)) for _, block in self._blocks(table)])
+    def predict(self, frame: pd.DataFrame | Table) -> np.ndarray:
+        """Bare predictions, as in scikit-learn: shape (n,), or (n, levels) of probabilities.
+
+        Examples
+        --------
+        >>> import gapfit
+        >>> loans = gapfit.example.loan_book(500)
+        >>> gapfit.analyze(loans, "age ~ income").scorer().predict(loans).shape
+        (500,)
+        """
+        table = self.encode(frame)
+        return np.concatenate([self._predict(block, self.rows(block)) for _, block in self.blocks(table)])
 
     def __repr__(self) -> str:
         return f"Scorer({self.variant!r}: a {self.model.family} model of {self.outcome!r} on {listing(self.inputs)})"
 
-    def _blocks(self, table: Table) -> Iterator[tuple[np.ndarray, Table]]:
+    def blocks(self, table: Table) -> Iterator[tuple[np.ndarray, Table]]:
         """Blocks of rows small enough for their design matrix, with the scorer's input columns alone."""
         names = [name for name in table.columns if name in self.columns or name == self.exposure]
         size = max(_BLOCK_CELLS // max(len(self.coding.terms), 1), 1_000)
@@ -267,11 +275,13 @@ class Scorer:
             values = {name: table[name][first : first + size] for name in names}
             yield positions, Table({name: table.columns[name] for name in names}, values, len(positions))
 
-    def _rows(self, table: Table) -> NewRows:
+    def rows(self, table: Table) -> NewRows:
+        """An encoded table as the coding reads it, with any constant fills."""
         fills = {name: np.array([value]) for name, value in self.fills.items()}
         return NewRows(self.coding, Imputed(fills=fills).complete(table, 0))
 
-    def _design(self, rows: NewRows) -> np.ndarray:
+    def design(self, rows: NewRows) -> np.ndarray:
+        """The design matrix of some rows, with every hole settled by the `rule`."""
         design = rows.matrix(leave_open=self.moments is not None)
         if self.moments:
             self.moments.fill(design)
@@ -281,14 +291,14 @@ class Scorer:
         """What is added to the model on the link's scale, by the column that it comes from."""
         offsets = {}
         if self.exposure:
-            exposure = np.where(_is_exposure(table[self.exposure]), table[self.exposure], 1.0)
+            exposure = np.where(is_exposure(table[self.exposure]), table[self.exposure], 1.0)
             offsets[self.exposure] = np.log(np.maximum(exposure, LEAST_EXPOSURE))
         if groups := self.groups:
-            offsets[groups.name] = groups.offset(table[groups.name], lambda: self._design(rows))
+            offsets[groups.name] = groups.offset(table[groups.name], lambda: self.design(rows))
         return offsets
 
     def _predict(self, table: Table, rows: NewRows) -> np.ndarray:
-        design, offsets = self._design(rows), list(self.offsets(table, rows).values())
+        design, offsets = self.design(rows), list(self.offsets(table, rows).values())
         offset = sum(offsets[1:], offsets[0]) if offsets else None
         if self.is_linear:
             predictions = self.family.predict(design, self.estimate, offset)
@@ -316,7 +326,7 @@ class Scorer:
         codes = None if code is None else np.full(table.n_rows, code)
         if codes is None and self.family.outcome == "nominal":
             codes = (self._predict(table, rows) if predictions is None else predictions).argmax(axis=1)
-        found = model_contributions(self, table, rows, self._design(rows), codes)
+        found = model_contributions(self, table, rows, self.design(rows), codes)
         for name, offset in self.offsets(table, rows).items():
             if with_exposure or name != self.exposure:
                 usual = np.log(self.typical.get(name, 1.0)) if name == self.exposure else 0.0
@@ -328,54 +338,9 @@ class Scorer:
 
     def _presence(self, rows: NewRows, predictions: np.ndarray) -> dict[str, np.ndarray]:
         codes = predictions.argmax(axis=1) if self.family.outcome == "nominal" else None
-        return {} if self.is_linear else presence_contributions(self, rows, self._design(rows), codes)
-
-    def _flags(self, table: Table, rows: NewRows) -> Flags:
-        """Each remark with the rows that it is about, as positions or as a mask."""
-        for name in self.predictors:
-            if self.rule == "refuse":
-                yield f"{name}: blank, so {self.variant} gives no score", holes_in(table, name)
-            elif self.rule != "coding" and name not in self.incomplete:
-                yield f"{name}: first-time hole", holes_in(table, name)
-        for source, unresolved in rows.unresolved.items():
-            parsed, holes = expression(source), unresolved.holes
-            name = parsed.text(str)
-            if self.rule != "coding":  # then only structural blanks are left to remark on
-                holes = holes[~np.any([holes_in(table, each)[holes] for each in parsed.variables], axis=0)]
-            if len(holes):
-                unmarked = [np.isnan(table[each]) & ~rows.indicated(each) for each in parsed.variables]
-                holes = holes[np.any(unmarked, axis=0)[holes]]
-            yield f"{name}: first-time hole", holes
-            if parsed.column is None:
-                fault = "unseen level" if self.coding.derived_levels(source) else "undefined"
-                yield f"{name}: {fault}", unresolved.strange
-            else:
-                yield f"{name}: {'infinite' if table.columns[name].is_numeric else 'unseen level'}", unresolved.strange
-        for name in self.predictors:
-            if name in self.fences:
-                (low, high), values = self.fences[name], table[name]
-                yield (
-                    f"{name}: far outside the training range",
-                    np.isfinite(values) & ((values < low) | (values > high)),
-                )
-        if self.diverged:
-            for name, mask in self.diverged.rows(self.family, self._design(rows), self.estimate).items():
-                yield f"{name}: no estimate, so its effect is shrunk", mask
-        for part in self.coding.parts:
-            if len(part.blanks) > 1 and not self.scorecard:  # which gives each column its own bin of blanks
-                yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0
-        if groups := self.groups:
-            blank = np.isnan(table[groups.name])
-            yield f"{groups.name}: blank, so it has no group effect", blank
-            yield f"{groups.name}: new group, so its effect is zero", ~blank & ~groups.knows(table[groups.name])
-        if self.exposure:
-            yield f"{self.exposure}: no exposure, so the score is for one unit", ~_is_exposure(table[self.exposure])
+        return {} if self.is_linear else presence_contributions(self, rows, self.design(rows), codes)
 
     def _by_level(self, probabilities: np.ndarray) -> dict[str, object]:
         likeliest = np.where(np.isnan(probabilities[:, 0]), None, np.array(self.levels)[probabilities.argmax(axis=1)])
         each = {f"probability[{level}]": column for level, column in zip(self.levels, probabilities.T, strict=True)}
         return {"prediction": pd.array(likeliest, TEXT), **each}
-
-
-def _is_exposure(values: np.ndarray) -> np.ndarray:
-    return np.isfinite(values) & (values >= 0)

@@ -1,33 +1,25 @@
-"""The Python interface: the stages on a DataFrame, in memory, each computed only when it is asked for."""
+"""A study's results in memory, each computed only when it is asked for."""
 
 import warnings
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from gapfit import variants
 from gapfit.core.atomic import write_atomically
-from gapfit.core.dtypes import TEXT
-from gapfit.design.model_frame import Problem, require_columns
-from gapfit.errors import DataError, FitError, GapfitWarning, StudyError, listing, suggestion
+from gapfit.errors import FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits, Variant, variants_of
-from gapfit.graph.by_partition import Analyses, divided, walk_of
-from gapfit.graph.choosing import choose
-from gapfit.graph.loading import check_study, load_study
-from gapfit.graph.stages import in_memory, used_columns, workers_for
+from gapfit.graph.loading import check_study
+from gapfit.graph.stages import in_memory
 from gapfit.graph.walk import Walk
 from gapfit.imputation.completed import Imputations
-from gapfit.ingest import Raw, apply_rules
-from gapfit.models import family_class
 from gapfit.models.regression import Regression
 from gapfit.pooling.joint import JointTest
 from gapfit.pooling.pooled import Pooled
 from gapfit.pooling.variable_tests import design_columns, joint_test
-from gapfit.study import ModelSettings, Study
+from gapfit.study import Study
 
 if TYPE_CHECKING:
     from gapfit.design import Design
@@ -36,128 +28,6 @@ if TYPE_CHECKING:
     from gapfit.profiling import Profile
     from gapfit.report import Report
     from gapfit.scoring import Scorer
-
-
-def _named(data: pd.DataFrame) -> pd.DataFrame:
-    if not isinstance(data, pd.DataFrame):
-        raise DataError(f"The data must be a pandas DataFrame, not {type(data).__name__}. gapfit.read(path) makes one.")
-    if data.columns.dtype != TEXT:
-        data = data.set_axis([str(name) for name in data.columns], axis=1)
-    if data.columns.has_duplicates:
-        raise DataError(
-            f"More than one column is called {listing(data.columns[data.columns.duplicated()])}. Rename one."
-        )
-    return data
-
-
-def _raw(data: pd.DataFrame, study: Study) -> Raw:
-    if not study.is_partitioned:
-        return apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study))
-    return _walk(data, study)["raw"]
-
-
-def _walk(data: pd.DataFrame, study: Study) -> Walk:
-    if not study.is_partitioned:
-        return in_memory(study, raw=_raw(data, study))
-    study.require_one_model()
-    rows = divided(data := _named(data), study)
-    return walk_of(data, rows, choose(rows)[0][0])
-
-
-def profile(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Profile":
-    """What is missing, in which patterns, and what predicts it.
-
-    Parameters
-    ----------
-    data
-        The table. It is not changed.
-    formula
-        With one, the profile also tests whether each column's missingness predicts the outcome.
-    **settings
-        Other keys of the study file, such as `columns`.
-
-    Examples
-    --------
-    >>> profile(pd.DataFrame({"x": [1.0, 2, 3], "z": [2.0, None, 5]})).n_complete
-    2
-    """
-    study = Study.parse({"formula": formula, **settings})
-    return in_memory(study, raw=_raw(data, study))["profile"]
-
-
-def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Imputations:
-    """Fill the holes of a table.
-
-    Parameters
-    ----------
-    data
-        The table. It is not changed.
-    method
-        A name in `gapfit.imputation.METHODS`. All assume that the holes are missing at random, or more.
-    **settings
-        The method's options (`m`, `iterations`) and keys of the study file (`seed`, `columns`). With a `formula`
-        and its `family`, the imputations suit that model, and only its columns and the `auxiliary` ones are filled.
-
-    Examples
-    --------
-    >>> imputations = impute(pd.DataFrame({"x": [1.0, 2, 3, 4, 5], "z": [2.0, 4, None, 9, 9]}), m=3)
-    >>> bool(imputations.complete(0).notna().all(axis=None))
-    True
-    """
-    family = family_class(ModelSettings.parse({"family": settings.get("family", "gaussian")}).family)
-    options = {k: settings.pop(k) for k in list(settings) if k not in Study.model_fields | family.Options.model_fields}
-    # `columns` may hold both what a study declares about a column and how this method should impute it.
-    for name, given in settings["columns"].items() if isinstance(settings.get("columns"), dict) else ():
-        if isinstance(given, dict) and (own := {key: given[key] for key in ("method", "predictors") if key in given}):
-            options.setdefault("columns", {})[name] = own
-            settings["columns"] = settings["columns"] | {name: {key: given[key] for key in given if key not in own}}
-    study = Study.parse({**settings, "variants": {method: options}})
-    check_study(study, needs_model=False)
-    variant = variants_of(study)[method]
-    if variant.method.impute is None:
-        raise StudyError(f"{method!r} fills no holes. Use it as a variant of gapfit.analyze.")
-    frame = _raw(data, study).frame
-    require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
-    problem = Problem.bind(frame, study, variant.extra_columns())
-    imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
-    return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant))
-
-
-@overload
-def analyze(data: pd.DataFrame, formula: str | None = None, *, segments: str, **settings: Any) -> Any: ...
-@overload
-def analyze(data: pd.DataFrame, formula: str | None = None, *, periods: Any, **settings: Any) -> Any: ...
-@overload
-def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis": ...
-def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis | Analyses":
-    """Fit a model under each way of handling the holes.
-
-    With `segments` or `periods`, the result maps each partition to its analysis, unless `partition` names one.
-
-    Parameters
-    ----------
-    data
-        The table. It is not changed.
-    formula
-        The model, such as `"default ~ income + age"`.
-    **settings
-        Other keys of the study file, such as `family`, `variants` and `seed`.
-
-    Examples
-    --------
-    >>> from gapfit.example import loan_book
-    >>> analysis = analyze(loan_book(), "default ~ income + age", family="binomial", variants=["chained"])
-    >>> analysis.tidy()["term"].tolist()
-    ['Intercept', 'income', 'age']
-    """
-    for option in {"m", "iterations"}.intersection(settings):
-        raise StudyError(
-            f"{option} is an option of a variant: variants={{'chained': {{{option!r}: {settings[option]!r}}}}}."
-        )
-    study = load_study({"formula": formula, **settings})
-    if not study.names_one_model:
-        return Analyses(data := _named(data), divided(data, study), Analysis)
-    return Analysis(_walk(data, study))
 
 
 class Analysis:
