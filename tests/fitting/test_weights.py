@@ -76,3 +76,50 @@ def test_large_sampling_weights_select_no_noise(survey):
     keys = {"family": "binomial", "weights": "w"}
     chosen = gapfit.analyze(survey, "y ~ x + noise + time", variants=["stepwise"], **keys).tidy()
     assert chosen["term"][chosen["estimate"] != 0].tolist() == ["Intercept", "x"]
+
+
+@pytest.mark.parametrize(("kind", "same_as"), [("sampling", "robust"), ("counts", "model"), ("variance", "model")])
+@pytest.mark.parametrize("weights", ["few", "whole"])
+def test_a_declared_kind_is_not_guessed_at(survey, weights, kind, same_as):
+    keys = {"family": "binomial", "weights": weights, "variants": ["listwise"]}
+    analysis = gapfit.analyze(survey, "y ~ x + noise", weights_are=kind, **keys)
+    np.testing.assert_allclose(analysis.tidy()["std_error"], errors(survey, "y ~ x + noise", errors=same_as, **keys))
+    assert "weights" not in analysis.events()["kind"].tolist()
+
+
+@pytest.mark.parametrize("asked", ["auto", "robust"])
+@pytest.mark.parametrize(
+    ("formula", "keys"),
+    [("size ~ x", {}), ("time ~ x", {"family": "tweedie", "exposure": "scaled"}), ("y ~ x", {"family": "binomial"})],
+)
+def test_declared_counts_equal_their_repeated_rows(survey, formula, keys, asked):
+    keys, columns = keys | {"variants": ["listwise"], "errors": asked}, ["estimate", "std_error", "df"]
+    counted = gapfit.analyze(survey, formula, weights="few", weights_are="counts", **keys).tidy()
+    repeated = gapfit.analyze(survey.loc[survey.index.repeat(survey["few"])], formula, **keys).tidy()
+    np.testing.assert_allclose(counted[columns], repeated[columns], rtol=1e-6)
+
+
+def test_a_table_of_counted_scores_has_the_errors_of_its_rows(survey):
+    rows = survey.assign(score=(survey["size"] / 3).round().clip(0, 1) + survey["y"])
+    table = rows[["x", "score"]].value_counts().reset_index(name="n")
+    np.testing.assert_allclose(errors(table, "score ~ x", weights="n"), errors(rows, "score ~ x"), rtol=1e-6)
+
+
+def test_a_survey_that_splits_almost_evenly_is_asked_about():
+    rows = pd.DataFrame({"x": np.arange(402) % 2, "y": np.arange(402) // 2 % 2, "w": 100 + np.arange(402)})
+    with pytest.raises(gapfit.GapfitError, match=r"'w' could hold the counts.*`weights_are`"):
+        errors(rows, "y ~ x", family="binomial", weights="w")
+    assert errors(rows, "y ~ x", family="binomial", weights="w", weights_are="sampling")[1] > 0.2
+
+
+@pytest.mark.parametrize("days", [12, 365.25])
+def test_a_yearly_rate_may_be_weighted_in_other_units(days):
+    rng, n = np.random.default_rng(1), 3_000
+    rows = pd.DataFrame({"x": rng.normal(size=n), "noise": rng.normal(size=n), "years": rng.uniform(0.003, 1, n)})
+    rows["claims"] = rng.poisson(rows["years"] * np.exp(0.3 * rows["x"] - 1))
+    rows = rows.assign(rate=rows["claims"] / rows["years"], w=rows["years"] * days)
+    keys = {"family": "poisson", "variants": ["listwise", "stepwise"]}
+    found = gapfit.analyze(rows, "rate ~ x + noise", weights="w", **keys).tidy()
+    expected = gapfit.analyze(rows, "claims ~ x + noise", exposure="years", **keys).tidy()
+    np.testing.assert_allclose(found["estimate"], expected["estimate"], atol=1e-6)
+    np.testing.assert_allclose(found["std_error"], expected["std_error"], rtol=0.1)

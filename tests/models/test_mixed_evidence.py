@@ -73,7 +73,7 @@ def survey():
 def test_unequal_sampling_weights_are_refused_before_imputing(survey, monkeypatch, weights, outcome, family):
     monkeypatch.setattr(variants, "impute", lambda *_, **__: pytest.fail("It imputed."))
     for errors in ("auto", "robust"):
-        with pytest.raises(FitError, match=r"read as sampling weights.*`cluster: g`.*`errors: model`"):
+        with pytest.raises(FitError, match=r"read as sampling weights.*`cluster: g`.*`weights_are`"):
             fit(survey, f"{outcome} ~ x + (1 | g)", family=family, weights=weights, errors=errors).fits("listwise")
 
 

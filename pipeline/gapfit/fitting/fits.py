@@ -166,12 +166,14 @@ class Fitter:
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
         response = self.problem.response(table)
         # A criterion or a variance between groups depends on how many rows there seem to be.
+        counts_rows = not has_dispersion(self.problem.family)
         if self.variant.fit.maximizes_likelihood:
-            counts_rows = bool(self.problem.formula.random) and self.weighting.sampled
-        else:
-            counts_rows = not has_dispersion(self.problem.family)
+            rescaled = self.weighting.sampled or (counts_rows and not self.weighting.counts)
+            counts_rows = bool(self.problem.formula.random) and rescaled
         if response.weights is not None and counts_rows:
             response = replace(response, weights=self.evidence.weights)
+        if self.weighting.counts and self.weighting.grouped and self.variant.fit.maximizes_likelihood:
+            response = replace(response, copies=response.weights)
         return x, response
 
     def tuning_folds(self, count: int) -> list[Split]:

@@ -41,12 +41,17 @@ def variances_ignore_weights(problem: Problem) -> bool:
     return bool(equal - weighted > _CLEARLY)
 
 
-def require_equal_sampling_weights(problem: Problem, other: str) -> None:
-    """Refuse sampling weights that differ. `other` is what else the column could hold."""
+def require_suitable_weights(problem: Problem, kind: str) -> None:
+    """Where there is a random term, refuse sampling weights that differ, and counts of a gaussian outcome's rows."""
     name, group = problem.study.weights, problem.study.group
-    if name and np.ptp(problem.table.numbers(name)) > 0:
+    if not (name and group):
+        return
+    if kind == "sampling" and np.ptp(problem.table.numbers(name)) > 0:
         raise DataError(
             f"{name!r} is read as sampling weights, which would bias a mixed model's variances. Keep them, and put "
             f"`cluster: {group}` in place of the random term. Or remove `weights`, and add the columns that decided "
-            f"the sampling as terms. If {name!r} holds {other}, set `errors: model`."
+            f"the sampling as terms. If {name!r} holds no sampling weights, set `weights_are` to `counts` or "
+            "`variance`."
         )
+    if kind == "counts" and problem.family.support.unbounded:
+        raise DataError(f"A linear mixed model takes no counts of rows. Repeat each row as often as {name!r} says.")

@@ -5,7 +5,6 @@ of a hundred if a row stands for ten thousand, and the sandwich is right. But th
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,13 @@ from gapfit.core.records import Event
 from gapfit.design import learn_for_rows
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError, FitError
-from gapfit.fitting.mixed_weights import require_equal_sampling_weights, variances_ignore_weights
+from gapfit.fitting.mixed_weights import require_suitable_weights, variances_ignore_weights
 from gapfit.models import Family, Response
 from gapfit.models.glm import GeneralisedLinear
 
-_COUNTS = "counts of rows"
+_KINDS = {"sampling": "sampling weights", "counts": "counts of rows", "variance": "variance weights or exposures"}
+_SAY = "set `weights_are` to `sampling`, `counts` or `variance`"
+_PERIODS = (1, 12, 52, 365, 365.25)  # how many of an exposure's units may make the year of its rate
 _SMALL = 5  # a count of rows that is no more than this is a small one
 _SHARED = 0.25  # of a table's weight, the least that is in rows whose predictors some other row has too
 _MATERIAL = 1.1  # a ratio of variances
@@ -28,17 +29,26 @@ _OVERDISPERSED = 10  # times Poisson's variance, which under sampling weights is
 
 @dataclass(frozen=True)
 class Weighting:
-    """The `errors` that suit the weights, whether these are `sampled` ones or `counts`, and what to tell the user.
+    """The `errors` that suit the weights, their `kind` as in the study's `weights_are`, and what to tell the user.
 
     A unit of weight is `worth` so many observations. In a `grouped` table they are separate ones, which folds divide.
     """
 
     errors: str
-    sampled: bool = False
-    counts: bool = False
+    kind: str = "variance"
     events: tuple[Event, ...] = ()
     worth: float = 1.0
     grouped: bool = False
+
+    @property
+    def sampled(self) -> bool:
+        """Whether a weight says how many members of a population its one observation stands for."""
+        return self.kind == "sampling"
+
+    @property
+    def counts(self) -> bool:
+        """Whether a weight of 2 counts its row twice."""
+        return self.kind == "counts"
 
     def observations(self, response: Response) -> np.ndarray | None:
         """How many observations each row of a grouped table counts. None for any other table."""
@@ -51,54 +61,62 @@ def has_dispersion(family: Family) -> bool:
 
 
 def read_weights(problem: Problem) -> Weighting:
-    """What the study's weights stand for, as far as its rows and its `errors` tell."""
+    """What the study's weights stand for: what it says they do, or else what its rows and its `errors` tell."""
     study, family = problem.study, problem.family
     if not study.weights or not family.has_robust_errors:
         return Weighting("robust" if study.errors == "robust" else "model")
     response = problem.response().take(problem.has_outcome)
-    weights, grouped = response.weigh(np.ones(len(response.y))), _is_grouped(problem, response)
-    declared = study.errors == "model"
-    found = Weighting("model", counts=_are_whole(weights)) if declared else _for_errors(problem, response, grouped)
+    weights = response.weigh(np.ones(len(response.y)))
+    grouped = study.weights_are == "counts" if study.weights_are else _is_grouped(problem, response)
+    kind = study.weights_are or _kind(problem, response, grouped)
+    require_suitable_weights(problem, kind)
+    # Days, say, where the rate is by the year. The model's own errors would count each day as a year.
+    unit = (_exposure_unit(problem, response) if kind == "variance" and _is_rate(family, response) else None) or 1.0
     if grouped:
         worth = max(1 / response.mean_weight, 1.0)  # shares of a total are at least a row each
-    elif not found.sampled and has_dispersion(family):
-        worth = 1 / response.mean_weight
-    elif not found.sampled and (declared or _is_rate(family, response)):
+    elif kind == "variance":
+        worth = 1 / response.mean_weight if has_dispersion(family) else unit
+    elif study.errors == "model" and kind == "counts":
         worth = 1.0
     else:  # Kish's effective size; also for small counts, so that a fit does not turn on whether one is 5 or 6
         worth = weights.sum() / (weights @ weights)
-    return replace(found, worth=float(worth), grouped=grouped)
+    robust = kind == "sampling" or unit != 1 or _has_no_variance(family)
+    errors = ("robust" if robust else "model") if study.errors == "auto" else study.errors
+    said = f"{study.weights!r} is read as {_KINDS[kind]}{', so the errors are robust' * (kind == 'sampling')}. "
+    guessed = study.errors == "auto" and not study.weights_are
+    unsure = kind == "counts" and not grouped  # small whole numbers could as well be sampling weights
+    events = (Event("weights", f"{said}If that is wrong, {_SAY}.", study.weights, warns=unsure),) if guessed else ()
+    return Weighting(errors, kind, events, float(worth), grouped)
 
 
 def _is_rate(family: Family, response: Response) -> bool:
     return family.support.whole and bool((response.y % 1).any())
 
 
-def _for_errors(problem: Problem, response: Response, grouped: bool) -> Weighting:
-    """Tell sampling weights from the others, and refuse those that a random term cannot take."""
+def _has_no_variance(family: Family) -> bool:
+    """Whether the outcome has no variance of its own to be weighted, as a quantile has not."""
+    return family.support.unbounded and not isinstance(family, GeneralisedLinear)
+
+
+def _kind(problem: Problem, response: Response, grouped: bool) -> str:
+    """The kind of weights that a study does not declare. Its `errors` say whether they are sampling weights."""
     study, family, mixed = problem.study, problem.family, problem.formula.random
-    if mixed and has_dispersion(family):
-        sampled, other = variances_ignore_weights(problem), "variance weights"
-    elif isinstance(family, GeneralisedLinear) and family.has_dispersion:
-        sampled, other = _residuals_ignore_weights(problem, family, response), "variance weights"
-    elif family.support.unbounded:  # it has no variance of its own to be weighted, as a quantile has not
-        return Weighting("robust")
-    elif _is_rate(family, response):
-        sampled, other = not _are_exposures(problem, response), "the exposures of a rate"
-    else:
-        sampled, other = not _are_counts(response, grouped), _COUNTS
-    if mixed and sampled:
-        require_equal_sampling_weights(problem, other)
-    counts = other == _COUNTS and not sampled
-    if study.errors == "robust":
-        return Weighting("robust", sampled, counts)
-    event = partial(Event, "weights", column=study.weights)
-    if sampled:
-        said = f"{study.weights!r} is read as sampling weights, so the errors are robust. If it holds {other}, set "
-        return Weighting("robust", True, False, (event(said + "`errors: model`."),))
-    advice = "put a `cluster` in place of the random term" if mixed else "set `errors: robust`"
-    said = f"{study.weights!r} is read as {other}. If it holds sampling weights, {advice}."
-    return Weighting("model", False, counts, (event(said),))
+    weights = response.weigh(np.ones(len(response.y)))
+    if _is_rate(family, response):
+        return "variance" if study.errors == "model" or _exposure_unit(problem, response) else "sampling"
+    if not has_dispersion(family):
+        if study.errors == "model":
+            return "counts" if _are_whole(weights) else "variance"
+        return "counts" if _are_counts(response, grouped) and (mixed or study.errors == "auto") else "sampling"
+    if study.errors == "model":
+        return "variance"
+    if mixed:
+        return "sampling" if variances_ignore_weights(problem) else "variance"
+    if grouped and study.errors == "auto" and _are_whole(weights):
+        return "counts"
+    if not isinstance(family, GeneralisedLinear):
+        return "variance"
+    return "sampling" if _residuals_ignore_weights(problem, family, response) else "variance"
 
 
 def _are_whole(values: np.ndarray) -> bool:
@@ -111,18 +129,21 @@ def _rounding(values: np.ndarray) -> float:
     return 0.5 / 10 ** next(exact, 7)
 
 
-def _are_exposures(problem: Problem, response: Response) -> bool:
-    """Whether each rate times its weight is a count of events, as nearly as the decimals of the two allow.
+def _exposure_unit(problem: Problem, response: Response) -> float | None:
+    """The factor that makes each rate times its weight a count of events, as nearly as their decimals allow.
 
     Under large weights any product is that near to a whole number, so they must also vary about as counts do.
     """
     weights, events = response.weigh(np.ones(len(response.y))), response.weigh(response.y)
-    if _are_whole(events):
-        return True
     slack = weights * _rounding(response.y) + response.y * _rounding(weights)
-    if (np.abs(events - events.round()) > slack + 0.01).any() or (means := _fitted(problem, response)) is None:
-        return False
-    return bool(weights @ (response.y - means) ** 2 <= _OVERDISPERSED * means.sum())
+    for period in reversed(_PERIODS):
+        counts, rough = events / period, slack / period
+        near = (np.abs(counts - counts.round()) <= rough + 0.01).all() and (period == 1 or counts.max() > 0.5)
+        if near and (_are_whole(counts) or np.median(rough) < 0.1):
+            return 1 / period
+    if not near or (means := _fitted(problem, response)) is None:
+        return None
+    return 1.0 if weights @ (response.y - means) ** 2 <= _OVERDISPERSED * means.sum() else None
 
 
 def _outcomes(response: Response) -> np.ndarray:
@@ -164,8 +185,15 @@ def _is_grouped(problem: Problem, response: Response) -> bool:
     if not 1 < outcomes <= max(shared.sum() / 2, _SMALL):  # values that all differ are no categories
         return False
     pearson = (outcomes * (cells**2).groupby("group").sum() / sizes - sizes).sum()
-    df = (len(sizes) - 1) * (outcomes - 1)
-    return bool(pearson <= df / 10 or chdtr(df, pearson) < 1e-4)
+    df = len(sizes) * (outcomes - 1)
+    if pearson < 1e-9 or chdtr(df, pearson) < 1e-4:
+        return True
+    if pearson <= df / 10 and problem.study.errors == "auto" and _are_whole(response.weigh(np.ones(len(group)))):
+        raise DataError(
+            f"{problem.study.weights!r} could hold the counts of a table with a few rows absent, or the sampling "
+            f"weights of an even split, and the errors depend on which. To say, {_SAY}."
+        )
+    return False
 
 
 def _residuals_ignore_weights(problem: Problem, family: GeneralisedLinear, response: Response) -> bool:

@@ -41,7 +41,7 @@ def workers_for(scheduler: str | None) -> Workers:
 def stage_graph(study: Study) -> dict[str, Stage]:
     """The study's stages by name, each after its inputs."""
     each = variants_of(study)
-    model = (*_TABLE, *ModelSettings.model_fields, *study.family_options, "analysis")
+    model = (*_TABLE, *ModelSettings.model_fields, *study.family_options, "analysis", "weights_are")
     extra = sorted({name for variant in each.values() for name in variant.extra_columns()})
     tuning = study.comparison.model_dump(include={"group", "time"})  # a fit's own folds follow them
     stages = [

@@ -25,7 +25,7 @@ class Response:
 
     `y` holds 0 or 1 for a binary outcome, codes into `levels` for an ordered or nominal one, and the time for
     survival. `offset` is the log of exposure, `weights` are variance weights, `cluster` holds codes, and `group` the
-    codes of the levels of a random term's column.
+    codes of the levels of a random term's column. In a table of counts, `copies` is how many observations each row is.
     """
 
     y: np.ndarray
@@ -35,6 +35,7 @@ class Response:
     event: np.ndarray | None = None
     cluster: np.ndarray | None = None
     group: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Response":
         """The same for some rows, given by position or by mask."""
@@ -43,6 +44,11 @@ class Response:
     def weigh(self, values: np.ndarray) -> np.ndarray:
         """One value for each row, times the row's weight."""
         return values if self.weights is None else values * self.weights
+
+    @property
+    def n_observations(self) -> float:
+        """The number of rows, or of the observations that a table of counts has."""
+        return len(self.y) if self.copies is None else float(self.copies.sum())
 
     @property
     def mean_weight(self) -> float:

@@ -214,7 +214,7 @@ class GeneralisedLinear(Regression):
     ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """The statistics and the nuisance of a fit that has `size` coefficients."""
         n, pearson = len(response.y), response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
-        dispersion = pearson / max(n - size, 1) if self.has_dispersion else 1.0
+        dispersion = pearson / max(response.n_observations - size, 1) if self.has_dispersion else 1.0
         nuisance = self._nuisance(response, deviance, dispersion)
         loglik = self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan
         statistics = {

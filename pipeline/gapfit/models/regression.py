@@ -126,11 +126,11 @@ class Regression(Family):
 
         if "aic" not in statistics:
             statistics = statistics | information_criteria(statistics.get("loglik", np.nan), rank, columns.rows)
-        df = columns.rows - rank
+        df = response.n_observations - rank
         covariance = (1 / response.mean_weight if variance is None else variance) * optimum.inverse
         if robust or self.settings.errors == "robust" or response.cluster is not None:
             assert optimum.point.scores is not None
-            meat, groups = _score_covariance(optimum.point.scores, columns.rows, rank, response.cluster)
+            meat, groups = _score_covariance(optimum.point.scores, rank, response)
             covariance = optimum.inverse @ meat @ optimum.inverse
             if response.cluster is not None:
                 df, t_based = groups - 1, True
@@ -151,6 +151,8 @@ class Regression(Family):
 
     def to_statsmodels(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate) -> Any:
         """Fit `twin` to the outcome and design that gave `estimate`, less aliased columns, and check that it agrees."""
+        if response.copies is not None and (estimate.t_based or self.settings.errors == "robust"):
+            raise StudyError(f"statsmodels' {self.twin} has other errors for counts of rows. Use tidy().")
         for reason in dict.fromkeys(estimate.undetermined.values()):
             warnings.warn(reason, GapfitWarning, stacklevel=3)
         kept = Columns(x.to_numpy(), list(x), implied=not self.has_intercept).kept
@@ -211,21 +213,21 @@ def _separation(optimum: Optimum, reported: Reported) -> tuple[list[str], str]:
     )
 
 
-def _score_covariance(
-    scores: Callable[[slice], np.ndarray], rows: int, rank: int, cluster: np.ndarray | None
-) -> tuple[np.ndarray, int]:
+def _score_covariance(scores: Callable[[slice], np.ndarray], rank: int, response: Response) -> tuple[np.ndarray, float]:
     """The middle matrix of the sandwich estimator, and the number G of clusters (of rows, if there are none).
 
     It carries the factor G/(G − 1) · (n − 1)/(n − k), which without clusters is HC1's n/(n − k).
     """
+    rows, cluster, blocks = response.n_observations, response.cluster, row_blocks(len(response.y), rank)
     if cluster is None:
         groups, meat = rows, np.zeros((rank, rank))
-        for block in map(scores, row_blocks(rows, rank)):
+        for some in blocks:
+            block = scores(some) if response.copies is None else scores(some) / np.sqrt(response.copies[some, None])
             meat += block.T @ block
     else:
         labels, codes = np.unique(cluster, return_inverse=True)
         groups, totals = len(labels), np.zeros((len(labels), rank))
-        for some in row_blocks(rows, rank):
+        for some in blocks:
             add_rows(totals, codes[some], scores(some))
         meat = totals.T @ totals
     if groups < 2 or rows <= rank:

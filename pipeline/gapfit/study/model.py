@@ -58,6 +58,7 @@ class Study(ModelSettings):
     key: str | None = None
     exposure: str | None = None
     weights: str | None = None
+    weights_are: Literal["sampling", "counts", "variance"] | None = None
     event: str | None = None
     cluster: str | None = None
     segments: str | None = Field(default=None, description="A model and a champion for each value of this column")
@@ -116,6 +117,12 @@ class Study(ModelSettings):
             if not any(key in family_class(name).Options.model_fields for name in (self.family, *FAMILIES)):
                 known = [*Study.model_fields, *family_class(self.family).Options.model_fields]
                 raise ValueError(f"unknown key {key!r}. {suggestion(key, known)}")
+        return self
+
+    @model_validator(mode="after")
+    def _weights_exist(self) -> Self:
+        if self.weights_are and not self.weights:
+            raise ValueError("weights_are describes the `weights`, and the study has none. Name their column")
         return self
 
     @model_validator(mode="after")

@@ -44,7 +44,8 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
     extras = dict.fromkeys(variant.extra_columns() for variant in each.values())
     design = design or LazyDesign(Problem.bind(frame, study))
     bound = {extra: design.bind(frame, study, extra) for extra in extras}
-    study = study.model_copy(update={"errors": read_weights(bound[()]).errors})  # a resample's repeats would mislead
+    weighting = read_weights(bound[()])  # now, since a resample's repeats would mislead
+    study = study.model_copy(update={"errors": weighting.errors, "weights_are": study.weights and weighting.kind})
     bound = {extra: replace(problem, study=study) for extra, problem in bound.items()}
     complete = bound[()].is_complete
     if (n := int(complete.sum())) < _FEWEST_ROWS:
