@@ -39,6 +39,19 @@ def test_real_differences_between_groups_survive_overdispersion():
     assert np.mean(spreads) == pytest.approx(0.4, abs=0.05)
 
 
+def test_intervals_allow_for_overdispersion_where_the_fit_stays_poissons():
+    covered, kept = [], []
+    for seed in range(60):
+        rng, g = np.random.default_rng(seed), np.arange(600) % 30
+        x = rng.normal(size=600)
+        y = rng.poisson(np.exp(0.5 + 0.4 * x + 0.6 * rng.normal(size=30)[g]) * rng.gamma(2, 0.5, 600))
+        analysis = fit(pd.DataFrame({"g": g, "x": x, "y": y}), family="poisson")
+        slope = analysis.tidy().iloc[1]
+        covered.append(slope["conf_low"] < 0.4 < slope["conf_high"])
+        kept.append(analysis.glance()["dispersion"][0] == 1)
+    assert np.mean(kept) > 0.3 and np.mean(covered) > 0.86  # 3 standard errors below 0.95
+
+
 @pytest.mark.parametrize("groups", [30, 1_000, 3_000])
 def test_poisson_counts_keep_their_likelihood_however_small_and_unlike_the_groups(groups):
     analysis = fit(claims(0, spread=1, shape=None, n=3_000, groups=groups), family="poisson", exposure="t")

@@ -51,8 +51,9 @@ def fit_mixed(family: Family, x: np.ndarray, names: Sequence[str], response: Res
     to_design, inverse = columns.to_design(), solution.inverse
     # Where there is no dispersion, a weight of 2 counts its row twice.
     n = len(x) * (max(response.mean_weight, 1) if solution.dispersion is None else 1)
-    df = _satterthwaite(solution, to_design, n - columns.size)
-    if robust := _robust_covariance(family, response, grouping, solution):
+    robust = _robust_covariance(family, response, grouping, solution)
+    df = _satterthwaite(replace(solution, wider=()) if robust else solution, to_design, n - columns.size)
+    if robust:
         inverse, df = robust[0], np.minimum(df, robust[1] - 1)
     random = _random_part(solution, turn, grouping, response.mean_weight, df, counts)
     terms = variance_terms(grouping, solution.dispersion is not None)
@@ -105,13 +106,16 @@ def _satterthwaite(solution: Solution, to_design: np.ndarray, spare: float) -> n
     """Each term's degrees of freedom: 2 over the variance of the log of its estimated variance.
 
     Maximum likelihood understates the variance between groups, the more so the more terms describe whole groups.
-    The degrees of freedom are then lowered until the 95% interval is as wide as the restricted likelihood's.
+    The degrees of freedom are then lowered until the 95% interval is as wide as the restricted likelihood's,
+    and as those that allow for overdispersion.
     """
     slopes = solution.marginal.sensitivity(to_design)
     if solution.dispersion is not None:
         slopes = np.column_stack([slopes, np.ones(len(slopes))])
     wobble = ((slopes @ solution.restricted) * slopes).sum(axis=1)
     df, understated = 2 / np.clip(wobble, 2 / max(spare, 1), 2), slopes @ solution.shortfall
+    own, *others = (((to_design @ each) * to_design).sum(axis=1) for each in (solution.inverse, *solution.wider))
+    understated = (1 + understated) * np.max([own, *others], axis=0) / np.maximum(own, 1e-300) - 1
     low = understated > 1e-6
     df[low] = stdtridf(0.975, stdtrit(df[low], 0.975) * np.sqrt(1 + understated[low]))
     return np.maximum(df, 1.0)

@@ -23,7 +23,8 @@ _ALLOWED = Event(
 _LEFT = Event(
     "overdispersion",
     _FOUND + "The variance between groups stays within its interval if that is allowed for, so the fit is Poisson's. "
-    "Terms that vary within groups need `errors: robust`.",
+    "Intervals and tests allow for the excess, through fewer degrees of freedom. `errors: robust` puts it in the "
+    "standard errors too.",
 )
 
 
@@ -33,7 +34,8 @@ def allow_for_overdispersion(
     """The fit to report, its dispersion, and what to tell the user.
 
     Poisson's fit, which is `glmer`'s, stands unless an excess beyond chance has misled it: the excess makes up most
-    of the variance between groups, or moves that out of its 95% interval.
+    of the variance between groups, moves that out of its 95% interval, or doubles an error. Either fit's intervals
+    are widened to allow for the rest.
     """
     eta = rows.columns.times(poisson.coefficients) + rows.spread(poisson.effects)
     means = np.exp(eta if response.offset is None else eta + response.offset)
@@ -44,9 +46,12 @@ def allow_for_overdispersion(
     quasi = fit_laplace(Likelihood(rows, discounted, "log", separated), poisson.coefficients)
     moved = (quasi.covariance - poisson.covariance)[np.triu_indices(len(quasi.covariance))]
     mostly_real = quasi.covariance.trace() >= poisson.covariance.trace() / 2
-    if mostly_real and (np.abs(moved) <= 1.96 * np.sqrt(poisson.restricted.diagonal())).all():
-        return poisson, 1.0, (_LEFT,)
-    return replace(quasi, loglik=np.nan), dispersion, (_ALLOWED,)
+    pulls = quasi.influence()
+    sandwich = pulls.T @ pulls * rows.size / (rows.size - 1)  # for a variance that grows faster than the mean
+    errors_serve = (np.maximum(quasi.inverse, sandwich).diagonal() <= 4 * poisson.inverse.diagonal()).all()
+    if mostly_real and errors_serve and (np.abs(moved) <= 1.96 * np.sqrt(poisson.restricted.diagonal())).all():
+        return replace(poisson, wider=(quasi.inverse, sandwich)), 1.0, (_LEFT,)
+    return replace(quasi, loglik=np.nan, wider=(sandwich,)), dispersion, (_ALLOWED,)
 
 
 def within_dispersion(rows: GroupedRows, response: Response, means: np.ndarray) -> tuple[float, float]:

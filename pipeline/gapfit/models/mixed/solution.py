@@ -30,6 +30,8 @@ class Solution:
         What the restricted likelihood would add to the entries of `covariance`, by one scoring step.
     influence
         Gives each group's pull on the coefficients, shape (G, p), for robust errors.
+    wider
+        Other covariances of the fixed effects, which allow for overdispersion. Intervals must be as wide as theirs.
     """
 
     coefficients: np.ndarray
@@ -43,6 +45,7 @@ class Solution:
     marginal: Marginal
     loglik: float
     influence: Callable[[], np.ndarray]
+    wider: tuple[np.ndarray, ...] = ()
 
 
 def require_identified(information: np.ndarray, marginal: Marginal) -> None:
