@@ -17,7 +17,7 @@ from gapfit.graph.loading import check_study, load_study
 from gapfit.graph.stages import in_memory, used_columns, workers_for
 from gapfit.graph.walk import Walk
 from gapfit.imputation.completed import Imputations
-from gapfit.ingest import Raw, apply_rules
+from gapfit.ingest import Raw, apply_rules, dealt
 from gapfit.models import family_class
 from gapfit.study import ModelSettings, Study
 
@@ -39,7 +39,7 @@ def _named(data: pd.DataFrame) -> pd.DataFrame:
 
 def _raw(data: pd.DataFrame, study: Study) -> Raw:
     if not study.is_partitioned:
-        return apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study))
+        return dealt(apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study)), study)
     return _walk(data, study)["raw"]
 
 

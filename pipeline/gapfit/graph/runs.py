@@ -20,6 +20,7 @@ import pandas as pd
 from gapfit.core import limits
 from gapfit.core.addresses import cause_of, public
 from gapfit.core.interrupts import interruptible
+from gapfit.core.lazy import Keep
 from gapfit.core.records import Check, Event
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.errors import DamagedError, LimitError, StoreError, StudyError
@@ -114,6 +115,10 @@ class Run(Walk):
         """Each stage's version; empty until the data is pinned."""
         return dict(self._versions)
 
+    def keeper(self, stage: str) -> Keep:
+        """Parts go straight to the folder of the stage's result."""
+        return self.store.shelf(stage, self._versions[stage]).keep
+
     def recipe(self, stage: Stage) -> str:
         """A hash of a stage's code and settings. If some code has no source, no other run gets the same hash."""
         unknowable = source_version(*_plugged_in(self.study, stage)) is None
@@ -172,12 +177,17 @@ class Run(Walk):
 
     def _keep_raw(self, raw: Raw) -> Step:
         notes: list[Any] = [[asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)]
-        if raw.periods is not None:
-            notes.append(hashlib.sha256(raw.periods.tobytes()).hexdigest())
-        self._content = content_hash(raw.frame)
+        contents = []
+        for rows in raw.each():
+            notes += [hashlib.sha256(a.tobytes()).hexdigest() for a in (rows.positions, rows.periods) if a is not None]
+            contents.append(content_hash(rows.frame))
+        self._content = hashlib.sha256("".join(contents).encode()).hexdigest() if raw.is_sharded else contents[0]
         self.pin(digest(code_version(), self._content, notes))
         self.results["raw"] = raw
-        return self._materialize(self.stages["raw"], lambda: raw)
+        step = self._materialize(self.stages["raw"], lambda: raw)
+        if raw.is_sharded:  # from here on, its shards are read from the store
+            del self.results["raw"]
+        return step
 
     @property
     def provenance(self) -> Provenance | None:

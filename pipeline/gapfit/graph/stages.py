@@ -16,6 +16,7 @@ from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import Problem
 from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Stage, Walk
+from gapfit.ingest.dealing import whole_columns
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
 from gapfit.study import ModelSettings, Study
@@ -50,8 +51,8 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "The source as a typed table, versioned by its content.",
             "gapfit.ingest:Raw",
             _raw,
-            keys=("source", "columns", "key", "segments", "periods"),
-            options={"only": used_columns(study)},
+            keys=("source", "columns", "key", "segments", "periods", "shard_rows"),
+            options={"only": used_columns(study), "whole": whole_columns(study)},
         ),
         Stage(
             "profile",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.interrupts import interruptible
+from gapfit.core.lazy import Held, Keep
 from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
@@ -67,6 +68,10 @@ class Walk:
     def obtain(self, stage: Stage) -> Any:
         """The result of a stage that this walk has not met yet."""
         return stage.compute(self)
+
+    def keeper(self, stage: str) -> Keep:
+        """What puts each lazy part of a stage's result away as soon as it is made. It can be sent to a worker."""
+        return Held
 
     def versions(self) -> dict[str, str]:
         """Each stage's version, where results are stored."""

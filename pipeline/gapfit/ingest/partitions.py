@@ -23,7 +23,7 @@ from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.locale import Locale
 from gapfit.ingest.names import require_once, respelled
-from gapfit.ingest.raw import Raw
+from gapfit.ingest.raw import Raw, Rows, Shard
 from gapfit.ingest.reading import ColumnReading, Reading
 from gapfit.ingest.sources.cells import Cells
 from gapfit.ingest.text import fold, matches, merge_spellings, rewrite, strings
@@ -207,7 +207,7 @@ class Partitioned:
             if numbers.max() < periods.number(partition.period):
                 message = f"No row is dated in the {periods.every} from {partition.period}: all are from before it."
                 events.append(Event("empty_period", message, periods.column, warns=True))
-        return replace(raw, events=(*events, *raw.events), periods=days)
+        return replace(raw, shards=(Shard.of(Rows(raw.frame, periods=days)),), events=(*events, *raw.events))
 
     def read(self, partition: Partition, rows: np.ndarray, only: Collection[str] | None) -> Raw:
         """A partition's `rows` as a typed table. Errors number them as the source does."""

@@ -1,13 +1,15 @@
 """The `raw` stage's result, and its builder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from gapfit.core.dtypes import TEXT
+from gapfit.core.lazy import Held, Lazy
 from gapfit.core.records import Array, Event, Frame
 from gapfit.errors import DataError
 from gapfit.ingest.blanks import Blanks
@@ -16,27 +18,114 @@ from gapfit.ingest.sentinels import Sentinels, check_sentinels, numbers_among, o
 
 
 @dataclass(frozen=True)
+class Rows:
+    """Some of a table's rows, in their order and with their index.
+
+    Attributes
+    ----------
+    positions
+        Each row's position in the table, from 0. None if these are all its rows.
+    periods
+        In a study with `periods`, the first day of each row's period, in days since 1970.
+    """
+
+    frame: Frame
+    positions: Array | None = None
+    periods: Array | None = None
+
+    @property
+    def places(self) -> np.ndarray:
+        """The `positions`, also where these are all the rows."""
+        return np.arange(len(self.frame)) if self.positions is None else self.positions
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows at some positions among these."""
+        positions = rows if self.positions is None else self.positions[rows]
+        return Rows(self.frame.take(rows), positions, None if self.periods is None else self.periods[rows])
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A handle on some rows, which can be sent to a worker. `size` is None in a store from before shards."""
+
+    size: int | None
+    rows: Lazy[Rows]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Shard":
+        """Rows that are in memory."""
+        return cls(len(rows.frame), Held(rows))
+
+    def __len__(self) -> int:
+        return len(self.load().frame) if self.size is None else self.size
+
+    def load(self) -> Rows:
+        """The rows, which are read anew each time if they are in the store."""
+        return self.rows.load()
+
+
+@dataclass(frozen=True)
 class Raw:
     """A table as it was read.
 
     Attributes
     ----------
+    shards
+        One for a small table, else random sets of whole clusters. All have the same dtypes and categories.
     origin
         The file's name, the URL or the query; never a credential.
     tokens
         Columns `column, token, count`: the text that was read as a blank. An empty cell's token is "".
     reading
         What `batches` needs to read new data in the same way.
-    periods
-        In a study with `periods`, the first day of each row's period, in days since 1970.
     """
 
-    frame: Frame
+    shards: tuple[Shard, ...]
     origin: str
     tokens: Frame
     events: tuple[Event, ...]
     reading: Reading
-    periods: Array | None = None
+
+    @cached_property
+    def first(self) -> Rows:
+        """The first shard, which stays in memory once it is read."""
+        return self.shards[0].load()
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The first shard's rows: the whole of a small table, and a random sample of a large one."""
+        return self.first.frame
+
+    @property
+    def periods(self) -> np.ndarray | None:
+        """The period of each row of `frame`."""
+        return self.first.periods
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether `frame` is only a sample."""
+        return len(self.shards) > 1
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in all the shards."""
+        return sum(map(len, self.shards)) if self.is_sharded else len(self.frame)
+
+    def each(self) -> Iterator[Rows]:
+        """Every shard's rows, read one shard at a time."""
+        yield self.first
+        for shard in self.shards[1:]:
+            yield shard.load()
+
+    def whole(self) -> pd.DataFrame:
+        """The whole table in its own order, all in memory."""
+        if not self.is_sharded:
+            return self.frame
+        shards = list(self.each())
+        order = np.argsort(np.concatenate([rows.places for rows in shards]))
+        table = pd.concat([shards.pop(0).frame for _ in self.shards]).take(order)
+        table.attrs = self.frame.attrs
+        return table
 
 
 @dataclass
@@ -81,4 +170,4 @@ class RawBuilder:
             "token": pd.array(tokens, TEXT),
             "count": np.array(counts, np.int64),
         }
-        return Raw(frame, origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)
+        return Raw((Shard.of(Rows(frame)),), origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)

@@ -4,7 +4,6 @@ The manifest is written last, so a result exists whole or not at all. Every othe
 name, so writing a version again, even from two runs at once, never changes a file under a reader.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ from gapfit.errors import DamagedError, StoreError
 from gapfit.store.codec import RESULT, decode, encode, parse
 from gapfit.store.files import Files, format_of
 from gapfit.store.migrations import FORMAT
+from gapfit.store.shelf import Shelf, sha256, stored_name
 from gapfit.store.versions import code_version, digest, library_versions
 
 Result = TypeVar("Result")
@@ -54,8 +54,7 @@ class Manifest:
 
     def file(self, name: str) -> str:
         """The stored name of one of the result's files."""
-        stem, _, ending = name.rpartition(".")
-        return f"{stem}-{self.checksums[name][:12]}.{ending}"
+        return stored_name(name, self.checksums[name])
 
 
 class Store:
@@ -75,14 +74,18 @@ class Store:
         """A result's folder, relative to the store's root."""
         return f"{self.home}/{stage}/{version}"
 
+    def shelf(self, stage: str, version: str) -> Shelf:
+        """Where the lazy parts of a result can be kept before it is whole."""
+        return Shelf(self.files, self.folder(stage, version))
+
     def save(self, result: Any, manifest: Manifest) -> Manifest:
-        """Write a result, and return its manifest with the checksums."""
-        folder, files = self.folder(manifest.stage, manifest.version), encode(result)
-        manifest = replace(manifest, checksums={name: _sha256(data) for name, data in files.items()})
-        fields = asdict(manifest)
-        for name, data in files.items():
-            self.files.write(f"{folder}/{manifest.file(name)}", data)
-        self.files.write_json(f"{folder}/{MANIFEST}", fields | {"seal": digest(fields)})
+        """Write a result, its lazy parts one at a time, and return its manifest with the checksums."""
+        shelf = self.shelf(manifest.stage, manifest.version)
+        checksums: dict[str, str] = {}
+        for name, data in encode(result, lambda part: shelf.adopt(part, checksums)).items():
+            checksums[name] = shelf.write(name, data)
+        fields = asdict(manifest := replace(manifest, checksums=checksums))
+        self.files.write_json(f"{shelf.folder}/{MANIFEST}", fields | {"seal": digest(fields)})
         return manifest
 
     def manifest(self, stage: str, version: str) -> Manifest | None:
@@ -114,7 +117,7 @@ class Store:
             path
             for path in found.keys() - listed
             if (named := re.fullmatch(r"[^/]+-([0-9a-f]{12})\.\w+", path.removeprefix(f"{folder}/")))
-            and _sha256(self.files.read(path) or b"").startswith(named[1])
+            and sha256(self.files.read(path) or b"").startswith(named[1])
         ]
 
     def discard(self, paths: Iterable[str]) -> None:
@@ -128,7 +131,7 @@ class Store:
     def verify(self, manifest: Manifest) -> None:
         """Raise `DamagedError` unless every file of a result is as it was written."""
         for name in manifest.checksums:
-            self._read(manifest, name)
+            self._shelf(manifest).read(name)
 
     def load(self, stage: str, version: str, kind: type[Result]) -> Result:
         """A stored result, checked against its manifest."""
@@ -136,28 +139,18 @@ class Store:
 
     def result(self, manifest: Manifest, kind: type[Result]) -> Result:
         """The very result that a manifest describes, even if its version has been written again since."""
-        place = self.files.address(self.folder(manifest.stage, manifest.version))
-        return decode(kind, lambda name: self._read(manifest, name), manifest.format, place)
+        shelf = self._shelf(manifest)
+        return decode(kind, shelf.read, manifest.format, self.files.address(shelf.folder), shelf.part)
 
     def field(self, stage: str, version: str, name: str, kind: type[Result]) -> Result:
         """One field of a result that this gapfit wrote, without the cost of reading its tables."""
-        manifest = self._required(stage, version)
-        stored = json.loads(self._read(manifest, RESULT))[name]
-        return parse(kind, stored, manifest.format, stage, lambda file: self._read(manifest, file))
+        shelf = self._shelf(manifest := self._required(stage, version))
+        return parse(kind, json.loads(shelf.read(RESULT))[name], manifest.format, stage, shelf.read, shelf.part)
 
     def _required(self, stage: str, version: str) -> Manifest:
         if (manifest := self.manifest(stage, version)) is None:
             raise StoreError(f"The store {self.files.location} has no version {version} of {stage}.")
         return manifest
 
-    def _read(self, manifest: Manifest, name: str) -> bytes:
-        path = f"{self.folder(manifest.stage, manifest.version)}/{manifest.file(name)}"
-        data = self.files.read(path)
-        if data is None or _sha256(data) != manifest.checksums[name]:
-            fault = "missing" if data is None else "damaged: its checksum is not the one in the manifest"
-            raise DamagedError(f"{self.files.address(path)} is {fault}. Run the study again, or restore the file.")
-        return data
-
-
-def _sha256(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()
+    def _shelf(self, manifest: Manifest) -> Shelf:
+        return Shelf(self.files, self.folder(manifest.stage, manifest.version), manifest.checksums)

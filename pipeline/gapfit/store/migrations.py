@@ -48,6 +48,11 @@ def _doubt(fields: dict[str, Any]) -> dict[str, Any]:
     return removed("failed_checks")(fields) | {"doubt": " ".join(fields["failed_checks"].values()) or None}
 
 
+def _one_shard(fields: dict[str, Any]) -> dict[str, Any]:
+    rows = {"frame": fields["frame"], "positions": None, "periods": fields["periods"]}
+    return removed("frame", "periods")(fields) | {"shards": [{"size": None, "rows": rows}]}
+
+
 MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 1 to format 2.
     1: {
@@ -79,7 +84,9 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Scorer": [added("typical", {}), added("groups", None)],
     },
     # From format 3 to format 4.
-    3: {},
+    3: {
+        "Raw": [_one_shard],
+    },
 }
 
 FORMAT = max(MIGRATIONS) + 1

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
+from gapfit.core.lazy import Lazy
 from gapfit.store.migrations import FORMAT, MIGRATIONS
 
 
@@ -25,8 +26,8 @@ def field_types(kind: Any) -> dict[str, Any] | None:
 
 
 def alternatives(kind: Any) -> list[Any]:
-    """The members of a union, or else the type itself, without `Annotated`."""
-    if get_origin(kind) is Annotated:
+    """The members of a union, or else the type itself, without `Annotated` or `Lazy`."""
+    if get_origin(kind) in (Annotated, Lazy):
         return alternatives(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
         return [each for member in get_args(kind) for each in alternatives(member)]
