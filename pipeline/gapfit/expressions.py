@@ -8,12 +8,13 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from keyword import iskeyword
 from typing import Any
 
 import numpy as np
 
+from gapfit.core.bands import Bands
 from gapfit.core.formats import counted
 from gapfit.errors import StudyError, suggestion
 from gapfit.study.columns import label
@@ -114,6 +115,14 @@ class Expression:
         """The column's name, if the expression is nothing but a column."""
         return self.tree.id if isinstance(self.tree, ast.Name) else None
 
+    @cached_property
+    def bands(self) -> Bands | None:
+        """The bands whose codes are its values, if it is a call of `cut`."""
+        match self.tree:
+            case ast.Call(ast.Name("cut")) as call:
+                return Bands.of(call)
+        return None
+
     def text(self, inline: Callable[[str], str] = backquote) -> str:
         """Text that parses back to this expression, with `inline(name)` in place of each column."""
         return ast.unparse(_spelled(self.tree, inline))
@@ -150,9 +159,13 @@ def _variables(node: ast.expr) -> list[str]:
             parts = [ast.Compare(left, [ast.Eq()], [item]) for item in items]
         case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
             parts = [left, *rest]
+        case ast.Call(ast.Name("cut"), arguments):
+            Bands.of(node)
+            parts = arguments[:1]
         case ast.Call(ast.Name(name), parts, []):
             if name not in FUNCTIONS:
-                raise StudyError(f"There is no function {name!r}. {_IN_R.get(name) or suggestion(name, FUNCTIONS)}")
+                hint = _IN_R.get(name) or suggestion(name, [*FUNCTIONS, "cut"])
+                raise StudyError(f"There is no function {name!r}. {hint}")
             if len(parts) != FUNCTIONS[name].nin:
                 raise StudyError(f"{name}() takes {counted(FUNCTIONS[name].nin, 'argument')}, not {len(parts)}.")
         case _:
@@ -167,7 +180,8 @@ def _spelled(node: Any, inline: Callable[[str], str]) -> Any:
     if isinstance(node, ast.Name):
         return ast.Name(inline(node.id))
     if isinstance(node, ast.Call):
-        return ast.Call(node.func, _spelled(node.args, inline), [])
+        inputs = 1 if getattr(node.func, "id", None) == "cut" else len(node.args)  # the rest are its options
+        return ast.Call(node.func, [*_spelled(node.args[:inputs], inline), *node.args[inputs:]], node.keywords)
     if isinstance(node, list):
         return [_spelled(item, inline) for item in node]
     if isinstance(node, ast.AST):
@@ -196,6 +210,8 @@ def _evaluate(node: ast.expr, table: Table) -> Any:
         case ast.Compare(left, ops, rest):
             pairs = zip([left, *rest], ops, rest, strict=False)
             return _combine([_compare(a, op, b, table) for a, op, b in pairs], decisive=False)
+        case ast.Call(ast.Name("cut"), arguments):
+            return Bands.of(node).codes(_evaluate(arguments[0], table))
         case ast.Call(ast.Name(name), arguments):
             return FUNCTIONS[name](*(_evaluate(argument, table) for argument in arguments))
     raise AssertionError(f"unchecked node {node!r}")

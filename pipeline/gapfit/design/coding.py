@@ -62,9 +62,9 @@ class Part:
         with `curve`, the curve's input.
     fill
         What a blank becomes: the training mean. If it has an indicator, then 0 for a level, and for a transform
-        its value at the means of its columns.
+        or a cut's band its value at the means of its columns.
     mean
-        A transform's training mean, where that is not its `fill`.
+        The training mean of a transform or a band, where it is filled with that value instead.
     share
         A level's share of the observed training values.
     blanks
@@ -140,6 +140,11 @@ class Coding:
         if expression(source).column is not None:
             return []
         return [part for part in self.parts if part.source == source and part.level is not None]
+
+    @property
+    def references(self) -> dict[str, Part]:
+        """The part of the reference level of each expression that has levels."""
+        return {str(part.source): part for part in reversed(self.parts) if part.level is not None}
 
     def variables(self, term: Term) -> tuple[str, ...]:
         """The source columns of a design column."""

@@ -8,12 +8,16 @@ from functools import lru_cache
 from keyword import kwlist
 from typing import Any
 
+import numpy as np
+
 from gapfit.core import limits
-from gapfit.errors import StudyError
+from gapfit.core.bands import R_WORDS, literal_options
+from gapfit.errors import DataError, StudyError
 from gapfit.expressions import Expression, backquote, expression, hide_names, parse_tree, quote
 from gapfit.study.random_term import split_random_term
+from gapfit.table import Table
 
-CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "knots", "degree")}
+CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "knots", "degree"), "ns": ("df", "knots")}
 """Transforms that learn from the training rows, with their arguments."""
 
 _DOT = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])\.(?![\w.])""")
@@ -23,13 +27,17 @@ _SUM_OF_NAMES = re.compile(r"\s*[A-Za-z_][\w.]*(\s*\+\s*[A-Za-z_][\w.]*)*\s*")
 
 @dataclass(frozen=True)
 class Factor:
-    """One variable or transform. `source` is an expression's text, in which derived columns are spelled out."""
+    """One variable or transform. `source` is an expression's text, in which derived columns are spelled out.
+
+    `reference` is the code of the level that the others are compared with, if that is not the first.
+    """
 
     label: str
     source: str
     curve: str | None = None
     arguments: tuple[tuple[str, Any], ...] = ()
     as_levels: bool = False
+    reference: int | None = None
 
     @property
     def expression(self) -> Expression:
@@ -39,6 +47,26 @@ class Factor:
     def level_order(self) -> tuple[str, ...]:
         """The levels declared for a derived column, with a condition's False and True as 0 and 1."""
         return tuple({"False": "0", "True": "1"}.get(level, level) for level in dict(self.arguments).get("levels", ()))
+
+    def levels(self, table: Table) -> dict[int, str]:
+        """Each level's code and label, in order; none for a number. An expression has the values that it takes."""
+        source = self.expression
+        if source.column is not None:
+            return dict(enumerate(table.columns[source.column].levels))
+        if source.bands:
+            return dict(enumerate(source.bands.labels))
+        if not self.as_levels:
+            return {}
+        values = np.unique(source.evaluate(table))
+        values = values[np.isfinite(values)]
+        if (values % 1).any():
+            raise DataError(
+                f"The derived column {self.label!r} is to hold levels, but not all its values are whole numbers. "
+                "Scale it or put it in floor(), or declare its type as numeric."
+            )
+        limits.require_at_most(len(values), limits.LEVELS, f"levels in {self.label!r}", "Make wider groups.")
+        codes = {str(int(value)): int(value) for value in values}
+        return {codes[level]: level for level in (*self.level_order, *codes) if level in codes}
 
 
 @dataclass(frozen=True)
@@ -91,7 +119,7 @@ class Formula:
             name
             for term in self.terms
             for factor in term
-            if len(term) > 1 or factor.expression.column is None or factor.curve in ("poly", "bs")
+            if len(term) > 1 or factor.expression.column is None or factor.curve in ("poly", "bs", "ns")
             for name in factor.expression.variables
         )
 
@@ -167,7 +195,7 @@ def parse_formula(
     if "-" not in right:
         return formula
     spelled = (match[0] for match in _NAME.finditer(right) if match[0][0] not in "\"'")
-    named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist}
+    named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist, *R_WORDS}
     return replace(formula, removed=tuple(sorted(named.difference(formula.variables, others))))
 
 
@@ -244,7 +272,7 @@ def _factor(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[st
         name, inner = tree.func.id, tree.args[0]
         if name == "C":
             if not isinstance(inner, ast.Name) or len(tree.args) > 1 or tree.keywords:
-                raise StudyError(f"In {code}: C() takes one column. To choose the reference, declare its levels.")
+                raise StudyError(f"In {code}: C() takes one column. Choose its `reference` under `columns`.")
             tree, as_levels = inner, True
         elif name in CURVES:
             curve, arguments, tree = name, _arguments(tree, CURVES[name], code), inner
@@ -256,17 +284,17 @@ def _factor(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[st
         if curve:
             raise StudyError(f"{code} needs a numeric column, but {source.column!r} is declared to hold levels.")
         as_levels, arguments = True, {"levels": levels[source.column]}
-    return Factor(label, spell_out(source, derived), curve, tuple(arguments.items()), as_levels)
+    text = spell_out(source, derived)
+    if curve and expression(text).bands:
+        raise StudyError(f"{code} needs a number, but cut() gives levels.")
+    return Factor(label, text, curve, tuple(arguments.items()), as_levels or bool(expression(text).bands))
 
 
 def _arguments(call: ast.Call, names: tuple[str, ...], code: str) -> dict[str, Any]:
-    given = {**dict(zip(names, call.args[1:], strict=False)), **{str(k.arg): k.value for k in call.keywords}}
     try:
-        if len(call.args) - 1 > len(names) or not set(names).issuperset(given):
-            raise ValueError
-        values = {key: ast.literal_eval(node) for key, node in given.items()}
+        values = literal_options(call, names)
         if "knots" in values:
-            values["knots"] = tuple(map(float, values["knots"]))
+            values["knots"] = tuple(map(float, np.atleast_1d(values["knots"])))
         if not all(isinstance(value, int) and 0 <= value <= 50 for key, value in values.items() if key != "knots"):
             raise ValueError
     except (ValueError, TypeError):

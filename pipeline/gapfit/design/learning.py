@@ -14,7 +14,7 @@ from gapfit.design.curves import learn_curves
 from gapfit.design.formula import Factor, Formula
 from gapfit.design.model_frame import Problem, require_defined
 from gapfit.errors import DataError, listing
-from gapfit.expressions import expression
+from gapfit.expressions import Expression, expression
 from gapfit.table import Table
 
 FILLED = " Or Mean if Missing"
@@ -91,14 +91,29 @@ def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = ()) ->
     """
     source, values = expression(str(part.source)), part.curve(observed) if part.curve else observed
     mean = float(values.mean())
-    if tables and all(tables[0].columns[name].is_numeric for name in source.variables):
-        means = {name: np.nanmean([table[name] for table in tables]).reshape(1) for name in source.variables}
-        central = source.evaluate(Table({name: tables[0].columns[name] for name in means}, means, 1))
-        if observed.min() - np.ptp(observed) <= central[0] <= observed.max() + np.ptp(observed):
-            fill = float((part.curve(central) if part.curve else central)[0])
-            if abs(fill - mean) > _ROUNDING * np.abs(values).max():
-                return replace(part, fill=fill, mean=mean)
+    central = _central(source, tables)
+    if observed.min() - np.ptp(observed) <= central[0] <= observed.max() + np.ptp(observed):
+        fill = float((part.curve(central) if part.curve else central)[0])
+        if abs(fill - mean) > _ROUNDING * np.abs(values).max():
+            return replace(part, fill=fill, mean=mean)
     return replace(part, fill=mean, mean=None)
+
+
+def _central(source: Expression, tables: Sequence[Table]) -> np.ndarray:
+    """An expression's value at the means of its columns, shape (1,). NaN if there are none."""
+    if not (tables and all(tables[0].columns[name].is_numeric for name in source.variables)):
+        return np.array([np.nan])
+    means = {name: np.nanmean([table[name] for table in tables]).reshape(1) for name in source.variables}
+    return source.evaluate(Table({name: tables[0].columns[name] for name in means}, means, 1))
+
+
+def _at_the_mean(bands: list[Part], table: Table) -> list[Part]:
+    """A cut's parts, which put a blank in the band of its column's mean or, if no row is there, in the average one."""
+    central = _central(expression(str(bands[0].source)), [table])[0]
+    has_rows = any(part.level == central and part.share for part in bands)
+    return [
+        replace(part, fill=float(part.level == central) if has_rows else part.share, mean=part.share) for part in bands
+    ]
 
 
 def refilled(coding: Coding, part: Part, tables: Sequence[Table]) -> Part:
@@ -130,13 +145,13 @@ class _Learner:
                 f"{factor.label!r} is empty in all {len(values):,} training rows. Remove it from the predictors."
             )
         kinds = self._blank_kinds(factor) if len(observed) < len(values) else []
-        column = self.table.columns.get(source.column or "")
-        if not column.is_numeric if column else factor.as_levels:
+        if levels := factor.levels(self.curves_from):
             if factor.curve:
                 raise DataError(f"{factor.label} needs a numeric column, but {source.column!r} holds levels.")
-            levels = dict(enumerate(column.levels)) if column else self._derived_levels(factor, observed)
-            reference, *others = self._levels(factor, levels, observed, bool(kinds))
-            return [reference], others + [self._add_indicator(factor, each, mask, level=True) for each, mask in kinds]
+            parts = self._levels(factor, levels, observed, bool(kinds))
+            reference, *others = map(self._add, _at_the_mean(parts, self.table) if kinds and source.bands else parts)
+            blanks = [self._add_indicator(factor, each, mask, level=not source.bands) for each, mask in kinds]
+            return [reference], others + blanks
         suffix = FILLED if self.informative and kinds else ""
         if factor.curve:
             inputs = source.evaluate(self.curves_from)
@@ -161,25 +176,18 @@ class _Learner:
         self.parts.append(part)
         return len(self.parts) - 1
 
-    def _derived_levels(self, factor: Factor, observed: np.ndarray) -> dict[int, str]:
-        """An expression's values in any of the rows, with the declared levels first. Each is its own code."""
-        values = np.union1d(observed, factor.expression.evaluate(self.curves_from))
-        values = values[np.isfinite(values)]
-        if (values % 1).any():
-            raise DataError(
-                f"The derived column {factor.label!r} is to hold levels, but not all its values are whole numbers. "
-                "Scale it or put it in floor(), or declare its type as numeric."
-            )
-        limits.require_at_most(len(values), limits.LEVELS, f"levels in {factor.label!r}", "Make wider groups.")
-        codes = {str(int(value)): int(value) for value in values}
-        return {codes[level]: level for level in (*factor.level_order, *codes) if level in codes}
-
-    def _levels(self, factor: Factor, levels: dict[int, str], observed: np.ndarray, flagged: bool) -> list[int]:
-        """The parts for `levels`, which maps each code to its label. The first that occurs is the reference."""
+    def _levels(self, factor: Factor, levels: dict[int, str], observed: np.ndarray, flagged: bool) -> list[Part]:
+        """The parts for `levels`, which maps each code to its label. The reference leads: the factor's own or, if no
+        row has that, the first that occurs.
+        """
         counts = dict(zip(*np.unique(observed, return_counts=True), strict=True))
         share = {code: counts.get(code, 0) / len(observed) for code in levels}
-        first, reference = next(iter(levels)), next(code for code in levels if share[code])
-        if not all(share.values()):
+        if factor.expression.bands:  # a band that the whole table lacks is no level, like any value that never occurs
+            occurring = {*np.unique(factor.expression.evaluate(self.curves_from)), factor.reference}
+            levels = {code: level for code, level in levels.items() if code in occurring}
+        first = factor.reference if factor.reference in levels else next(iter(levels))
+        reference = next(code for code in (first, *levels) if share[code])
+        if not all(map(share.get, levels)):
             self.unseen[factor.label] = tuple(level for code, level in levels.items() if not share[code])
         if reference != first or len(levels) == 1:
             what = f"has the single level {levels[first]!r}, so it has no effect to estimate"
@@ -192,7 +200,7 @@ class _Learner:
             shown = f'"{levels[code]}"' if levels[code] in ("Missing", "Not Applicable") else levels[code]
             mean = float(share[code])
             parts.append(Part(f"{factor.label}[{shown}]", factor.source, code, fill=mean * (not flagged), share=mean))
-        return [self._add(part) for part in parts]
+        return parts
 
     def _blank_kinds(self, factor: Factor) -> list[tuple[BlankKind, np.ndarray]]:
         """The ways in which the factor is blank in these rows that get an indicator."""

@@ -12,6 +12,7 @@ from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.clusters import Clusters
 from gapfit.design.formula import Formula, has_dot, parse_formula, spell_out
+from gapfit.design.references import with_references
 from gapfit.errors import DataError, StudyError, listing, suggestion
 from gapfit.expressions import expression, not_applicable, unknown
 from gapfit.models import family_for
@@ -125,7 +126,9 @@ class Problem:
             modelled = (label, *needed_columns(study, replace(formula, outcome=None), (n for n in extra if n != label)))
             if np.isnan(table[label]).any():
                 events += (Event("outcome", f"The outcome is imputed as {label}; its inputs keep their holes."),)
-        return cls(study, formula, table, modelled, events + _unused_values(frame, study, table))
+        problem = cls(study, formula, table, modelled)
+        formula, chosen = with_references(formula, study, table, problem.has_outcome)
+        return replace(problem, formula=formula, events=events + chosen + _unused_values(frame, study, table))
 
     @cached_property
     def family(self) -> Family:

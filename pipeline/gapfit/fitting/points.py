@@ -105,7 +105,11 @@ class Characteristic:
     ) -> Iterator[tuple[str, float, float]]:
         """Each bin in words, and its bounds if it has any."""
         source = expression(self.source)
-        column = columns[source.column] if source.column else Column(self.name)
+        column = (
+            columns[source.column]
+            if source.column
+            else Column(self.name, levels=source.bands.labels if source.bands else ())
+        )
         if len(self.codes):
             levels = np.array([_level(column, int(code)) for code in self.codes])
             yield from ((", ".join(levels[self.groups == k]), np.nan, np.nan) for k in range(self.value_bins))

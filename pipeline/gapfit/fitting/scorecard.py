@@ -132,7 +132,7 @@ def _signs(factors: dict[str, Factor], rows: NewRows, options: ScorecardOptions)
 
 def _is_unordered(factor: Factor, rows: NewRows) -> bool:
     column = rows.table.columns.get(factor.expression.column or "")
-    return column.kind == "categorical" if column else factor.as_levels
+    return column.kind == "categorical" if column else factor.as_levels and not factor.expression.bands
 
 
 def _binned(

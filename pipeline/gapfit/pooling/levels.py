@@ -24,13 +24,18 @@ def level_rows(fitter: Fitter, coding: Coding) -> pd.DataFrame:
         against = {
             reference: None
             for index in term.parts
-            for source in (coding.parts[index].source, *(each.source for each in coding.parts[index].blanks))
+            for source in (coding.parts[index].source, *_blank_levels(coding.parts[index]))
             if (reference := references.get(source)) is not None
             and frozenset({*term.parts} - {index} | {reference}) not in columns
         }
         own, theirs = (min((counts[k] for k in ks if k in counts), default=np.nan) for ks in (term.parts, against))
         rows.append((own, ":".join(coding.parts[index].label for index in against), theirs))
     return pd.DataFrame(rows, columns=list(LEVEL_COLUMNS))
+
+
+def _blank_levels(indicator: Part) -> list[str]:
+    """The factors of which an indicator is one more level. A cut's blank is set against the mean, like a number's."""
+    return [each.source for each in indicator.blanks if not expression(each.source).bands]
 
 
 def _part_rows(fitter: Fitter, coding: Coding) -> dict[int, float]:

@@ -90,11 +90,12 @@ def joint_test(fitter: Fitter, fits: Fits, columns: list[int], method: str = "D1
 def _against_the_mean(coding: Coding, variable: str) -> list[dict[int, float]]:
     """Contrasts that are zero if a blank in `variable` acts like its average value.
 
-    For a numeric column they are its indicators. For a categorical one a blank is set against the
+    For a numeric column, cut or not, they are its indicators. For a categorical one a blank is set against the
     share-weighted levels, since the indicator alone only compares it with the reference level.
     """
     position = {frozenset(term.parts): j for j, term in enumerate(coding.terms)}
-    levels = {i: part.share for i, part in enumerate(coding.parts) if part.share and part.variables == (variable,)}
+    own = ((i, part) for i, part in enumerate(coding.parts) if part.variables == (variable,))
+    levels = {i: part.share for i, part in own if part.share and part.mean is None}
     contrasts = []
     for j, term in enumerate(coding.terms):
         if variable in coding.indicated(term):

@@ -50,7 +50,7 @@ def _mean_the_same(champion: Rival, old: Scorer, new: Scorer) -> bool:
 def _structure(scorer: Scorer) -> tuple[object, ...]:
     """What gives a coefficient its meaning. A new level, or a first indicator of blanks, does not change it."""
     terms = {tuple(scorer.coding.parts[k].source for k in term.parts) for term in scorer.coding.terms}
-    references = {name: scorer.columns[name].levels[:1] for name in scorer.predictors}
+    references = {part.label for part in scorer.coding.references.values()}
     return scorer.method, scorer.kind, scorer.model, references, {term for term in terms if None not in term}
 
 

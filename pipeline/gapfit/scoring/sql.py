@@ -148,8 +148,10 @@ class _Writer(ColumnWriter):
         """A weighted sum of one column's level parts."""
         by_code = {part.level: weight for part, weight in weights.items()}
         otherwise = number(sum(weight * training_average(part) for part, weight in weights.items()))
-        if kinds := self.blanks[source]:  # an indicator stands for the blank, and every level is then 0
-            otherwise = f"CASE WHEN {joined('OR', list(map(self.holds, kinds)))} THEN 0 ELSE {otherwise} END"
+        is_cut = next(iter(weights)).mean is not None  # which shares the indicator of its column
+        if kinds := self.coding.blanks_of(source) if is_cut else self.blanks[source]:
+            filled = number(sum(weight * part.fill for part, weight in weights.items()))
+            otherwise = f"CASE WHEN {joined('OR', list(map(self.holds, kinds)))} THEN {filled} ELSE {otherwise} END"
         if derived := self.coding.derived_levels(source):
             cases = " ".join(f"WHEN {p.level} THEN {number(by_code.get(p.level, 0))}" for p in derived if p.share)
             return f"CASE {self.value(expression(source).tree)} {cases} ELSE {otherwise} END"

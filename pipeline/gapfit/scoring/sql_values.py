@@ -13,6 +13,7 @@ from math import inf, log
 import numpy as np
 import pandas as pd
 
+from gapfit.core.bands import Bands
 from gapfit.expressions import expression, level_code
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.sentinels import numbers_among
@@ -137,6 +138,8 @@ class ColumnWriter:
                 return f"(-{self.value(operand)})"
             case ast.BinOp():
                 return once(lambda x: f"NULLIF({x}, {number(np.nan)})", self._arithmetic(node))
+            case ast.Call(ast.Name("cut"), arguments):
+                return once(partial(_band, Bands.of(node)), self.value(arguments[0]))
             case ast.Call(ast.Name(function), arguments):
                 return once(partial(_call, function), *map(self.value, arguments))
         return as_number(self._condition(node))
@@ -191,6 +194,12 @@ def _code_values(code: str, column: Column) -> list[float]:
         return column.encode(pd.Series(Dates.split(strings([code])).values(None)).dropna()).tolist()
     with np.errstate(over="ignore"):
         return sorted({each for value in numbers_among([code]) for each in (value, float(np.float32(value)))})
+
+
+def _band(bands: Bands, x: str) -> str:
+    below = "<=" if bands.right else "<"
+    cases = " ".join(f"WHEN {x} {below} {number(end)} THEN {code}" for code, end in enumerate(bands.breaks))
+    return double(f"CASE {cases} WHEN {x} IS NOT NULL THEN {len(bands.breaks)} END")
 
 
 def _call(function: str, a: str, b: str = "") -> str:

@@ -39,6 +39,7 @@ class ColumnSettings(Settings):
 
     type: Literal["numeric", "categorical", "ordered"] | None = None
     levels: tuple[Label, ...] | None = None
+    reference: Label | None = Field(default=None, description="The base level, or `largest`")
     missing_codes: tuple[Label, ...] | dict[Label, str] = ()
     real_codes: tuple[Label, ...] = Field(default=(), description="Values that only look like codes for missing")
     min: float | None = None
@@ -65,6 +66,8 @@ class ColumnSettings(Settings):
             raise ValueError("a numeric column has no levels; use type: categorical or ordered")
         if self.levels is not None and len(set(self.levels)) < len(self.levels):
             raise ValueError("a level is listed twice")
+        if self.levels and not self.derived and self.reference not in (None, "largest", *self.levels):
+            raise ValueError(f"the reference {self.reference!r} is not among its levels")
         if both := [code for code in self.real_codes if code in self.missing_codes]:
             raise ValueError(f"{both[0]} is in both missing_codes and real_codes")
         return self

@@ -74,7 +74,7 @@ def _constraints(coding: Coding, fit: Estimate) -> dict[str, tuple[list[int], np
         if column >= 0:
             params_of[frozenset(coding.terms[column].parts)].append(k)
     for index, part in enumerate(coding.parts):
-        if part.level is not None:
+        if part.level is not None and part.mean is None:  # a cut is filled as a number is
             levels_of[part.source].append(index)
     rows: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
     for parts, own in params_of.items():

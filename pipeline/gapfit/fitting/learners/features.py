@@ -126,8 +126,9 @@ def encode(features: Sequence[Feature], rows: NewRows, design: np.ndarray | None
 
 def is_nominal(feature: Feature, coding: Coding, table: Table) -> bool:
     """Whether its bins are levels that have no order."""
-    column = expression(feature.source).column
-    return bool(levels_of(coding, feature.source)) and not (column and table.columns[column].kind == "ordered")
+    source = expression(feature.source)
+    ordered = source.bands or (source.column and table.columns[source.column].kind == "ordered")
+    return bool(levels_of(coding, feature.source)) and not ordered
 
 
 class MonotoneOptions(Options):

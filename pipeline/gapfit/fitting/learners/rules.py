@@ -72,9 +72,11 @@ def _word(blank: BlankKind) -> str:
 def _values(feature: Feature, bins: np.ndarray, coding: Coding, columns: Mapping[str, Column]) -> str:
     if len(bins) in (0, feature.n_bins):
         return "has a value" if len(bins) else ""
-    column = columns.get(expression(feature.source).column or "")
+    source = expression(feature.source)
+    column = columns.get(source.column or "")
     if codes := list(levels_of(coding, feature.source)):
-        return "is " + ", ".join(column.levels[codes[k]] if column and column.levels else str(codes[k]) for k in bins)
+        labels = source.bands.labels if source.bands else column and column.levels
+        return "is " + ", ".join(labels[codes[k]] if labels else str(codes[k]) for k in bins)
 
     def written(cut: float) -> str:
         if column and column.time == "date":
