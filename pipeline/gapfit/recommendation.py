@@ -99,13 +99,16 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
 
     evidence = [f"{comparison.folds} On the held-out rows {best!r} has {figures(best)}."]
     losses = overall.loc[comparison.loss_name].sort_values("value")
+    clear = (_CLEAR * losses["difference_std_error"]).clip(lower=comparison.material)
     others = [name for name in losses.index if name != best and name not in comparison.yardsticks]
     if not _has_holes(profile) and not _without_intervals(pooled):
         evidence.append(f"{_ALL_AGREE.format('')} They differ only in how they would score a row that has one.")
     else:
         if tied := [name for name in others if name in comparison.tied]:
-            evidence.append(f"{listing(tied)} did as well, to within chance, and {best!r} is the simplest.")
-        clearly = losses["difference"] > _CLEAR * losses["difference_std_error"]
+            evidence.append(
+                f"{listing(tied)} did as well, or so nearly that it does not matter, and {best!r} is the simplest."
+            )
+        clearly = losses["difference"] > clear
         if worse := [name for name in others if clearly[name] and name not in tied]:
             runner_up = losses.loc[worse[0]]
             evidence.append(
@@ -120,7 +123,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
     evidence += [f"{name!r} could not be compared. {why}" for name, why in comparison.failures.items()]
     evidence += map(SELECTED.format, pooled.fits["variant"][pooled.fits["inference"] == "selection"])
     for name in comparison.yardsticks:
-        better = losses.loc[name, "difference"] < -_CLEAR * losses.loc[name, "difference_std_error"]
+        better = losses.loc[name, "difference"] < -clear[name]
         verdict = "clearly better, so the formula leaves something unused" if better else "not clearly better"
         evidence.append(f"The yardstick {name!r} has {figures(name)}, which is {verdict}.")
     return Recommendation(best, tuple(evidence))

@@ -29,7 +29,7 @@ class Support:
         False where the family models no outcome.
     """
 
-    metrics: tuple[str, ...] = ("rmse", "gini", "calibration_slope")
+    metrics: tuple[str, ...] = ("rmse", "gini", "lift", "calibration_slope", "actual_over_expected")
     scale: Literal["identity", "log", "logit"] = "log"
     classes: int = 0
     ordered: bool = False
@@ -47,12 +47,12 @@ class Support:
 
 SUPPORTS: dict[Outcome, Support] = {
     "numeric": Support(("rmse", "calibration_slope"), "identity"),
-    "binary": Support(("auc", "gini", "calibration_slope"), "logit", classes=2),
+    "binary": Support(("auc", "gini", "ks", "brier", "calibration_slope", "actual_over_expected"), "logit", classes=2),
     "count": Support(least=0.0, whole=True),
     "positive": Support(least=0.0, above_least=True),
     "non_negative": Support(least=0.0),
     "ordered": Support(("accuracy",), classes=LEVELS, ordered=True),
     "nominal": Support(("accuracy",), classes=LEVELS),
-    "time": Support(("concordance",), least=0.0, above_least=True, censored=True),
+    "time": Support(("concordance", "actual_over_expected"), least=0.0, above_least=True, censored=True),
     "none": Support((), modelled=False),
 }

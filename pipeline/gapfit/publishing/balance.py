@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gapfit.core.formats import number
-from gapfit.evaluation.comparison.labelled import is_scored
+from gapfit.evaluation.predicted import is_scored
 from gapfit.models import Response
 from gapfit.publishing.release import Loss
 from gapfit.scoring import Scorer

@@ -9,8 +9,9 @@ import pandas as pd
 
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
-from gapfit.evaluation.comparison.labelled import as_compared, is_scored, losses_of
-from gapfit.evaluation.comparison.metrics import HeldOut
+from gapfit.evaluation.comparison.labelled import as_compared
+from gapfit.evaluation.figures import HeldOut
+from gapfit.evaluation.predicted import is_scored, losses_of
 from gapfit.fitting import Fits, variants_of
 from gapfit.fitting.weights import Weighting, read_weights
 from gapfit.graph.runs import Run

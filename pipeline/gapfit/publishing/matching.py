@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapfit.evaluation.comparison.labelled import as_compared, losses_of
+from gapfit.evaluation.comparison.labelled import as_compared
+from gapfit.evaluation.predicted import losses_of
 from gapfit.publishing.challenger import PREDICTS, Challenger
 from gapfit.publishing.release import Release
 from gapfit.scoring import Scorer

@@ -85,6 +85,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     # From format 3 to format 4.
     3: {
+        "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0)],
         "Raw": [_one_shard],
     },
 }

@@ -1,5 +1,7 @@
 """Settings for comparing variants and for simulating holes."""
 
+import re
+from keyword import iskeyword
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,14 +14,18 @@ OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda given: [given] if
 
 Mechanism = Literal["mcar", "mar", "nmar", "patterns"]
 
+_WORD = re.compile(r"""`((?:[^`]|``)+)`|"[^"]*"|'[^']*'|[\w.]+\s*\(|[\d.][\w.]*|([\w.]+)""")
+
 
 class ComparisonSettings(Settings):
     """The `comparison` block. Folds follow `group` or `time` if one is named, else the study's `cluster`.
 
+    A `holdout` takes the place of the folds.
     A mixed model `predicts` more rows of `known` groups, unless it is asked about `new` ones.
     """
 
     folds: int = Field(default=5, ge=2, le=100)
+    holdout: str | None = Field(default=None, min_length=1, description="The rows to test on, as in quarter == 4")
     group: str | None = None
     time: str | None = None
     predicts: Literal["known", "new"] | None = None
@@ -32,7 +38,16 @@ class ComparisonSettings(Settings):
     def _one_kind_of_fold(self) -> Self:
         if self.group is not None and self.time is not None:
             raise ValueError("folds follow either group or time; remove one of them")
+        if self.holdout and self.folds != type(self).model_fields["folds"].default:
+            raise ValueError("a holdout takes the place of folds; remove one of them")
         return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that say which rows are held out."""
+        words = _WORD.findall(self.holdout or "")
+        named = (quoted.replace("``", "`") or plain for quoted, plain in words if not iskeyword(plain))
+        return tuple(filter(None, (self.group, self.time, *named)))
 
 
 class SimulationSettings(Settings):

@@ -218,9 +218,8 @@ class Study(ModelSettings):
     @property
     def reserved(self) -> set[str]:
         """The columns that "." in a formula leaves out, besides the outcome."""
-        folds = {name for name in (self.comparison.group, self.comparison.time) if name is not None}
         reasons = map(reason_column, self.columns)
-        return {*self.roles.values(), *self.auxiliary, *folds, *self.partition_columns, *reasons}
+        return {*self.roles.values(), *self.auxiliary, *self.comparison.columns, *self.partition_columns, *reasons}
 
     def column(self, name: str) -> ColumnSettings:
         """What is declared about a column, which may be nothing."""

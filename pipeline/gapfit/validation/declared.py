@@ -49,7 +49,7 @@ def check_names(study: Study) -> dict[str, bool]:
 def required_columns(study: Study) -> tuple[str, ...]:
     """The source columns that a study names, or that its rules and definitions read."""
     extra = [name for variant in variants_of(study).values() for name in variant.extra_columns()]
-    folds = filter(None, (study.comparison.group, study.comparison.time))
+    folds = study.comparison.columns
     return needed_columns(study, study_formula(study), (*extra, *study.roles.values(), *folds, *study.columns))
 
 

@@ -13,6 +13,7 @@ from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence, Split
 from gapfit.errors import FitError
 from gapfit.evaluation.comparison.groups import known_share, mixed_splits, whole_groups
+from gapfit.evaluation.comparison.holdout import PUBLISHED, holdout_split
 from gapfit.evaluation.comparison.order import flattery, not_begun
 from gapfit.fitting import variants_of
 from gapfit.fitting.weights import Weighting, read_weights
@@ -26,7 +27,7 @@ _STREAM = 0xF01D
 class Folds:
     """Positions in the frame, for each fold. Rows with no outcome are never held out, but they may train.
 
-    `held` has each fold's `Split.held`, and `weighting` is read from the whole table.
+    `held` has each fold's `Split.held`, and `weighting` is read from the whole table, less any holdout.
     """
 
     train: tuple[np.ndarray, ...]
@@ -48,6 +49,8 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
     """The study's folds, or `FitError` if the table is too small for them."""
     study, settings, labelled = problem.study, problem.study.comparison, problem.has_outcome
     group, dependence = settings.group or study.cluster, Dependence.of(frame, problem)
+    if settings.holdout:
+        return _holdout(frame, problem, dependence)
     response, weighting = problem.response(), read_weights(problem)
     counts = weighting.observations(response)
     if (labelled.sum() if counts is None else counts @ labelled) < (fewest := _FEWEST_IN_A_FOLD * settings.folds):
@@ -55,7 +58,7 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
             f"Only {labelled.sum():,} rows have an outcome, and {settings.folds} folds need at least {fewest}."
         )
     rng, events = np.random.default_rng([_STREAM, study.seed]), []
-    if (groups := response.group) is None:
+    if response.group is None:
         splits = dependence.split(problem.family.strata(response), labelled, settings.folds, rng, counts)
     else:
         splits, group = mixed_splits(problem, dependence, rng, counts)
@@ -70,6 +73,42 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
 
     if not splits:
         raise FitError(f"{column!r} has too few different values to hold any rows out.")
+    how = f"in {counted(len(splits), 'fold')} {how}."
+    informative = any(variant.method.informative for variant in variants_of(study).values())
+    if informative and not settings.time and (caution := flattery(frame, problem)):
+        events.append(Event("holes_follow_time", caution))
+        how += f" {caution}"
+    return _described(problem, splits, dependence, weighting, how, events, rng)
+
+
+def _holdout(frame: pd.DataFrame, problem: Problem, dependence: Dependence) -> Folds:
+    study, (split, events) = problem.study, holdout_split(frame, problem)
+    trained = min(len(split.train), study.comparison.max_rows)
+    how = f"by {study.comparison.holdout}, and predicted from {counted(trained, 'other')} alone. {PUBLISHED}"
+    groups, name = dependence.groups, study.comparison.group or study.cluster
+    if (
+        groups is not None
+        and not study.group
+        and (shared := np.intersect1d(groups[split.train], groups[split.test]).size)
+    ):
+        how += f" Both sides have rows of {counted(shared, 'level')} of {name!r}."
+    weighting = read_weights(problem.with_table(problem.table.take(split.train)))
+    rng = np.random.default_rng([_STREAM, study.seed])
+    return _described(problem, [split], dependence, weighting, how, list(events), rng)
+
+
+def _described(
+    problem: Problem,
+    splits: list[Split],
+    dependence: Dependence,
+    weighting: Weighting,
+    how: str,
+    events: list[Event],
+    rng: np.random.Generator,
+) -> Folds:
+    """The folds within `max_rows`, with a sentence that says `how` their rows were held out."""
+    study, settings, response = problem.study, problem.study.comparison, problem.response()
+    groups, counts = response.group, weighting.observations(response)
     if groups is not None and max(len(rows) for rows, _, _ in splits) > settings.max_rows:
         splits = whole_groups(splits, groups, settings.max_rows, rng)
         count = len(np.unique(groups[np.concatenate(splits[-1][:2])]))
@@ -85,15 +124,11 @@ def make_folds(frame: pd.DataFrame, problem: Problem) -> Folds:
     what = f"{len(tested):,} rows"
     if counts is not None:
         what = f"The {counts[tested].sum():,.0f} observations in {what}"
-    description = f"{what} were held out in {counted(len(test), 'fold')} {how}."
+    description = f"{what} were held out {how}"
     for name, count in Counter(name for rows in train for name in not_begun(problem, rows)).items():
         message = f"{name!r} has too few values to learn from in {counted(count, 'fold')}, whose models leave it out."
         events.append(Event("not_begun", message, name))
         description += f" {message}"
-    informative = any(variant.method.informative for variant in variants_of(study).values())
-    if informative and not settings.time and (caution := flattery(frame, problem)):
-        events.append(Event("holes_follow_time", caution))
-        description += f" {caution}"
     folds = Folds(train, test, held, dependence, weighting, description, tuple(events))
     return folds if groups is None else _for_groups(folds, known_share([*map(Split, train, test)], groups), study)
 
@@ -104,7 +139,7 @@ def _for_groups(folds: Folds, known: float, study: Study) -> Folds:
     if asked == "known" and not known:
         raise FitError(
             f"comparison.predicts is known, but no held-out row's {group!r} has any training row. Remove it, or "
-            "remove comparison.group or comparison.time."
+            "remove comparison.group, comparison.time or comparison.holdout."
         )
     if asked == "new" or not known:
         said = f"It predicts new groups: no {group!r} is given its own effect."

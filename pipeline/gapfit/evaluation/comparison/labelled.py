@@ -6,28 +6,14 @@ import numpy as np
 import pandas as pd
 
 from gapfit.design.model_frame import Problem, study_formula
-from gapfit.models import Estimate, Family, Response
+from gapfit.evaluation.predicted import losses_of
 from gapfit.scoring import Scorer
 from gapfit.study import Study
-
-
-def losses_of(family: Family, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
-    """The family's loss before any weight, shape (n,): NaN for a row with no outcome or no prediction."""
-    known = is_scored(predictions) & ~np.isnan(response.y)
-    losses = np.full(len(known), np.nan)
-    if known.any():
-        losses[known] = family.loss(response.take(known), predictions[known], estimate)
-    return losses
 
 
 def as_compared(scorer: Scorer, predicts: str | None) -> Scorer:
     """The scorer as a comparison judges it: if that `predicts` new groups, then without any group's effects."""
     return replace(scorer, groups=None) if predicts == "new" else scorer
-
-
-def is_scored(predictions: np.ndarray) -> np.ndarray:
-    """Mask of the rows that have a prediction."""
-    return np.isfinite(predictions if predictions.ndim == 1 else predictions[:, 0])
 
 
 def row_losses(scorer: Scorer, frame: pd.DataFrame, study: Study) -> np.ndarray:

@@ -7,10 +7,12 @@ from typing import Literal
 import pandas as pd
 
 from gapfit.core.records import Event, Frame
+from gapfit.evaluation.bands import BY_VARIABLE
 
 METRICS = ("variant", "rows", "metric", "value", "std_error", "difference", "difference_std_error", "n_rows", "note")
 CALIBRATION = ("variant", "decile", "n_rows", "predicted", "observed")
 LIFT = ("variant", "decile", "n_rows", "lift", "cumulative_lift", "captured")
+ROC = ("variant", "false_positive_rate", "true_positive_rate")
 GAIN = ("column", "gain", "std_error", "share")
 
 SELECTED = (
@@ -37,6 +39,12 @@ class Comparison:
         that scores every row. Decile 1 has the highest predictions. `captured` is the share of the outcome's total
         that falls in this decile or an earlier one. Both are empty for survival and for more than two classes,
         and `lift` also for an outcome that can be negative.
+    roc
+        For a binary outcome, the columns `ROC`: up to about 200 points of each of those variants' curves.
+    by_variable
+        For each of those variants, actual against expected in bands of each predictor: `variant, variable, band`; the
+        outcome's `level`, if it has more than two; `n_rows`; the weighted `exposure`; the `actual` and `expected`
+        rates; the `std_error` of their difference; and `actual_over_expected`.
     gain
         The columns `GAIN`, largest first: how much the held-out loss of the variant `gain_variant` rises
         without the indicator of a column's blanks, and that as a share of all such rises.
@@ -47,9 +55,11 @@ class Comparison:
         The metric that is the weighted mean of `losses`.
     best
         The variant recommended for prediction: the simplest of those that score every row and whose loss is
-        within chance of the lowest. None if no variant scores every row.
+        within chance of the lowest, or immaterially above it. None if no variant scores every row.
     tied
-        The other variants whose loss is within chance of the lowest.
+        The other variants whose loss is that close to the lowest.
+    material
+        The least difference in loss that matters.
     yardsticks
         The names in these tables that are not variants, but models to measure them against.
     folds
@@ -76,6 +86,9 @@ class Comparison:
     transient: bool = False  # whether some failure may pass, so that the next run tries again
     reason: str | None = None
     events: tuple[Event, ...] = ()
+    roc: Frame = field(default_factory=lambda: _empty(ROC))
+    by_variable: Frame = field(default_factory=lambda: _empty(("variant", *BY_VARIABLE)))
+    material: float = 0.0
 
     def tidy(self) -> pd.DataFrame:
         """The metrics."""

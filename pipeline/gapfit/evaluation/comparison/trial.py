@@ -10,9 +10,12 @@ from gapfit.core.records import Failure
 from gapfit.design.model_frame import Problem
 from gapfit.evaluation.comparison.folds import Folds
 from gapfit.evaluation.comparison.gain import indicator_gains
-from gapfit.evaluation.comparison.labelled import as_compared, losses_of
+from gapfit.evaluation.comparison.labelled import as_compared
 from gapfit.evaluation.comparison.order import narrowed, not_begun, without
+from gapfit.evaluation.figures import HeldOut
+from gapfit.evaluation.predicted import Predicted, is_scored, losses_of
 from gapfit.fitting import Fitter, Variant
+from gapfit.models import Response
 from gapfit.scoring import build_scorer
 from gapfit.scoring.separation import refit_with_prior
 from gapfit.table import Column, Table
@@ -39,13 +42,14 @@ class ComparisonPlan:
 
 @dataclass(frozen=True)
 class Trial:
-    """By name, the held-out rows' predictions and losses, or why there are none.
+    """By name, the held-out rows' predictions, or why there are none.
 
+    `flat` has the rows' losses if each were given the mean of those predictions.
     `gains` is indexed by position among all the folds' held-out rows, with a column for each indicator.
     """
 
-    predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    losses: dict[str, np.ndarray] = field(default_factory=dict)
+    predicted: dict[str, Predicted] = field(default_factory=dict)
+    flat: dict[str, np.ndarray] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
 
@@ -66,6 +70,8 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
             variant = narrowed(variant, plan.problems[()].formula, problem.formula)
             if name in plan.yardsticks:
                 problem = _for_yardstick(problem, variant)
+            if not variant.method.multiple:
+                problem = _with_plain_errors(problem)
             imputed = variants.impute(problem, variant)
             fitter = Fitter(
                 problem,
@@ -81,12 +87,25 @@ def run_fold(plan: ComparisonPlan, fold: int) -> Trial:
                 some = np.arange(0, len(test), 1 + sum(map(len, plan.folds.test)) // _GAIN_ROWS)
                 gains = indicator_gains(scorer, fitter, fits.estimates[0], table.take(some), response.take(some))
                 trial = replace(trial, gains=pd.DataFrame(gains, index=some + sum(map(len, plan.folds.test[:fold]))))
-            trial.predictions[name] = predictions
-            trial.losses[name] = losses_of(family, response, predictions, estimate)
+            trial.predicted[name] = Predicted.of(family, response, predictions, estimate)
+            trial.flat[name] = losses_of(family, response, _flat(response, predictions), estimate)
         except Exception as error:
             failure = Failure.of(error, f"fold {fold + 1} of {name!r}")
             trial.failures[name] = replace(failure, message=f"In fold {fold + 1}: {failure.message}")
     return trial
+
+
+def _with_plain_errors(problem: Problem) -> Problem:
+    """Unless an imputer reads it, a `cluster` moves only the errors. The gain needs the model's own."""
+    return replace(problem, study=problem.study.model_copy(update={"cluster": problem.study.group}))
+
+
+def _flat(response: Response, predictions: np.ndarray) -> np.ndarray:
+    """The predictions without their skill: the same rate for every row."""
+    if not is_scored(predictions).all():
+        return predictions
+    held = HeldOut(response, np.zeros(len(predictions), np.intp), None)
+    return np.multiply.outer(held.exposure, held.weights @ predictions / held.base.sum())
 
 
 def _part(problem: Problem, rows: np.ndarray, shares: np.ndarray) -> Table:

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from scipy.integrate import trapezoid
 from scipy.special import expit, logit
 
-from gapfit.evaluation.comparison.metrics import HeldOut, calibration_slope, concordance, deciles, gini
+from gapfit.evaluation import metrics
+from gapfit.evaluation.figures import HeldOut
+from gapfit.evaluation.metrics import calibration_slope, concordance, deciles, gini, ks, lift
 from gapfit.models import Response
 from gapfit.models.support import SUPPORTS
 
@@ -92,3 +94,33 @@ def test_deciles_run_from_the_highest_prediction_and_keep_ties_together():
     assert table["lift"].tolist() == [5, 5] + [0] * 8
     assert table["captured"][:3].tolist() == [0.5, 1, 1]
     assert deciles(one_fold(predictions), predictions // 50)["n_rows"].tolist() == [50, 50]
+
+
+@given(seed=st.integers(0, 1_000))
+def test_ks_and_the_roc_curve_are_scipys_and_scikit_learns(seed):
+    from scipy.stats import ks_2samp
+    from sklearn.metrics import roc_curve
+
+    rng = np.random.default_rng(seed)
+    y, weights = np.repeat([0.0, 1.0], 40), rng.uniform(0.5, 2, 80)
+    score = (y + rng.normal(size=80)).round(1)
+    assert ks(one_fold(y), score).value == pytest.approx(ks_2samp(score[:40], score[40:], method="asymp").statistic)
+    _, *found = metrics.roc_curve(one_fold(y, weights=weights), score)
+    false, true, _ = roc_curve(y, score, sample_weight=weights, drop_intermediate=False)
+    np.testing.assert_allclose(found, [false[1:], true[1:]], atol=1e-12)
+
+
+def test_the_errors_of_ks_and_lift_are_their_spread_over_samples():
+    rng, figures = np.random.default_rng(0), []
+    for _ in range(300):
+        score, exposure = rng.normal(size=1_000), rng.uniform(0.2, 1, 1_000)
+        claims = one_fold(rng.poisson(np.exp(score) * exposure), offset=np.log(exposure))
+        figures.append([ks(one_fold(rng.logistic(size=1_000) < score), score), lift(claims, score)])
+    for each in zip(*figures, strict=True):
+        # 300 samples know a spread to 4%. The widest cut-off is chosen on the same rows, which narrows that of KS.
+        assert np.mean([f.std_error() for f in each]) == pytest.approx(np.std([f.value for f in each]), rel=0.15)
+
+
+def test_lift_shares_out_ties_at_the_edge_of_the_top_tenth():
+    assert lift(one_fold(np.arange(100) >= 80), np.arange(100.0)).value == pytest.approx(5)
+    assert lift(one_fold(np.arange(100) >= 80), np.ones(100)).value == pytest.approx(1)

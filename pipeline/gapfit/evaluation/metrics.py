@@ -1,18 +1,14 @@
-"""Held-out figures, each with every row's influence on it.
-
-A figure's error is, to first order, the sum of the rows' influences. So one formula gives every standard error,
-also for the difference between two variants and for rows that come in groups. For the AUC it is DeLong's (1988).
-The errors cover the sampling of the held-out rows, not of the rows that trained the models.
-"""
+"""How well predictions agree with outcomes. The comparison and the evaluation of a published model both use these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from scipy.special import logit
 
 from gapfit.errors import FitError
+from gapfit.evaluation.figures import Figure, HeldOut
+from gapfit.evaluation.predicted import Predicted
 from gapfit.models import Family, Response
 from gapfit.models.binomial import Binomial
 from gapfit.models.columns import Columns
@@ -23,84 +19,13 @@ from gapfit.models.survival import concordant_pairs
 from gapfit.study import ModelSettings
 
 _CANONICAL: dict[str, type[Gaussian | Binomial | Poisson]] = {"identity": Gaussian, "logit": Binomial, "log": Poisson}
+_TOP = 0.1
+_POINTS = 201
 
 
-@dataclass(frozen=True)
-class Figure:
-    """A value, and each row's influence on it, shape (n,)."""
-
-    value: float
-    influence: np.ndarray
-
-    @classmethod
-    def ratio(cls, above: np.ndarray, below: np.ndarray, rows_in_a_term: int = 1) -> "Figure":
-        """One sum over another. If they run over pairs, each row brings the sum over the pairs that it is in."""
-        value = above.sum() / below.sum()
-        return cls(float(value), rows_in_a_term * (above - value * below) / below.sum())
-
-    def __sub__(self, other: "Figure") -> "Figure":
-        return Figure(self.value - other.value, self.influence - other.influence)
-
-    def std_error(self, groups: np.ndarray | None = None, counts: np.ndarray | None = None) -> float:
-        """The standard error, where rows that share a code in `groups` are not independent.
-
-        Without groups, a row may stand for `counts` observations, which share its influence.
-        """
-        totals = self.influence if groups is None else np.bincount(groups, self.influence)[np.bincount(groups) > 0]
-        sizes = counts if groups is None and counts is not None else np.ones(len(totals))
-        n = sizes.sum()
-        return float(np.sqrt(totals @ (totals / sizes) * n / (n - 1))) if n > 1 else np.nan
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Held-out rows' outcomes, with each one's fold, its group's code and, in a grouped table, its observations."""
-
-    response: Response
-    fold: np.ndarray
-    groups: np.ndarray | None
-    counts: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> "HeldOut":
-        groups, counts = (None if each is None else each[rows] for each in (self.groups, self.counts))
-        return HeldOut(self.response.take(rows), self.fold[rows], groups, counts)
-
-    @property
-    def size(self) -> int:
-        """How many observations the rows are."""
-        return len(self.fold) if self.counts is None else round(self.counts.sum())
-
-    def std_error(self, figure: Figure) -> float:
-        """Of a figure on these rows."""
-        return figure.std_error(self.groups, self.counts)
-
-    @property
-    def weights(self) -> np.ndarray:
-        """The rows' weights, which are 1 if the study has none."""
-        return self.response.weigh(np.ones(len(self.fold)))
-
-    @property
-    def exposure(self) -> np.ndarray:
-        """The rows' exposures, likewise. A probability is not per unit of anything."""
-        response = self.response
-        return np.ones(len(self.fold)) if response.offset is None or response.levels else np.exp(response.offset)
-
-    def mean(self, values: np.ndarray) -> Figure:
-        """The weighted mean."""
-        return Figure.ratio(self.weights * values, self.weights)
-
-    def over_pairs(self, sums: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> Figure:
-        """A ratio of sums over pairs of rows from one fold: across folds it would compare different models."""
-        above, below = np.empty((2, len(self.fold)))
-        for fold in np.flatnonzero(np.bincount(self.fold)):
-            rows = np.flatnonzero(self.fold == fold)
-            above[rows], below[rows] = sums(rows)
-        return Figure.ratio(above, below, 2)
-
-
-def measure(family: Family, held: HeldOut, predictions: np.ndarray, losses: np.ndarray) -> dict[str, Figure]:
+def measure(family: Family, held: HeldOut, predicted: Predicted) -> dict[str, Figure]:
     """The metrics that suit a family, its loss first. One that these rows leave undefined is NaN."""
-    y, support = held.response.y, family.support
+    y, support, predictions = held.response.y, family.support, predicted.values
 
     @cache
     def area() -> Figure:
@@ -113,14 +38,20 @@ def measure(family: Family, held: HeldOut, predictions: np.ndarray, losses: np.n
     metrics: dict[str, Callable[[], Figure]] = {
         "auc": lambda: Figure((1 + area().value) / 2, area().influence / 2),
         "gini": area,
+        "ks": lambda: ks(held, predictions),
+        "brier": lambda: held.mean(y * (1 - predictions) ** 2 + (1 - y) * predictions**2),  # y may be a share of trials
+        "lift": lambda: lift(held, predictions / held.exposure),
         "rmse": rmse,
         "accuracy": lambda: held.mean(predictions.argmax(axis=1) == y),
         "concordance": lambda: concordance(held, family.risk(predictions)),
         "share_below": lambda: held.mean(y < predictions),
         "calibration_slope": lambda: calibration_slope(held, predictions, support.scale),
+        "actual_over_expected": lambda: Figure.ratio(
+            held.weights * predicted.actual[:, 0], held.weights * predicted.expected[:, 0]
+        ),
     }
     with np.errstate(all="ignore"):
-        return {family.loss_name: held.mean(losses)} | {name: metrics[name]() for name in support.metrics}
+        return {family.loss_name: held.mean(predicted.losses)} | {name: metrics[name]() for name in support.metrics}
 
 
 def gini(held: HeldOut, score: np.ndarray, amount: np.ndarray, base: np.ndarray) -> Figure:
@@ -141,6 +72,59 @@ def _lead(rank: np.ndarray, mass: np.ndarray) -> np.ndarray:
     """For each row, the mass that ranks below it less the mass that ranks above it."""
     at_rank = np.bincount(rank, mass)
     return (2 * at_rank.cumsum() - at_rank - at_rank.sum())[rank]
+
+
+def roc_curve(held: HeldOut, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's step on the ROC curve, and the shares of the non-events and of the events up to each step."""
+    step, events = _steps(held, predictions), held.weights * held.response.y
+    false, true = (np.bincount(step, mass).cumsum() / mass.sum() for mass in (held.weights - events, events))
+    return step, false, true
+
+
+def roc_points(held: HeldOut, predictions: np.ndarray) -> dict[str, np.ndarray]:
+    """Enough points of the ROC curve to draw it, or none if there is only one class."""
+    with np.errstate(all="ignore"):
+        false, true = (np.r_[0, shares] for shares in roc_curve(held, predictions)[1:])
+    along = (false + true) / 2
+    shown = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _POINTS))) if along[-1] > 0 else np.arange(0)
+    return {"false_positive_rate": false[shown], "true_positive_rate": true[shown]}
+
+
+def _steps(held: HeldOut, score: np.ndarray) -> np.ndarray:
+    """Ranks from the highest score down. Each fold has a model of its own, so a row counts by its place in its fold."""
+    if len(folds := np.flatnonzero(np.bincount(held.fold))) > 1:
+        score, base = score.copy(), held.base
+        for rows in (np.flatnonzero(held.fold == fold) for fold in folds):
+            score[rows] = _lead(np.unique(score[rows], return_inverse=True)[1], base[rows]) / base[rows].sum()
+    return np.unique(-score, return_inverse=True)[1]
+
+
+def ks(held: HeldOut, predictions: np.ndarray) -> Figure:
+    """Kolmogorov and Smirnov's distance between the predictions for the events and for the non-events.
+
+    Its error is that of the two shares at the cut-off where they differ most.
+    """
+    step, false, true = roc_curve(held, predictions)
+    widest, events = np.abs(true - false).argmax(), held.weights * held.response.y
+    above = step <= widest
+    high, low = (Figure.ratio(mass * above, mass) for mass in (events, held.weights - events))
+    return high - low if high.value >= low.value else low - high
+
+
+def lift(held: HeldOut, rate: np.ndarray) -> Figure:
+    """The outcome's rate in the tenth of the exposure that is predicted highest, over its rate in all."""
+    step, base, amount = _steps(held, rate), held.base, held.weights * held.response.y
+    size = np.bincount(step, base) / base.sum()
+    before = size.cumsum() - size
+
+    def within(share: float) -> np.ndarray:
+        return np.clip((share - before) / size, 0, 1)[step]  # rows that tie at the edge are shared out
+
+    top, near = within(_TOP), within(1.5 * _TOP) - within(0.5 * _TOP)
+    captured = Figure.ratio(top * amount, amount)
+    # A row also moves the edge of that tenth, which lets in or pushes out rows at the rate near the edge.
+    edge = (near @ amount) / (near @ base) * (top - _TOP) * base / amount.sum()
+    return Figure(captured.value / _TOP, (captured.influence - edge) / _TOP)
 
 
 def concordance(held: HeldOut, risk: np.ndarray) -> Figure:
@@ -183,7 +167,7 @@ def calibration_slope(held: HeldOut, predictions: np.ndarray, scale: str) -> Fig
 
 def deciles(held: HeldOut, predictions: np.ndarray) -> dict[str, np.ndarray]:
     """Tenths of the weight and exposure, highest prediction first. Equal predictions stay together."""
-    base, rate = held.weights * held.exposure, predictions / held.exposure
+    base, rate = held.base, predictions / held.exposure
     rank = np.unique(-rate, return_inverse=True)[1]
     tenth = np.minimum(5 * (1 + _lead(rank, base) / base.sum()), 9).astype(np.intp)
     size, predicted, observed = (

@@ -1,0 +1,87 @@
+"""Predictions for rows whose outcome is known, with what is needed to judge them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapfit.evaluation.figures import HeldOut
+from gapfit.models import Estimate, Family, Response
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """One model's predictions. A row that it refuses has NaN for all but `actual`.
+
+    Attributes
+    ----------
+    values, losses
+        The predictions, and the family's loss before any weight.
+    actual, expected
+        Shape (n, k): what happened and what the model expects, whose totals agree if it is right. That is the outcome,
+        the event of a survival time, or being in the tail of a quantile. Of more than two classes, each has a column.
+    """
+
+    values: np.ndarray
+    losses: np.ndarray
+    actual: np.ndarray
+    expected: np.ndarray
+
+    @classmethod
+    def of(cls, family: Family, response: Response, values: np.ndarray, estimate: Estimate) -> "Predicted":
+        """From the predictions of a fit."""
+        if response.event is not None or family.support.censored:
+            # The loss of a censored row is the hazard that has built up by its time.
+            events, censored = np.ones(len(values)), replace(response, event=np.zeros(len(values)))
+            hazard = losses_of(family, censored, values, estimate)
+            pairs = [(events if response.event is None else response.event, hazard)]
+        else:
+            pairs = list(family.actual_and_expected(response, values, estimate).values())
+        actual, expected = (
+            np.array([p[side] for p in pairs], float).reshape(len(pairs), len(values)).T for side in (0, 1)
+        )
+        return cls(values, losses_of(family, response, values, estimate), actual, expected)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predicted"]) -> "Predicted":
+        """The rows of several, one after another."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def take(self, rows: np.ndarray) -> "Predicted":
+        """The same for some rows, given by position or by mask."""
+        return Predicted(*(values[rows] for values in vars(self).values()))
+
+    def variance(self, family: Family, held: HeldOut, dispersion: float | None = None) -> np.ndarray:
+        """Shape (n, k): the variance of each row's weighted `actual` if the model is right."""
+        scale = self.dispersion(family, held) if dispersion is None else dispersion
+        return scale * held.weights[:, None] * self._unit_variance(family, held)
+
+    def dispersion(self, family: Family, held: HeldOut) -> float:
+        """Pearson's, for a count or an amount. The variance of anything else follows from its mean."""
+        if family.support.classes or not family.predicts_mean:
+            return 1.0
+        squares = (self.actual - self.expected) ** 2 / np.maximum(self._unit_variance(family, held), 1e-300)
+        return float(held.weights @ squares[:, 0] / held.size)
+
+    def _unit_variance(self, family: Family, held: HeldOut) -> np.ndarray:
+        expected, support = self.expected, family.support
+        if support.censored:
+            return expected
+        if support.classes or not family.predicts_mean:
+            return expected * (1 - expected)
+        power = 1 if support.whole else getattr(family, "power", 0)
+        return np.abs(expected) ** power / np.reshape(family.per_exposure(held.response), (-1, 1))
+
+
+def is_scored(predictions: np.ndarray) -> np.ndarray:
+    """Mask of the rows that have a prediction."""
+    return np.isfinite(predictions if predictions.ndim == 1 else predictions[:, 0])
+
+
+def losses_of(family: Family, response: Response, predictions: np.ndarray, estimate: Estimate) -> np.ndarray:
+    """The family's loss before any weight, shape (n,): NaN for a row with no outcome or no prediction."""
+    known = is_scored(predictions) & ~np.isnan(response.y)
+    losses = np.full(len(known), np.nan)
+    if known.any():
+        losses[known] = family.loss(response.take(known), predictions[known], estimate)
+    return losses
