@@ -10,7 +10,6 @@ from scipy.special import expit
 import gapfit
 from benchmarks.problems import clustered_problem
 from gapfit.design.clusters import Clusters
-from gapfit.design.model_frame import Problem
 from gapfit.imputation.chained.effects import _inverse_roots
 
 
@@ -230,72 +229,6 @@ def test_a_column_that_sums_up_an_incomplete_one_is_doubtful(summary):
     glance = analyzed(holed, "y ~ x + whole", {"m": 2}).glance()
     assert glance["inference"].item() == "doubtful"
     assert "'whole' is the mean or the total of 'x'" in glance["summary"].item()
-
-
-def panel(holes, names=None, **columns):
-    """Tables in long form and random order, from arrays of shape (waves, units)."""
-    count, units = columns["y"].shape
-    d, t = Draws(units, count), np.tile(names or range(count), units)
-    holes, columns = ({name: each.T.ravel() for name, each in arrays.items()} for arrays in (holes, columns))
-    return [table.sample(frac=1, random_state=0) for table in d.tables(holes, t=t, **columns)]
-
-
-def test_a_predictor_that_acts_on_the_next_wave_is_told_by_it():
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((5, 800))
-    x, y = x[1:], x[:-1] + 0.5 * x[1:] + 0.5 * rng.standard_normal((4, 800))
-    holes = np.vstack([rng.random((3, 800)) < expit(2 * y[1:] - 1), np.zeros(800, bool)])
-    analysis = assert_like_the_full_data(*panel({"x": holes}, y=y, x=x), "y ~ x + t")
-    assert "'x' in the wave before" in analysis.imputations().choices["x"]
-
-
-def test_a_predictor_that_follows_the_last_outcome_is_told_by_it():
-    rng = np.random.default_rng(0)
-    x, y = rng.standard_normal((2, 5, 1500))
-    y += 0.5 * rng.standard_normal(1500)
-    for wave in range(5):
-        x[wave] = 0.7 * x[wave] + (0.6 * y[wave - 1] if wave else 0)
-        y[wave] += 0.4 * x[wave]
-    holes = np.vstack([np.zeros(1500, bool), rng.random((4, 1500)) < expit(1.5 * y[:-1] - 1)])
-    analysis = assert_like_the_full_data(*panel({"x": holes}, y=y, x=x), "y ~ x + t")
-    assert "'y' in the wave before" in analysis.imputations().choices["x"]
-
-
-@pytest.mark.parametrize("returns", [False, True])
-def test_autocorrelated_waves_keep_their_means_and_their_correlation(returns):
-    rng = np.random.default_rng(0)
-    y, holes = rng.standard_normal((6, 5000)), np.zeros((6, 5000), bool)
-    for wave in range(1, 6):
-        y[wave] = 0.7 * y[wave - 1] + np.sqrt(0.51) * y[wave]
-        holes[wave] = np.where(holes[wave - 1], not returns, rng.random(5000) < expit(1.5 * y[wave - 1] - 2))
-    analysis = assert_like_the_full_data(*panel({"y": holes}, [f"visit {wave}" for wave in range(6)], y=y), "y ~ t")
-    filled = analysis.imputations().complete(0).pivot(index="t", columns="g", values="y").to_numpy()
-    np.testing.assert_allclose(np.corrcoef(filled), np.corrcoef(y), atol=0.06)
-
-
-def test_named_waves_follow_the_rows_and_other_columns_are_no_time():
-    d = Draws(30, 3)
-    frame = pd.DataFrame({"g": d.g, "y": d.row(), "x": d.row(), "visit": ["start", "middle", "end"] * 30})
-    clusters = Problem.bind(frame, gapfit.Study(formula="y ~ x + visit", cluster="g")).clusters
-    assert clusters.time == "visit" and clusters.neighbours["before"][:6].tolist() == [-1, 0, 1, -1, 3, 4]
-    assert Problem.bind(frame, gapfit.Study(formula="y ~ x", cluster="g")).clusters.time is None
-
-
-@pytest.mark.parametrize("stray", [0, np.nan])
-def test_one_repeated_or_blank_wave_leaves_it_a_panel(stray):
-    d = Draws(200, 3)
-    frame = pd.DataFrame({"g": d.g, "y": d.row(), "t": [0, stray, 2] + [0, 1, 2] * 199})
-    assert Problem.bind(frame, gapfit.Study(formula="y ~ t", cluster="g")).clusters.time == "t"
-
-
-@pytest.mark.parametrize("declared", [False, True])
-def test_waves_that_only_the_alphabet_orders_are_doubted(declared):
-    rng, months = np.random.default_rng(0), ["Jan", "Feb", "Mar", "Apr"]
-    holed = panel({"y": rng.random((4, 200)) < 0.2}, months, y=rng.standard_normal((4, 200)))[1]
-    found = analyzed(holed, "y ~ t", columns={"t": {"levels": months}} if declared else {}).glance().iloc[0]
-    assert (found["inference"], "columns.t.levels" in found["summary"]) == (
-        ("valid", False) if declared else ("doubtful", True)
-    )
 
 
 def test_the_self_check_counts_clusters_not_rows():

@@ -10,8 +10,8 @@ import pandas as pd
 from gapfit.models.columns import add_rows
 from gapfit.table import Table
 
-_COINCIDENCE = 1e-3  # the chance of a pattern among independent rows, below which they are not independent
-_STRAYS = 0.02
+COINCIDENCE = 1e-3  # the chance of a pattern among independent rows, below which they are not independent
+STRAYS = 0.02  # the share of exceptions that a pattern bears
 
 
 def sums_by(codes: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def sums_by(codes: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
 class Clusters:
     """The column `name` as `codes`, from 0 to `count` - 1. `constant` has the columns that describe a cluster.
 
-    In a panel, `time` is the column that names each row's wave, and `waves` are numbers in the order of those.
+    In a panel, `waves` has each row's time. It comes from the column `time`, or with none from the order of the rows.
     """
 
     name: str
@@ -46,14 +46,10 @@ class Clusters:
             each
             for each in modelled
             if found._is_constant(
-                table[each], numeric=table.columns[each].is_numeric, strays=_STRAYS * (each != outcome)
+                table[each], numeric=table.columns[each].is_numeric, strays=STRAYS * (each != outcome)
             )
         )
-        if not (times := [each for each in modelled if each != outcome and found._is_time(table[each])]):
-            return replace(found, constant=constant)
-        time = min(times, key=lambda each: len(pd.unique(table[each])))
-        waves = found._as_listed(table[time]) if table.columns[time].kind == "categorical" else table[time]
-        return replace(found, constant=constant, time=time, waves=waves)
+        return replace(found, constant=constant)
 
     def take(self, rows: np.ndarray) -> "Clusters":
         """The same for some of the rows. The codes stay, so a cluster may be empty."""
@@ -83,6 +79,12 @@ class Clusters:
         later = np.flatnonzero(self.positions[self.order])
         before[self.order[later]], after[self.order[later - 1]] = self.order[later - 1], self.order[later]
         return {"before": before, "after": after}
+
+    @cached_property
+    def intervals(self) -> np.ndarray:
+        """In a panel, the time since each row's wave before, or NaN."""
+        assert self.waves is not None
+        return self.waves - np.append(self.waves, np.nan)[self.neighbours["before"]]
 
     def past_last(self, rows: np.ndarray) -> np.ndarray:
         """How many waves each row lies past the last of a mask of `rows` in its cluster; 0 if it does not."""
@@ -125,24 +127,6 @@ class Clusters:
         """Of the rows that repeat a cluster, the share that still do within a mask: these show how its rows differ."""
         return (rows.sum() - self.firsts(rows).sum()) / max(len(rows) - np.count_nonzero(self.sizes), 1)
 
-    def _is_time(self, values: np.ndarray) -> bool:
-        """Whether each row but a few strays has a value that is new to its cluster, and that is no coincidence."""
-        labels, distinct = pd.factorize(values)
-        seen, n = labels >= 0, len(labels)
-        if np.minimum(self.sums(seen), len(distinct)).sum() < (1 - _STRAYS) * n:
-            return False
-        counts = np.bincount(labels[seen])
-        ties = self.sizes @ (self.sizes - 1) / 2 * (counts @ (counts - 1) / (n * (n - 1)))  # that chance would bring
-        if np.exp(-ties) >= _COINCIDENCE:
-            return False
-        return n - len(pd.unique((self.codes * len(distinct) + labels)[seen])) <= _STRAYS * min(ties, n)
-
-    def _as_listed(self, levels: np.ndarray) -> np.ndarray:
-        """Named waves in the order of the rows, if all clusters list them alike; else in that of the levels."""
-        codes, before = pd.factorize(levels, use_na_sentinel=False)[0], self.neighbours["before"]
-        places = (np.bincount(codes, self.positions) / np.maximum(np.bincount(codes), 1))[codes]
-        return places if (places > places[before])[before >= 0].all() else levels
-
     def _is_constant(self, values: np.ndarray, *, numeric: bool, strays: float) -> bool:
         """Whether no cluster has two different values, and that is no coincidence.
 
@@ -154,7 +138,7 @@ class Clusters:
             return False
         varying, shares = self.varies(values).sum(), np.unique(values[seen], return_counts=True)[1] / seen.sum()
         if not varying:
-            return (shares @ shares) ** (seen.sum() - self.firsts(seen).sum()) < _COINCIDENCE
+            return (shares @ shares) ** (seen.sum() - self.firsts(seen).sum()) < COINCIDENCE
         if numeric and len(shares) > 2:
             return False
         sizes, counts = np.unique(self.sums(seen).clip(1), return_counts=True)

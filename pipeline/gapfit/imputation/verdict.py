@@ -16,6 +16,7 @@ from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
 from gapfit.imputation.clusters import with_copies
 from gapfit.imputation.diagnostics import bias_evidence, describe
+from gapfit.imputation.panels import by_time
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
 _MOST_UNSEEN = 0.5  # of a term's information
@@ -77,10 +78,11 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
                 f"add up to it, which biases the slopes and the variance between clusters. Leave {summary!r} out, or "
                 "use `listwise` if the holes do not follow the outcome."
             )
-    if len(table) and (names := _waves_by_alphabet(problem, clusters)):
+    panel = by_time(problem, clusters) if len(table) else None
+    if panel and (names := _waves_by_alphabet(problem, panel)):
         doubts.append(
-            f"{clusters.time!r} names a panel's waves, but only the alphabet orders them: {listing(names)}. The fills "
-            f"draw on the neighbouring waves, so list them in order of time under `columns.{clusters.time}.levels`."
+            f"{panel.time!r} names a panel's waves, but only the alphabet orders them: {listing(names)}. The fills "
+            f"draw on the neighbouring waves, so list them in order of time under `columns.{panel.time}.levels`."
         )
     if len(table) and (other := problem.study.cluster) not in (None, clusters.name):
         doubts.append(f"The fills allow for {clusters.name!r}, but not for the `cluster` {other!r} too, {harm}.")

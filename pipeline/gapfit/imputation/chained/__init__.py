@@ -23,6 +23,7 @@ from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
 from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
 from gapfit.imputation.clusters import disagreements, with_copies
+from gapfit.imputation.panels import in_order
 from gapfit.imputation.predictors import curved
 from gapfit.imputation.shifts import is_two_level
 
@@ -37,11 +38,11 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    if default or (clusters := problem.clusters) is None:
+    if default or problem.clusters is None:
         return _by_chains(default, job, options, None)
     copied = with_copies(problem)
     if copied.incomplete:
-        imputed = _by_chains(None, replace(job, problem=copied), options, clusters)
+        imputed = _by_chains(None, replace(job, problem=copied), options, in_order(problem))
     else:
         imputed = Imputed(m, diagnostics={"self_check": pd.DataFrame(columns=COLUMNS), "clusters": _levels(None)})
     return _with_copied_holes(imputed, problem, copied, options)
@@ -145,7 +146,7 @@ def _choices(sampler: Sampler) -> dict[str, str]:
 
 def _neighbours(node: Node) -> str:
     """What a model reads in a panel's neighbouring waves, as further items of a list."""
-    read = {kind: {f[0].column for f in node.features if f[0].kind == kind} - {""} for kind in ("before", "after")}
+    read = {kind: {f[0].column for f in node.features if f[0].kind == kind} for kind in ("before", "after")}
     return "".join(f", {listing(sorted(names))} in the wave {kind}" for kind, names in read.items() if names)
 
 

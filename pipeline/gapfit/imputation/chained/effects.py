@@ -11,6 +11,7 @@ does in small ones (Yu and Meng, 2011).
 In the shapes below there are G clusters, r linear predictors, q effects on each, and d = r q.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,6 +61,10 @@ class Effects:
         The slots of the design whose means in a cluster predict its intercept. None before the first draw.
     contextual
         The coefficients of those means, shape (r, slots of the design).
+    tied, ties
+        Other regressions' effects (G, s) that predict the intercept too, and their coefficients (r, s).
+    barred
+        The matrix's slots, and the positions among the features, that stay out of the context.
     expected
         What they predict, shape (G, d). Whoever changes a fill that the design reads keeps it in step.
     precision
@@ -77,7 +82,11 @@ class Effects:
     slopes: tuple[Feature, ...] = ()
     context: np.ndarray | None = None
     contextual: np.ndarray = field(default_factory=lambda: NOTHING)
+    tied: np.ndarray = field(default_factory=lambda: NOTHING)
+    ties: np.ndarray = field(default_factory=lambda: NOTHING)
+    barred: tuple[Sequence[int], Sequence[int]] = ((), ())
     expected: np.ndarray = field(default_factory=lambda: NOTHING)
+    by_ties: np.ndarray = field(default_factory=lambda: NOTHING)
     precision: np.ndarray = field(default_factory=lambda: NOTHING)
     root: np.ndarray = field(default_factory=lambda: NOTHING)
     curvature: np.ndarray = field(default_factory=lambda: NOTHING)
@@ -103,6 +112,13 @@ class Effects:
     def deviations(self) -> np.ndarray:
         """The effects less their expectation, shape (G, d)."""
         return self.values.reshape(len(self.values), -1) - self.expected
+
+    @property
+    def own(self) -> np.ndarray:
+        """The effects less what the context explains, shape (G, d)."""
+        if not self.expected.size:
+            return self.values.reshape(len(self.values), -1)
+        return self.deviations + self.on_intercepts(self.by_ties)
 
     def on_intercepts(self, changes: np.ndarray) -> np.ndarray:
         """Changes to the intercepts (..., r) as changes to all the effects (..., d)."""
@@ -137,7 +153,8 @@ class Effects:
         sums, gram = design.cluster_sums(np.ones(n), design.clusters), design.gram(np.ones(n))
         between = (1 / np.maximum(sizes, 1)) @ np.square(sums)
         varies = (gram.diagonal() - between > 1e-6 * n) & (between - np.square(gram[0]) / n > 1e-6 * n)
-        varies[own] = False
+        slots_barred, features_barred = (np.array(each, np.intp) for each in self.barred)
+        varies[np.r_[own, slots_barred[slots_barred < own[0]], own[-1] + 1 + features_barred]] = False
         varies[design.base.numbers.shape[1] : own[0]] &= gram[0, design.base.numbers.shape[1] : own[0]] > _RARE * n
         self.context, self.contextual = slots[varies[slots]], np.zeros((self.width, design.size))
         self.precision = np.linalg.inv(flat.T @ flat / len(flat) + 0.1 * np.eye(flat.shape[1]))
@@ -150,7 +167,10 @@ class Effects:
         squares the offer is the posterior itself.
         """
         shape, clusters = self.values.shape, design.clusters
-        self.expected = self.on_intercepts(clusters.means(design.dot(self.contextual)))
+        if self.ties.shape != (self.width, self.tied.shape[1]):
+            self.ties = np.zeros((self.width, self.tied.shape[1]))
+        self.by_ties = self.tied.reshape(shape[0], self.tied.shape[1]) @ self.ties.T
+        self.expected = self.on_intercepts(clusters.means(design.dot(self.contextual)) + self.by_ties)
         current, index = self.values.reshape(shape[0], -1), regression.index(design, theta)
         rest = index - design.extras[: self.width]
 
@@ -214,10 +234,11 @@ class Effects:
         root = np.linalg.cholesky(np.linalg.inv(self.precision))
         down, across = np.nonzero(np.tril(np.kron(np.eye(r), np.ones((q, q)))))
         means = design.cluster_sums(np.ones(len(design)), clusters)[:, context] / np.maximum(clusters.sizes, 1)[:, None]
-        own, explained = int(free.sum()), r * len(context)
+        means = np.hstack([means, tied := self.tied.reshape(count, self.tied.shape[1])])
+        own, explained = int(free.sum()), r * means.shape[1]
         direct = np.zeros((count, r * q, explained + len(down)))
         for a in range(r):
-            direct[:, a * q, a * len(context) : (a + 1) * len(context)] = means
+            direct[:, a * q, a * means.shape[1] : (a + 1) * means.shape[1]] = means
         direct[:, down, explained + np.arange(len(down))] = (deviations @ np.linalg.inv(root).T)[:, across]
 
         # The information that the parameters share with the effects, and what is left when these give way.
@@ -231,7 +252,9 @@ class Effects:
         curvature[own:] = np.dot(direct.T, shared)
         curvature[:own, own:] = curvature[own:, :own].T
         absorbed[fixed:, fixed:], giving[:, fixed:] = 0.0, 0.0
-        now = np.concatenate([theta[free], self.contextual[:, context].ravel(), root[down, across]])
+        now = np.concatenate(
+            [theta[free], np.hstack([self.contextual[:, context], self.ties]).ravel(), root[down, across]]
+        )
         scale = np.concatenate([regression.scale[free], np.full(size - own, SLOPE_SCALE)])
         prior = 2 / (np.square(scale) + np.square(now))
         curvature += np.diag(prior + 1e-9 * curvature.diagonal()) - absorbed
@@ -253,8 +276,9 @@ class Effects:
             if log_posterior(regression.index(design, moved), moved, deviations - given, now + shortened) >= floor:
                 break
         now += shortened
-        self.contextual[:, context], root[down, across] = now[own:fixed].reshape(r, -1), now[fixed:]
-        self.expected = self.on_intercepts(means @ self.contextual[:, context].T)
+        slopes, root[down, across] = now[own:fixed].reshape(r, -1), now[fixed:]
+        self.contextual[:, context], self.ties = np.hsplit(slopes, [len(context)])
+        self.expected, self.by_ties = self.on_intercepts(means @ slopes.T), tied @ self.ties.T
         self.values, self.modes = self.values + change.reshape(count, r, q), self.modes + change
         self.root, self.precision = root, np.linalg.inv(root @ root.T + 1e-10 * np.eye(r * q))
         self.curvature = np.einsum("aan->a", curvatures) / np.count_nonzero(regression.weights)

@@ -11,7 +11,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
-from gapfit.imputation.chained.conditionals import Conditional, Equation
+from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation
 from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature
 from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.modelling import Node
@@ -89,7 +89,7 @@ class Enricher:
         for equation in node.model.equations:
             found = (self._further(equation, residuals, node, leading) for residuals in equation.residuals)
             features.append({feature: margin for each in found for feature, margin in each.items()})
-            features[-1] |= self._neighbours(equation, node, draws=is_own)
+            features[-1] |= self._neighbours(equation, node, leading, draws=is_own)
         slopes = self._random_slope(node) if is_own and node.effects else {}
         for equation in (each for model in (node.model, *others) for each in model.equations):
             equation.residuals = np.empty((0, 0))
@@ -101,8 +101,8 @@ class Enricher:
         node = node.copy()
         self._fit(node, node.model, self.sampler.values(node.target.name))
         equation, bar = node.model.equations[0], np.log(np.count_nonzero(node.weights))
-        design, slots = equation.design(self.sampler.predictors())
-        candidates = np.array(self._columns(features))
+        design, slots = equation.design(given := self.sampler.predictors(features))
+        candidates = np.array([given.feature(feature) for feature in features])
         return any(_forward(design, slots, candidates, residuals, bar, 1) for residuals in equation.residuals)
 
     def _fit(self, node: Node, model: Conditional, values: np.ndarray) -> float:
@@ -184,15 +184,22 @@ class Enricher:
         chosen = _forward(design, slots, np.array(self.sampler.evaluate(shortlist)), residuals, bar, room)
         return {shortlist[k]: margin for k, margin in chosen.items()}
 
-    def _neighbours(self, equation: Equation, node: Node, *, draws: bool) -> dict[Feature, float]:
+    def _neighbours(self, equation: Equation, node: Node, leading: list[str], *, draws: bool) -> dict[Feature, float]:
         """What to add to an equation from a panel's neighbouring waves, each with its evidence."""
         sampler, found = self.sampler, dict[Feature, float]()
         is_predictor = node.target.name != sampler.problem.outcome
         if is_predictor and isinstance(node.model, Amounts) and node.model.variance < _PINNED:
             return found  # as for an age: a lag would only stop whole clusters from moving
-        clusters, in_sequence = sampler.plan.clusters, sampler.problem.incomplete if draws and sampler.outcome else ()
-        if not (clusters and (offered := waves.candidates(node, clusters, self.dictionary, in_sequence))):
+        name, outcome = node.target.name, sampler.outcome if draws else None
+        if not (
+            offered := waves.candidates(node, self.dictionary, sampler.problem.incomplete if outcome else (), leading)
+        ):
             return found
+        if outcome and is_predictor and not waves.lags(node, outcome.target.name):
+            # A contextual effect ties a column to earlier outcomes too. Only feedback ties it to their errors.
+            ahead: list[Feature] = [(Basis(name, "after", k),) for k in range(len(self.dictionary.lines(name)))]
+            if not (isinstance(outcome.model, Amounts | Discrete) and ahead and self.follows(outcome, ahead)):
+                offered = [feature for feature in offered if feature[0].column != outcome.target.name]
         given, bar = sampler.predictors(offered), _bar(node) + np.log(len(offered) * len(equation.residuals))
         columns, (design, slots) = np.array([given.feature(each) for each in offered]), equation.design(given)
         for residuals in equation.residuals:
@@ -215,9 +222,8 @@ class Enricher:
         candidates: list[Feature] = [(line,) for name in names for line in dictionary.lines(name)]
         for name in (name for name in names if dictionary.margin(name).scales):
             candidates += [(Basis(name, "scale", 0),), *((Basis(name, "wave", k),) for k in (2, 3) if name in sloped)]
-        if waves.lags(node, node.target.name):  # the first wave has no earlier one to carry part of the unit's effect
-            candidates.append(waves.FIRST)
-            self._found[waves.FIRST] = self.sampler.predictors([waves.FIRST]).feature(waves.FIRST)
+        # A neighbouring wave carries part of the unit's effect, and so leaves less of it the nearer it is.
+        candidates += [(each,) for side in waves.sides(node) for each in waves.spacings(clusters, side)]
         varying, residuals = effects.varying(self.sampler.predictors()), equation.residuals[0]
         inverse = np.linalg.inv(clusters.sums(varying[:, None] * varying) + 1e-6 * np.eye(len(varying)))
         candidates, statistics = list(dict.fromkeys(candidates)), []

@@ -25,6 +25,12 @@ SAMPLE = 10_000  # rows that are enough to judge a column's shape
 SPIKE = 0.015  # the share of equal values that is no longer a tie by rounding
 ACROSS_ROWS = ("mean", "before", "after")
 """The kinds of `Basis` that read the other rows of a cluster."""
+SPACINGS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
+    lambda times: 1.0 * (times > 1.5),
+    lambda times: np.log(times.clip(0.05, 20)),
+    lambda times: np.exp(1 - times) - 1,
+)
+"""Functions of the time to a neighbouring wave, in usual intervals. `k` counts from 1: 0 is having no such wave."""
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
@@ -36,11 +42,12 @@ class Basis(NamedTuple):
     It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
     lies in the `tail` beyond k; whether it `equals` k or `applies`; or, with no column, the formula's `k`-th `term`.
     A `mean` is that of its `k`-th line over the row's cluster, and `before` and `after` are that line in the unit's
-    neighbouring wave or, with no column, whether it has no such wave. The sampler works those out.
+    neighbouring wave. The sampler works those out. With no column, `since` and `until` are the `k`-th of the
+    `SPACINGS` of those two waves.
     """
 
     column: str
-    kind: Literal["scale", "wave", "tail", "equals", "applies", "term", "mean", "before", "after"]
+    kind: Literal["scale", "wave", "tail", "equals", "applies", "term", "mean", "before", "after", "since", "until"]
     k: float = 0
 
 
@@ -124,12 +131,13 @@ class Dictionary:
         self.problem, self._margins = problem, dict[str, Margin]()
         self._term_moments: dict[int, tuple[float, float]] = {}
         self._whole, self._clusters = problem, clusters
+        self.clusters, self._spacings = clusters, dict[Basis, np.ndarray]()
         self._ruled = [name for name in problem.incomplete if rule_inputs(problem.table, name)]
 
-    def on(self, problem: Problem) -> "Dictionary":
-        """The same functions, for some of the problem's rows."""
+    def on(self, problem: Problem, clusters: Clusters | None) -> "Dictionary":
+        """The same functions, for some of the problem's rows and their clusters."""
         other = copy(self)
-        other.problem = problem
+        other.problem, other.clusters, other._spacings = problem, clusters, {}
         return other
 
     def margin(self, name: str) -> Margin:
@@ -173,7 +181,7 @@ class Dictionary:
                 self.term_sources[int(b.k)]
                 if b.kind == "term"
                 else ()  # these read other rows, and are held while a row is drawn
-                if b.kind in ACROSS_ROWS
+                if b.kind in ACROSS_ROWS or not b.column
                 else {b.column, *rule_inputs(self.problem.table, b.column)}
                 for b in feature
             )
@@ -205,7 +213,7 @@ class Dictionary:
         self, features: Sequence[Feature], values: Values, rows: np.ndarray | slice = slice(None)
     ) -> list[np.ndarray]:
         """Each feature for `values`, which are those of the table's `rows`. A term is first evaluated on them all."""
-        found: dict[Basis, np.ndarray] = {}
+        found = {b: self._spacing(b)[rows] for feature in features for b in feature if b.kind in ("since", "until")}
         if terms := [basis for feature in features for basis in feature if basis.kind == "term"]:
             for basis, column in zip(terms, self.terms([int(b.k) for b in terms], values, rows), strict=True):
                 if basis.k not in self._term_moments:
@@ -213,6 +221,17 @@ class Dictionary:
                 centre, spread = self._term_moments[int(basis.k)]
                 found[basis] = (column - centre) / spread
         return [reduce(np.multiply, (self._once(basis, values, found) for basis in feature)) for feature in features]
+
+    def _spacing(self, basis: Basis) -> np.ndarray:
+        if basis not in self._spacings:
+            assert self.clusters is not None
+            times, beside = self.clusters.intervals, self.clusters.neighbours["before"]
+            usual = np.median(times[times > 0])
+            if basis.kind == "until":
+                times = np.append(times, np.nan)[beside := self.clusters.neighbours["after"]]
+            found = SPACINGS[int(basis.k) - 1](np.nan_to_num(times / usual, nan=1)) if basis.k else beside < 0
+            self._spacings[basis] = 1.0 * found
+        return self._spacings[basis]
 
     def _once(self, basis: Basis, values: Values, found: dict[Basis, np.ndarray]) -> np.ndarray:
         # Not a closure that calls itself, which would keep a whole chain alive until the garbage collector ran.

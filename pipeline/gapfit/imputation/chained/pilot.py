@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from gapfit.expressions import rule_inputs
-from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.enrichment import Enricher
@@ -26,6 +25,7 @@ _ROUNDS = 12
 _PATIENCE = 8  # a change waits while another has this many times its evidence
 _MINOR = 0.15  # of the rows; a model with fewer fills, once it asks for nothing, is not asked again
 _STRETCH = 20
+_CREEP = 25  # sweeps, over which a slow drift shows through chance
 _TIED = 0.02  # a squared partial correlation, times the root of the share of rows that lack both columns
 _LARGEST_GROUP = 6  # its cost grows with the square
 _DRIFT = 4.0  # standard deviations of a random walk
@@ -108,17 +108,8 @@ class Pilot:
         sampler.use(nodes, outcome)
         sampler.chain.forget_grams()
         self._enrich()
-        if self._has_feedback:
-            sampler.use({}, None)
-            self.choose_models(names, with_outcome=False, shortcut=shortcut)
-        elif shortcut and sampler.plan.clusters and sampler.outcome:
+        if shortcut and sampler.plan.clusters and sampler.outcome:
             self._take_two_level_shortcut(modeller, sampler.outcome)
-
-    @property
-    def _has_feedback(self) -> bool:
-        """Whether a predictor follows an earlier wave's outcome, whose model wrongly takes all its waves as given."""
-        outcome, nodes = self.sampler.outcome, self.sampler.nodes.values()
-        return outcome is not None and any(waves.lags(node, outcome.target.name) for node in nodes)
 
     def _take_two_level_shortcut(self, modeller: Modeller, outcome: Node) -> None:
         """Where all is normal and linear with random intercepts, regress each column on the outcome and its means."""
@@ -144,7 +135,7 @@ class Pilot:
             least = strongest / _PATIENCE
             nodes = sampler.nodes | {name: sampler.nodes[name].like(each[name].applied(least)) for name in each}
             sampler.use(nodes, sampler.outcome and sampler.outcome.like(of_outcome[0].applied(least)))
-            if strongest < 2 or self._has_feedback:  # a change that barely passed leaves nothing behind it to find
+            if strongest < 2:  # a change that barely passed leaves nothing behind it to find
                 break
 
     def _modeller(self, with_outcome: bool) -> Modeller:
@@ -240,11 +231,13 @@ class Pilot:
     def _burn_in(self) -> None:
         """Sweep in stretches, until one moves nothing further than a random walk would.
 
-        The spread of random effects can creep on unseen, so each must also have both risen and fallen.
+        The spread of random effects can creep on unseen, so each must also have both risen and fallen. Where it
+        competes with a column's own last value it creeps for long, so it must end a long stretch near its start.
         """
         if self.is_direct:
             return
-        stretch = min(max(self.fewest_sweeps, 3), self.most)
+        creeps = self.sampler.reads_own_past
+        stretch = min(max(self.fewest_sweeps, _CREEP if creeps else 3), self.most)
         self._spreads = []
         self._run(1)
         for _ in range(max(2 * self.most // stretch, 1)):
@@ -252,6 +245,9 @@ class Pilot:
             recent = self._recent(stretch + 1)
             rises = np.diff(self._spreads, axis=0) > 0
             has_turned = (rises.any(axis=0) & ~rises.all(axis=0)).all() or len(rises) < 2
+            if creeps:
+                steps = np.diff(np.sqrt(self._spreads[-stretch - 1 :]), axis=0)
+                has_turned = (np.square(steps.sum(axis=0)) <= np.square(steps).sum(axis=0)).all()
             if has_turned and np.abs(recent[-1] - recent[0]).max(initial=0) < _DRIFT * np.sqrt(2 * stretch):
                 break
 

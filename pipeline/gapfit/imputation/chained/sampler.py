@@ -66,6 +66,8 @@ class Sampler:
             return self
         if (clusters := self.plan.clusters) and n < _KEPT * clusters.count:  # small clusters are kept whole
             chosen = (self.chain.rng.random(clusters.count) < MOST_ROWS / n)[clusters.codes]
+        elif clusters and clusters.waves is not None:  # neighbours stay together
+            chosen = clusters.positions < MOST_ROWS / n * clusters.sizes[clusters.codes]
         else:
             chosen = np.zeros(n, bool)
             chosen[self.chain.rng.choice(n, MOST_ROWS, replace=False)] = True
@@ -76,7 +78,7 @@ class Sampler:
                 chosen |= target.firsts & (clusters.sums(chosen) > 0)[clusters.codes]
         rows, other = np.flatnonzero(chosen), copy(self)
         other.problem, other.plan = self.problem.with_table(self.problem.table.take(rows)), self.plan.take(rows)
-        other.dictionary = self.dictionary.on(other.problem)
+        other.dictionary = self.dictionary.on(other.problem, other.plan.clusters)
         other.chain = Chain(self.chain.matrix.take(rows), [], self.chain.rng)
         other.chain.fills = {t.name: self.chain.fills[t.name][chosen[t.holes]] for t in self.plan.targets}
         other._values, other._features = {}, {}
@@ -89,7 +91,12 @@ class Sampler:
     @property
     def draws_effects_in_turn(self) -> bool:
         """Whether random effects are drawn given their own column's fills, so that a sweep goes half as far."""
-        return any(node.effects and node.weights[node.target.holes].any() for node in self.nodes.values())
+        return self.reads_own_past or any(n.effects and n.weights[n.target.holes].any() for n in self.nodes.values())
+
+    @property
+    def reads_own_past(self) -> bool:
+        """Whether some column follows its own value in the wave before."""
+        return any(waves.lags(node, node.target.name) for node in filter(None, (self.outcome, *self.nodes.values())))
 
     def here(self, node: Node) -> Node:
         """A node of the whole table, in this sampler's rows."""
@@ -121,20 +128,23 @@ class Sampler:
     def _heeded(self, name: str) -> np.ndarray:
         """The same as a sweep's likelihoods read it. Filled outcomes would only hold a cluster's other holes still.
 
-        So they count only where a later wave rests on them.
+        So they count only where a later wave rests on them, as under feedback all do.
         """
         clusters, outcome = self.plan.clusters, self.outcome
         if not (clusters and outcome and name == self.problem.outcome):
             return self.values(name)
         if not self._lagging(name):
             return self.problem.table[name]
+        if waves.fed_back(self.nodes, outcome):
+            return self.values(name)
         return np.where(clusters.past_last(outcome.target.observed) > 0, np.nan, self.values(name))
 
     def _lagging(self, name: str) -> list[Node]:
         """The models that read a column in the wave before, and whose likelihoods therefore count in its draw."""
-        if not (self.plan.clusters and self.plan.clusters.time and (node := self.node_of(name))):
+        if not (self.plan.clusters and self.plan.clusters.waves is not None and (node := self.node_of(name))):
             return []
-        return [each for each in (node, *self._readers_of(node)) if waves.lags(each, name)]
+        others = self.nodes.values() if node is self.outcome else self._readers_of(node)
+        return [each for each in (node, *others) if waves.lags(each, name)]
 
     def evaluate(self, features: Sequence[Feature], rows: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
         """Features of the completed table. A term that a plain recipe's fill leaves undefined counts as average."""
@@ -156,21 +166,13 @@ class Sampler:
 
     def _look_across(self, features: Iterable[Feature]) -> None:
         """Bring those of some features that read a cluster's other rows up to date."""
-        clusters = self.plan.clusters
-        for feature in features:
-            name, kind, k = feature[0]
-            if clusters and kind in ACROSS_ROWS:
-                if not name:
-                    self._features[feature] = 1.0 * (clusters.neighbours[kind] < 0)
-                    continue
-                if name in self.problem.table.columns:
-                    line = self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0]
-                else:
-                    line = self.plan.places[name].view(self.chain.matrix)
-                if kind == "mean":
-                    self._features[feature] = clusters.means(line)[clusters.codes]
-                else:
-                    self._features[feature] = np.append(line, 0.0)[clusters.neighbours[kind]]
+        for feature in (feature for feature in features if feature[0].kind in ACROSS_ROWS):
+            name, _, k = feature[0]
+            if name in self.problem.table.columns:
+                line = self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0]
+            else:
+                line = self.plan.places[name].view(self.chain.matrix)
+            self._features[feature] = waves.across(feature, line, self.dictionary)
 
     def sweep(self, watcher: Watcher | None = None, *, late: bool = False) -> None:
         """Draw every model's parameters, and every hole, once. See `Plan` for the `late` sweeps."""
@@ -223,6 +225,7 @@ class Sampler:
         """Draw a model's parameters, given the completed table."""
         if node:
             self._look_across(node.features)
+            waves.tie_effects(node, self.nodes, self.outcome, self.plan.places, self.dictionary)
             name, weights = node.target.name, node.weights
             if self._lagging(name):  # a fill that a later wave rests on is part of the likelihood
                 weights = np.where(weights > 0, weights, ~np.isnan(self._heeded(name)))
