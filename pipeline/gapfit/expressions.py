@@ -1,4 +1,4 @@
-"""Arithmetic and conditions on columns, for formulas, `applies_when` and `derived`.
+"""Arithmetic and conditions on columns, for formulas, `where`, `applies_when` and `derived`.
 
 Python's parser reads the text, but Python never runs it: the tree is walked here, and anything that is not
 in the tables below is refused.
@@ -8,11 +8,13 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, lru_cache, reduce
 from keyword import iskeyword
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.bands import Bands
 from gapfit.core.formats import counted
@@ -70,6 +72,8 @@ def parse_tree(text: str) -> ast.expr:
     try:
         if len(hidden) > _LONGEST:
             raise SyntaxError(f"it is longer than {_LONGEST:,} characters")
+        if date := re.search(r"\b\d{4}-\d\d-\d\d\b", _QUOTED.sub("", hidden)):  # which would be a subtraction
+            raise StudyError(f"In {text[:100]!r}: put the date in quotes, as '{date[0]}'.")
         return _Names(names).visit(ast.parse(hidden.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise StudyError(
@@ -231,8 +235,20 @@ def level_code(column: Column, op: ast.cmpop, value: Any) -> int | None:
     raise StudyError(f"Column {column.name!r} has no level {value!r}. {suggestion(value, column.levels)}")
 
 
+def day_number(column: Column, value: Any) -> float | None:
+    """Text such as '2024-01-31' as a column of dates holds it. None for any other column or constant."""
+    if column.time != "date" or not isinstance(value, str):
+        return None
+    try:
+        return float(column.encode(pd.Series([datetime.fromisoformat(value)]))[0])
+    except ValueError:
+        raise StudyError(f"Column {column.name!r} holds dates, so write {value!r} like '2024-01-31'.") from None
+
+
 def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> Any:
     match left, right:
+        case ast.Name(name), ast.Constant(value) if (day := day_number(table.columns[name], value)) is not None:
+            right = ast.Constant(day)
         case ast.Name(name), ast.Constant(value) if (code := level_code(table.columns[name], op, value)) is not None:
             return _unless_open(_COMPARISONS[type(op)](table[name], code), table[name])
     a, b = _evaluate(left, table), _evaluate(right, table)

@@ -26,6 +26,7 @@ from gapfit.models import family_for
 from gapfit.scoring import build_scorer
 from gapfit.scoring.rows import encode, missing_codes
 from gapfit.study import Study
+from gapfit.validation.where import narrowed
 
 
 class InputError(DataError, ValueError):
@@ -180,6 +181,7 @@ class _VariantEstimator(_TakesTables):
             other = "GapfitRegressor" if classes else "GapfitClassifier"
             raise StudyError(f"{type(self).__name__} cannot fit {chosen.title}. Use {other}.")
         raw = apply_rules(frame.assign(**{outcome: y}), study.columns, key=study.key, only=used_columns(study))
+        raw = narrowed(raw, study)
         walk = Predicting(study, stage_graph(study), workers_for(study.scheduler), raw=raw)
         (variant,) = variants_of(study).values()
         fitter, fits = walk.fitter(variant), walk[f"fits/{variant.name}"]

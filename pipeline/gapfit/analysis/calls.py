@@ -1,5 +1,6 @@
 """What a program calls first: `profile`, `impute` and `analyze`, on a DataFrame."""
 
+import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -9,15 +10,15 @@ from gapfit import variants
 from gapfit.analysis.results import Analysis
 from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import Problem, require_columns
-from gapfit.errors import DataError, StudyError, listing
+from gapfit.errors import DataError, GapfitWarning, StudyError, listing
 from gapfit.fitting import variants_of
 from gapfit.graph.by_partition import Analyses, divided, walk_of
 from gapfit.graph.choosing import choose
 from gapfit.graph.loading import check_study, load_study
 from gapfit.graph.stages import in_memory, used_columns, workers_for
-from gapfit.graph.walk import Walk
+from gapfit.graph.walk import Walk, modelled_rows
 from gapfit.imputation.completed import Imputations
-from gapfit.ingest import Raw, apply_rules, dealt
+from gapfit.ingest import Raw, apply_rules
 from gapfit.models import family_class
 from gapfit.study import ModelSettings, Study
 
@@ -39,7 +40,10 @@ def _named(data: pd.DataFrame) -> pd.DataFrame:
 
 def _raw(data: pd.DataFrame, study: Study) -> Raw:
     if not study.is_partitioned:
-        return dealt(apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study)), study)
+        raw = modelled_rows(apply_rules(_named(data), study.columns, key=study.key, only=used_columns(study)), study)
+        for event in (event for event in raw.events if event.kind == "where" and event.warns):
+            warnings.warn(event.message, GapfitWarning, stacklevel=4)
+        return raw
     return _walk(data, study)["raw"]
 
 

@@ -14,7 +14,7 @@ from gapfit.design.clusters import Clusters
 from gapfit.design.formula import Formula, has_dot, parse_formula, spell_out
 from gapfit.design.references import with_references
 from gapfit.errors import DataError, StudyError, listing, suggestion
-from gapfit.expressions import expression, not_applicable, unknown
+from gapfit.expressions import Expression, expression, not_applicable, unknown
 from gapfit.models import family_for
 from gapfit.models.base import Family, Response
 from gapfit.models.grouping import determines
@@ -34,6 +34,11 @@ def study_formula(study: Study, others: Iterable[str] = ()) -> Formula:
 def derived_columns(study: Study) -> dict[str, str]:
     """Each derived column's definition."""
     return {name: column.derived for name, column in study.columns.items() if column.derived}
+
+
+def where_condition(study: Study) -> Expression | None:
+    """The study's `where`, with derived columns spelled out."""
+    return None if study.where is None else expression(spell_out(expression(study.where), derived_columns(study)))
 
 
 def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[Event, ...]]:

@@ -9,8 +9,8 @@ import pandas as pd
 from gapfit.errors import FitError, GapfitError, GapfitWarning, StudyError
 from gapfit.graph.choosing import ALL, choose
 from gapfit.graph.stages import in_memory, used_columns
-from gapfit.graph.walk import Walk
-from gapfit.ingest import apply_rules, dealt
+from gapfit.graph.walk import Walk, modelled_rows
+from gapfit.ingest import apply_rules
 from gapfit.ingest.names import respelled
 from gapfit.ingest.partitions import Partitioned
 from gapfit.ingest.sources.cells import frame_cells
@@ -31,7 +31,7 @@ def walk_of(data: pd.DataFrame, rows: Partitioned, partition: Partition) -> Walk
     """A walk over the stages for one partition's rows, which keep their index."""
     study, positions = rows.study.of(partition), rows.rows(partition)
     raw = apply_rules(data.iloc[positions], study.columns, key=study.key, only=used_columns(study))
-    walk = in_memory(study, raw=dealt(rows.marked(raw, partition, positions), study))
+    walk = in_memory(study, raw=modelled_rows(rows.marked(raw, partition, positions), study))
     walk.rows = positions
     return walk
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from gapfit.errors import DataError, StudyError
 from gapfit.graph.segments import open_store, stored_segments
-from gapfit.ingest import Raw, dealt, fingerprint, ingest
+from gapfit.graph.walk import modelled_rows
+from gapfit.ingest import Raw, fingerprint, ingest
 from gapfit.ingest.partitions import Partitioned, segment_identity
 from gapfit.ingest.sources import origin
 from gapfit.ingest.sources.cells import Cells, packed, unpacked_cells
@@ -82,9 +83,9 @@ class Feed:
     def raw(self, study: Study, only: list[str] | None) -> Raw:
         """The typed table of the partition that `study` names, or of the whole source if it names none."""
         if study.partition != Partition():
-            return dealt(self.rows.read(study.partition, self.rows.rows(study.partition), only), study)
+            return modelled_rows(self.rows.read(study.partition, self.rows.rows(study.partition), only), study)
         raw = self.steadily(lambda: ingest(self.source, study.columns, key=study.key, only=only, options=study.source))
-        return dealt(raw, study)
+        return modelled_rows(raw, study)
 
     def _cells(self) -> Cells:
         """From the store if these bytes were parsed before, by whichever process."""

@@ -15,7 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from gapfit.core import limits
 from gapfit.core.addresses import holds_password, public
 from gapfit.design.formula import spell_out
-from gapfit.design.model_frame import derived_columns, study_formula
+from gapfit.design.model_frame import derived_columns, study_formula, where_condition
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import expression
 from gapfit.fitting import variants_of
@@ -152,6 +152,8 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                 raise StudyError(
                     f"The applies_when rule of {name!r} cannot read {barred[0]!r}: use other source columns."
                 )
+    if (condition := where_condition(study)) and not condition.variables:
+        raise StudyError(f"`where: {study.where}` reads no column. Write a comparison, such as 'cost > 0'.")
     folded = [name.lower().replace("-", "_") for name in study.variants]
     if alike := [name for name, key in zip(study.variants, folded, strict=True) if folded.count(key) > 1]:
         raise StudyError(f"The variants {listing(alike)} differ only in case or hyphens. Rename one.")

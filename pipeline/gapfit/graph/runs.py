@@ -177,6 +177,7 @@ class Run(Walk):
 
     def _keep_raw(self, raw: Raw) -> Step:
         notes: list[Any] = [[asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)]
+        notes += [content_hash(raw.unfiltered)] if len(raw.unfiltered) else []
         contents = []
         for rows in raw.each():
             notes += [hashlib.sha256(a.tobytes()).hexdigest() for a in (rows.positions, rows.periods) if a is not None]

@@ -13,7 +13,7 @@ from gapfit import variants
 from gapfit.core.workers import LOCAL, Workers, one_blas_thread
 from gapfit.design import LazyDesign
 from gapfit.design.formula import has_dot
-from gapfit.design.model_frame import Problem
+from gapfit.design.model_frame import Problem, where_condition
 from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Stage, Walk
 from gapfit.ingest.dealing import whole_columns
@@ -51,7 +51,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "The source as a typed table, versioned by its content.",
             "gapfit.ingest:Raw",
             _raw,
-            keys=("source", "columns", "key", "segments", "periods", "shard_rows"),
+            keys=("source", "columns", "key", "segments", "periods", "shard_rows", "where"),
             options={"only": used_columns(study), "whole": whole_columns(study)},
         ),
         Stage(
@@ -158,7 +158,10 @@ def stage_graph(study: Study) -> dict[str, Stage]:
 
 def used_columns(study: Study) -> list[str] | None:
     """The source columns that the study reads, or None if it reads them all."""
-    return None if has_dot(study.formula or ".") else sorted({*required_columns(study), *study.reserved})
+    if has_dot(study.formula or "."):
+        return None
+    condition = where_condition(study)
+    return sorted({*required_columns(study), *study.reserved, *(condition.variables if condition else ())})
 
 
 def _raw(walk: Walk) -> Any:
@@ -175,7 +178,7 @@ def _profile(walk: Walk) -> Any:
 
 
 def _validated(walk: Walk) -> Any:
-    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough, rows=walk.source_rows())
+    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough, rows=walk.frame_rows())
 
 
 def _design(walk: Walk) -> Any:

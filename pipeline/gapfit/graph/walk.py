@@ -14,8 +14,15 @@ from gapfit.core.workers import LOCAL, Workers
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence
 from gapfit.fitting import Fitter, Variant
+from gapfit.ingest import Raw, dealt
 from gapfit.study import Study
 from gapfit.validation import require_passed, with_values
+from gapfit.validation.where import narrowed
+
+
+def modelled_rows(raw: Raw, study: Study) -> Raw:
+    """A table as it was read, made the `raw` stage's result: the rows that meet `where`, dealt into shards."""
+    return dealt(narrowed(raw, study), study)
 
 
 @dataclass(frozen=True)
@@ -85,11 +92,16 @@ class Walk:
 
     def with_values(self, message: str) -> str:
         """A message about failed rules, which names rows by number, with their values instead."""
-        return with_values(message, self["raw"].frame, self.study, self.source_rows())
+        return with_values(message, self["raw"].frame, self.study, self.frame_rows())
 
     def source_rows(self) -> np.ndarray | None:
         """The position in the source of each row, if they are a partition of it."""
         return self.rows
+
+    def frame_rows(self) -> np.ndarray | None:
+        """The position in the source of each row of `raw`'s frame, if those are not all its rows."""
+        rows, places = self.source_rows(), self["raw"].first.positions
+        return rows if places is None else places if rows is None else rows[places]
 
     def problem(self, variant: Variant | None = None) -> Problem:
         """The validated data under the design's levels, with any further columns that a variant asks for."""

@@ -78,6 +78,8 @@ class Raw:
         Columns `column, token, count`: the text that was read as a blank. An empty cell's token is "".
     reading
         What `batches` needs to read new data in the same way.
+    unfiltered
+        In a study with `where`, a random sample of all the rows, whether they meet it or not.
     """
 
     shards: tuple[Shard, ...]
@@ -85,6 +87,7 @@ class Raw:
     tokens: Frame
     events: tuple[Event, ...]
     reading: Reading
+    unfiltered: Frame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def first(self) -> Rows:

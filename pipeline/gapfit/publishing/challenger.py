@@ -170,7 +170,7 @@ class Challenger:
         losses, compared = {name: self.losses(name) for name in scorers}, as_compared(scorer, predicts)
         table, fits = scorer.encode(run.frame), self.fits[default]
         chance = self.chance_losses(scorer, compared.predict(table), np.isfinite(losses[default]))
-        return Release(
+        release = Release(
             scorers=scorers,
             default=default,
             target={key: str(value) for key, value in target.items() if value},
@@ -189,6 +189,8 @@ class Challenger:
             optimism=self._optimism(compared),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
+        unfiltered = run["raw"].unfiltered
+        return replace(release, unfiltered=release.count(scorer.encode(unfiltered))) if len(unfiltered) else release
 
     @cached_property
     def doubt(self) -> str | None:

@@ -86,7 +86,8 @@ def _missing_shares(
                 faults[name] = shift
             elif scoring and now.total is None:
                 # Levels that training met once tell how many new ones are due (Good and Turing).
-                due, unseen = Share(before.counts[:-1].count(1), before.rows), Share(now.counts[-1], now.rows)
+                due = Share(before.counts[:-1].count(1) + before.counts[-1], before.rows)
+                unseen = Share(now.counts[-1], now.rows)
                 if unseen.value > due.value and Size(points).shifted(due, unseen, level):
                     share = percent(unseen.value)
                     faults[name] = f"{name} has a level that training never saw in {share} of the {now.rows:,} {rows}."

@@ -29,6 +29,7 @@ from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
 from gapfit.publishing.registry import manifest_of, read_registry
 from gapfit.publishing.release import Release
+from gapfit.publishing.shifts import Reference
 from gapfit.scoring import Scorer
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Manifest, Store
@@ -209,9 +210,14 @@ class Scoring:
         return self.score(pd.DataFrame(dict.fromkeys(self.scorer.inputs, np.empty(0))))
 
     def checks(self) -> tuple[Check, ...]:
-        """The drift checks on all the rows so far."""
-        found = {ALL_ROWS: self._counts} if self._counts else {}
-        return drift_checks(self.model.release.reference, found, self.model.drift, self.scorer, scoring=True)
+        """The drift checks on all the rows so far, which may be like those that met `where` or like all there were."""
+        release, found = self.model.release, {ALL_ROWS: self._counts} if self._counts else {}
+        before = [Reference(release.unfiltered, where="before `where`")] if release.unfiltered else []
+        each = (
+            drift_checks(reference, found, self.model.drift, self.scorer, scoring=True)
+            for reference in (release.reference, *before)
+        )
+        return tuple(max(checks, key=lambda check: check.passed) for checks in zip(*each, strict=True))
 
 
 @contextmanager

@@ -53,6 +53,8 @@ class Release:
         `census` and `outcome` for the rows that came last.
     provenance
         The full address and the SHA-256 of the source that it was trained on. Formats 1 and 2 did not keep them.
+    unfiltered
+        In a study with `where`, `census` for the rows before it. A severity model goes on to score all of them.
     """
 
     scorers: dict[str, Scorer]
@@ -74,6 +76,7 @@ class Release:
     newest: Baseline | None = None
     newest_outcome: Baseline | None = None
     provenance: Provenance | None = None
+    unfiltered: Baseline | None = None
 
     @property
     def scorer(self) -> Scorer:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.bands import Bands
-from gapfit.expressions import expression, level_code
+from gapfit.expressions import day_number, expression, level_code
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.sentinels import numbers_among
 from gapfit.ingest.text import strings
@@ -183,6 +183,8 @@ class ColumnWriter:
     def _sides(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> tuple[str, str]:
         match left, right:
             case ast.Name(name), ast.Constant(level):
+                if (day := day_number(self.scorer.columns[name], level)) is not None:
+                    return self.column(name), number(day)
                 if (code := level_code(self.scorer.columns[name], op, level)) is not None:
                     return self.column(name), str(code)
         return self.value(left), self.value(right)

@@ -86,7 +86,8 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     # From format 3 to format 4.
     3: {
         "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0)],
-        "Raw": [_one_shard],
+        "Raw": [_one_shard, added("unfiltered", None)],
+        "Release": [added("unfiltered", None)],
     },
 }
 

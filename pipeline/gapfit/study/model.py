@@ -55,6 +55,7 @@ class Study(ModelSettings):
     source: Source | None = None
     formula: str | None = None
     analysis: str | Callable[..., Any] | None = None
+    where: str | None = Field(default=None, description="Only the rows that meet this condition are modelled")
     key: str | None = None
     exposure: str | None = None
     weights: str | None = None
