@@ -36,7 +36,7 @@ def test_the_indicator_is_the_distance_from_a_row_at_the_mean_and_no_prediction_
     np.testing.assert_allclose(*in_sql.values(), scores[finite.index])
 
     with_fill = learning.with_fill
-    monkeypatch.setattr(learning, "with_fill", lambda part, observed, _: with_fill(part, observed))
+    monkeypatch.setattr(learning, "with_fill", lambda part, observed, *_: with_fill(part, observed))
     np.testing.assert_allclose(analyze(loans, terms).scorer("informative").score(rows)["prediction"], scores, 1e-6)
 
 

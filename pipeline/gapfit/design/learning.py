@@ -13,6 +13,7 @@ from gapfit.design.coding import BlankKind, Coding, Part, Term
 from gapfit.design.curves import learn_curves
 from gapfit.design.formula import Factor, Formula
 from gapfit.design.model_frame import Problem, require_defined
+from gapfit.design.totals import Totals
 from gapfit.errors import DataError, listing
 from gapfit.expressions import Expression, expression
 from gapfit.table import Table
@@ -31,6 +32,7 @@ def learn_coding(
     informative: bool = False,
     intercept: bool = True,
     curves_from: Table | None = None,
+    totals: Totals | None = None,
 ) -> Coding:
     """Freeze the design of `formula` on the rows of `table`.
 
@@ -46,8 +48,11 @@ def learn_coding(
     curves_from
         The rows from which centres, scales and knots are learned, if not `table`'s. Variants that fit different
         rows share them, so that a term means the same in each.
+    totals
+        Those of a larger table, from which the means and shares then come. `table` need only have some of its rows:
+        each level, each kind of blank, and each difference between two of those.
     """
-    learner = _Learner(table, informative, curves_from or table)
+    learner = _Learner(table, informative, curves_from or table, totals)
     blocks = {factor: learner.block(factor) for factor in formula.factors}
     terms = [Term("Intercept", (), "Intercept")] if formula.intercept and intercept else []
     spanned: set[frozenset[Factor]] = {frozenset()} if formula.intercept or not intercept else set()
@@ -74,15 +79,20 @@ def learn_coding(
     return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events(), learner.rebased)
 
 
-def learn_for_rows(problem: Problem, rows: np.ndarray, *, informative: bool) -> Coding:
+def learn_for_rows(problem: Problem, rows: np.ndarray, *, informative: bool, totals: Totals | None = None) -> Coding:
     """The coding of a problem's model on a mask of its rows, with centres and knots from all of them."""
     table, intercept = problem.table, problem.family.has_intercept
     return learn_coding(
-        problem.formula, table.take(rows), informative=informative, intercept=intercept, curves_from=table
+        problem.formula,
+        table.take(rows),
+        informative=informative,
+        intercept=intercept,
+        curves_from=table,
+        totals=totals,
     )
 
 
-def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = ()) -> Part:
+def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = (), totals: Totals | None = None) -> Part:
     """A numeric part with its fill, from the `observed` values of its source.
 
     An indicator compares a blank with a row that has the fill, so such a part is given the `tables` in which to find
@@ -90,8 +100,8 @@ def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = ()) ->
     spline, a few wild ones decide it. It is used only where the value at the means is undefined, or near a pole.
     """
     source, values = expression(str(part.source)), part.curve(observed) if part.curve else observed
-    mean = float(values.mean())
-    central = _central(source, tables)
+    mean = totals.mean(part) if totals else float(values.mean())
+    central = _central(source, tables, totals)
     if observed.min() - np.ptp(observed) <= central[0] <= observed.max() + np.ptp(observed):
         fill = float((part.curve(central) if part.curve else central)[0])
         if abs(fill - mean) > _ROUNDING * np.abs(values).max():
@@ -99,34 +109,35 @@ def with_fill(part: Part, observed: np.ndarray, tables: Sequence[Table] = ()) ->
     return replace(part, fill=mean, mean=None)
 
 
-def _central(source: Expression, tables: Sequence[Table]) -> np.ndarray:
+def _central(source: Expression, tables: Sequence[Table], totals: Totals | None) -> np.ndarray:
     """An expression's value at the means of its columns, shape (1,). NaN if there are none."""
     if not (tables and all(tables[0].columns[name].is_numeric for name in source.variables)):
         return np.array([np.nan])
-    means = {name: np.nanmean([table[name] for table in tables]).reshape(1) for name in source.variables}
+    mean = totals.column_mean if totals else lambda name: np.nanmean([table[name] for table in tables])
+    means = {name: np.array([mean(name)]) for name in source.variables}
     return source.evaluate(Table({name: tables[0].columns[name] for name in means}, means, 1))
 
 
-def _at_the_mean(bands: list[Part], table: Table) -> list[Part]:
+def _at_the_mean(bands: list[Part], table: Table, totals: Totals | None) -> list[Part]:
     """A cut's parts, which put a blank in the band of its column's mean or, if no row is there, in the average one."""
-    central = _central(expression(str(bands[0].source)), [table])[0]
+    central = _central(expression(str(bands[0].source)), [table], totals)[0]
     has_rows = any(part.level == central and part.share for part in bands)
     return [
         replace(part, fill=float(part.level == central) if has_rows else part.share, mean=part.share) for part in bands
     ]
 
 
-def refilled(coding: Coding, part: Part, tables: Sequence[Table]) -> Part:
+def refilled(coding: Coding, part: Part, tables: Sequence[Table], totals: Totals | None = None) -> Part:
     """One of a coding's numeric parts, with its fill learned again from some tables of equal size."""
     values = np.concatenate([expression(str(part.source)).evaluate(table) for table in tables])
-    return with_fill(part, values[np.isfinite(values)], tables if coding.blanks_of(str(part.source)) else ())
+    return with_fill(part, values[np.isfinite(values)], tables if coding.blanks_of(str(part.source)) else (), totals)
 
 
 class _Learner:
     """Collects the parts of each factor, sharing an indicator between factors that are blank together."""
 
-    def __init__(self, table: Table, informative: bool, curves_from: Table) -> None:
-        self.table, self.informative, self.curves_from = table, informative, curves_from
+    def __init__(self, table: Table, informative: bool, curves_from: Table, totals: Totals | None) -> None:
+        self.table, self.informative, self.curves_from, self.totals = table, informative, curves_from, totals
         self.rebased: dict[str, str] = {}
         self.parts: list[Part] = []
         self.unseen: dict[str, tuple[str, ...]] = {}
@@ -149,7 +160,8 @@ class _Learner:
             if factor.curve:
                 raise DataError(f"{factor.label} needs a numeric column, but {source.column!r} holds levels.")
             parts = self._levels(factor, levels, observed, bool(kinds))
-            reference, *others = map(self._add, _at_the_mean(parts, self.table) if kinds and source.bands else parts)
+            parts = _at_the_mean(parts, self.table, self.totals) if kinds and source.bands else parts
+            reference, *others = map(self._add, parts)
             blanks = [self._add_indicator(factor, each, mask, level=not source.bands) for each, mask in kinds]
             return [reference], others + blanks
         suffix = FILLED if self.informative and kinds else ""
@@ -160,7 +172,7 @@ class _Learner:
             parts = [Part(name + suffix, factor.source, curve=curve) for name, curve in zip(names, curves, strict=True)]
         else:
             parts = [Part(factor.label + suffix, factor.source)]
-        parts = [with_fill(part, observed, [self.table] if kinds else ()) for part in parts]
+        parts = [with_fill(part, observed, [self.table] if kinds else (), self.totals) for part in parts]
         return [], [*map(self._add, parts), *(self._add_indicator(factor, each, mask) for each, mask in kinds)]
 
     def events(self) -> tuple[Event, ...]:
@@ -181,7 +193,8 @@ class _Learner:
         row has that, the first that occurs.
         """
         counts = dict(zip(*np.unique(observed, return_counts=True), strict=True))
-        share = {code: counts.get(code, 0) / len(observed) for code in levels}
+        total = sum((counts := self.totals.levels[factor.source] if self.totals else counts).values())
+        share = {code: counts.get(code, 0) / total for code in levels}
         if factor.expression.bands:  # a band that the whole table lacks is no level, like any value that never occurs
             occurring = {*np.unique(factor.expression.evaluate(self.curves_from)), factor.reference}
             levels = {code: level for code, level in levels.items() if code in occurring}

@@ -106,11 +106,19 @@ class Problem:
 
     @classmethod
     def bind(
-        cls, frame: pd.DataFrame, study: Study, extra: Iterable[str] = (), frozen: Mapping[str, Column] | None = None
+        cls,
+        frame: pd.DataFrame,
+        study: Study,
+        extra: Iterable[str] = (),
+        frozen: Mapping[str, Column] | None = None,
+        settled: Formula | None = None,
     ) -> "Problem":
-        """Encode the table, with the `extra` columns that a method asks for. Levels not `frozen` are learned."""
+        """Encode the table, with the `extra` columns that a method asks for. Levels not `frozen` are learned.
+
+        A shard is given the whole table's `settled` formula, in which "." and the reference levels are decided.
+        """
         frozen = frozen or {}
-        formula, events = resolve_formula(study, frame)
+        formula, events = (settled, ()) if settled else resolve_formula(study, frame)
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
         require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
@@ -132,7 +140,7 @@ class Problem:
             if np.isnan(table[label]).any():
                 events += (Event("outcome", f"The outcome is imputed as {label}; its inputs keep their holes."),)
         problem = cls(study, formula, table, modelled)
-        formula, chosen = with_references(formula, study, table, problem.has_outcome)
+        formula, chosen = (formula, ()) if settled else with_references(formula, study, table, problem.has_outcome)
         return replace(problem, formula=formula, events=events + chosen + _unused_values(frame, study, table))
 
     @cached_property

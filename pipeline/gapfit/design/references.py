@@ -1,10 +1,11 @@
 """Choose each factor's reference level, once for a whole table, so that all its variants and folds share it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor, Formula
@@ -17,9 +18,13 @@ LARGEST = "largest"
 
 
 def with_references(
-    formula: Formula, study: Study, table: Table, rows: np.ndarray
+    formula: Formula, study: Study, table: Table, rows: np.ndarray, sizes: Mapping[str, pd.Series] | None = None
 ) -> tuple[Formula, tuple[Event, ...]]:
-    """The formula with the `reference` that the study declares for each factor. Only a mask of `rows` counts."""
+    """The formula with the `reference` that the study declares for each factor. Only a mask of `rows` counts.
+
+    If they stand for a larger table, `sizes` are its `level_sizes`.
+    """
+    sizes = level_sizes(formula, study, table, rows) if sizes is None else sizes
     chosen, events, used = dict[Factor, Factor](), [], set[str]()
     for factor in formula.factors:
         name = _declaring_column(factor, study)
@@ -29,7 +34,9 @@ def with_references(
         wanted = str(study.column(name).reference)
         code = _named(wanted, factor, levels)
         if code is None and wanted == LARGEST:
-            code, measure = _largest(factor, study, table, rows)
+            own, name_of_measure = sizes[factor.label], study.exposure or study.weights
+            code = int(own.idxmax()) if len(own) else -1  # of equal ones, the first
+            measure = repr(name_of_measure) if name_of_measure else "rows"
             message = f"The reference level of {factor.label!r} is {levels.get(code)!r}, which has the most {measure}."
             events += [Event("reference", message, name)] * (code in levels)
         elif code is None:
@@ -76,13 +83,17 @@ def _number(text: str) -> float:
     return np.nan
 
 
-def _largest(factor: Factor, study: Study, table: Table, rows: np.ndarray) -> tuple[int, str]:
-    """The code of the largest level, which of equal ones is the first, and what it has the most of."""
-    values, measure = factor.expression.evaluate(table), study.exposure or study.weights
-    rows = rows & np.isfinite(values)
-    codes, which = np.unique(values[rows], return_inverse=True)
-    sizes = np.bincount(which, table.numbers(measure)[rows] if measure else None)
-    return int(codes[sizes.argmax()]) if len(codes) else -1, repr(measure) if measure else "rows"
+def level_sizes(formula: Formula, study: Study, table: Table, rows: np.ndarray) -> dict[str, pd.Series]:
+    """For each factor whose `reference` is the largest level, each level's size in a mask of rows, by its code."""
+    sizes, measure = {}, study.exposure or study.weights
+    for factor in formula.factors:
+        name = _declaring_column(factor, study)
+        if name is not None and study.column(name).reference == LARGEST and factor.levels(table):
+            values = factor.expression.evaluate(table)
+            own = rows & np.isfinite(values)
+            codes, which = np.unique(values[own], return_inverse=True)
+            sizes[factor.label] = pd.Series(np.bincount(which, table.numbers(measure)[own] if measure else None), codes)
+    return sizes
 
 
 def _require_used(study: Study, formula: Formula, used: set[str]) -> None:

@@ -91,6 +91,8 @@ class Job:
     workers: Workers = SERIAL
     checked: bool = False
     """Whether the self-check will be asked for. A method that can make it on the way adds it to its diagnostics."""
+    precedent: Any = None
+    """For one shard of a large table: what `Method.precedent` decided for them all."""
 
     def stream(self, imputation: int | None = None) -> np.random.Generator:
         """The generator of one imputation or, given none, of the work that they all share."""
@@ -200,6 +202,9 @@ class Method:
         Makes the table of that name, from which a run's verdict is earned; see `chained.self_check`.
     shifts
         Whether `impute` applies `delta` itself, and feeds it into other columns. Else it is added to finished fills.
+    precedent
+        For a table that is imputed in shards: decides what they all share, such as models or constants. It is given a
+        job on one of them, the options, and each column's mean or commonest level in all the rows with an outcome.
     """
 
     summary: str
@@ -213,6 +218,7 @@ class Method:
     rank: int = 100
     self_check: Callable[[Job, Any], pd.DataFrame | None] | None = None
     shifts: bool = False
+    precedent: Callable[[Job, Any, dict[str, float]], Any] | None = None
 
     @property
     def multiple(self) -> bool:

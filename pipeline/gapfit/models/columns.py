@@ -1,7 +1,8 @@
 """The design matrix that a fit works on: centred, without aliased columns, and sparse where that is faster."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
@@ -46,60 +47,38 @@ def require_rows(terms: int, rows: int) -> None:
         )
 
 
-class Columns:
-    """The r columns of a design that are not aliased, each less a typical value of its own.
+def centre_of(x: np.ndarray, names: Sequence[str], implied: bool = False) -> np.ndarray:
+    """A typical value to take from each column, shape (p,).
 
     Centring keeps a year and its square apart in a Gram matrix. It needs a constant to absorb it: the
     intercept, or one that is `implied` by thresholds or a baseline. Scaling would change nothing, since
     Cholesky's method is invariant to it.
-
-    Attributes
-    ----------
-    design, names
-        The matrix as it was given, and its columns' names. Z stands for the r working columns.
-    kept, centre
-        The positions of those columns in the design, and what was taken from each. Shape (r,).
-    aliased
-        Position to reason, for the other columns.
-    factor
-        The Cholesky factor of the unweighted Gram matrix, bordered by the constant if that is implied.
     """
+    has_intercept = _has_intercept(names, implied)
+    centre = _typical_values(x) if implied or has_intercept else np.zeros(len(names))
+    centre[:has_intercept] = 0
+    return centre
 
-    def __init__(self, x: np.ndarray, names: Sequence[str], implied: bool = False) -> None:
-        self.design, self.names = x, names
+
+def _has_intercept(names: Sequence[str], implied: bool) -> bool:
+    return not implied and len(names) > 0 and names[0] == "Intercept"
+
+
+class Products:
+    """The products of Z, which is r columns of a design less their centres. At first it has them all."""
+
+    def __init__(self, x: np.ndarray, centre: np.ndarray) -> None:
         self.rows, self._width = x.shape
-        require_rows(self._width, self.rows)
-        self.has_intercept = not implied and self._width > 0 and names[0] == "Intercept"
-        centre = _typical_values(x) if implied or self.has_intercept else np.zeros(self._width)
-        centre[: self.has_intercept] = 0
         sparse = _mostly_zero(x) & (centre == 0)
         self._dense = _centred(x, np.flatnonzero(~sparse), centre)
         self._sparse = _compressed(x, np.flatnonzero(sparse)) if self._dense.shape[1] < self._width else None
-        self._place = np.argsort(np.argsort(sparse, kind="stable"))
-        self._find_aliases(names, implied)
-        self._place, self.centre, self.size = self._place[self.kept], centre[self.kept], len(self.kept)
+        self._place, self.size = np.argsort(np.argsort(sparse, kind="stable")), self._width
 
-    def _find_aliases(self, names: Sequence[str], implied: bool) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            gram = self.gram()
-        if not np.isfinite(gram).all():
-            wild = [name for name, total in zip(names, gram.diagonal(), strict=True) if not np.isfinite(total)]
-            raise FitError(f"The values of {listing(wild)} are infinite or too large to square. Rescale them.")
-        if implied:
-            sums = self.project(np.ones(self.rows))
-            gram = np.block([[self.rows, sums], [sums[:, None], gram]])
-            names = ["Intercept", *names]
-        self.factor, kept = ordered_cholesky(gram, ALIAS_TOLERANCE)
-        self.kept = kept[implied:] - implied
-        self.aliased: dict[int, str] = {}
-        if len(kept) == len(gram):
-            return
-        norms = np.sqrt(gram.diagonal())
-        for j in np.setdiff1d(np.arange(len(gram)), kept):
-            parts = np.abs(cholesky_solve(self.factor, gram[kept, j])) * norms[kept]
-            sources = [names[i] for i in kept[parts > 1e-5 * norms[j]] if names[i] != "Intercept"]
-            how = f"is a linear combination of {listing(sources)}" if sources else "does not vary"
-            self.aliased[int(j) - implied] = f"{names[j]!r} {how} in the rows fitted, so it has no estimate."
+    def only(self, kept: np.ndarray) -> Self:
+        """The same for the columns at some positions."""
+        other = copy(self)
+        other._place, other.size = self._place[kept], len(kept)
+        return other
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """Z @ coefficients: shape (r,) to (n,), or (r, k) to (n, k)."""
@@ -134,13 +113,58 @@ class Columns:
             block = np.hstack([block, self._sparse[rows].toarray()])
         return block[:, self._place]
 
-    def regress(self, values: np.ndarray) -> np.ndarray:
-        """The least-squares coefficients of Z for `values`, shape (n,). Not for a constant that is `implied`."""
-        return cholesky_solve(self.factor, self.project(values))
+    def plain_gram(self, implied: bool) -> np.ndarray:
+        """The unweighted Gram matrix, bordered by the constant if that is `implied`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = self.gram()
+            if not implied:
+                return gram
+            sums = self.project(np.ones(self.rows))
+        return np.block([[self.rows, sums], [sums[:, None], gram]])
+
+
+class WorkingColumns:
+    """Which r columns of a design are not aliased, as their `Products.plain_gram` over some `rows` tells.
+
+    Attributes
+    ----------
+    names
+        Of all the design's columns.
+    kept, centre
+        The positions of those columns in the design, and what was taken from each. Shape (r,).
+    aliased
+        Position to reason, for the other columns.
+    factor
+        The Cholesky factor of the Gram matrix.
+    """
+
+    def __init__(self, names: Sequence[str], rows: int, centre: np.ndarray, gram: np.ndarray, implied: bool) -> None:
+        self.names, self.rows, self.has_intercept = names, rows, _has_intercept(names, implied)
+        self._find_aliases(names, gram, implied)
+        self.centre, self.size = centre[self.kept], len(self.kept)
+
+    def _find_aliases(self, names: Sequence[str], gram: np.ndarray, implied: bool) -> None:
+        if not np.isfinite(gram).all():
+            wild = [
+                name for name, total in zip(names, gram.diagonal()[implied:], strict=True) if not np.isfinite(total)
+            ]
+            raise FitError(f"The values of {listing(wild)} are infinite or too large to square. Rescale them.")
+        names = ["Intercept"] * implied + [*names]
+        self.factor, kept = ordered_cholesky(gram, ALIAS_TOLERANCE)
+        self.kept = kept[implied:] - implied
+        self.aliased: dict[int, str] = {}
+        if len(kept) == len(gram):
+            return
+        norms = np.sqrt(gram.diagonal())
+        for j in np.setdiff1d(np.arange(len(gram)), kept):
+            parts = np.abs(cholesky_solve(self.factor, gram[kept, j])) * norms[kept]
+            sources = [names[i] for i in kept[parts > 1e-5 * norms[j]] if names[i] != "Intercept"]
+            how = f"is a linear combination of {listing(sources)}" if sources else "does not vary"
+            self.aliased[int(j) - implied] = f"{names[j]!r} {how} in the rows fitted, so it has no estimate."
 
     def to_design(self) -> np.ndarray:
         """The matrix, shape (p, r), that turns coefficients of Z into those of the design."""
-        matrix = np.zeros((self._width, self.size))
+        matrix = np.zeros((len(self.names), self.size))
         matrix[self.kept, np.arange(self.size)] = 1
         if self.has_intercept:
             matrix[0] -= self.centre
@@ -152,6 +176,21 @@ class Columns:
         if self.has_intercept:
             working[0] += self.centre @ working
         return working
+
+
+class Columns(Products, WorkingColumns):
+    """The r columns of a `design` that are not aliased, each less a typical value of its own."""
+
+    def __init__(self, x: np.ndarray, names: Sequence[str], implied: bool = False) -> None:
+        self.design = x
+        require_rows(x.shape[1], len(x))
+        Products.__init__(self, x, centre := centre_of(x, names, implied))
+        WorkingColumns.__init__(self, names, len(x), centre, self.plain_gram(implied), implied)
+        self._place = self._place[self.kept]
+
+    def regress(self, values: np.ndarray) -> np.ndarray:
+        """The least-squares coefficients of Z for `values`, shape (n,). Not for a constant that is `implied`."""
+        return cholesky_solve(self.factor, self.project(values))
 
 
 class PlainColumns:

@@ -58,6 +58,10 @@ class RowDeviance(NamedTuple):
         """The information that Newton's method uses."""
         return self.expected if self.observed is None else self.observed
 
+    def pearson(self, response: Response) -> float:
+        """Pearson's chi-squared."""
+        return response.weigh(self.score**2 / np.maximum(self.expected, 1e-300)).sum()
+
 
 class GlmSolution(NamedTuple):
     """A fitted GLM. The optimum's log-likelihood is −deviance / (2 · `scale`)."""
@@ -91,6 +95,16 @@ class GeneralisedLinear(Regression):
     def exposure_power(self) -> float:
         return self.power - 1 if self.has_dispersion else 0.0
 
+    @property
+    def has_free_predictor(self) -> bool:
+        """Whether the linear predictor has no units, as log-odds have not."""
+        return self.link in _PREDICTOR_RANGE
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether the link lets a mean reach zero, where it may not be."""
+        return bool(self.power) and self.link in ("identity", "sqrt")
+
     def weighted(self, response: Response) -> Response:
         """The response with its exposure's part in the weights."""
         factor = self.per_exposure(response)
@@ -109,11 +123,15 @@ class GeneralisedLinear(Regression):
         return super().fit(x, names, self.weighted(response), usable_start(start, names))
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+        self._require_possible(response)
         require_variation(response)
         if self.has_dispersion:
             require_spare_rows(columns)
         solution = self.solve(columns, response, columns.from_design(start.params) if start else None)
         return self._summarise(solution, columns, response)
+
+    def _require_possible(self, response: Response) -> None:
+        """Refuse outcomes that the family's kind allows, but its options do not."""
 
     def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
         """The member of `statsmodels.genmod.families` with this variance function."""
@@ -159,14 +177,16 @@ class GeneralisedLinear(Regression):
             observed = np.maximum(expected + score * (elasticity - 1), 0)
         return RowDeviance(self._deviance(y, mu), score, expected, observed)
 
+    def _null_intercept(self, mean: float, has_offset: bool) -> float:
+        """The intercept that gives the outcome's mean for each unit of exposure."""
+        if self.link != "identity" and mean <= 0:
+            raise FitError(f"The outcome's mean is {mean:g}, which the {self.link} link cannot give. Change the link.")
+        return np.log(mean) if self.link == "log" or has_offset else statsmodels_link(self.link)(mean)
+
     def _null_model(self, response: Response) -> tuple[float, float]:
         """The intercept and the deviance of the model that has nothing else but the offset."""
         y, offset, n = response.y, response.offset, len(response.y)
-        mean = response.weigh(y).sum() / response.weigh(np.ones(n) if offset is None else np.exp(offset)).sum()
-        if self.link != "identity" and mean <= 0:
-            raise FitError(f"The outcome's mean is {mean:g}, which the {self.link} link cannot give. Change the link.")
-        is_rate = self.link == "log" or offset is not None
-        intercept = np.log(mean) if is_rate else statsmodels_link(self.link)(mean)
+        intercept = self._null_intercept(response.weigh(y).sum() / exposed(response), offset is not None)
         eta = np.full(n, intercept) if offset is None else intercept + offset
         deviance = response.weigh(self._rows(y, eta).deviance).sum()
         if offset is None or not deviance > 0:
@@ -186,14 +206,15 @@ class GeneralisedLinear(Regression):
         else:
             cold = columns.regress(np.full(columns.rows, intercept))
         likelihood = _Likelihood(self._rows, columns, response, scale)
-        predictors = columns.times if self.link in _PREDICTOR_RANGE else None
+        predictors = columns.times if self.has_free_predictor else None
         optimum = maximize(likelihood.at, columns.rows, cold, warm, predictors)
         rows = likelihood.latest
-        if self.power and self.link in ("identity", "sqrt"):
-            _require_interior(columns.times(optimum.params), self.link)
+        if self.has_edge:
+            eta = columns.times(optimum.params)
+            require_interior(eta.min(), eta.mean(), self.link)
         if rows.observed is not None:
             expected = columns.gram(response.weigh(rows.expected)) / scale
-            optimum = replace(optimum, inverse=_invert_like(expected, optimum))
+            optimum = replace(optimum, inverse=invert_like(expected, optimum))
         return GlmSolution(optimum, rows, scale, -2 * scale * optimum.point.loglik, null_deviance)
 
     def deviance(self, response: Response) -> Deviance:
@@ -213,20 +234,24 @@ class GeneralisedLinear(Regression):
         self, response: Response, rows: RowDeviance, deviance: float, null_deviance: float, size: float
     ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """The statistics and the nuisance of a fit that has `size` coefficients."""
-        n, pearson = len(response.y), response.weigh(rows.score**2 / np.maximum(rows.expected, 1e-300)).sum()
+        pearson = rows.pearson(response)
         dispersion = pearson / max(response.n_observations - size, 1) if self.has_dispersion else 1.0
         nuisance = self._nuisance(response, deviance, dispersion)
         loglik = self._loglik(response, deviance, nuisance) if self.has_likelihood else np.nan
-        statistics = {
-            "r_squared": 1 - deviance / null_deviance if null_deviance > 0 else np.nan,
+        return self._statistics(len(response.y), size, loglik, deviance, null_deviance, pearson, dispersion), nuisance
+
+    def _statistics(
+        self, n: int, size: float, loglik: float, deviance: float, null: float, pearson: float, dispersion: float
+    ) -> dict[str, float]:
+        return {
+            "r_squared": 1 - deviance / null if null > 0 else np.nan,
             "loglik": loglik,
             **information_criteria(loglik, size + self.n_nuisance, n),
             "deviance": deviance,
-            "null_deviance": null_deviance,
+            "null_deviance": null,
             "pearson_chi2": pearson,
             "dispersion": dispersion,
         }
-        return statistics, nuisance
 
     def _nuisance(self, response: Response, deviance: float, dispersion: float) -> dict[str, np.ndarray]:
         """`dispersion` is Pearson's, for errors and draws; `ml_dispersion` is the one that `loglik` uses."""
@@ -285,15 +310,20 @@ class _Likelihood:
         )
 
 
-def _require_interior(eta: np.ndarray, link: str) -> None:
+def exposed(response: Response) -> float:
+    """The weighted total of the exposure, or of the rows if there is none."""
+    return response.weigh(np.ones(len(response.y)) if response.offset is None else np.exp(response.offset)).sum()
+
+
+def require_interior(least: float, mean: float, link: str) -> None:
     """Refuse a maximum at which some mean is zero: it is no root of the score, and its errors mean nothing."""
-    if eta.min() < 1e-7 * eta.mean():
+    if least < 1e-7 * mean:
         raise FitError(
             f"The fit did not converge: under the {link} link it drives some rows' means to zero. Use the log link."
         )
 
 
-def _invert_like(information: np.ndarray, optimum: Optimum) -> np.ndarray:
+def invert_like(information: np.ndarray, optimum: Optimum) -> np.ndarray:
     """Invert another information matrix at the optimum, in the directions that do not diverge."""
     if not optimum.diverging.size:
         return invert(information)

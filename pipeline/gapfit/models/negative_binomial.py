@@ -1,5 +1,6 @@
 """Negative binomial regression for counts that vary more than Poisson's."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -12,14 +13,15 @@ from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Family, Response
 from gapfit.models.columns import Columns
 from gapfit.models.deviance import Deviance
-from gapfit.models.glm import GeneralisedLinear, RowDeviance
+from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.poisson import poisson_deviance, y_log_ratio
 from gapfit.models.regression import require_variation
 
-_LEAST_THETA = 1e-8
+LEAST_THETA = 1e-8
 _MOST_THETA = 1e6  # times the mean count, if that is above 1
 _ROUNDS = 100
+UNSETTLED = "The negative binomial's theta did not converge. Try 'poisson' with robust errors."
 
 
 class NegativeBinomial(GeneralisedLinear):
@@ -41,7 +43,7 @@ class NegativeBinomial(GeneralisedLinear):
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
         require_variation(response)
-        most = _most_theta(response)
+        most = most_theta(response.y.mean())
         theta = min(float(start.nuisance["theta"]), most) if start else most
         params = columns.from_design(start.params) if start else None
         for _ in range(_ROUNDS):
@@ -51,30 +53,23 @@ class NegativeBinomial(GeneralisedLinear):
             params = None if solution.optimum.diverging.size else solution.optimum.params
             mu = INVERSE_LINKS[self.link](eta if response.offset is None else eta + response.offset)
             theta = _ml_theta(response, mu, theta, most)
-            if _is_settled(theta, known.theta, most):
+            if is_settled(theta, known.theta, most):
                 break
         else:
-            raise FitError("The negative binomial's theta did not converge. Try 'poisson' with robust errors.")
-        estimate = known._summarise(solution, columns, response)
-        if theta < most:
-            return estimate
-        message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
-        return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+            raise FitError(UNSETTLED)
+        return noting_bound(known._summarise(solution, columns, response), theta, most)
 
     def deviance(self, response: Response) -> Deviance:
         """It starts as Poisson's, until `Deviance.reshaped` finds theta."""
-        return GeneralisedLinear.deviance(self._given(_most_theta(response)), response)
+        return GeneralisedLinear.deviance(self._given(most_theta(response.y.mean())), response)
 
     def _for_means(self, response: Response, mu: np.ndarray) -> GeneralisedLinear:
-        most = _most_theta(response)
+        most = most_theta(response.y.mean())
         theta = _ml_theta(response, mu, min(self.theta, most), most)
-        return self if _is_settled(theta, self.theta, most) else self._given(theta)
+        return self if is_settled(theta, self.theta, most) else self._given(theta)
 
-    def _describe(
-        self, response: Response, rows: RowDeviance, deviance: float, null_deviance: float, size: float
-    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        statistics, nuisance = super()._describe(response, rows, deviance, null_deviance, size)
-        return statistics | {"theta": self.theta}, nuisance
+    def _statistics(self, *figures: Any) -> dict[str, float]:
+        return super()._statistics(*figures) | {"theta": self.theta}
 
     def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The variance is linear in 1 / theta, and one theta at its bound would swamp the rest."""
@@ -113,18 +108,25 @@ class NegativeBinomial(GeneralisedLinear):
         return poisson_deviance(response.y, self._possible(predictions, response))
 
 
-def _most_theta(response: Response) -> float:
-    return _MOST_THETA * max(1.0, response.y.mean())
+def most_theta(mean: float) -> float:
+    """The bound on theta, for counts with this mean."""
+    return _MOST_THETA * max(1.0, mean)
 
 
-def _is_settled(theta: float, before: float, most: float) -> bool:
+def noting_bound(estimate: Estimate, theta: float, most: float) -> Estimate:
+    """The estimate, with an event if theta is at its bound."""
+    if theta < most:
+        return estimate
+    message = f"The counts are not overdispersed: theta is at its bound of {most:,.0f}, and the fit is Poisson's."
+    return replace(estimate, events=(*estimate.events, Event("no_overdispersion", message)))
+
+
+def is_settled(theta: float, before: float, most: float) -> bool:
     return abs(1 / theta - 1 / before) < 1e-8 * (1 / theta + 1e3 / most)
 
 
-def _ml_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:
-    """The root of theta's score at fixed means, or the bound that it lies beyond."""
-    from scipy.optimize import brentq
-
+def theta_score(response: Response, mu: np.ndarray) -> Callable[[float], float]:
+    """The score of log theta at fixed means, as a function of log theta."""
     y = response.y
     counts, codes = np.unique(y, return_inverse=True)
     shares = np.bincount(codes, response.weights)
@@ -138,9 +140,16 @@ def _ml_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> 
             rise = np.log1p(counts / theta) + counts / (2 * theta * total) + (theta**-2 - total**-2) / 12
         return theta * (shares @ rise + response.weigh((mu - y) / (mu + theta) - np.log1p(mu / theta)).sum())
 
-    near, stride = np.log(guess), 0.05
+    return score
+
+
+def _ml_theta(response: Response, mu: np.ndarray, guess: float, most: float) -> float:
+    """The root of theta's score at fixed means, or the bound that it lies beyond."""
+    from scipy.optimize import brentq
+
+    score, near, stride = theta_score(response, mu), np.log(guess), 0.05
     rising = score(near) > 0
-    bound = most if rising else _LEAST_THETA
+    bound = most if rising else LEAST_THETA
     while near != np.log(bound):
         far = min(near + stride, np.log(bound)) if rising else max(near - stride, np.log(bound))
         if (score(far) > 0) != rising:

@@ -4,8 +4,9 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pandas as pd
 from gapfit.core.records import Event
 from gapfit.errors import FitError, GapfitWarning, StudyError, listing
 from gapfit.models.base import Estimate, Family, Response, information_criteria
-from gapfit.models.columns import Columns, add_rows, row_blocks
+from gapfit.models.columns import Columns, WorkingColumns, add_rows, row_blocks
 from gapfit.models.links import INVERSE_LINKS, linear_predictor
 from gapfit.models.newton import Optimum
 
@@ -23,20 +24,26 @@ def rows_with_weight(x: np.ndarray, response: Response) -> tuple[np.ndarray, Res
     if response.weights is None or response.weights.all():
         return x, response, ()
     kept = response.weights != 0
-    message = f"{(~kept).sum():,} rows have a weight of zero, and take no part in the fit."
-    return x[kept], response.take(kept), (Event("zero_weight", message),)
+    return x[kept], response.take(kept), weightless(int((~kept).sum()))
 
 
-def require_variation(response: Response) -> None:
+def weightless(count: int) -> tuple[Event, ...]:
+    """What the user is told of so many rows whose weight is zero."""
+    message = f"{count:,} rows have a weight of zero, and take no part in the fit."
+    return (Event("zero_weight", message),) if count else ()
+
+
+def require_variation(response: Response, rows: int | None = None) -> None:
+    """Refuse an outcome that has one value. The response may be just the extremes of more `rows`."""
     if (value := response.y.min()) == response.y.max():
         shown = repr(response.levels[int(value)]) if response.levels else f"{value:g}"
         raise FitError(
-            f"The outcome is {shown} in all {len(response.y):,} rows fitted, so there is nothing to model. "
+            f"The outcome is {shown} in all {rows or len(response.y):,} rows fitted, so there is nothing to model. "
             "Check the outcome, or choose a variant that keeps more rows."
         )
 
 
-def require_spare_rows(columns: Columns) -> None:
+def require_spare_rows(columns: WorkingColumns) -> None:
     """Refuse a fit that leaves nothing from which to estimate the scatter."""
     if columns.rows <= columns.size:
         raise FitError(
@@ -64,6 +71,21 @@ class Reported:
     params: np.ndarray
     jacobian: np.ndarray
     absent: dict[str, str] = field(default_factory=dict)
+
+
+class Extent(NamedTuple):
+    """What a covariance needs to know of the rows. `score_products` is called only for robust errors."""
+
+    observations: float
+    mean_weight: float
+    clustered: bool
+    score_products: Callable[[], tuple[np.ndarray, float]]
+
+    @classmethod
+    def of(cls, response: Response, optimum: Optimum) -> "Extent":
+        """For rows that are all at hand."""
+        products = partial(score_products, optimum.point.scores, len(optimum.params), response)
+        return cls(response.n_observations, response.mean_weight, response.cluster is not None, products)
 
 
 class Regression(Family):
@@ -97,8 +119,8 @@ class Regression(Family):
     def _conclude(
         self,
         optimum: Optimum,
-        columns: Columns,
-        response: Response,
+        columns: WorkingColumns,
+        rows: Response | Extent,
         statistics: dict[str, float],
         reported: Reported | None = None,
         variance: float | None = None,
@@ -126,13 +148,13 @@ class Regression(Family):
 
         if "aic" not in statistics:
             statistics = statistics | information_criteria(statistics.get("loglik", np.nan), rank, columns.rows)
-        df = response.n_observations - rank
-        covariance = (1 / response.mean_weight if variance is None else variance) * optimum.inverse
-        if robust or self.settings.errors == "robust" or response.cluster is not None:
-            assert optimum.point.scores is not None
-            meat, groups = _score_covariance(optimum.point.scores, rank, response)
+        extent = Extent.of(rows, optimum) if isinstance(rows, Response) else rows
+        df = extent.observations - rank
+        covariance = (1 / extent.mean_weight if variance is None else variance) * optimum.inverse
+        if robust or self.settings.errors == "robust" or extent.clustered:
+            meat, groups = _score_covariance(extent, rank)
             covariance = optimum.inverse @ meat @ optimum.inverse
-            if response.cluster is not None:
+            if extent.clustered:
                 df, t_based = groups - 1, True
         return Estimate(
             terms=tuple(reported.terms),
@@ -213,11 +235,11 @@ def _separation(optimum: Optimum, reported: Reported) -> tuple[list[str], str]:
     )
 
 
-def _score_covariance(scores: Callable[[slice], np.ndarray], rank: int, response: Response) -> tuple[np.ndarray, float]:
-    """The middle matrix of the sandwich estimator, and the number G of clusters (of rows, if there are none).
-
-    It carries the factor G/(G − 1) · (n − 1)/(n − k), which without clusters is HC1's n/(n − k).
-    """
+def score_products(
+    scores: Callable[[slice], np.ndarray] | None, rank: int, response: Response
+) -> tuple[np.ndarray, float]:
+    """The sum of the outer products of the clusters' scores, and their number. A row in no cluster is one."""
+    assert scores is not None
     rows, cluster, blocks = response.n_observations, response.cluster, row_blocks(len(response.y), rank)
     if cluster is None:
         groups, meat = rows, np.zeros((rank, rank))
@@ -230,6 +252,15 @@ def _score_covariance(scores: Callable[[slice], np.ndarray], rank: int, response
         for some in blocks:
             add_rows(totals, codes[some], scores(some))
         meat = totals.T @ totals
+    return meat, groups
+
+
+def _score_covariance(extent: Extent, rank: int) -> tuple[np.ndarray, float]:
+    """The middle matrix of the sandwich estimator, and the number G of clusters (of rows, if there are none).
+
+    It carries the factor G/(G − 1) · (n − 1)/(n − k), which without clusters is HC1's n/(n − k).
+    """
+    (meat, groups), rows = extent.score_products(), extent.observations
     if groups < 2 or rows <= rank:
         raise FitError(
             f"Robust errors need at least 2 clusters and more rows than terms, but there are {groups:,} clusters, "

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Family, Response
-from gapfit.models.columns import Columns
 from gapfit.models.gamma import gamma_deviance
 from gapfit.models.glm import GeneralisedLinear
 from gapfit.models.poisson import poisson_deviance
@@ -31,13 +30,12 @@ class Tweedie(GeneralisedLinear):
         super().__init__(settings)
         self.power = self.options.power
 
-    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
+    def _require_possible(self, response: Response) -> None:
         if self.power >= 2 and not response.y.all():
             raise FitError(
                 f"The outcome is zero in {(response.y == 0).sum():,} rows, which a Tweedie power of "
                 f"{self.power:g} does not allow. Choose a power between 1 and 2."
             )
-        return super()._fit(columns, response, start)
 
     def _twin_family(self, families: Any, link: Any, estimate: Estimate) -> Any:
         return families.Tweedie(link, self.power, check_link=False)
