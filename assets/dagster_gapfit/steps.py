@@ -1,6 +1,7 @@
 """What all of gapfit's assets have in common: how one is declared, and how its outcome reaches Dagster."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -19,11 +20,13 @@ from dagster_gapfit.specs import IO_MANAGER, Layout
 from dagster_gapfit.upstream import TABLE, as_table, require_within, upstream_key
 from gapfit.core.formats import counted
 from gapfit.core.interrupts import interruptible
+from gapfit.core.progress import listening
 from gapfit.core.records import Check
 from gapfit.errors import GapfitError, StoreError, StudyError, listing
 from gapfit.study import Source
 
 _OUTPUT = "result"
+_PROGRESS_EVERY = 10  # seconds between the lines of progress in a step's log
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,9 @@ class Watcher:
 
     def began(self, stage: str) -> None:
         """A step begins."""
+
+    def progressed(self, message: str) -> None:
+        """The step that began last has got this far."""
 
     def ended(self, stage: str, made: Made) -> None:
         """A step has done its work, though a check may yet fail it."""
@@ -141,7 +147,7 @@ def _working(
     log.addHandler(handler)
     session = None
     try:
-        with interruptible():
+        with interruptible(), listening(handler.progress):
             if layout.outdated:
                 raise StudyError(layout.outdated)
             yield (session := Session.of(context, layout)), log
@@ -161,7 +167,13 @@ class _StepLog(logging.Handler):
 
     def __init__(self, log: logging.Logger, watcher: Watcher) -> None:
         super().__init__()
-        self.log, self.watcher = log, watcher
+        self.log, self.watcher, self._told = log, watcher, time.monotonic()
+
+    def progress(self, message: str) -> None:
+        self.watcher.progressed(message)
+        if time.monotonic() - self._told >= _PROGRESS_EVERY:
+            self.log.info(message)
+            self._told = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         self.log.log(record.levelno, self.format(record))

@@ -108,13 +108,16 @@ class _Progress(Watcher):
     """Prints one line for each asset, and keeps what each came to."""
 
     def __init__(self, status: Any) -> None:
-        self.status, self.start = status, time.monotonic()
+        self.status, self.stage, self.start = status, "", time.monotonic()
         self.made: dict[str, Made] = {}
         self.errors: list[errors.GapfitError] = []
 
     def began(self, stage: str) -> None:
-        self.start = time.monotonic()
+        self.stage, self.start = stage, time.monotonic()
         self.status.update(stage)
+
+    def progressed(self, message: str) -> None:
+        self.status.update(f"{self.stage}: {message}")
 
     def ended(self, stage: str, made: Made) -> None:
         self.made[stage] = made
