@@ -1,6 +1,6 @@
 """A number's distribution given other columns, with a scale, a spread and errors of its own, and any spikes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gapfit.imputation.chained.regressions import (
     LeastSquares,
     LogLinear,
 )
-from gapfit.imputation.chained.scales import NormalScores, Scale, segment_bics
+from gapfit.imputation.chained.scales import NormalScores, Scale, moments, segment_bics
 
 SPIKE_SCORE = 1e20
 """The k-th spike has k times this in place of a normal score."""
@@ -50,10 +50,12 @@ class Amounts(Conditional):
         return super().size + self.segments + (len(self.scale.scores.scores) if self.scale.scores else 0)
 
     def on(self, scale: Scale) -> "Amounts":
-        """The same terms on another scale, not yet fitted."""
-        return Amounts(
-            [each.with_features(each.features) for each in self.equations], scale, self.spikes, self.segments
-        )
+        """The same terms on another scale, not yet fitted. The chances of the spikes do not depend on it."""
+        equations = [
+            replace(each) if k > 1 and not each.effects else each.with_features(each.features)
+            for k, each in enumerate(self.equations)
+        ]
+        return Amounts(equations, scale, self.spikes, self.segments)
 
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
         """See `Conditional.fit`.
@@ -91,7 +93,10 @@ class Amounts(Conditional):
             else:
                 spread.coefficients = np.zeros((1, 1))
             errors = _representative((errors / sizes)[used], weights[used], sampled=mean.sampled)
-            self.variance, self.errors = max(errors.var(), 1e-14), NormalScores.of(errors, self.segments, rng)
+            self.variance, self.errors = (
+                max(moments(errors)[1] ** 2, 1e-14),
+                NormalScores.of(errors, self.segments, rng),
+            )
         self.sample = NOTHING if rng else errors
 
     def _fit_spread(
@@ -121,7 +126,7 @@ class Amounts(Conditional):
 
     def kernel(self, index: np.ndarray, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         errors, log_spread = self._standardised(index, values)
-        result = self.errors.log_slope(errors) - log_spread - np.square(self.errors.forward(errors)) / 2
+        result = self.errors.log_density(errors) - log_spread
         if not self.spikes:
             return result
         labels = self._labels(values)
@@ -174,7 +179,7 @@ class _Shaped(LeastSquares):
 
     def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         errors = (self.y - index[0]) / self._sizes
-        return (self._errors.log_slope(errors) - np.square(self._errors.forward(errors)) / 2) * self._counts
+        return self._errors.log_density(errors) * self._counts
 
 
 def _log_spread(index: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Logistic, multinomial, probit and proportional-odds regressions, for a column of levels or of a few numbers."""
 
 from abc import abstractmethod
+from functools import reduce
 
 import numpy as np
 from scipy.special import expit, log_ndtr
@@ -16,7 +17,12 @@ class Classifier(Regression):
 
     def __init__(self, labels: np.ndarray, n_classes: int, predictors: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(predictors, weights)
-        self.labels, self.counts = labels, np.bincount(labels, weights, n_classes)
+        self.labels = labels
+        if n_classes == 2:
+            ones = np.dot(labels.astype(np.float64), weights)
+            self.counts = np.array([max(weights.sum() - ones, 0.0), ones])
+        else:
+            self.counts = np.bincount(labels, weights, n_classes)
 
     def thresholds(self, theta: np.ndarray) -> np.ndarray:
         """What the classes' probabilities depend on besides the linear predictors."""
@@ -64,32 +70,40 @@ class Multinomial(Classifier):
     @staticmethod
     def log_probability(index: np.ndarray, cuts: np.ndarray, labels: np.ndarray) -> np.ndarray:
         index = np.minimum(index, 500)
-        return sum(own * (labels == k) for k, own in enumerate(index, 1)) - np.log1p(sum(np.exp(index)))
+        return reduce(np.add, (own * (labels == k) for k, own in enumerate(index, 1))) - _log_total(index)
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
-        index = np.minimum(index, 500)
-        return np.dot(sum(index * self.is_class) - np.log1p(sum(np.exp(index))), self.weights)
+        return self.row_logliks(index, theta).sum()
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.is_class - self._shares(index)[0]) * self.weights
 
     def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         index = np.minimum(index, 500)
-        return (sum(index * self.is_class) - np.log1p(sum(np.exp(index)))) * self.weights
+        return (reduce(np.add, index * self.is_class) - _log_total(index)) * self.weights
 
     def curvatures(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         shares = self._shares(index)[0]
         return (np.eye(len(shares))[..., None] - shares) * (shares * self.weights)[:, None]
 
-    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
-        shares = self._shares(self.index(matrix, theta))[0]
+    def _information(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        shares = self._shares(index)[0]
         count, p = len(shares), len(self.predictors)
+        if count > 1 and (index == index[:, :1]).all():  # as at the start, when one Gram matrix serves all the pairs
+            own = shares[:, 0]
+            return np.kron(np.diag(own) - np.outer(own, own), matrix.gram(self.weights, self.predictors))
         result = np.empty((count, p, count, p))
         for a in range(count):
-            for b in range(a + 1):
-                gram = matrix.gram(self.weights * shares[a] * np.abs((a == b) - shares[b])) * (1 if a == b else -1)
-                result[a, :, b] = result[b, :, a] = gram[self.predictors][:, self.predictors]
+            weights = self.weights * shares[a]
+            result[a, :, a] = matrix.gram(weights * np.abs(1 - shares[a]), self.predictors)
+            for b in range(a):
+                result[a, :, b] = result[b, :, a] = -matrix.gram(weights * shares[b], self.predictors)
         return result.reshape(count * p, count * p)
+
+
+def _log_total(index: np.ndarray) -> np.ndarray:
+    """The log of all the classes' odds together, those of class 0 being 1."""
+    return np.log1p(reduce(np.add, np.exp(index)))
 
 
 class Probit(Classifier):
@@ -195,14 +209,14 @@ class ProportionalOdds(Classifier):
         upper, lower = (each * (each - 1) * self.weights for each in self._pieces(index, theta)[:2])
         return [upper * (self.labels == j) + lower * (self.labels == j + 1) for j in range(len(self.counts) - 1)]
 
-    def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
-        upper, lower, tightness = self._pieces(self.index(matrix, theta), theta)
+    def _score(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        upper, lower, tightness = self._pieces(index, theta)
         push = self.counts * tightness
         cuts = (self._by_class(1 - upper) + push)[:-1] - (self._by_class(lower) + push)[1:]
         return np.concatenate([cuts, matrix.sums((upper + lower - 1) * self.weights)[self.predictors]])
 
-    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
-        upper, lower, tightness = self._pieces(self.index(matrix, theta), theta)
+    def _information(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        upper, lower, tightness = self._pieces(index, theta)
         upper, lower = upper * (1 - upper), lower * (1 - lower)
         spring = self.counts * tightness * (1 + tightness)
         diagonal = (self._by_class(upper) + spring)[:-1] + (self._by_class(lower) + spring)[1:]
@@ -210,4 +224,4 @@ class ProportionalOdds(Classifier):
         upper, lower = upper * self.weights, lower * self.weights
         touching = (upper * (self.labels == j) + lower * (self.labels == j + 1) for j in range(len(cuts)))
         cross = -np.array([matrix.sums(weights)[self.predictors] for weights in touching])
-        return np.block([[cuts, cross], [cross.T, matrix.gram(upper + lower)[self.predictors][:, self.predictors]]])
+        return np.block([[cuts, cross], [cross.T, matrix.gram(upper + lower, self.predictors)]])

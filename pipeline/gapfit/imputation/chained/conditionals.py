@@ -25,6 +25,7 @@ from gapfit.imputation.chained.regressions import (
     count_kernel,
     rate,
 )
+from gapfit.imputation.chained.scales import segments_of
 from gapfit.imputation.predictors import RiskSets
 
 Rng = np.random.Generator | None
@@ -48,7 +49,11 @@ class Equation:
     added: int = 0
     """How many of the last features were found by enrichment, and so may go again."""
     effects: Effects | None = None
+    rough: bool = False
+    """Whether nothing will be drawn from it, so that its curvature need not be known."""
     mode: Mode | None = None
+    guess: np.ndarray | None = None
+    """Parameters that the first fit may start from."""
     coefficients: np.ndarray = field(default_factory=lambda: NOTHING)
     residuals: np.ndarray = field(default_factory=lambda: NOTHING)
 
@@ -58,7 +63,17 @@ class Equation:
             self.added + len(features) - len(self.features),
             self.effects and self.effects.anew(more=slopes),
         )
-        return Equation(self.slots, features, self.sampled, added, effects)
+        return Equation(self.slots, features, self.sampled, added, effects, self.rough)
+
+    def changed(self, features: tuple[Feature, ...], slopes: tuple[Feature, ...]) -> "Equation":
+        """`with_features` for the same regression, whose fit may then start from this one's."""
+        other = self.with_features(features, slopes)
+        if self.mode and not self.effects:
+            theta = self.mode.theta.reshape(len(self.coefficients), -1)
+            kept = theta[:, : theta.shape[1] - len(self.features)]
+            of_features = dict(zip(self.features, theta[:, kept.shape[1] :].T, strict=True))
+            other.guess = np.column_stack([kept, *(of_features.get(f, np.zeros(len(kept))) for f in features)]).ravel()
+        return other
 
     def with_width(self, width: int) -> "Equation":
         """One that is not yet fitted, for a regression of this many linear predictors."""
@@ -95,13 +110,15 @@ class Equation:
         if not effects_drawn:
             self.draw_effects(regression, design, rng)
         if not (self.effects and rng and self.mode):
-            self.mode = regression.mode(design, self.mode)
+            last = self.mode if self.guess is None else regression.better_start(design, self.guess)
+            self.mode, self.guess = regression.mode(design, last, rough=self.rough and not self.effects), None
         theta, widening, self.residuals = self.mode.theta, 1.0, NOTHING
         if not rng or self.sampled:
             residuals = regression.residuals(regression.index(design, theta), theta)
-            squares = np.square(residuals).sum(axis=0) + 1e-300
-            widening = np.sqrt(squares.sum() / (squares[weights > 0] / weights[weights > 0]).sum())
             self.residuals = NOTHING if rng else residuals
+            if rng:
+                squares = np.square(residuals).sum(axis=0) + 1e-300
+                widening = np.sqrt(squares.sum() / (squares[weights > 0] / weights[weights > 0]).sum())
         if rng and self.effects and isinstance(design, Clustered):
             theta = self.effects.draw_parameters(regression, design, theta, rng, widening)
             self.mode = Mode(theta, NOTHING)
@@ -196,7 +213,7 @@ class Levels(Discrete):
         if len(self.classes) == 2:
             return (values == self.classes[1]).astype(np.intp)
         order = self.classes.argsort()
-        return order[np.searchsorted(self.classes[order][:-1], values)]
+        return order.take(segments_of(values, self.classes[order][:-1]))
 
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
         design, slots = self.equations[0].design(given)

@@ -37,33 +37,39 @@ class Matrix:
 
     def dot(self, coefficients: np.ndarray) -> np.ndarray:
         """`coefficients @ X.T`: shape (size,) gives (n,), and (r, size) gives (r, n)."""
+        if self.size == 1:
+            return coefficients[..., :1].repeat(len(self), axis=-1)
         result = coefficients[..., : self.numbers.shape[1]] @ self.numbers.T
         if self.dummies.size:
-            _add_dummies(np.atleast_2d(result), np.atleast_2d(coefficients), self.dummies)
+            _add_dummies(_rows(result), _rows(coefficients), self.dummies)
         return result
 
     def sums(self, weights: np.ndarray) -> np.ndarray:
         """`weights @ X`: shape (n,) gives (size,), and (r, n) gives (r, size)."""
+        dense = np.dot(weights, self.numbers)
+        if (q := dense.shape[-1]) == self.size:
+            return dense
         result = np.zeros((*weights.shape[:-1], self.size))
-        result[..., : self.numbers.shape[1]] = np.dot(weights, self.numbers)
-        if self.dummies.size:
-            _sum_dummies(np.atleast_2d(result), np.atleast_2d(weights), self.dummies)
+        result[..., :q] = dense
+        _sum_dummies(_rows(result), _rows(weights), self.dummies)
         return result
 
-    def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """`X.T @ diag(weights) @ X`, shape (size, size), for weights that are not negative."""
-        numbers, q = self.numbers, self.numbers.shape[1]
-        gram = np.zeros((self.size, self.size))
-        if weights is None:
-            gram[:q, :q] = np.dot(numbers.T, numbers)
-        else:
-            step = max(_BLOCK // q, 512)
-            for start in range(0, len(numbers), step):
-                block = _scaled_rows(numbers[start : start + step], weights[start : start + step])
-                gram[:q, :q] += np.dot(block.T, block)
-        if self.dummies.size:
-            _dummy_gram(gram, numbers, self.dummies, np.ones(len(self)) if weights is None else weights)
-        return gram
+    def cross(self, columns: np.ndarray) -> np.ndarray:
+        """`X.T @ columns` for many columns (n, c), in their own precision: shape (size, c)."""
+        result = np.zeros((self.size, columns.shape[1]), columns.dtype)
+        result[: self.numbers.shape[1]] = np.dot(self.numbers.astype(columns.dtype, copy=False).T, columns)
+        _cross_dummies(result, columns, self.dummies)
+        return result
+
+    def gram(self, weights: np.ndarray | None = None, slots: np.ndarray | None = None) -> np.ndarray:
+        """`X.T @ diag(weights) @ X` for weights that are not negative, in some `slots` (ascending) or in all."""
+        if weights is None and slots is None and not self.dummies.shape[1]:
+            return np.dot(self.numbers.T, self.numbers)
+        return self.extended(np.empty((0, len(self)))).gram(np.ones(len(self)) if weights is None else weights, slots)
+
+    def extended(self, more: np.ndarray) -> "Extended":
+        """With some more columns (e, n) in the slots after its own."""
+        return Extended(self, more)
 
 
 @dataclass(frozen=True)
@@ -83,20 +89,32 @@ class Extended:
 
     def dot(self, coefficients: np.ndarray) -> np.ndarray:
         """See `Matrix.dot`."""
-        return self.base.dot(coefficients) + np.dot(coefficients[..., self.base.size :], self.extras)
+        result = self.base.dot(coefficients)
+        result += coefficients[..., self.base.size :] @ self.extras
+        return result
 
     def sums(self, weights: np.ndarray) -> np.ndarray:
         """See `Matrix.sums`."""
         return np.concatenate([self.base.sums(weights), np.dot(weights, self.extras.T)], axis=-1)
 
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        """See `Matrix.gram`."""
-        numbers, dummies, q = self.base.numbers, self.base.dummies, self.base.numbers.shape[1]
-        gram = Matrix(np.hstack([numbers, self.extras.T]), dummies + np.uint32(len(self.extras)), self.size).gram(
-            weights
-        )
-        order = np.r_[:q, q + len(self.extras) : self.size, q : q + len(self.extras)]
-        return gram[order][:, order]
+    def cross(self, columns: np.ndarray) -> np.ndarray:
+        """See `Matrix.cross`."""
+        return np.concatenate([self.base.cross(columns), np.dot(self.extras.astype(columns.dtype), columns)])
+
+    def gram(self, weights: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        """See `Matrix.gram`. Only the slots that are asked for, in the rows that have weight, are multiplied."""
+        base, slots = self.base, np.arange(self.size) if slots is None else slots
+        gram, step = np.zeros((len(slots), len(slots))), max(_BLOCK // (len(slots) + 1), 512)
+        for start in range(0, len(base), step):
+            block, where = _packed(
+                gram, base.numbers, base.dummies, self.extras, base.size, slots, weights, start, step
+            )
+            _add_at(gram, where, np.dot(block.T, block))
+        return gram
+
+    def extended(self, more: np.ndarray) -> "Extended":
+        """See `Matrix.extended`."""
+        return Extended(self.base, np.concatenate([self.extras, more]))
 
     def cluster_sums(self, weights: np.ndarray, clusters: Clusters) -> np.ndarray:
         """`sums` within each cluster, shape (clusters, size)."""
@@ -108,23 +126,36 @@ class Extended:
 Design = Matrix | Extended
 
 
+def _rows(array: np.ndarray) -> np.ndarray:
+    return array if array.ndim == 2 else array[None]
+
+
 @njit(cache=True, nogil=True)
 def _add_dummies(result: np.ndarray, coefficients: np.ndarray, dummies: np.ndarray) -> None:
     for r in range(len(result)):
-        for i in range(len(dummies)):
-            total = 0.0
-            for c in range(dummies.shape[1]):
-                total += coefficients[r, dummies[i, c]]
-            result[r, i] += total
+        own, slopes = result[r], coefficients[r]
+        for c in range(dummies.shape[1]):
+            for i in range(len(dummies)):
+                own[i] += slopes[dummies[i, c]]
 
 
 @njit(cache=True, nogil=True)
 def _sum_dummies(result: np.ndarray, weights: np.ndarray, dummies: np.ndarray) -> None:
     for r in range(len(result)):
+        own = result[r]
         for i in range(len(dummies)):
             weight = weights[r, i]
             for c in range(dummies.shape[1]):
-                result[r, dummies[i, c]] += weight
+                own[dummies[i, c]] += weight
+
+
+@njit(cache=True, nogil=True)
+def _cross_dummies(result: np.ndarray, columns: np.ndarray, dummies: np.ndarray) -> None:
+    for i in range(len(dummies)):
+        for c in range(dummies.shape[1]):
+            own, row = result[dummies[i, c]], columns[i]
+            for j in range(len(row)):
+                own[j] += row[j]
 
 
 @njit(cache=True, nogil=True)
@@ -148,31 +179,83 @@ def _sum_clusters(
 
 
 @njit(cache=True, nogil=True)
-def _scaled_rows(numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each row times the root of its weight, less the rows with none: over a third of a bootstrap's."""
-    scaled, used = np.empty(numbers.shape), 0
-    for i in range(len(numbers)):
-        root, source, row = np.sqrt(weights[i]), numbers[i], scaled[used]
-        for j in range(len(source)):
-            row[j] = source[j] * root
-        used += root != 0
-    return scaled[:used]
+def _packed(
+    gram: np.ndarray,
+    numbers: np.ndarray,
+    dummies: np.ndarray,
+    extras: np.ndarray,
+    first_extra: int,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows' dense slots times the roots of their weights, and the positions of those among `slots`.
+
+    The products that a dummy takes part in are added to `gram` at once.
+    """
+    where, sources = np.empty(len(slots), np.intp), np.empty(len(slots), np.uintp)
+    position, plain, width = np.full(first_extra, -1), 0, 0  # of each dummy among the slots
+    for k, slot in enumerate(slots):
+        if numbers.shape[1] <= slot < first_extra:
+            position[slot] = k
+        else:
+            where[width], sources[width] = k, slot if slot < first_extra else slot - first_extra
+            plain, width = plain + (slot < first_extra), width + 1
+    rows, used = np.empty(count, np.uintp), 0
+    for i in range(start, min(start + count, len(numbers))):
+        rows[used] = i
+        used += weights[i] != 0
+    block, roots = np.empty((used, width)), np.empty(used)
+    for j in range(used):
+        i = rows[j]
+        roots[j] = root = np.sqrt(weights[i])
+        for k in range(plain):
+            block[j, k] = numbers[i, sources[k]] * root
+        for k in range(np.uintp(plain), np.uintp(width)):
+            block[j, k] = extras[sources[k], i] * root
+    if width < len(slots):
+        _add_dummy_products(gram, block, roots, rows, where[:width], dummies, position)
+    return block, where[:width]
 
 
 @njit(cache=True, nogil=True)
-def _dummy_gram(gram: np.ndarray, numbers: np.ndarray, dummies: np.ndarray, weights: np.ndarray) -> None:
-    n, q = numbers.shape
-    for i in range(n):
-        weight = weights[i]
+def _add_dummy_products(
+    gram: np.ndarray,
+    block: np.ndarray,
+    roots: np.ndarray,
+    rows: np.ndarray,
+    where: np.ndarray,
+    dummies: np.ndarray,
+    position: np.ndarray,
+) -> None:
+    cross = np.zeros((len(gram), len(where)))
+    for j, root in enumerate(roots):
+        i, row, weight = rows[j], block[j], root * root
         for c in range(dummies.shape[1]):
-            slot = dummies[i, c]
-            for j in range(q):
-                gram[slot, j] += weight * numbers[i, j]
-            for earlier in range(c + 1):
-                gram[slot, dummies[i, earlier]] += weight
-    for a in range(q, len(gram)):
-        for b in range(a):
-            gram[b, a] = gram[a, b]
+            a = position[dummies[i, c]]
+            if a < 0:
+                continue
+            sums = cross[a]
+            for k in range(len(row)):
+                sums[k] += root * row[k]
+            gram[a, a] += weight
+            for earlier in range(c):
+                b = position[dummies[i, earlier]]
+                if b >= 0:
+                    gram[a, b] += weight
+                    gram[b, a] += weight
+    for a in position:
+        for k in range(len(where) if a >= 0 else 0):
+            gram[a, where[k]] += cross[a, k]
+            gram[where[k], a] += cross[a, k]
+
+
+@njit(cache=True, nogil=True)
+def _add_at(gram: np.ndarray, where: np.ndarray, part: np.ndarray) -> None:
+    for a in range(len(where)):
+        for b in range(len(where)):
+            gram[where[a], where[b]] += part[a, b]
 
 
 @dataclass(frozen=True)

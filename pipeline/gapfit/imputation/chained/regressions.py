@@ -6,6 +6,7 @@ hardly shrinks a strong effect. The draw is from the normal approximation at the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
 NOTHING = np.empty((0, 0))
 _SPANS = 10
 _CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
+_SLOPES_PER_STEP = 12  # an information matrix costs as much as one gradient for every so many parameters
 
 
 class Mode(NamedTuple):
@@ -33,6 +35,9 @@ class Regression(ABC):
 
     `predictors` are the slots that have slopes, and `scale` is the prior's for each parameter.
     """
+
+    is_quadratic = False
+    """Whether the information is the same at all parameters."""
 
     def __init__(self, predictors: np.ndarray, weights: np.ndarray) -> None:
         self.predictors, self.weights = predictors, weights
@@ -69,7 +74,7 @@ class Regression(ABC):
         """Each row's weighted derivatives of it in the linear predictors, in the shape of `index`."""
 
     def curvature(self, index: np.ndarray) -> np.ndarray:
-        """Each row's information about its one linear predictor, unless `information` is overridden."""
+        """Each row's information about its one linear predictor, unless `_information` is overridden."""
         raise NotImplementedError
 
     def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
@@ -86,55 +91,87 @@ class Regression(ABC):
 
     def score(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         """The gradient of the log-likelihood."""
-        return matrix.sums(self.residuals(self.index(matrix, theta), theta))[:, self.predictors].ravel()
+        return self._score(matrix, self.index(matrix, theta), theta)
 
     def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
         """Minus its Hessian."""
-        return matrix.gram(self.curvature(self.index(matrix, theta)))[self.predictors][:, self.predictors]
+        return self._information(matrix, self.index(matrix, theta), theta)
 
-    def _log_posterior(self, matrix: Design, theta: np.ndarray) -> float:
-        return self.loglik(self.index(matrix, theta), theta) - np.log1p(np.square(theta / self.scale)).sum()
+    def _score(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return matrix.sums(self.residuals(index, theta)).take(self.predictors, axis=1).ravel()
+
+    def _information(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return matrix.gram(self.curvature(index), self.predictors)
+
+    def _at(self, matrix: Design, theta: np.ndarray) -> tuple[np.ndarray, float]:
+        """The linear predictors and the log-posterior."""
+        index = self.index(matrix, theta)
+        return index, self._log_posterior(index, theta)
+
+    def _log_posterior(self, index: np.ndarray, theta: np.ndarray) -> float:
+        return self.loglik(index, theta) - np.log1p(np.square(theta / self.scale)).sum()
 
     def _precision(self, theta: np.ndarray) -> np.ndarray:
-        return 2 / (np.square(self.scale) + np.square(theta))
+        return 2 / (self.scale * self.scale + theta * theta)
 
-    def _step(self, matrix: Design, theta: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, float]:
-        """Newton's step, and its squared length in posterior standard deviations."""
-        gradient = self.score(matrix, theta) - self._precision(theta) * theta
-        step = lapack.dpotrs(factor, gradient, lower=True)[0]
-        return step, float(step @ gradient)
+    def _gradient(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return self._score(matrix, index, theta) - self._precision(theta) * theta
 
-    def mode(self, matrix: Design, last: Mode | None = None) -> Mode:
-        """Maximise the posterior, starting from the last sweep's mode.
+    def _factor(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        curvature = self._information(matrix, index, theta)
+        curvature.flat[:: len(theta) + 1] += self._precision(theta) + 1e-9 * curvature.diagonal()
+        return lapack.dpotrf(curvature, lower=True)[0]
+
+    def better_start(self, matrix: Design, guess: np.ndarray) -> Mode | None:
+        """A guess as the last mode, if it is better than `start`."""
+        return Mode(guess, NOTHING) if self._at(matrix, guess)[1] > self._at(matrix, self.start())[1] else None
+
+    def mode(self, matrix: Design, last: Mode | None = None, *, rough: bool = False) -> Mode:
+        """Maximise the posterior, starting from the last sweep's mode. With `rough`, the factor may be left unknown.
 
         Between sweeps the mode moves by less than a standard deviation in each direction, so one step on the
         old curvature usually reaches it. When it has moved further, Newton's method takes over.
         """
         theta = self.start() if last is None else last.theta
-        size = len(theta)
-        if last is not None and last.factor.size and len(matrix) * size**2 > _CHEAP:
-            moved, limit = theta, 20.0 * size
-            for _ in range(3):
-                step, length = self._step(matrix, moved, last.factor)
-                if length > limit or not self.allows(moved + step):
+        size, index = len(theta), self.index(matrix, theta)
+        gradient, is_dear = self._gradient(matrix, index, theta), len(matrix) * size**2 > _CHEAP
+        if last is not None and last.factor.size and is_dear:
+            moved, slope, limit = theta, gradient, 20.0 * size
+            for tries_left in (2, 1, 0):
+                step = _ascent(last.factor, slope, ())
+                if (length := step @ slope) > limit or not self.allows(moved := moved + step):
                     break
-                moved, limit = moved + step, length / 4
                 if length < size:
                     return Mode(moved, last.factor)
-        value = None
+                if tries_left:
+                    slope, limit = self._gradient(matrix, self.index(matrix, moved), moved), length / 4
+        return self._climb(matrix, theta, index, gradient, size // _SLOPES_PER_STEP * is_dear, rough=rough)
+
+    def _climb(
+        self, matrix: Design, theta: np.ndarray, index: np.ndarray, gradient: np.ndarray, spare: int, *, rough: bool
+    ) -> Mode:
+        """Newton's method, in which each curvature serves for some `spare` further steps, with BFGS's corrections."""
+        value, near, factor = None, 0.05 * np.sqrt(len(theta)), NOTHING
         for _ in range(50):
-            curvature = self.information(matrix, theta)
-            curvature.flat[:: size + 1] += self._precision(theta) + 1e-9 * curvature.diagonal()
-            factor = lapack.dpotrf(curvature, lower=True)[0]
-            step, length = self._step(matrix, theta, factor)
-            if length < 0.05 * np.sqrt(size) and self.allows(theta + step):
-                return Mode(theta + step, factor)
-            value = self._log_posterior(matrix, theta) if value is None else value
-            while not (reached := self._log_posterior(matrix, theta + step)) >= value and np.abs(step).max() > 1e-6:
-                step = step / 2
-            if not reached > value:
-                break
-            theta, value = theta + step, reached
+            factor, moves = self._factor(matrix, index, theta), list[tuple[np.ndarray, np.ndarray]]()
+            for taken in range(1 + min(spare, 15)):
+                step = _ascent(factor, gradient, moves)
+                # The step's squared length is in posterior standard deviations. On an old curvature it may fall short.
+                if step @ gradient < (near / 10 if taken else near) and self.allows(theta + step):
+                    if (is_current := not taken or self.is_quadratic) or rough:
+                        return Mode(theta + step, factor if is_current else NOTHING)
+                    break
+                value = self._log_posterior(index, theta) if value is None else value
+                while not (reached := self._at(matrix, theta + step))[1] >= value and np.abs(step).max() > 1e-6:
+                    step = step / 2
+                if not reached[1] > value:
+                    if not taken:
+                        return Mode(theta, factor)
+                    break
+                theta, (index, value), before = theta + step, reached, gradient
+                gradient = self._gradient(matrix, index, theta)
+                if spare and step @ (fall := before - gradient) > 0:
+                    moves.append((step, fall))
         return Mode(theta, factor)
 
     def draw(self, matrix: Design, mode: Mode, rng: np.random.Generator, widening: float = 1.0) -> np.ndarray:
@@ -147,8 +184,8 @@ class Regression(ABC):
         normals = widening * rng.standard_normal(len(mode.theta))
         shift = lapack.dtrtrs(mode.factor, normals, lower=True, trans=1)[0]
         if np.abs(shift).max() > 1:
-            floor = self._log_posterior(matrix, mode.theta) - normals @ normals - 3
-            while self._log_posterior(matrix, self.repaired(mode.theta + shift)) < floor:
+            floor = self._at(matrix, mode.theta)[1] - normals @ normals - 3
+            while self._at(matrix, self.repaired(mode.theta + shift))[1] < floor:
                 shift *= 0.7
         return mode.theta + shift
 
@@ -156,14 +193,16 @@ class Regression(ABC):
 class LeastSquares(Regression):
     """`y` is normal about the linear predictor, and `weights` are its precisions."""
 
+    is_quadratic = True
+
     def __init__(self, y: np.ndarray, predictors: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(predictors, weights)
-        self.y, self._information = y, np.empty((0, 0))
+        self.y, self._gram = y, NOTHING
 
-    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
-        if not self._information.size:
-            self._information = matrix.gram(self.weights)[self.predictors][:, self.predictors]
-        return self._information.copy()
+    def _information(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        if not self._gram.size:
+            self._gram = matrix.gram(self.weights, self.predictors)
+        return self._gram.copy()
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
         return -np.dot(np.square(self.y - index[0]), self.weights) / 2
@@ -221,9 +260,9 @@ class ProportionalHazards(Regression):
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return (self.sets.event - self._expected(index))[None] * self.weights
 
-    def information(self, matrix: Design, theta: np.ndarray) -> np.ndarray:
+    def _information(self, matrix: Design, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Each row's expected events times its squares, less the risk sets' means, pooled over spans of time."""
-        risk = rate(self.index(matrix, theta)[0])
+        risk = rate(index[0])
         hazard, risk = self.sets.hazard(risk, self.weights), risk * self.weights
         information = matrix.gram(hazard * risk)
         ends = np.quantile(hazard[self.sets.event > 0], np.linspace(0, 1, _SPANS + 1)[1:]) if hazard.any() else []
@@ -232,6 +271,16 @@ class ProportionalHazards(Regression):
             information -= np.outer(sums, sums) / max(sums[0], 1e-300)
         information[0, 0] = np.dot(hazard, risk)  # the baseline absorbs the intercept, which need only stay put
         return information[self.predictors][:, self.predictors]
+
+
+def _ascent(factor: np.ndarray, gradient: np.ndarray, moves: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Newton's step, on a curvature that is made to agree with some steps and the gradient's fall over each."""
+    if not moves:
+        return lapack.dpotrs(factor, gradient, lower=True)[0]
+    step, fall = moves[-1]
+    share = step @ gradient / (bend := step @ fall)
+    inner = _ascent(factor, gradient - share * fall, moves[:-1])
+    return inner + (share - fall @ inner / bend) * step
 
 
 def rate(index: np.ndarray) -> np.ndarray:

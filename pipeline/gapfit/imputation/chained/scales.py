@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 from scipy.special import ndtr, ndtri
 
+_TILE = 512  # values that are worked on at once, in the nearest cache
 _FAR = 1e3  # a normal score beyond any that occurs
 _LEAST_SLOPE = 0.02  # of the sample's standard deviation, so that tied values do not make a density infinite
 
@@ -26,7 +27,8 @@ class NormalScores:
         cls, sample: np.ndarray, segments: int, rng: np.random.Generator | None = None, *, ordered: bool = False
     ) -> "NormalScores":
         """Fit to a sample or, given `rng`, draw from the posterior (for quantiles, the Bayesian bootstrap)."""
-        n, mean, spread = len(sample), sample.mean(), max(sample.std(), 1e-7)
+        n, (mean, spread) = len(sample), moments(sample)
+        spread = max(spread, 1e-7)
         if segments == 1:
             if rng:
                 spread *= np.sqrt(n / rng.chisquare(max(n - 1, 1)))
@@ -36,15 +38,7 @@ class NormalScores:
         if rng:
             shares = rng.gamma(n * shares)
         sample, places = sample if ordered else np.sort(sample), shares.cumsum()[:-1] / shares.sum() * (n - 1)
-        below = np.minimum(places.astype(np.intp), n - 2)
-        values = sample[below] + (places - below) * (sample[below + 1] - sample[below])
-        # Each tail's slope matches the mean distance of the values beyond its knot.
-        tails = values[0] - sample[: below[0] + 1].mean(), sample[below[-1] + 1 :].mean() - values[-1]
-        scores = np.concatenate([[-_FAR], scores, [_FAR]])
-        widths = np.diff(scores)
-        slopes = np.concatenate([tails[:1] / normal_excess, np.diff(values) / widths[1:-1], tails[1:] / normal_excess])
-        steps = np.concatenate([[0], np.maximum(slopes, _LEAST_SLOPE * spread) * widths]).cumsum()
-        return cls(steps - steps[segments // 2] + values[segments // 2 - 1], scores)
+        return cls(*_through_quantiles(sample, places, scores, normal_excess, _LEAST_SLOPE * spread))
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Values as normal scores."""
@@ -61,57 +55,139 @@ class NormalScores:
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of the derivative of `forward`."""
-        slopes = np.log(np.diff(self.scores) / np.diff(self.values))
-        if len(slopes) == 1:
-            return slopes[0]
-        return _by_segment(values.ravel(), self.values[1:-1], 0 * slopes, slopes).reshape(values.shape)
+        return np.log(np.diff(self.scores) / np.diff(self.values)).take(segments_of(values, self.values[1:-1]))
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """That of the distribution, but for the normal's constant."""
+        return _along(values.ravel(), self.values, self.scores, True).reshape(values.shape)
+
+
+def moments(sample: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation, at a fraction of NumPy's cost for a call."""
+    centred = sample - (mean := sample.sum() / len(sample))
+    return mean, np.sqrt(np.dot(centred, centred) / len(sample))
+
+
+@njit(cache=True, nogil=True)
+def _through_quantiles(
+    ordered: np.ndarray, places: np.ndarray, inner: np.ndarray, normal_excess: float, least_slope: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values and scores of the broken line that gives the `inner` scores to a sample's quantiles at `places`."""
+    count, last = len(places), len(ordered) - 2
+    quantiles, values, scores = np.empty(count), np.zeros(count + 2), np.full(count + 2, _FAR)
+    for k, place in enumerate(places):
+        below = min(int(place), last)
+        quantiles[k], scores[k + 1] = ordered[below] + (place - below) * (ordered[below + 1] - ordered[below]), inner[k]
+    scores[0] = -_FAR
+    for k in range(count + 1):
+        width = scores[k + 1] - scores[k]
+        if k == 0:  # each tail's slope matches the mean distance of the values beyond its knot
+            slope = (quantiles[0] - ordered[: min(int(places[0]), last) + 1].mean()) / normal_excess
+        elif k == count:
+            slope = (ordered[min(int(places[-1]), last) + 1 :].mean() - quantiles[-1]) / normal_excess
+        else:
+            slope = (quantiles[k] - quantiles[k - 1]) / width
+        values[k + 1] = values[k] + max(slope, least_slope) * width
+    values += quantiles[count // 2] - values[count // 2 + 1]
+    return values, scores
 
 
 def segment_bics(sample: np.ndarray) -> dict[int, float]:
     """The BIC of `NormalScores` with each number of segments that a sample can support."""
     ordered, bics = np.sort(sample), {}
-    sums = [np.concatenate([[0], power.cumsum()]) for power in (ordered, ordered * ordered)]
     for segments in (1, *(2**k for k in range(1, 7) if 25 * 2**k <= len(sample))):
         fitted = NormalScores.of(ordered, segments, ordered=True)
-        slopes = np.diff(fitted.scores) / np.diff(fitted.values)
-        shifts = fitted.scores[1:] - slopes * fitted.values[1:]
-        ends = np.concatenate([[0], np.searchsorted(ordered, fitted.values[1:-1]), [len(ordered)]])
-        count, total, squares = np.diff(ends), np.diff(sums[0][ends]), np.diff(sums[1][ends])
-        deviance = (
-            slopes * slopes * squares + 2 * slopes * shifts * total + count * (shifts * shifts - 2 * np.log(slopes))
-        )
-        bics[segments] = deviance.sum() + segments * np.log(len(sample))
+        bics[segments] = _deviance(ordered, fitted.values, fitted.scores) + segments * np.log(len(sample))
     return bics
 
 
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _deviance(ordered: np.ndarray, values: np.ndarray, scores: np.ndarray) -> float:
+    (slopes, shifts), total, start = _lines(values, scores), 0.0, 0
+    for k, slope in enumerate(slopes):
+        part = ordered[start:]
+        part = part[: _count_below(part, values[k + 1])] if k < len(slopes) - 1 else part
+        for i in range(len(part)):
+            total += (shifts[k] + slope * part[i]) ** 2
+        total, start = total - 2 * len(part) * np.log(slope), start + len(part)
+    return total
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _count_below(ordered: np.ndarray, value: float) -> int:
+    start, stop = 0, len(ordered)
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if ordered[middle] < value else (start, middle)
+    return start
+
+
 def _broken_line(x: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    slopes = np.diff(ys) / np.diff(xs)
+    return _along(x.ravel(), xs, ys, False).reshape(x.shape)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _lines(xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each segment's slope and intercept. The latter is from a point that is not far out."""
+    slopes, shifts = np.empty(len(xs) - 1), np.empty(len(xs) - 1)
+    for k in range(len(slopes)):
+        slopes[k], inner = (ys[k + 1] - ys[k]) / (xs[k + 1] - xs[k]), max(k, 1)
+        shifts[k] = ys[inner] - slopes[k] * xs[inner]
     if len(slopes) == 1:
-        return (x - (xs[0] + xs[1]) / 2) * slopes[0] + (ys[0] + ys[1]) / 2
-    inner = np.maximum(np.arange(len(slopes)), 1)  # the end of each segment that is not far out
-    return _by_segment(x.ravel(), xs[1:-1], slopes, ys[inner] - slopes * xs[inner]).reshape(x.shape)
+        shifts[0] = (ys[0] + ys[1] - slopes[0] * (xs[0] + xs[1])) / 2
+    return slopes, shifts
 
 
 @njit(cache=True, nogil=True)
-def _by_segment(x: np.ndarray, knots: np.ndarray, slopes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """A line of its own between each pair of knots, of which there are 2ᵏ − 1. The search has no branch."""
-    result = np.empty(len(x))
-    for i, value in enumerate(x):
-        segment, half = 0, len(slopes) >> 1
-        while half:
-            segment += half * (value > knots[segment + half - 1])
-            half >>= 1
-        result[i] = shifts[segment] + slopes[segment] * value
+def _along(x: np.ndarray, xs: np.ndarray, ys: np.ndarray, as_density: bool) -> np.ndarray:
+    """The broken line through some points at `x` or, if it gives normal scores, the log-density that it implies."""
+    (slopes, shifts), result, found = _lines(xs, ys), np.empty(len(x)), np.empty(_TILE, np.uintp)
+    logs = np.empty(len(slopes) * as_density)
+    for k in range(len(logs)):
+        logs[k] = np.log(slopes[k])
+    for start in range(0, len(x), _TILE):
+        some, out = x[start : start + _TILE], result[start : start + _TILE]
+        _search(some, xs[1:-1], found)
+        for i in range(len(some)):
+            y = shifts[found[i]] + slopes[found[i]] * some[i]
+            out[i] = logs[found[i]] - y * y / 2 if as_density else y
     return result
 
 
+def segments_of(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """How many of a few ordered knots each value exceeds."""
+    return _segments(values.ravel(), knots).view(np.intp).reshape(values.shape)
+
+
+@njit(cache=True, nogil=True)
+def _segments(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    found = np.empty(len(x), np.uintp)
+    for start in range(0, len(x), _TILE):
+        _search(x[start : start + _TILE], knots, found[start:])
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _search(x: np.ndarray, knots: np.ndarray, found: np.ndarray) -> None:
+    """A binary search that takes each step for all the values at once, and so has no branch to mispredict."""
+    for i in range(len(x)):
+        found[i] = 0
+    left = len(knots) + 1
+    while left > 1:
+        half = left >> 1
+        ahead = knots[half - 1 :]
+        for i in range(len(x)):
+            found[i] += np.uintp(half) * np.uintp(x[i] > ahead[found[i]])
+        left -= half
+
+
 @cache
-def _knots(segments: int, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _knots(segments: int, n: int) -> tuple[np.ndarray, np.ndarray, float]:
     """Even knots that reach further into the tails as they multiply; the shares between; a normal tail's excess."""
     reach = -ndtri(min(max(8 / n, 1.6 / segments**2), 0.4)) if segments > 2 else 0.0
     scores = np.linspace(-reach, reach, segments - 1)
     excess = np.exp(-reach * reach / 2) / np.sqrt(2 * np.pi) / ndtr(-reach) - reach
-    return scores, np.diff(ndtr(scores), prepend=0, append=1), np.array(excess)
+    return scores, np.diff(ndtr(scores), prepend=0, append=1), float(excess)
 
 
 @dataclass(frozen=True)
@@ -133,13 +209,12 @@ class Scale:
             size = sample.mean()
             origin = 0.0 if sample.all() else -np.quantile(sample[sample != 0] / size, 0.1) * size
             for scale in (cls(origin, size, 0.5), cls(origin, size, 0.0)):
-                moved = scale.forward(sample)
-                found.append(replace(scale, centre=moved.mean(), spread=moved.std()))
+                found.append(cls(origin, size, scale.power, *moments(scale.forward(sample))))
         return found
 
     def normalised(self, sample: np.ndarray, rng: np.random.Generator | None = None) -> "Scale":
         """The same power, followed by the sample's normal scores."""
-        segments = 2 ** int(np.clip(np.log2(len(sample)) / 3, 1, 5))
+        segments = 2 ** int(min(max(np.log2(len(sample)) / 3, 1), 5))
         return replace(self, scores=NormalScores.of(self._powered(sample), segments, rng))
 
     @property
