@@ -20,7 +20,7 @@ from outside import data, program
 
 
 def text(html):
-    html = re.sub(r"<style>.*?</style>|</?(b|code)>", "", html, flags=re.DOTALL)
+    html = re.sub(r"<style>.*?</style>|</?(b|code|wbr)>", "", html, flags=re.DOTALL)
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
 
 
@@ -178,7 +178,7 @@ def test_a_failed_variant_is_in_the_verdict_and_fails_the_check(variants, small,
 def test_a_term_with_no_estimate_is_explained(small, unrendered):
     analysis = gapfit.analyze(small.assign(twice=2 * small["x"]), "y ~ x + twice", variants=["listwise"])
     note = analysis.tidy()["note"].max().replace("'", "")
-    assert f"twice listwise {note}" in section(analysis.report(), "variants")
+    assert f"twice listwise {note}" in section(analysis.report(), "coefficients")
 
 
 def test_with_no_holes_there_is_nothing_to_impute(small, unrendered):
@@ -212,13 +212,6 @@ def test_in_a_browser(odd, odd_names, tmp_path):
         assert page.locator("script, img:not([src^='data:'])").count() == 0
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-        folded = page.get_by_role("table", name="Every column")
-        assert not folded.is_visible()
-        page.get_by_text("Every column", exact=True).click()
-        assert folded.is_visible()
-        page.emulate_media(media="print")
-        assert page.locator("tr:visible").count() == page.locator("tr").count()
 
         (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{report._repr_html_()}", encoding="utf-8")
         page.goto((tmp_path / "notebook.html").as_uri())

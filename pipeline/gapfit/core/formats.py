@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 NONE = "–"
 
+_WRITTEN = range(-4, 13)  # the powers of ten that need no exponent: money, in any currency
 _ROWS_NAMED = 5
 _DATA_ROWS = re.compile(r"(?<=data row )\d+(?:,\d{3})*|(?<=data rows )\d+(?:, \d+)*")
 
@@ -29,8 +30,19 @@ def number(value: float, digits: int = 4) -> str:
         text = f"{value + 0.0:g}".replace("inf", "∞")
     else:
         mantissa, power = f"{value:.{digits - 1}e}".split("e")
-        text = f"{value:,.{max(digits - 1 - int(power), 0)}f}" if -5 < int(power) < 9 else f"{mantissa}e{int(power)}"
+        text = f"{value:,.{max(digits - 1 - int(power), 0)}f}" if int(power) in _WRITTEN else f"{mantissa}e{int(power)}"
     return text.replace("-", "−")
+
+
+def short(value: float, digits: int = 6) -> str:
+    """A `number` with no zeros after its last digit, for one that is exact, such as a setting or a tick.
+
+    Examples
+    --------
+    >>> [short(value) for value in (2_500_000, -0.5, 5e-7)]
+    ['2,500,000', '−0.5', '5e−7']
+    """
+    return re.sub(r"(\.\d*?[1-9])0+(?=e|$)|\.0+(?=e|$)", r"\1", number(value, digits))
 
 
 def fixed(value: float, decimals: int = 2) -> str:

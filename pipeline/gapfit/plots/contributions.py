@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gapfit.plots.labels import label_margin, label_rows, left_out
+from gapfit.plots.labels import label_margin, label_rows, left_out, shorten_each
 from gapfit.plots.layout import AXIS, MISSING, OBSERVED, ROW, WIDTH, Layout, Mark
 from gapfit.scoring.importance import VALUES
 
@@ -23,8 +23,9 @@ def contribution_bars(table: pd.DataFrame) -> "Figure":
         table[rows].groupby("variable")["size"].sum().reindex(names, fill_value=0) for rows in (is_value, ~is_value)
     )
     note = "How far each variable moves the average row’s prediction, up or down. "
-    note += left_out(len(names), len(every), "variables", "that move it most")
+    note += left_out(len(names), len(every), "variable", "that move it most")
     legend = {"Its values": Mark(OBSERVED, "s"), "Its blanks": Mark(MISSING, "s")}
+    names = shorten_each(names, among=every)
     height, left = ROW * len(names), label_margin(names)
     layout = Layout("What each variable contributes", note, height + AXIS, legend)
     ax = layout.axes(left, 0, WIDTH - left - 0.35, height, "Mean absolute contribution")

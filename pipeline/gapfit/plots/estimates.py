@@ -15,7 +15,6 @@ from gapfit.plots.labels import (
     label_margin,
     label_rows,
     left_out,
-    shorten,
     shorten_each,
 )
 from gapfit.plots.layout import MISSING, WIDTH, Layout, dots, dots_height, panels_height, require_result, variant_marks
@@ -71,7 +70,8 @@ def coefficients(result: Any) -> "Figure":
     table = table.assign(
         value=table["estimate"] / scale, low=table["conf_low"] / scale, high=table["conf_high"] / scale
     )
-    height, left = dots_height(len(terms), len(series)), label_margin(terms)
+    labels = shorten_each(terms, among=ranked.index)
+    height, left = dots_height(len(terms), len(series)), label_margin(labels)
     layout = Layout(title, note, height + 0.4, series)
     ax = layout.axes(left, 0.1, WIDTH - left - 1, height)
     ax.axvline(0, color=MUTED, lw=0.8)
@@ -79,7 +79,7 @@ def coefficients(result: Any) -> "Figure":
     ax.set_xlim(-1.03, 1.03)
     ax.set_xticks([-0.5, 0, 0.5], ["negative", "0", "positive"])
     ax.tick_params(length=0)
-    label_rows(ax, terms, banded=True)
+    label_rows(ax, labels, banded=True)
     annotate_rows(ax, "row spans", (f"±{formats.number(end, 2)}" for end in reach))
     return layout.figure
 
@@ -106,13 +106,14 @@ def missing_information(result: Any) -> "Figure":
     note = "The share of the information about a term that the holes take away (fmi). "
     note += "The higher it is, the more the estimate rests on the imputation model."
     note += left_out(len(terms), len(worst), "term", "that lose most")
-    height, left = dots_height(len(terms), len(series)), label_margin(terms)
+    labels = shorten_each(terms, among=worst.index)
+    height, left = dots_height(len(terms), len(series)), label_margin(labels)
     layout = Layout(title, note, height + 0.3, series)
     ax = layout.axes(left, 0, WIDTH - left - 0.3, height)
     dots(ax, _in_rows(table.assign(value=table["fmi"], low=0.0, high=table["fmi"]), terms), series)
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(as_percent)
-    label_rows(ax, terms, banded=True)
+    label_rows(ax, labels, banded=True)
     return layout.figure
 
 
@@ -134,11 +135,12 @@ def tipping(fits: Fits) -> "Figure":
     if points.empty:
         return Layout(title, "This variant has no `tipping` search.").figure
     shown = points.sort_values("tipping_point", key=np.abs, kind="stable").head(_MOST_TIPPED)
-    note = f"Estimates with 95% intervals, as the fills of {shorten(points['column'].iloc[0])} are shifted by the "
+    note = f"Estimates with 95% intervals, as the fills of {points['column'].iloc[0]} are shifted by the "
     note += "amount on the horizontal axis. A dashed line marks the shift at which the conclusion changes."
     note += left_out(len(shown), len(points), "term", "that tip first")
     layout, color = Layout(title, note, panels_height(len(shown))), variant_marks([fits.variant])[fits.variant].color
-    for place, (point, label) in enumerate(zip(shown.itertuples(), shorten_each(shown["term"], 26), strict=True)):
+    labels = shorten_each(shown["term"], 26, points["term"])
+    for place, (point, label) in enumerate(zip(shown.itertuples(), labels, strict=True)):
         curve, ax = fits.tipping_curve[fits.tipping_curve["term"] == point.term], layout.panel(place, label)
         ax.fill_between(curve["shift"], curve["conf_low"], curve["conf_high"], color=color, alpha=0.2, lw=0)
         ax.plot(curve["shift"], curve["estimate"], color=color, lw=1.4)

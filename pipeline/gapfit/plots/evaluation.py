@@ -8,7 +8,7 @@ import pandas as pd
 from gapfit.core import formats
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.evaluation.simulation.result import CONTROL, Simulation
-from gapfit.plots.labels import MUTED, as_percent, label_margin, label_rows, left_out, write
+from gapfit.plots.labels import MUTED, as_percent, label_margin, label_rows, left_out, shorten_each, write
 from gapfit.plots.layout import AXIS, ROW, WIDTH, Layout, Mark, dots, dots_height, require_result, variant_marks
 
 if TYPE_CHECKING:
@@ -156,13 +156,14 @@ def simulation(result: Simulation) -> "Figure":
     note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time. "
     note += f"Chance moves each point, as the fits with no holes show: there are {result.repetitions:,} repetitions."
     note += left_out(len(terms), len(worst), "term", "with the worst coverage")
-    height, left = dots_height(len(terms), len(series)), label_margin(terms)
+    labels = shorten_each(terms, among=worst.index)
+    height, left = dots_height(len(terms), len(series)), label_margin(labels)
     layout, across = Layout(title, note, height + AXIS, series), (WIDTH - left) / 2
-    bias = layout.axes(left, 0, across - 0.3, height, "Bias, in standard deviations of the estimate")
+    bias = layout.axes(left, 0, across - 0.3, height, "Bias, in SDs of the estimate")
     coverage = layout.axes(left + across, 0, across - 0.3, height, "Coverage")
     for ax, column, target in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
         ax.axvline(target, color=MUTED, lw=0.8)
         dots(ax, table.assign(value=table[column]), series)
-        label_rows(ax, terms if ax is bias else [""] * len(terms), banded=True)
+        label_rows(ax, labels if ax is bias else [""] * len(terms), banded=True)
     coverage.xaxis.set_major_formatter(as_percent)
     return layout.figure

@@ -51,7 +51,7 @@ def traces(result: Imputations | Imputed) -> "Figure":
     note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
     layout = Layout(title, note, panels_height(2 * len(names)))
     table = table[table["imputation"].isin(chains[:_MOST_CHAINS])]
-    for place, (name, label) in enumerate(zip(names, shorten_each(names, 20), strict=True)):
+    for place, (name, label) in enumerate(zip(names, shorten_each(names, 20, ranked["column"]), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
@@ -91,7 +91,7 @@ def densities(result: Imputations | Imputed) -> "Figure":
     note += left_out(len(names), len(shifts), "column", "whose fills differ most clearly")
     legend = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
     layout = Layout(title, note, panels_height(len(names)), legend)
-    for place, (name, label) in enumerate(zip(names, shorten_each(names, 24), strict=True)):
+    for place, (name, label) in enumerate(zip(names, shorten_each(names, 26, shifts.index), strict=True)):
         own, ax = bins[bins["column"] == name], layout.panel(place, label)
         ax.set_yticks([])
         ax.spines["left"].set_visible(False)
@@ -111,7 +111,7 @@ def _levels(ax: "Axes", bins: pd.DataFrame) -> None:
     rows = np.arange(len(shown))
     ax.hlines(rows + 0.08, 0, shown["observed"], color=OBSERVED, lw=3, alpha=0.6)
     ax.hlines(rows + 0.28, 0, shown["imputed"], color=MISSING, lw=3)
-    for row, level in enumerate(shorten_each(shown["level"], 24)):
-        write(ax, 0, row - 0.28, level, color=MUTED, fontsize=SIZE - 1.5)
+    for row, level in enumerate(shorten_each(shown["level"], 22, bins["level"].dropna())):
+        write(ax, 0, row - 0.28, level, color=MUTED, fontsize=SIZE - 1)
     ax.set(xlim=(0, None), ylim=(len(shown) - 0.45, -0.55))
     ax.xaxis.set_major_formatter(as_percent)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gapfit.core.formats import counted
+from gapfit.plots.shortening import MOST_LETTERS, cut_middle, distinct_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,33 +15,24 @@ if TYPE_CHECKING:
 
 INK, MUTED = "#1c2733", "#5b6875"
 SIZE = 8.5
+"""In points. No text is smaller than `SIZE - 1`, which is 10 pixels at the least width that the report gives a plot."""
 
 _BAND = "#f0f3f6"
 _FONT = "DejaVu Sans"  # ships with matplotlib
 
 
-def shorten(name: str, most: int = 36) -> str:
-    """A name on one line. A long one loses its middle, since similar names tend to differ at an end."""
-    name = " ".join(name.split())
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+def shorten(text: str, most: int = MOST_LETTERS) -> str:
+    """One text on one line, without its middle if it is long. Names that stand together need `shorten_each`."""
+    return cut_middle(text, most, _length)
 
 
-def shorten_each(names: Iterable[str], most: int = 36) -> list[str]:
-    """Shorten several names. Those that would then be equal keep the part where they start to differ."""
-    given = list(names)
-    short = [shorten(name, most) for name in given]
+def shorten_each(names: Iterable[str], most: int = MOST_LETTERS, among: Iterable[str] = ()) -> list[str]:
+    """A label for each name, which tells it from the others and from those `among` which it was chosen."""
+    return distinct_labels(names, most, among, _length)
 
-    def apart(name: str, label: str) -> str:
-        alike = {other for other, its in zip(given, short, strict=True) if its == label}
-        if len(alike) == 1 or "…" not in label:
-            return label
-        head = most // 4
-        letters = enumerate(zip_longest(*alike))
-        start = max(next(place for place, each in letters if len(set(each)) > 1) - head, head)
-        rest = name[start:] if len(name) - start < most - head else f"{name[start : start + most - head - 2]}…"
-        return shorten(f"{name[:head]}…{rest}", most)
 
-    return list(map(apart, given, short))
+def _length(text: str) -> int:
+    return len(text if text.isascii() and text.isprintable() else label_style(text)["text"])
 
 
 def label_style(text: str, **style: Any) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from gapfit.core import formats
 from gapfit.errors import StudyError
-from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten_each, width, write
+from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten, shorten_each, width, write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,14 +21,15 @@ Result = TypeVar("Result")
 
 OBSERVED, MISSING = "#2f6fb3", "#cc3b3b"
 RULE = "#c9d1d9"
-WIDTH = 9.0
+WIDTH = 8.0
 ROW = 0.22
 AXIS = 0.5
 """Heights in inches: of a row of text, and of an axis with its label."""
 
-PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.6, 4
+PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.45, 4
 
-_DPI = 108  # Dagster shows a picture at its own size, and its dialog has 984 pixels on a screen of 1280
+_UNITS = ((1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k"))
+_DPI = 120  # Dagster shows a picture at its own size, and its dialog has 984 pixels on a screen of 1280
 
 
 class Mark(NamedTuple):
@@ -77,9 +79,19 @@ def dots_height(rows: int, series: int) -> float:
     return rows * max(ROW, 0.075 * series + 0.06)
 
 
-def _tick(value: float, _: object) -> str:
-    unit, suffix = (1e6, "M") if 1e6 <= abs(value) < 1e12 else (1e3, "k") if 1e4 <= abs(value) < 1e6 else (1, "")
-    return f"{value / unit:z,.6g}{suffix}".replace("-", "−")
+def tick(value: float, _: object = None) -> str:
+    """A number where there is little room: 25k, 1.5M."""
+    unit, suffix = next(((unit, suffix) for least, unit, suffix in _UNITS if abs(value) >= least), (1, ""))
+    return formats.short(value / unit) + suffix
+
+
+def take_caption(figure: "Figure") -> str:
+    """Take the title and the note off a figure's `png`, so that a page can set them as text. Returns the note."""
+    note, texts, inches = vars(figure).pop("_caption", ("", (), 0.0))
+    for text in texts:
+        text.remove()
+    vars(figure)["_blank_top"] = inches
+    return note
 
 
 def png(figure: "Figure") -> bytes:
@@ -90,6 +102,7 @@ def png(figure: "Figure") -> bytes:
     figure.savefig(pixels, format="rgba", dpi=_DPI, bbox_inches=figure.bbox_inches, facecolor="white")
     across = round(figure.get_figwidth() * _DPI)
     image = Image.frombytes("RGBA", (across, pixels.tell() // (4 * across)), pixels.getvalue()).convert("RGB")
+    image = image.crop((0, round(vars(figure).get("_blank_top", 0) * _DPI), *image.size))
     image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
     return file.getvalue()
 
@@ -112,7 +125,7 @@ class Layout:
         from matplotlib.figure import Figure
         from matplotlib.lines import Line2D
 
-        lines, entries = textwrap.wrap(note, 142), _legend_entries(legend or {})
+        lines, entries = textwrap.wrap(note, 124), _legend_entries(legend or {})
         legend_top = 0.36 + 0.165 * len(lines)
         self._top = legend_top + 0.08 + ROW * (entries[-1][1] + 1 if entries else 0)
         self._height = round((self._top + height) * 20) / 20  # a whole number of pixels
@@ -120,8 +133,9 @@ class Layout:
         self.figure.set_layout_engine("none")
         self.figure.set_label(title)
         vars(self.figure)["_repr_png_"] = partial(png, self.figure)  # a notebook shows it without pyplot
-        self._write(0.05, 0.06, title, fontsize=SIZE + 2, fontweight="bold", va="top")
+        self._write(0.05, 0.06, shorten(title, 80), fontsize=SIZE + 2, fontweight="bold", va="top")
         self._write(0.05, 0.31, "\n".join(lines), color=MUTED, va="top", linespacing=1.35)
+        vars(self.figure)["_caption"] = note, tuple(self.figure.texts), legend_top - 0.02
         for left, line, label, mark in entries:
             x, y = self._place(left, legend_top + ROW * (line + 0.5))
             self.figure.add_artist(Line2D([x], [y], ls="", ms=6.5, mew=0, color=mark.color, marker=mark.marker))
@@ -137,7 +151,7 @@ class Layout:
         ax.locator_params(nbins=max(3, round(across * 1.2)), axis="x")
         ax.locator_params(nbins=max(3, round(down * 2)), axis="y")
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(_tick)
+            axis.set_major_formatter(tick)
         # With fixed positions for labels and titles, matplotlib need not measure every tick.
         ax.set_title("", y=1)
         ax.xaxis.set_label_coords(0.5, -0.24 / down)
@@ -149,9 +163,10 @@ class Layout:
     def panel(self, place: int, title: str) -> "Axes":
         """One of a grid of small Axes, for which `panels_height` makes room."""
         row, column = divmod(place, PANELS_ACROSS)
-        left, top = column * PANEL_WIDTH + 0.6, row * PANEL_HEIGHT + 0.27
-        ax = self.axes(left, top, PANEL_WIDTH - 0.75, PANEL_HEIGHT - 0.55)
-        write(ax, 0.5, 1.04, title, ha="center", va="bottom", color=INK, transform=ax.transAxes)
+        left, top, across = 0.55, row * PANEL_HEIGHT + 0.27, PANEL_WIDTH - 0.7
+        ax = self.axes(column * PANEL_WIDTH + left, top, across, PANEL_HEIGHT - 0.55)
+        middle = 0.5 if width(title) < across else (PANEL_WIDTH / 2 - left) / across  # of the Axes, or of the panel
+        write(ax, middle, 1.04, title, ha="center", va="bottom", color=INK, transform=ax.transAxes)
         return ax
 
     def _place(self, left: float, top: float) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Plots of a `Profile`: how much is missing, where, in which patterns, and whether it predicts the outcome."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,9 +18,11 @@ from gapfit.plots.labels import (
     left_out,
     shorten,
     shorten_each,
+    width,
     write,
 )
-from gapfit.plots.layout import AXIS, MISSING, OBSERVED, ROW, RULE, WIDTH, Layout, Mark, require_result
+from gapfit.plots.layout import AXIS, MISSING, OBSERVED, ROW, RULE, WIDTH, Layout, Mark, require_result, tick
+from gapfit.plots.shortening import MOST_LETTERS
 from gapfit.profiling import Profile
 
 if TYPE_CHECKING:
@@ -45,6 +48,10 @@ def _most_incomplete(profile: Profile) -> tuple[pd.DataFrame, str]:
     return incomplete.head(_MOST_COLUMNS), note
 
 
+def _labels(profile: Profile, names: Iterable[str], most: int = MOST_LETTERS) -> list[str]:
+    return shorten_each(names, most, profile.columns["column"])
+
+
 def _blend(start: str, end: str, shares: np.ndarray) -> np.ndarray:
     """Colours between two, as RGB on a new last axis."""
     first, last = (np.frombuffer(bytes.fromhex(color[1:]), np.uint8) / 255 for color in (start, end))
@@ -67,7 +74,7 @@ def missing_share(profile: Profile) -> "Figure":
     title, (shown, rest) = "Share missing per column", _most_incomplete(profile)
     if shown.empty:
         return Layout(title, _NO_HOLES).figure
-    names, shares, height = list(shown["column"]), shown["share"].to_numpy(), ROW * len(shown)
+    names, shares, height = _labels(profile, shown["column"]), shown["share"].to_numpy(), ROW * len(shown)
     left = label_margin(names)
     layout = Layout(title, f"Of {formats.counted(profile.n_rows, 'row')}.{rest}", height + 0.3)
     ax = layout.axes(left, 0, WIDTH - left - 1.3, height)
@@ -95,7 +102,7 @@ def gap_map(profile: Profile) -> "Figure":
     title, (shown, rest) = "Where the holes are", _most_incomplete(profile)
     if shown.empty or len(profile.gap_map) < 2:
         return Layout(title, _NO_HOLES if shown.empty else "There are too few rows for a map.").figure
-    names, shares, height = list(shown["column"]), profile.gap_map[:, shown.index].T, ROW * len(shown)
+    names, shares, height = _labels(profile, shown["column"]), profile.gap_map[:, shown.index].T, ROW * len(shown)
     note = (
         f"Each stripe is about {profile.n_rows / shares.shape[1]:,.0f} consecutive rows. "
         f"A run of red points to a batch or period that lacks the column.{rest}"
@@ -129,7 +136,7 @@ def patterns(profile: Profile) -> "Figure":
     grid, counts = profile.patterns[:_MOST_IN_GRID].T[::-1], profile.pattern_counts[:_MOST_IN_GRID]
     order = np.argsort(-(grid @ counts), kind="stable") if len(grid) > _MOST_IN_GRID else np.arange(len(grid))
     shown, others = order[:_MOST_IN_GRID], order[_MOST_IN_GRID:]
-    names, cells = [profile.incomplete[::-1][row] for row in shown], grid[shown]
+    names, cells = _labels(profile, (profile.incomplete[::-1][row] for row in shown)), grid[shown]
     if len(others):
         names.append(f"(any of {formats.counted(len(others), 'other')})")
         cells = np.vstack([cells, grid[others].any(axis=0)])
@@ -143,7 +150,8 @@ def patterns(profile: Profile) -> "Figure":
     bars, ax = layout.axes(left, 0.15, across, 0.75), layout.axes(left, 0.95, across, height)
     bars.bar(range(len(counts)), counts, 0.8, color=np.where(grid.any(axis=0), MISSING, OBSERVED))
     for place, count in enumerate(counts):
-        write(bars, place, count, f"{count:,}", ha="center", va="bottom", fontsize=SIZE - 1 - (count >= 1e5))
+        said = f"{count:,}" if width(f"{count:,}") * len(counts) < across else tick(float(f"{count:.2e}"))
+        write(bars, place, count, said, ha="center", va="bottom", fontsize=SIZE - 1)
     edges = [np.arange(size + 1) - 0.5 for size in cells.shape[::-1]]
     ax.pcolormesh(*edges, _blend(_PALE, MISSING, cells), edgecolor="white", lw=1.5)
     label_rows(ax, names)
@@ -177,7 +185,7 @@ def co_missingness(profile: Profile) -> "Figure":
     least = 0.1 if size > 6 else 0  # a large grid has too many figures to read
     note += "different rows." + " Figures under 0.1 are not written." * bool(least)
     note += left_out(len(shown), total, "column", "most tied to another")
-    slanted = shorten_each(names[:-1], 24)
+    slanted, names = _labels(profile, names[:-1], 24), _labels(profile, names)
     height, below = (ROW + 0.03) * size, 0.6 * label_margin(slanted)
     layout, left = Layout(title, note, height + below + 0.1), max(label_margin(names[1:]), label_margin(slanted[:1]))
     ax = layout.axes(left, 0, min(WIDTH - left - 0.3, 0.7 * size), height)
@@ -215,8 +223,9 @@ def outcome_by_missingness(profile: Profile) -> "Figure":
     names, measures = list(shown["column"]), shown["measure"].unique()
     if len(measures) > 1:  # an outcome of several levels: each column has the level that differs most
         names = [f"{row.column} ({row.measure.rpartition(' = ')[2]})" for row in shown.itertuples()]
+    names = _labels(profile, names)
     measure = measures[0] if len(measures) == 1 else "share with the level in brackets"
-    note = "A wide gap with a small p-value means that a blank is itself evidence about the outcome."
+    note = "A wide difference with a small p-value means that a blank is itself evidence about the outcome."
     note += left_out(len(shown), len(table), "column", "with the strongest evidence")
     height, left = ROW * len(shown), label_margin(names)
     layout = Layout(title, note, height + AXIS + 0.1, {"observed": Mark(OBSERVED), "blank": Mark(MISSING, "D")})

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gapfit.core import formats
 from gapfit.fitting import Fits
-from gapfit.plots.labels import INK, MUTED, left_out
+from gapfit.plots.labels import INK, MUTED, left_out, shorten_each
 from gapfit.plots.layout import AXIS, RULE, WIDTH, Layout, Mark, require_result
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def path(fits: Fits) -> "Figure":
     note += left_out(len(named), slopes.shape[1], "term", "with the largest slopes, in colour").replace(
         "left out", "in grey"
     )
-    layout, across = Layout(title, note, _HEIGHT + AXIS, named), WIDTH / 2 - 1.1
+    legend = dict(zip(shorten_each(named, among=slopes.columns), named.values(), strict=True))
+    layout, across = Layout(title, note, _HEIGHT + AXIS, legend), WIDTH / 2 - 1.1
 
     by, judge = "penalty" if "penalty" in steps else "step", next(name for name in _JUDGES if name in steps)
     x = steps[by].to_numpy(float)
@@ -63,5 +65,5 @@ def path(fits: Fits) -> "Figure":
         ax.locator_params(axis="x", integer=True)
         if by == "penalty":
             ax.invert_xaxis()
-            ax.xaxis.set_major_formatter(lambda power, _: f"{10**power:.3g}".replace("-", "−"))
+            ax.xaxis.set_major_formatter(lambda power, _: formats.short(10**power, 3))
     return layout.figure

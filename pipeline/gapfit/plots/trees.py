@@ -8,7 +8,7 @@ from gapfit.core import formats
 from gapfit.errors import StudyError
 from gapfit.fitting.learners.rules import Branch, branches
 from gapfit.models.links import on_outcome_scale
-from gapfit.plots.labels import INK, MUTED, shorten, width, write
+from gapfit.plots.labels import INK, MUTED, shorten, shorten_each, width, write
 from gapfit.plots.layout import MISSING, OBSERVED, ROW, RULE, WIDTH, Layout, require_result
 from gapfit.scoring import Scorer
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STEP = 0.28  # inches for each level of depth
-_SHARE, _BAR = 6.3, 6.5  # inches from the left: where shares end, and where the predictions' bars begin
+_SHARE, _BAR = WIDTH - 2.6, WIDTH - 2.4  # inches from the left: where shares end, and where the predictions' bars begin
 _BAR_WIDTH = 1.1
 
 
@@ -48,10 +48,12 @@ def tree(scorer: Scorer) -> "Figure":
     ax.set(xlim=(0, WIDTH), ylim=(len(nodes) - 0.5, -1.5))
     ax.set_axis_off()
     write(ax, _SHARE, -1, "Share of rows", ha="right", color=MUTED)
-    write(ax, _BAR, -1, shorten(what_is_predicted(scorer), 40), color=MUTED)
+    write(ax, _BAR, -1, shorten(what_is_predicted(scorer), 34), color=MUTED)
     least, most = min(0, *(value for value, _ in predictions)), max(0, *(value for value, _ in predictions))
     scale, row_at = _BAR_WIDTH / (most - least or 1), dict[int, int]()
-    step = min(_STEP, 2.0 / max(1, *(node.depth for node in nodes)))
+    step = min(_STEP, 1.4 / max(1, *(node.depth for node in nodes)))
+    variables = [node.variable or "" for node in nodes]
+    labels = shorten_each(variables, 30, scorer.columns)
     for row, (node, (value, text)) in enumerate(zip(nodes, predictions, strict=True)):
         x, ink, row_at[node.depth] = 0.15 + step * node.depth, INK if node.is_leaf else MUTED, row
         if node.is_leaf:
@@ -59,14 +61,14 @@ def tree(scorer: Scorer) -> "Figure":
         if node.depth:
             ax.plot([x - step, x - step, x], [row_at[node.depth - 1], row, row], color=MUTED, lw=0.8, zorder=1)
         ax.plot(x, row, "s" if node.is_leaf else "o", ms=5, color=OBSERVED if node.is_leaf else MUTED)
-        values, blanks = condition(node)
-        blanks = shorten(blanks, 44)
-        letters = int((_SHARE - 0.7 - x - width(blanks)) / 0.07)
-        write(ax, x + 0.12, row, values := shorten(values, letters))
+        blanks = shorten(condition(node)[1], 30)
+        letters = int((_SHARE - 0.6 - x - width(labels[row] + blanks)) / 0.07)
+        values = f"{labels[row]} {shorten(node.values, max(letters, 12))}".strip() if node.depth else condition(node)[0]
+        write(ax, x + 0.12, row, values)
         write(ax, x + 0.18 + width(values) * 1.03, row, blanks, color=MISSING)
         write(ax, _SHARE, row, formats.percent(node.share), ha="right", color=ink)
         ax.barh(row, value * scale, 0.6, _BAR - least * scale, color=OBSERVED if node.is_leaf else RULE)
-        write(ax, _BAR + _BAR_WIDTH + 0.1, row, shorten(text, 20), color=ink)
+        write(ax, _BAR + _BAR_WIDTH + 0.1, row, shorten(text, 17), color=ink)
     return layout.figure
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gapfit.core import formats
 from gapfit.core.records import Check, Event
-from gapfit.plots.layout import png
+from gapfit.plots.layout import png, take_caption
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,7 +38,10 @@ class Text:
 
 @dataclass(frozen=True)
 class TableBlock:
-    """A table with a title and a note. On screen, rows after the first `visible` are collapsed."""
+    """A table with a title and a note.
+
+    A long one scrolls in a window of about `visible` rows, and in an appendix only those are printed.
+    """
 
     title: str
     note: str
@@ -49,10 +52,11 @@ class TableBlock:
 
 @dataclass(frozen=True)
 class Picture:
-    """A plot, as a data URI."""
+    """A plot, as a data URI. Its title and note are not in the image, so that they wrap and can be searched."""
 
     title: str
     uri: str
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Card(NamedTuple):
 
 @dataclass(frozen=True)
 class Cards:
-    """A few cards, side by side."""
+    """A few cards."""
 
     title: str
     cards: tuple[Card, ...]
@@ -90,7 +94,16 @@ class Listing:
     text: str
 
 
-Block = Heading | Text | TableBlock | Picture | Particulars | Cards | Listing
+@dataclass(frozen=True)
+class Signatures:
+    """Lines to be filled in by hand: a choice among `decisions`, and a name, date and signature for each role."""
+
+    title: str
+    decisions: tuple[str, ...]
+    roles: tuple[str, ...]
+
+
+Block = Heading | Text | TableBlock | Picture | Particulars | Cards | Listing | Signatures
 Columns = Mapping[Any, Iterable[Cell | str]]
 """A table's cells by column heading, which is text or a `Cell`."""
 
@@ -131,8 +144,9 @@ def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:
     if plot.__name__ not in drawn:
         figure, pictures = plot(result), []
         if figure.axes:
+            note = take_caption(figure)
             uri = f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"
-            pictures.append(Picture(str(figure.get_label()), uri))
+            pictures.append(Picture(str(figure.get_label()), uri, note))
         drawn[plot.__name__] = pictures
     return list(drawn[plot.__name__])
 

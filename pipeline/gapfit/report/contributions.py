@@ -25,14 +25,13 @@ _MOST_LEVELS = 6
 _SCALES = {"identity": "the outcome’s own units", "logit": "log-odds", "log": "the logarithm of the prediction"}
 
 
-def describe_contributions(results: "Walk", variants: Mapping[str, Variant], recommended: str | None) -> list[Block]:
-    """For the variant that is recommended for prediction, then for the others that read blanks as evidence."""
+def describe_contributions(results: "Walk", variants: Mapping[str, Variant]) -> list[Block]:
+    """What each variable contributes in some variants, with a plot for the first."""
     if why_unscorable(results.study):
         return []
-    chosen = [name for name, variant in variants.items() if name == recommended or variant.method.informative]
     blocks: list[Block] = []
     shown = False
-    for name in sorted(chosen, key=lambda name: name != recommended):
+    for name in variants:
         fitter = results.fitter(variants[name])
         try:
             scorer = build_scorer(fitter, results[f"fits/{name}"])
@@ -54,7 +53,7 @@ def describe_contributions(results: "Walk", variants: Mapping[str, Variant], rec
                 blocks.append(Heading(title))
                 blocks += picture(contribution_bars, found)
             blocks += _importance_table(
-                title if shown else "Each variable and its blanks", found, scorer.family, 0 if shown else 25
+                title if shown else "Each variable and its blanks", found, scorer.family, 0 if shown else 20
             )
             shown = True
         if len(scorer.levels) > len(levels) > 1:
@@ -106,10 +105,11 @@ def describe_scorecards(results: "Walk") -> list[Block]:
 
 def describe_points(card: Scorecard, points: pd.DataFrame, most: int | None = None) -> list[Block]:
     """How to add a score up, the information values and the points, in tables of at `most` so many rows."""
+    at, odds, double = map(formats.short, (card.points, card.odds, card.double_every))
     scaling = (
-        f"A score is the base points plus, for each variable, the points of the row’s bin. At {card.points:g} points "
-        f"the odds against the event are {card.odds:g} to 1, and they double with every {card.double_every:g} more: "
-        f"its probability is 1 / (1 + {card.odds:g} × 2^((score − {card.points:g}) / {card.double_every:g}))."
+        f"A score is the base points plus, for each variable, the points of the row’s bin. At {at} points "
+        f"the odds against the event are {odds} to 1, and they double with every {double} more: "
+        f"its probability is 1 / (1 + {odds} × 2^((score − {at}) / {double}))."
     )
     ranked = sorted(card.characteristics, key=lambda each: -each.information_value)
     overview = {

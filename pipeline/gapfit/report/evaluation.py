@@ -12,14 +12,30 @@ from gapfit.report.blocks import Block, Cell, Text, counts, names, numbers, pict
 
 
 def describe_comparison(comparison: Comparison) -> list[Block]:
-    """The variants' held-out figures, and where the gain of informative coding comes from."""
+    """All that the comparison found."""
+    return [*describe_held_out(comparison), *describe_by_holes(comparison)]
+
+
+def describe_held_out(comparison: Comparison) -> list[Block]:
+    """How well each variant predicts the held-out rows."""
     failures = table(
         "Left out of the comparison", {"Variant": names(comparison.failures), "Why": comparison.failures.values()}
     )
     if comparison.reason:
         return [Text("No comparison", comparison.reason), *failures]
-    metrics, gain = comparison.metrics, comparison.gain
-    kinds = list(metrics["rows"].unique())
+    return [
+        Text("Folds", comparison.folds),
+        *(block for kind in comparison.metrics["rows"].unique()[:1] for block in _metrics(comparison, kind)),
+        *failures,
+        *picture(plots.calibration, comparison),
+    ]
+
+
+def describe_by_holes(comparison: Comparison) -> list[Block]:
+    """The same for complete and incomplete rows, where the gain of informative coding comes from, and the lift."""
+    if comparison.reason:
+        return []
+    kinds, gain = list(comparison.metrics["rows"].unique()), comparison.gain
     gains = {
         "Column": names(gain["column"]),
         "Rise in loss": numbers(gain["gain"], lambda value: formats.number(value, 3)),
@@ -28,12 +44,9 @@ def describe_comparison(comparison: Comparison) -> list[Block]:
     }
     gain_note = f"How much the held-out loss of {comparison.gain_variant} rises without a column’s indicator of blanks."
     return [
-        Text("Folds", comparison.folds),
         *picture(plots.comparison, comparison),
-        *(block for kind in (kinds if len(kinds) > 2 else kinds[:1]) for block in _metrics(comparison, kind)),
-        *failures,
+        *(block for kind in (kinds[1:] if len(kinds) > 2 else ()) for block in _metrics(comparison, kind)),
         *table("Whose blanks carry the gain", gains, gain_note, 6),
-        *picture(plots.calibration, comparison),
         *picture(plots.lift, comparison),
     ]
 

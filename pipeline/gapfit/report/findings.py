@@ -35,11 +35,31 @@ class Findings:
         return {name: variant for name, variant in variants_of(self.results.study).items() if name not in failures}
 
     @cached_property
+    def predicting(self) -> str | None:
+        """The variant that the study names to be published, else the one that is recommended for prediction."""
+        named = self.results.study.publish.variant
+        return named if named in self.ran else self.advice.prediction.variant
+
+    @cached_property
+    def estimated(self) -> set[str]:
+        """The variants that have coefficients."""
+        return set(self.results["pooled"].coefficients["variant"])
+
+    @cached_property
     def leading(self) -> str | None:
         """The variant whose coefficients are shown first: for inference, else for prediction, else the first."""
-        estimated = set(self.results["pooled"].coefficients["variant"])
-        preferred = (self.advice.inference.variant, self.advice.prediction.variant, *self.ran)
-        return next((name for name in preferred if name in estimated), None)
+        preferred = (self.advice.inference.variant, self.predicting, *self.ran)
+        return next((name for name in preferred if name in self.estimated), None)
+
+    @cached_property
+    def chosen(self) -> list[str]:
+        """The one or two variants that the main part is about."""
+        return list(dict.fromkeys(filter(None, (self.leading, self.predicting))))
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether any of the model's columns has a hole."""
+        return bool(self.results["profile"].n_complete < self.results["profile"].n_rows)
 
     @cached_property
     def checks(self) -> dict[str, tuple[Check, ...]]:

@@ -1,6 +1,6 @@
 """The report's section on the variants that have no coefficients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from gapfit import plots
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from gapfit.graph.walk import Walk
 
 
-def describe_learners(results: "Walk") -> list[Block]:
-    """Each tree, boosted model and network that was fitted."""
+def describe_learners(results: "Walk", variants: Iterable[str]) -> list[Block]:
+    """Each tree, boosted model and network among some variants."""
     blocks: list[Block] = []
-    for name, variant in variants_of(results.study).items():
-        if own := describe_learner(results, variant):
+    for name in variants:
+        if own := describe_learner(results, variants_of(results.study)[name]):
             blocks += [Heading(name), Text(name, results[f"fits/{name}"].summary), *own]
     return blocks
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from gapfit.report import overview, variants
 from gapfit.report.blocks import Block
-from gapfit.report.contributions import describe_contributions, describe_scorecards
-from gapfit.report.evaluation import describe_comparison, describe_simulation
+from gapfit.report.contributions import describe_scorecards
+from gapfit.report.evaluation import describe_by_holes, describe_held_out, describe_simulation
 from gapfit.report.findings import Findings
-from gapfit.report.learned import describe_learners
+from gapfit.report.limits import describe_limits
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_reproduction
 from gapfit.report.selection import describe_selection
@@ -22,19 +22,23 @@ Section = Callable[[Findings], list[Block]]
 MAIN: dict[str, Section] = {
     "Model and data": overview.describe_model,
     "Verdict": describe_verdict,
-    "Coefficients": variants.describe_leading,
+    "Coefficients": variants.describe_chosen,
+    "Model for prediction": variants.describe_chosen_learner,
     "Scorecard": lambda found: describe_scorecards(found.results),
-    "Validation": lambda found: describe_comparison(found.results["comparison"]),
+    "Validation": lambda found: describe_held_out(found.results["comparison"]),
+    "Limits": describe_limits,
     "Decisions": overview.describe_decisions,
+    "Sign-off": overview.describe_sign_off,
 }
 
 APPENDIX: dict[str, Section] = {
     "Missingness": lambda found: describe_profile(found.results["profile"]),
     "Checks": overview.describe_checks,
     "Variants": variants.describe_variants,
+    "Comparison": lambda found: describe_by_holes(found.results["comparison"]),
     "Groups": variants.describe_group_effects,
-    "Learners": lambda found: describe_learners(found.results),
-    "Contributions": lambda found: describe_contributions(found.results, found.ran, found.advice.prediction.variant),
+    "Learners": variants.describe_other_learners,
+    "Contributions": variants.describe_other_contributions,
     "Selection": lambda found: describe_selection(*(found.results[f"fits/{name}"] for name in found.ran)),
     "Imputation": variants.describe_imputations,
     "Sensitivity": variants.describe_sensitivity,

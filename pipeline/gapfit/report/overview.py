@@ -1,22 +1,45 @@
 """The report's sections on the study as a whole: its model and data, its checks, and what was decided."""
 
+import hashlib
+
 from gapfit.core import formats
 from gapfit.ingest.hashing import content_hash
-from gapfit.report.blocks import Block, Cell, Particulars, Text, checks_table, events_table
+from gapfit.report.blocks import Block, Cell, Particulars, Signatures, Text, checks_table, events_table
 from gapfit.report.findings import Findings
 
 
 def describe_model(found: Findings) -> list[Block]:
     """What was fitted, and to which table."""
-    study = found.results.study
-    family = "a custom analysis" if study.analysis else study.family.replace("_", " ")
+    study, problem, profile = found.results.study, found.results.problem(), found.results["profile"]
+    link = f", with the {problem.family.link} link" if problem.family.links else ""
+    family = "Your own analysis" if study.analysis else formats.in_words(study.family) + link
+    predictors = f", and {formats.counted(len(problem.formula.predictors), 'predictor')}" if study.formula else ""
     entries = {
         "Formula": Cell(study.formula or "", "code"),
-        "Family": Cell(family + (f", {study.link} link" if study.link else "")),
+        "Family": Cell(family, detail=", ".join(f"{key} {value}" for key, value in study.family_options.items())),
         **{formats.in_words(role): Cell(column, "name") for role, column in study.roles.items()},
-        "SHA-256 of the table": Cell(content_hash(found.results["raw"].frame), "code"),
+        "Variants": Cell(", ".join(study.variants), "name"),
+        "Named for publishing": Cell(study.publish.variant or "", "name"),
+        "Partition": Cell(str(study.partition), "name"),
+        "Data": Cell(formats.counted(profile.n_rows, "row") + predictors),
+        "SHA-256 of the table": Cell(_table_hash(found), "code"),
     }
     return [Particulars("Model and data", {name: cell for name, cell in entries.items() if cell.text})]
+
+
+def _table_hash(found: Findings) -> str:
+    hashes = [content_hash(rows.frame) for rows in found.results["raw"].each()]
+    return hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
+
+
+def describe_sign_off(found: Findings) -> list[Block]:
+    """What a signature would stand for, and room for it."""
+    said = (
+        f"This concerns {' and '.join(map(repr, found.chosen)) or 'the study'} on the table of section 1, with the "
+        "verdict and the limits above. It holds for the report whose fingerprint is at the foot, and for no other."
+    )
+    decisions = ("Approved", "Approved with conditions", "Not approved")
+    return [Text("Sign-off", said), Signatures("Sign-off", decisions, ("Developed by", "Validated by"))]
 
 
 def describe_checks(found: Findings) -> list[Block]:

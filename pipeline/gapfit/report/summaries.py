@@ -111,7 +111,7 @@ def _summary(
         if isinstance(block, Text):
             texts[block.title] = block.text
         elif isinstance(block, Picture):
-            markdown[f"Plot: {block.title}"] = f"![{block.title}]({block.uri})"
+            markdown[f"Plot: {block.title}"] = f"![{escaped(block.title)}]({block.uri})\n\n{escaped(block.note)}"
         elif isinstance(block, TableBlock):
             markdown[block.title] = (
                 f"{escaped(block.note)}\n\n{_grid(block.headings, block.rows, len(block.rows))}".strip()

@@ -24,14 +24,7 @@ def describe_verdict(found: Findings) -> list[Block]:
         for use, answer in answers.items()
     )
     trouble = describe_trouble(results["pooled"], results["comparison"], found.checks)
-    changes = describe_changes(advice.changes)
-    if not changes and len(found.ran) > 1:
-        changes = [Text("Changes", "No term’s sign or significance depends on the variant.")]
-    return [
-        Cards("Verdict", cards),
-        *(trouble or [Text("Checks", "Every variant ran, and every check passed.")]),
-        *changes,
-    ]
+    return [Cards("Verdict", cards), *(trouble or [Text("Checks", "Every variant ran, and every check passed.")])]
 
 
 def describe_changes(changes: pd.DataFrame) -> list[Block]:
