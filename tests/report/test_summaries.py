@@ -78,7 +78,7 @@ def test_every_plot_shows_on_an_asset_and_in_the_report(each, loans):
     pictures = {title: text for s in each.values() for title, text in s.markdown.items() if title.startswith("Plot: ")}
     assert len(pictures) == len(gapfit.plots.__all__)
     for text in pictures.values():
-        [[image]] = inlines(text)
+        [image], _note = inlines(text)
         assert image.attrs["src"] in loans.report().html
 
 
@@ -106,7 +106,7 @@ def test_odd_names_make_no_markup(odd, odd_names):
     for summary in summaries(odd).values():
         for title, text in summary.markdown.items():
             tokens = [token for cell in inlines(text) for token in cell]
-            allowed = {"image"} if title.startswith("Plot: ") else {"text", "strong_open", "strong_close"}
+            allowed = {"image", "text"} if title.startswith("Plot: ") else {"text", "strong_open", "strong_close"}
             assert {token.type for token in tokens} <= allowed
             shown |= {token.content for token in tokens}
     assert shown >= set(odd_names)
