@@ -24,7 +24,16 @@ FAR = 4.5  # standard errors
 MOST_APART, MOST_APART_CLUSTERED = 1.0, 1.5  # points of coverage
 MOST_DOUBTFUL = 5.0  # percent of the problems
 _TRAITS = ("family", "weights", "errors", "holes follow")
-_CLUSTER_TRAITS = ("model", "layout", "clusters", "clustering", "contextual effect", "random slope")
+_CLUSTER_TRAITS = (
+    "model",
+    "layout",
+    "times",
+    "carried over",
+    "clusters",
+    "clustering",
+    "contextual effect",
+    "random slope",
+)
 
 
 def beside(results: pd.DataFrame, method: str, other: str = "full data") -> pd.DataFrame:

@@ -3,9 +3,11 @@
 A problem draws its family and rows; two to six predictors, with their shapes and how they depend on one another;
 transforms and interactions; the shape of the errors; weights; and which columns have holes, how many, and why.
 A clustered problem also draws its clusters or waves, how alike their rows are, a contextual effect and a random slope.
+A panel draws its times, and what a wave carries over from the one before.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,8 @@ SHAPES = {
     "levels": 2,
 }
 _ERRORS = {"normal": 4, "skewed": 1, "heavy": 1, "uneven": 1}
+_TIMES = {"regular": 2, "irregular": 1, "absent rows": 1}
+_CARRIED = {"nothing": 1, "a predictor": 1, "the outcome": 2}
 _POPULATION = 40  # times the clusters; its fit is within a sixth of a standard error of the limit
 
 
@@ -236,20 +240,33 @@ def _two_level_columns(rng: Rng, g: np.ndarray, share: float) -> tuple[dict[str,
     return columns | ({"w": _shaped(rng, between[-1], shapes["w"])[g]} if has_w else {}), shapes
 
 
+def _following(rng: Rng, family: str, y: np.ndarray) -> np.ndarray:
+    """Outcomes (units, waves) made into a Markov chain: a level repeats, counts survive, or an amount carries over."""
+    y, share = y.copy(), rng.uniform(0.3, 0.7)
+    for last, now in pairwise(y.T):
+        if family == "binomial":
+            now[:] = np.where(rng.random(len(y)) < share, last, now)
+        else:
+            now += rng.binomial(last, share) if family == "poisson" else share * last
+    return y
+
+
 def _two_level_holes(rng: Rng, full: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, str]:
     """Holes in the predictors as ever, whole clusters with no value, and rows with no outcome.
 
-    A unit leaves a panel by its last outcome, and takes its rows' other values with it or not.
+    A unit leaves a panel by its last outcome, and takes its rows' other values with it or not. The outcome that a
+    panel's other holes follow is that of their own wave or of a neighbouring one.
     """
     g, gone = full["g"].to_numpy(), np.zeros(len(full), bool)
     if "t" in full:
-        last = _as_number(full["y"] - full.groupby("t")["y"].transform("mean")).reshape(g[-1] + 1, -1)
-        leaves = rng.random(last.shape) < expit(rng.uniform(-2.5, -1.5) + rng.choice([-1, 1]) * last)
-        gone = (leaves.cumsum(axis=1) - leaves > 0).ravel()
+        last = _as_number(full["y"] - full.groupby(full["t"].round())["y"].transform("mean"))
+        leaves = pd.Series(rng.random(len(g)) < expit(rng.uniform(-2.5, -1.5) + rng.choice([-1, 1]) * last))
+        gone = (leaves.groupby(g).cumsum() - leaves > 0).to_numpy()
     elif rng.random() < 0.25:
         gone = rng.random(len(g)) < rng.uniform(0.05, 0.4, g[-1] + 1)[g]
     seen = full.assign(y=full["y"].mask(gone, full["y"][~gone].median()))
-    holed, why = _holes(rng, seen, names)
+    driver = seen.groupby("g")["y"].shift(rng.integers(-1, 2)).fillna(seen["y"].median()) if "t" in full else seen["y"]
+    holed, why = _holes(rng, seen.assign(y=driver), names)
     holed["y"] = full["y"].mask(gone)
     pull = _as_number(seen.groupby("g")["y"].first()) * (why in ("outcome", "both"))
     takes_all = "t" in full and rng.random() < 0.5
@@ -264,7 +281,7 @@ def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
     """The clustered problem of one seed: 30 to 500 clusters of unequal sizes, or units of a panel, unless given.
 
     The model is a mixed one, or a marginal one with clustered errors. Where its slopes are not those that made the
-    data, as under a contextual effect that the formula leaves out, the truth is the fit to a far larger table.
+    data, as under a contextual effect or a lag that the formula lacks, the truth is the fit to a far larger table.
     """
     rng = np.random.default_rng([seed, 20270105])
     family = _one_of(rng, {"gaussian": 5, "binomial": 3, "poisson": 2})
@@ -273,7 +290,8 @@ def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
     fewest = (600 if family == "binomial" else 200) / drawn
     size = max(rng.integers(3, 9) if is_panel else min(3 * 10 ** rng.random(), 4000 / drawn), fewest)
     count = clusters or drawn
-    known = not has_context and (is_mixed or family == "gaussian")
+    times, carried = (_one_of(rng, _TIMES), _one_of(rng, _CARRIED)) if is_panel else ("none", "nothing")
+    known = not has_context and carried == "nothing" and (is_mixed or family == "gaussian")
     total = count * (1 if known or clusters else _POPULATION)
     sizes = np.full(total, int(size)) if is_panel else 1 + rng.poisson(rng.gamma(2, (size - 1) / 2, total))
     g = np.arange(total).repeat(sizes)
@@ -282,6 +300,8 @@ def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
     terms, design = _terms(rng, columns, shapes)
     if is_panel:
         terms, columns["t"] = [*terms, "t"], np.arange(len(g)) % int(size) * 1.0
+        if times == "irregular":
+            columns["t"] = rng.gamma(2, 0.5, (total, int(size))).cumsum(axis=1).ravel()
         design["t"] = columns["t"]
     x = np.column_stack(list(design.values()))
     spread = {"gaussian": (0.4, 2), "binomial": (0.6, 1.4), "poisson": (0.3, 0.7)}[family]
@@ -298,22 +318,31 @@ def clustered_problem(seed: int, clusters: int | None = None) -> RandomProblem:
     if has_slope:
         own = 0.3 * intercepts + 0.95 * rng.standard_normal(total)
         index += unit * rng.uniform(0.2, 0.5) * own[g] * _standard(design[of_rows[-1]])
+    if carried == "a predictor":
+        earlier = pd.Series(_as_number(pd.Series(columns["x1"]))).groupby(g).shift(fill_value=0).to_numpy()
+        index += unit * rng.choice([-1, 1]) * rng.uniform(0.4, 1) * earlier
     outcome, settings, errors = _outcome(
         rng, family, np.minimum(index, 6 if family == "poisson" else np.inf), _standard(x[:, 0])
     )
+    if carried == "the outcome":
+        outcome["y"] = _following(rng, family, outcome["y"].reshape(total, -1)).ravel()
     random = f" + (1{f' + {of_rows[-1]}' if has_slope else ''} | g)"
     settings = {"exposure": "exposure"} if "exposure" in settings else {}
     settings |= {"formula": "y ~ " + " + ".join(terms) + random * bool(is_mixed), "family": family, "cluster": "g"}
     population, truth = pd.DataFrame(columns | outcome | {"g": g}), dict(zip(design, slopes.tolist(), strict=True))
+    if times == "absent rows":
+        population = population[(rng.random(len(g)) > 0.25) | (columns["t"] == 0)]
     if not known:
         fitted = gapfit.analyze(population, variants=["listwise"], **settings).tidy().set_index("term")["estimate"]
         truth = fitted[list(truth)].to_dict()
-    full = population[g < count]
+    full = population[population["g"] < count]
     holed, why = _two_level_holes(rng, full, names)
     traits = {
         "family": family,
         "model": "mixed" if is_mixed else "marginal",
         "layout": "panel" if is_panel else "clusters",
+        "times": times,
+        "carried over": carried,
         "clusters": "30 to 99" if count < 100 else "100 or more",
         "clustering": "strong" if is_strong else "weak",
         "contextual effect": "yes" if has_context else "no",
