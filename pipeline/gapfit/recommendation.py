@@ -5,6 +5,7 @@ from html import escape
 
 import pandas as pd
 
+from gapfit.core.formats import number
 from gapfit.core.records import Frame
 from gapfit.errors import listing
 from gapfit.evaluation.comparison.result import SELECTED, Comparison
@@ -95,7 +96,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
         shown.remove("squared_error")
 
     def figures(variant: str) -> str:
-        return ", ".join(f"{_name(name)} {overall.loc[(name, variant), 'value']:.4g}" for name in shown)
+        return ", ".join(f"{_name(name)} {number(overall.loc[(name, variant), 'value'])}" for name in shown)
 
     evidence = [f"{comparison.folds} On the held-out rows {best!r} has {figures(best)}."]
     losses = overall.loc[comparison.loss_name].sort_values("value")
@@ -113,7 +114,8 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
             runner_up = losses.loc[worse[0]]
             evidence.append(
                 f"{worse[0]!r} is clearly worse, with {figures(worse[0])}: its {_name(comparison.loss_name)} is higher "
-                f"by {runner_up['difference']:.3g} (standard error {runner_up['difference_std_error']:.2g})."
+                f"by {number(runner_up['difference'], 3)} (standard error "
+                f"{number(runner_up['difference_std_error'], 2)})."
             )
         if best == comparison.gain_variant:
             evidence += _gain(comparison.gain)

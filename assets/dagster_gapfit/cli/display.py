@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gapfit.core import formats
 from gapfit.errors import redacted
 
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
@@ -24,11 +25,11 @@ def plain(text: object) -> str:
 
 
 def cell(value: Any) -> str:
-    """A value as a table shows it: four significant digits, and nothing for a blank."""
+    """A value as a table shows it: a number as the report writes it, and nothing for a blank."""
     if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+        return formats.number(value)
     return f"{value:,}" if type(value) is int else plain(value)
 
 

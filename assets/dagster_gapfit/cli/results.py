@@ -17,6 +17,7 @@ from dagster_gapfit.home import local_folder
 from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
 from dagster_gapfit.reports import report_file
 from gapfit.core.atomic import write_atomically
+from gapfit.core.formats import number
 from gapfit.design.learning import FILLED
 from gapfit.errors import CheckError, GapfitError, StoreError
 from gapfit.fitting import variants_of
@@ -97,7 +98,7 @@ def _decision(outcome: Outcome) -> list[str]:
 
 def _coefficients(pooled: Pooled) -> None:
     estimates, errors = pooled.side_by_side(), pooled.side_by_side("std_error")
-    cells = estimates.map(display.cell) + errors.map(lambda error: "" if pd.isna(error) else f" ({error:.2g})")
+    cells = estimates.map(display.cell) + errors.map(lambda error: "" if pd.isna(error) else f" ({number(error, 3)})")
     for row in pooled.coefficients[pooled.coefficients["estimate"].isna()].itertuples():
         cells.loc[row.term.replace(FILLED, ""), row.variant] = "no estimate"
     for start in range(0, cells.shape[1], _ACROSS):

@@ -150,6 +150,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             _report,
             tuple(stage.name for stage in stages),
             ("name", "seed"),
+            {"published": study.publish.variant},
             checks={"every_variant_ran": True},
         )
     )

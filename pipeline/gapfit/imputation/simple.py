@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from gapfit.core.formats import short
 from gapfit.design.model_frame import Problem
 from gapfit.errors import DataError
 from gapfit.expressions import unknown
@@ -41,7 +42,7 @@ def _fill_with(centre: Callable[[np.ndarray], float], word: str, job: Job, optio
     for name, value in centres.items():
         if holes := int(unknown(table, name).sum()):
             fills[name], column = np.full((1, holes), value), table.columns[name]
-            choices[name] = f"{word} ({value:.6g})" if column.is_numeric else f"mode ({column.levels[int(value)]})"
+            choices[name] = f"{word} ({short(value)})" if column.is_numeric else f"mode ({column.levels[int(value)]})"
     return Imputed(fills=fills, choices=choices, moments={name: np.array([value]) for name, value in centres.items()})
 
 

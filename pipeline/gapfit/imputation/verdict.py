@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, number
 from gapfit.core.records import Check
 from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
@@ -197,8 +197,8 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
     if evidence.max() > 1:
         worst = table.loc[evidence.idxmax()]
         message = (
-            f"The fills of {worst['column']!r} bias {worst['term']!r} by roughly {worst['bias']:.2g} (standard error "
-            f"{worst['std_error']:.2g}), as found by imputing observed values again."
+            f"The fills of {worst['column']!r} bias {worst['term']!r} by roughly {number(worst['bias'], 2)} "
+            f"(standard error {number(worst['std_error'], 2)}), as found by imputing observed values again."
         )
         if problem.clusters and worst["column"] == problem.outcome:
             message += " Unless its holes follow a cluster's other outcomes, set `keep_missing_outcomes: false`."

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from gapfit.core.formats import counted, percent
+from gapfit.core.formats import counted, number, percent
 from gapfit.errors import listing
 from gapfit.profiling.result import FEWEST_ROWS, LEVEL
 
@@ -34,8 +34,8 @@ def column_verdict(column: Any, predictors: list[Any], outcome: Any | None, n_ro
     informative = outcome is not None and outcome.p_adjusted < LEVEL
     if outcome is not None and informative:
         sentences.append(
-            f"A blank predicts the outcome: the {outcome.measure} is {outcome.when_blank:,.4g} when it is blank "
-            f"and {outcome.when_observed:,.4g} when it is observed."
+            f"A blank predicts the outcome: the {outcome.measure} is {number(outcome.when_blank)} when it is blank "
+            f"and {number(outcome.when_observed)} when it is observed."
         )
     if related:
         sentences.append(f"Blanks are likelier where {', or '.join(list(related.values())[:_PREDICTORS_NAMED])}.")

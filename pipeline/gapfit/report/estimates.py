@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gapfit import plots
@@ -174,14 +175,22 @@ def describe_lost_terms(coefficients: pd.DataFrame) -> list[Block]:
 
 
 def _ratio(row: Any) -> Cell:
-    """An odds, rate or hazard ratio with its interval, to more digits if that is narrow. An intercept has none."""
+    """An odds, rate or hazard ratio with its interval. An intercept has none.
+
+    Where one unit does next to nothing, as a dollar does, the ratio is for a power of ten of them.
+    """
     if math.isnan(row.ratio) or row.term.rpartition(": ")[2] == "Intercept":
         return Cell(formats.NONE, "number")
-    if math.isnan(span := row.ratio_high - row.ratio_low):
-        digits = max(min(2 - math.floor(math.log10(abs(row.estimate) or 1)), 12), 4)
-        return Cell(formats.number(row.ratio, digits) if row.estimate else formats.NONE, "number")
-    digits = min(2 - math.floor(math.log10(span / row.ratio)), 12) if 0 < span < 0.01 * row.ratio < math.inf else 4
-    return Cell(formats.number(row.ratio, digits), "number", f"({_interval(row.ratio_low, row.ratio_high, digits)})")
+    if not (reach := np.nanmax(np.abs([row.estimate, row.std_error]))):
+        return Cell(formats.NONE, "number")
+    units = 10 ** (-1 - math.floor(math.log10(reach))) if reach < 0.001 and math.isnan(row.level_rows) else 1
+    ratio, low, high = row.ratio, row.ratio_low, row.ratio_high
+    if units > 1:
+        ratio, low, high = np.exp(float(units) * np.array([row.estimate, row.conf_low, row.conf_high]))
+    span = abs(row.estimate) * units if math.isnan(low) else (high - low) / ratio if ratio else math.inf
+    digits = min(2 - math.floor(math.log10(span)), 12) if 0 < span < 0.01 else 4
+    said = [f"({_interval(low, high, digits)})"] * (not math.isnan(low)) + [f"per {formats.short(units)}"] * (units > 1)
+    return Cell(formats.number(ratio, digits), "number", " ".join(said))
 
 
 def _interval(low: float, high: float, digits: int = 3) -> str:
@@ -204,7 +213,11 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         "fmi": numbers(own["fmi"], formats.fixed),
     }
     note = pooled.fits.set_index("variant")["summary"][variant]
-    note += " Ratios are per unit of the term, with their 95% interval." if own["ratio_low"].notna().any() else ""
+    note += (
+        " Ratios are per unit of the term, or per as many as they say, with their 95% interval."
+        if own["ratio_low"].notna().any()
+        else ""
+    )
     return table(f"Coefficients of {variant}", columns, note + _FEW * bool(few.any()), visible)
 
 
@@ -279,7 +292,7 @@ def describe_tipping(fits: Fits) -> list[Block]:
 
 def describe_shift(pooled: Pooled, variant: str, baseline: str | None, delta: dict[str, float]) -> list[Block]:
     """What a variant's `delta` does to the estimates, set against a variant that is not shifted."""
-    shifts = ", ".join(f"{name} by {shift:+g}" for name, shift in delta.items()).replace(" by -", " by −")
+    shifts = ", ".join(f"{name} by {'+' * (shift > 0)}{formats.short(shift)}" for name, shift in delta.items())
     said = f"{variant} shifts the fills of {shifts}."
     if baseline is None:
         return [Text(variant, f"{said} Add the same method with no delta, to see what the shift changes.")]

@@ -19,7 +19,7 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 
 from gapfit.core import limits
-from gapfit.core.formats import counted, data_rows
+from gapfit.core.formats import counted, data_rows, short
 from gapfit.errors import StudyError, suggestion
 
 Suite = dict[str, Any]
@@ -116,4 +116,4 @@ def _finding(result: Any) -> Finding:
         return Finding(bool(result.success), f"{counted(count, 'unexpected value')}{where}")
     observed = figures.get("observed_value")
     shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
-    return Finding(bool(result.success), f"observed {observed:g}" if shown else "")
+    return Finding(bool(result.success), f"observed {short(observed)}" if shown else "")

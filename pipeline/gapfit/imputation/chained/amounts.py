@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gapfit.core.formats import short
 from gapfit.imputation.chained.classifiers import Multinomial
 from gapfit.imputation.chained.conditionals import Conditional, Equation, Rng
 from gapfit.imputation.chained.features import Predictors
@@ -41,7 +42,7 @@ class Amounts(Conditional):
             f"regression on its {self.scale.title} scale",
             "a varying spread" * bool(self.equations[1].features),
             "errors that are not normal" * (self.segments > 1),
-            f"spikes at {' and '.join(f'{spike:g}' for spike in self.spikes)}" * bool(self.spikes),
+            f"spikes at {' and '.join(map(short, self.spikes))}" * bool(self.spikes),
         ]
         return ", ".join(filter(None, parts))
 
