@@ -7,15 +7,15 @@ is in can be multiplied by another, as in MARS (Friedman, 1991). More rows admit
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_solve
 
 from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation
 from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature
-from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.sampler import Sampler
+from gapfit.imputation.chained.screening import Candidates, forward, ranked, score_variances, screened
 
 _LEADING = 4  # columns, whose curves and products are tried; of the others, only the square and the plain scale
 _SCREENING_ROWS, _SHORTLIST = 2_000, 24
@@ -60,7 +60,7 @@ class Proposals:
             features = tuple(dict.fromkeys((*kept, *(feature for feature in found if found[feature] >= least))))
             slopes = tuple(slope for slope, evidence in self.slopes.items() if evidence >= least and not k)
             if slopes or features != equations[k].features:
-                equations[k] = equations[k].with_features(features, slopes)
+                equations[k] = equations[k].changed(features, slopes)
         return self.node
 
 
@@ -69,7 +69,7 @@ class Enricher:
 
     def __init__(self, sampler: Sampler) -> None:
         self.sampler, self.dictionary = sampler, sampler.dictionary
-        self._found: dict[Feature, np.ndarray] = {}
+        self._candidates = Candidates(sampler.problem.table.n_rows, sampler.evaluate)
 
     def proposals(self, current: Node, values: np.ndarray | None = None) -> Proposals:
         """What would improve a node's model of `values`, by default its own column's."""
@@ -86,9 +86,9 @@ class Enricher:
             if (margin := (own - min(rivals)) / bar) > 1:
                 rival = others[int(np.argmin(rivals))], margin
         leading, features = self._leading(node), []
+        offer = self._offer(node, leading)
         for equation in node.model.equations:
-            found = (self._further(equation, residuals, node, leading) for residuals in equation.residuals)
-            features.append({feature: margin for each in found for feature, margin in each.items()})
+            features.append(self._further(equation, node, leading, offer))
             features[-1] |= self._neighbours(equation, node, leading, draws=is_own)
         slopes = self._random_slope(node) if is_own and node.effects else {}
         for equation in (each for model in (node.model, *others) for each in model.equations):
@@ -103,7 +103,7 @@ class Enricher:
         equation, bar = node.model.equations[0], np.log(np.count_nonzero(node.weights))
         design, slots = equation.design(given := self.sampler.predictors(features))
         candidates = np.array([given.feature(feature) for feature in features])
-        return any(_forward(design, slots, candidates, residuals, bar, 1) for residuals in equation.residuals)
+        return any(forward(design, slots, candidates, residuals, bar, 1) for residuals in equation.residuals)
 
     def _fit(self, node: Node, model: Conditional, values: np.ndarray) -> float:
         """Fit to the mode, and return the gain in BIC from another shape of the errors."""
@@ -125,27 +125,16 @@ class Enricher:
         for equation in node.model.equations:
             slopes = np.abs(equation.coefficients).max(axis=0)
             for name in (name for name in sizes if name in places and len(equation.slots) > 1):
-                sizes[name] += np.median(slopes[places[name].slots])
+                own = places[name]
+                sizes[name] += np.median(slopes[own.slots]) if own.is_dummies else slopes[own.index]
             for feature, slope in zip(equation.features[::-1], slopes[::-1], strict=False):
                 for name in self.dictionary.sources(feature) & sizes.keys():
                     sizes[name] += slope
         return sorted(sizes, key=lambda name: -sizes[name])[:_LEADING]
 
-    def _columns(self, features: list[Feature]) -> list[np.ndarray]:
-        new = [feature for feature in features if feature not in self._found]
-        self._found.update(zip(new, self.sampler.evaluate(new), strict=True))
-        return [self._found[feature] for feature in features]
-
-    def _further(
-        self, equation: Equation, residuals: np.ndarray, node: Node, leading: list[str]
-    ) -> dict[Feature, float]:
-        """The features to add to an equation, each with its evidence."""
-        dictionary, used = self.dictionary, np.flatnonzero(residuals)
-        room = (
-            int((2 if node.target.name == self.sampler.problem.outcome else 1) * len(used) ** _GROWTH)
-            // len(equation.residuals)
-            - equation.added
-        )
+    def _offer(self, node: Node, leading: list[str]) -> tuple[list[Feature], list[Feature]]:
+        """The features that a node's equations may take as they are, and those that may multiply another."""
+        dictionary = self.dictionary
         singles: list[Feature] = [curve for name in leading for curve in dictionary.curves(name)]
         partners: list[Feature] = []
         for name in node.columns:
@@ -154,35 +143,51 @@ class Enricher:
                 singles.append(lines[0] * 2)
                 lines.append((Basis(name, "scale", 0),))
             singles += lines
-            partners += dict.fromkeys(lines * (name in leading))
+            if name in leading:
+                partners += dict.fromkeys(lines)
+        return list(dict.fromkeys(singles)), partners
+
+    def _further(
+        self, equation: Equation, node: Node, leading: list[str], offer: tuple[list[Feature], list[Feature]]
+    ) -> dict[Feature, float]:
+        """The features to add to an equation, each with its evidence."""
+        if not len(equation.residuals):
+            return {}
+        (singles, partners), residuals, kept = offer, equation.residuals, self._candidates
+        used, is_outcome = np.flatnonzero(residuals.any(axis=0)), node.target.name == self.sampler.problem.outcome
+        room = int((1 + is_outcome) * len(used) ** _GROWTH) // len(residuals) - equation.added
         if room < 1 or not partners:
             return {}
-        singles = list(dict.fromkeys(singles))
-        slow = [f for f in singles if f[0].kind == "wave" and f[0].k < np.log2(len(used)) / 2 - 4]
-        parents = list(
-            dict.fromkeys([*partners, *slow, *(f for f in equation.features if self._is_parent(f, leading))])
-        )
-        pairs = {tuple(sorted(a + b)): (i, j) for i, a in enumerate(parents) for j, b in enumerate(partners)}
-        candidates, (first, second) = [*singles, *pairs], np.array(list(pairs.values())).T
-
-        # Scores come from all the rows, but their variances at first from a sample, which is enough to shortlist.
-        alone, sample = self._columns(singles), used[:: 1 + len(used) // _SCREENING_ROWS]
-        left, right = np.array(self._columns(parents)), np.array(self._columns(partners))
-        scores = np.r_[[np.dot(each, residuals) for each in alone], np.dot(left * residuals, right.T)[first, second]]
-        sampled = np.vstack([[each[sample] for each in alone], left[:, sample][first] * right[:, sample][second]])
-        (design, slots), metric = equation.design(self.sampler.predictors()), _metric(residuals)[sample]
-        part = equation.design(self.sampler.predictors(rows=sample))[0]
-        cross, total = part.sums(sampled * metric)[:, slots], np.square(sampled) @ metric
-        explained = _solve(part.gram(metric)[slots][:, slots], cross.T)
-        scores -= design.sums(residuals)[slots] @ explained
-        variances = (total - (cross * explained.T).sum(axis=1)) * len(used) / len(sample)
-        statistics = np.where(variances > 1e-5 * total, np.square(scores) / np.maximum(variances, 1e-300), 0)
-        bar = _bar(node) * len(equation.residuals) ** 0.5 + np.log(len(candidates))
-        shortlist = [candidates[k] for k in _ranked(statistics)[:_SHORTLIST] if statistics[k] > bar / 4]
-        if statistics.max() < 0.75 * bar:
+        slowest = np.log2(len(used)) / 2 - 4
+        slow = [f for f in singles if f[0].kind == "wave" and f[0].k < slowest]
+        parents = dict.fromkeys([*partners, *slow, *(f for f in equation.features if self._is_parent(f, leading))])
+        products = {tuple(sorted(a + b)): (a, b) for a in parents for b in partners}
+        bar = _bar(node) * len(residuals) ** 0.5 + np.log(len(singles) + len(products))
+        factors = {f: (f[:1], f[1:]) for f in singles} | products
+        for feature in self._held(equation, node):
+            factors.pop(feature, None)
+        if not (names := list(factors)):
             return {}
-        chosen = _forward(design, slots, np.array(self.sampler.evaluate(shortlist)), residuals, bar, room)
-        return {shortlist[k]: margin for k, margin in chosen.items()}
+        pairs = kept.positions([factor for pair in factors.values() for factor in pair]).reshape(-1, 2)
+
+        rows = used[:: 1 + len(used) // _SCREENING_ROWS]
+        (design, slots), found = equation.design(self.sampler.predictors()), dict[Feature, float]()
+        part, sampled = equation.design(self.sampler.predictors(rows=rows))[0], kept.sample(pairs, rows)
+        each = zip(residuals, kept.scores(pairs, residuals), design.sums(residuals)[:, slots], strict=True)
+        for own, scores, of_design in each:
+            metric = score_variances(own, rows) * (len(used) / len(rows))
+            statistics = screened(part, slots, sampled, metric, scores, of_design)
+            if statistics.max() >= 0.75 * bar:
+                shortlist = sorted(k for k in ranked(statistics)[:_SHORTLIST] if statistics[k] > bar / 4)
+                chosen = forward(design, slots, kept.columns(pairs[shortlist]), own, bar, room)
+                found |= {names[shortlist[k]]: margin for k, margin in chosen.items()}
+        return found
+
+    def _held(self, equation: Equation, node: Node) -> list[Feature]:
+        """The features that an equation has, with the plain scales of the columns that are among its slots."""
+        places, columns, slots = self.sampler.plan.places, self.sampler.problem.table.columns, set(equation.slots)
+        plain = (n for n in node.columns if n in places and not columns[n].applies_when and places[n].slots[0] in slots)
+        return [*equation.features, *((Basis(name, "scale", 0),) for name in plain)]
 
     def _neighbours(self, equation: Equation, node: Node, leading: list[str], *, draws: bool) -> dict[Feature, float]:
         """What to add to an equation from a panel's neighbouring waves, each with its evidence."""
@@ -203,7 +208,7 @@ class Enricher:
         given, bar = sampler.predictors(offered), _bar(node) + np.log(len(offered) * len(equation.residuals))
         columns, (design, slots) = np.array([given.feature(each) for each in offered]), equation.design(given)
         for residuals in equation.residuals:
-            for k, margin in _forward(design, slots, columns, residuals, bar, len(offered)).items():
+            for k, margin in forward(design, slots, columns, residuals, bar, len(offered)).items():
                 found[offered[k]] = margin
         return found
 
@@ -227,14 +232,14 @@ class Enricher:
         varying, residuals = effects.varying(self.sampler.predictors()), equation.residuals[0]
         inverse = np.linalg.inv(clusters.sums(varying[:, None] * varying) + 1e-6 * np.eye(len(varying)))
         candidates, statistics = list(dict.fromkeys(candidates)), []
-        for column in self._columns(candidates):
+        for column in self.sampler.evaluate(candidates):
             spanned = np.einsum("gab,gb->ag", inverse, clusters.sums(varying * column))
             new = column - (spanned[:, clusters.codes] * varying).sum(axis=0)
             scores = new * residuals
             total, own, fourth = clusters.sums(np.array([scores, np.square(scores), np.square(np.square(scores))])).T
             excess, variance = total @ total - own.sum(), 2 * (own @ own - fourth.sum())
             statistics.append(excess**2 / variance if excess > 0 and variance > 0 and new.var() > 1e-4 else 0.0)
-        if not candidates or statistics[best := _ranked(np.array(statistics))[0]] < _bar(node):
+        if not candidates or statistics[best := ranked(np.array(statistics))[0]] < _bar(node):
             return {}
         return {candidates[best]: statistics[best] / _bar(node)}
 
@@ -245,42 +250,6 @@ class Enricher:
 def _bar(node: Node) -> float:
     """The evidence, as a chi-square, that a change must have: BIC's, and enough to move the analysis."""
     return max(np.log(np.count_nonzero(node.weights) + 1), (_MATERIAL / node.share) ** 2)
-
-
-def _ranked(statistics: np.ndarray) -> np.ndarray:
-    """Positions from the largest down. Rounding keeps twins in order, whatever the columns' units."""
-    return np.argsort(-np.log1p(statistics).round(5), kind="stable")
-
-
-def _metric(residuals: np.ndarray) -> np.ndarray:
-    """Each row's variance of its score: its own square, steadied by the mean one."""
-    squares, used = np.square(residuals), residuals != 0
-    return 0.8 * squares + 0.2 * squares.sum() / max(used.sum(), 1) * used
-
-
-def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
-    ridge = np.diag(1e-9 * gram.diagonal() + 1e-12 * gram[0, 0] + 1e-300)
-    return cho_solve(cho_factor(gram + ridge, check_finite=False), right, check_finite=False)
-
-
-def _forward(
-    design: Design, slots: np.ndarray, candidates: np.ndarray, residuals: np.ndarray, bar: float, most: int
-) -> dict[int, float]:
-    """Take candidates (k, n) while the best one's score statistic, given the design and those taken, passes `bar`."""
-    metric = _metric(residuals)
-    weighted = candidates * metric
-    cross, total = design.sums(weighted)[:, slots], np.dot(weighted, candidates.T)
-    explained = _solve(design.gram(metric)[slots][:, slots], cross.T)
-    scores, covariance = candidates @ residuals - design.sums(residuals)[slots] @ explained, total - cross @ explained
-    chosen: dict[int, float] = {}
-    while len(chosen) < most:
-        variances = covariance.diagonal()
-        statistics = np.where(variances > 1e-5 * total.diagonal(), np.square(scores) / variances.clip(1e-300), 0)
-        if statistics[best := _ranked(statistics)[0]] < bar:
-            break
-        chosen[int(best)], shares = statistics[best] / bar, covariance[best] / variances[best]
-        scores, covariance = scores - shares * scores[best], covariance - np.outer(shares, covariance[best])
-    return chosen
 
 
 def _spent(equation: Equation, bar: float) -> set[Feature]:

@@ -7,10 +7,11 @@ are, so no two columns can inflate one another.
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy.special import ndtr
 
 from gapfit.design import Coding, learn_coding
@@ -34,6 +35,7 @@ SPACINGS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
+_FIRST_WAVE = np.cos(np.pi * ndtr(np.linspace(-_REACH, _REACH, 4097)))
 
 
 class Basis(NamedTuple):
@@ -124,11 +126,41 @@ def holds(table: Table, name: str, values: Values) -> np.ndarray:
     return rule.evaluate(Table(table.columns, flat, arrays[0].size)).reshape(arrays[0].shape) != 0
 
 
+@lru_cache(4096)
+def _curves(name: str, count: int) -> tuple[Feature, ...]:
+    scales = [Basis(name, "scale", k) for k in range(count)]
+    waves = [(Basis(name, "wave", k),) for k in range(1, _WAVES + 1)] if scales else []
+    tails = [(Basis(name, "tail", k),) for k in _TAILS] if scales else []
+    return (*((scale,) for scale in scales), *((scale, scale) for scale in scales), *waves, *tails)
+
+
+@njit(cache=True, nogil=True)
+def _looked_up(scores: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """A smooth function of normal scores, from a `table` of it at even steps from -`_REACH` to `_REACH`."""
+    result, last = np.empty(len(scores)), len(table) - 1
+    for i in range(len(scores)):
+        place = (scores[i] + _REACH) * (last / (2 * _REACH))
+        k = np.uintp(min(place if place > 0 else 0.0, last - 1.0))
+        result[i] = table[k] + (place - k) * (table[k + np.uintp(1)] - table[k])
+    return result
+
+
+@njit(cache=True, nogil=True)
+def _tail(scores: np.ndarray, start: float) -> np.ndarray:
+    """Rises from 0 to 1 over the half unit beyond `start`."""
+    result, slope = np.empty(len(scores)), 2.0 if start > 0 else -2.0
+    for i in range(len(scores)):
+        height = slope * (scores[i] - start)
+        result[i] = 0.0 if height < 0 else 1.0 if height > 1 else height
+    return result
+
+
 class Dictionary:
     """The basis functions of a problem's columns, and the means to evaluate their products."""
 
     def __init__(self, problem: Problem, clusters: Clusters | None = None) -> None:
         self.problem, self._margins = problem, dict[str, Margin]()
+        self._lines, self._sources = dict[str, list[Basis]](), dict[Feature, set[str]]()
         self._term_moments: dict[int, tuple[float, float]] = {}
         self._whole, self._clusters = problem, clusters
         self.clusters, self._spacings = clusters, dict[Basis, np.ndarray]()
@@ -150,17 +182,16 @@ class Dictionary:
 
     def lines(self, name: str) -> list[Basis]:
         """The basis functions by which a column has a plain effect: its symmetric scale, or its commonest levels."""
-        margin = self.margin(name)
-        indicators = [Basis(name, "equals", value) for value in margin.common]
-        indicators += [Basis(name, "applies")] if self.problem.table.columns[name].applies_when else []
-        return [Basis(name, "scale", margin.predicting), *indicators] if margin.scales else indicators
+        if name not in self._lines:
+            margin = self.margin(name)
+            lines = [Basis(name, "scale", margin.predicting)] if margin.scales else []
+            lines += [Basis(name, "equals", value) for value in margin.common]
+            self._lines[name] = lines + [Basis(name, "applies")] * bool(self.problem.table.columns[name].applies_when)
+        return self._lines[name].copy()
 
-    def curves(self, name: str) -> list[Feature]:
+    def curves(self, name: str) -> tuple[Feature, ...]:
         """A number on its other scales, its squares, and waves and tails, whose sum approaches any curve."""
-        scales = [Basis(name, "scale", k) for k in range(len(self.margin(name).scales))]
-        waves = [(Basis(name, "wave", k),) for k in range(1, _WAVES + 1)] if scales else []
-        tails = [(Basis(name, "tail", k),) for k in _TAILS] if scales else []
-        return [*((scale,) for scale in scales), *((scale, scale) for scale in scales), *waves, *tails]
+        return _curves(name, len(self.margin(name).scales))
 
     @cached_property
     def coding(self) -> Coding:
@@ -176,6 +207,11 @@ class Dictionary:
 
     def sources(self, feature: Feature) -> set[str]:
         """The columns that a feature reads."""
+        if feature not in self._sources:
+            self._sources[feature] = self._read_by(feature)
+        return self._sources[feature]
+
+    def _read_by(self, feature: Feature) -> set[str]:
         return set().union(
             *(
                 self.term_sources[int(b.k)]
@@ -220,7 +256,11 @@ class Dictionary:
                     self._term_moments[int(basis.k)] = np.nanmean(column), np.nanstd(column) or 1.0
                 centre, spread = self._term_moments[int(basis.k)]
                 found[basis] = (column - centre) / spread
-        return [reduce(np.multiply, (self._once(basis, values, found) for basis in feature)) for feature in features]
+        once = self._once
+        return [
+            once(f[0], values, found) if len(f) == 1 else reduce(np.multiply, [once(b, values, found) for b in f])
+            for f in features
+        ]
 
     def _spacing(self, basis: Basis) -> np.ndarray:
         if basis not in self._spacings:
@@ -235,28 +275,29 @@ class Dictionary:
 
     def _once(self, basis: Basis, values: Values, found: dict[Basis, np.ndarray]) -> np.ndarray:
         # Not a closure that calls itself, which would keep a whole chain alive until the garbage collector ran.
-        if basis not in found:
-            found[basis] = self._basis(basis, values, lambda other: self._once(other, values, found))
-        return found[basis]
+        if (column := found.get(basis)) is None:
+            column = found[basis] = self._basis(basis, values, lambda other: self._once(other, values, found))
+        return column
 
     def _basis(self, basis: Basis, values: Values, of: Callable[[Basis], np.ndarray]) -> np.ndarray:
         name, kind, k = basis
         if kind == "applies":
             return 1.0 * holds(self.problem.table, name, values)
+        if kind == "wave" and k > 1:
+            wave = of(Basis(name, kind, 1)) * of(Basis(name, kind, k - 1))
+            wave += wave
+            wave -= of(Basis(name, kind, k - 2)) if k > 2 else 1.0
+            return wave
+        if kind in ("wave", "tail"):
+            scores = of(Basis(name, "scale", len(self.margin(name).scales) - 1))
+            flat = _looked_up(scores.ravel(), _FIRST_WAVE) if kind == "wave" else _tail(scores.ravel(), k)
+            return flat.reshape(scores.shape)
         own = values(name)
         if self.problem.table.columns[name].applies_when:  # a fill where it does not apply would mark the row as filled
             own = np.where(of(Basis(name, "applies")), own, np.nan)
         if kind == "equals":
             return (own == k).astype(np.float64)
-        scales = self.margin(name).scales
-        if kind == "tail":
-            return (np.sign(k) * (of(Basis(name, "scale", len(scales) - 1)) - k)).clip(0, 0.5) * 2
-        if kind == "wave":
-            if k == 1:
-                return np.cos(np.pi * ndtr(of(Basis(name, "scale", len(scales) - 1))))
-            before = of(Basis(name, kind, k - 2)) if k > 2 else 1.0
-            return 2 * of(Basis(name, kind, 1)) * of(Basis(name, kind, k - 1)) - before
-        moved = scales[int(k)].forward(own)
+        moved = self.margin(name).scales[int(k)].forward(own)
         if self.problem.table.columns[name].applies_when or name == self.problem.outcome:
-            moved = np.nan_to_num(moved)
+            moved = np.where(np.isnan(moved), 0.0, moved)
         return moved.clip(-_REACH, _REACH) if k else moved
