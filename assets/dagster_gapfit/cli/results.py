@@ -24,6 +24,7 @@ from gapfit.fitting import variants_of
 from gapfit.fitting.points import KIND
 from gapfit.graph.runs import Run
 from gapfit.ingest.export import csv_bytes
+from gapfit.models import family_for
 from gapfit.pooling.pooled import Pooled
 from gapfit.recommendation import recommend
 from gapfit.report.contributions import scorecards
@@ -32,8 +33,8 @@ from gapfit.scoring.building import why_unscorable
 from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
-_POINTS, _GROUPS, _RECORD = "scorecard.csv", "group_effects.csv", "run.json"
-_OF_SOME_FITS = (_POINTS, _GROUPS, "selection.csv", "path.csv", "path_estimates.csv")
+_POINTS, _GROUPS, _RELATIVITIES, _RECORD = "scorecard.csv", "group_effects.csv", "relativities.csv", "run.json"
+_OF_SOME_FITS = (_POINTS, _GROUPS, _RELATIVITIES, "selection.csv", "path.csv", "path_estimates.csv")
 _ACROSS = 4  # variants in one table
 
 
@@ -127,7 +128,8 @@ def prepare(out: Path, study: Study, files: Iterable[str] = ()) -> None:
     """Make the folder ready for a run's files. Nothing is removed unless all of them can be written."""
     hashes = _recorded(out)
     has_points = any(variant.fit_name == KIND for variant in variants_of(study).values())
-    for name in (*_FILES, *[_POINTS] * has_points, *[_GROUPS] * bool(study.group), *files, _RECORD):
+    some = [_POINTS] * has_points + [_GROUPS] * bool(study.group) + [_RELATIVITIES] * bool(family_for(study).ratio)
+    for name in (*_FILES, *some, *files, _RECORD):
         require_free(out / name, partial(_is_own, name, hashes), study)
     out.mkdir(parents=True, exist_ok=True)
     clear(out)
@@ -182,6 +184,8 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
             tables |= {"selection": pooled.selection, "path": pooled.path}
             tables["path_estimates"] = pd.concat(along, names=["variant", None]).reset_index("variant")
         files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+        if len(relativities := run["effects"].relativities):
+            files[_RELATIVITIES] = csv_bytes(relativities)
         if run.study.group and len(pooled.fits):
             effects = {name: run[f"fits/{name}"].group_effects for name in pooled.fits["variant"]}
             files[_GROUPS] = csv_bytes(pd.concat(effects, names=["variant", None]).reset_index("variant"))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gapfit import variants
 from gapfit.analysis.results import Analysis
+from gapfit.analysis.reuse import study_for, with_fills
 from gapfit.core.dtypes import TEXT
 from gapfit.design.model_frame import Problem, require_columns
 from gapfit.errors import DataError, GapfitWarning, StudyError, listing
@@ -111,16 +112,16 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
     problem = Problem.bind(frame, study, variant.extra_columns())
     imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
-    return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant))
+    return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant), method)
 
 
 @overload
-def analyze(data: pd.DataFrame, formula: str | None = None, *, segments: str, **settings: Any) -> Any: ...
+def analyze(data: pd.DataFrame | Imputations, formula: str | None = None, *, segments: str, **settings: Any) -> Any: ...
 @overload
-def analyze(data: pd.DataFrame, formula: str | None = None, *, periods: Any, **settings: Any) -> Any: ...
+def analyze(data: pd.DataFrame | Imputations, formula: str | None = None, *, periods: Any, **settings: Any) -> Any: ...
 @overload
-def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis": ...
-def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> "Analysis | Analyses":
+def analyze(data: pd.DataFrame | Imputations, formula: str | None = None, **settings: Any) -> "Analysis": ...
+def analyze(data: pd.DataFrame | Imputations, formula: str | None = None, **settings: Any) -> "Analysis | Analyses":
     """Fit a model under each way of handling the holes.
 
     With `segments` or `periods`, the result maps each partition to its analysis, unless `partition` names one.
@@ -128,7 +129,8 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
     Parameters
     ----------
     data
-        The table. It is not changed.
+        The table, which is not changed. Or the result of `impute`, to fit many models to one set of fills. A model
+        with terms, an outcome or clusters that the fills did not allow for gets a warning, and is `doubtful`.
     formula
         The model, such as `"default ~ income + age"`.
     **settings
@@ -145,6 +147,8 @@ def analyze(data: pd.DataFrame, formula: str | None = None, **settings: Any) -> 
         raise StudyError(
             f"{option} is an option of a variant: variants={{'chained': {{{option!r}: {settings[option]!r}}}}}."
         )
+    if isinstance(data, Imputations):
+        return Analysis(with_fills(_walk(data.frame, study_for(data, formula, settings)), data))
     study = load_study({"formula": formula, **settings})
     if not study.names_one_model:
         return Analyses(data := _named(data), divided(data, study), Analysis)

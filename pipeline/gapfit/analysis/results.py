@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from gapfit.analysis.answers import Answers
+from gapfit.analysis.summary import Summary, side_by_side, summarize
 from gapfit.core.atomic import write_atomically
 from gapfit.errors import FitError, GapfitWarning, StudyError, listing, suggestion
 from gapfit.fitting import Fits, Variant, variants_of
@@ -17,12 +19,14 @@ from gapfit.graph.walk import Walk
 from gapfit.imputation.completed import Imputations
 from gapfit.models.regression import Regression
 from gapfit.pooling.joint import JointTest
-from gapfit.pooling.pooled import Pooled
+from gapfit.pooling.pooled import Pooled, pool_variants
 from gapfit.pooling.variable_tests import design_columns, joint_test
 from gapfit.study import Study
 
 if TYPE_CHECKING:
     from gapfit.design import Design
+    from gapfit.effects import Effects
+    from gapfit.effects.fitted import Fitted
     from gapfit.evaluation.comparison import Comparison
     from gapfit.evaluation.simulation import Simulation
     from gapfit.profiling import Profile
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     from gapfit.scoring import Scorer
 
 
-class Analysis:
+class Analysis(Answers):
     """A study's results, from `analyze`. Each is computed on first use, and kept.
 
     Wherever a method takes `variant`, that is the name of one of the study's variants.
@@ -52,6 +56,7 @@ class Analysis:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self.study = walk.study
+        self._models: dict[str, Fitted] = {}
 
     @property
     def pooled(self) -> Pooled:
@@ -67,6 +72,24 @@ class Analysis:
     def tidy(self) -> pd.DataFrame:
         """A row for each variant and term: `estimate, std_error, df, p_value, conf_low, conf_high, fmi` and more."""
         return self.pooled.tidy()
+
+    def summary(self, variant: str | None = None) -> Summary:
+        """One variant's fit and coefficients, laid out as in statsmodels. It prints as text, or as HTML in a notebook.
+
+        Parameters
+        ----------
+        variant
+            By default the one recommended for inference, else `chained`.
+
+        Examples
+        --------
+        >>> import gapfit
+        >>> summary = gapfit.analyze(gapfit.example.loan_book(500), "age ~ income").summary("chained")
+        >>> summary.table.columns.tolist()
+        ['coef', 'std err', 't', 'df', 'P>|t|', '[0.025', '0.975]', 'fmi']
+        """
+        fits, family = self.fits(self._or_recommended(variant).name), self._walk.problem().family
+        return summarize(self.study, family, fits, pool_variants([fits], family.ratio, self.study.level))
 
     def glance(self) -> pd.DataFrame:
         """A row for each variant: `n_rows`, `r_squared` and more."""
@@ -154,7 +177,7 @@ class Analysis:
         problem, imputed = self._walk.problem(self._variant(variant)), self._walk[f"imputed/{variant}"]
         if imputed.failure:
             raise FitError(f"The variant {variant!r} failed: {imputed.failure.message}")
-        return Imputations(self._walk.frame, problem, imputed)
+        return Imputations(self._walk.frame, problem, imputed, variant=variant)
 
     def to_statsmodels(self, variant: str | None = None, i: int = 0) -> Any:
         """The fitted statsmodels result for one completed table. Its errors take the fills as known: see `pool`.
@@ -207,6 +230,10 @@ class Analysis:
         """The informative-missing matrix and its coding."""
         return self._walk["design"]
 
+    def effects(self) -> "Effects":
+        """Every variant's relativities, and the mean prediction along each variable, which `plots.effects` draws."""
+        return self._walk["effects"]
+
     def comparison(self) -> "Comparison":
         """The variants' cross-validated predictions."""
         return self._walk["comparison"]
@@ -238,16 +265,32 @@ class Analysis:
         return report
 
     def __repr__(self) -> str:
-        return f"{self.study.formula or 'Analysis'}\n{self.pooled.side_by_side().to_string(na_rep='')}"
+        return "\n\n".join(each.as_text() for each in self._printed())
 
     def _repr_html_(self) -> str:
-        return self.pooled.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
+        return "".join(each.as_html() for each in self._printed())
+
+    def _printed(self) -> list[Summary]:
+        pooled = self.pooled
+        return [self.summary(), *([side_by_side(pooled)] if len(self.study.variants) > 1 else [])]
+
+    def _fitted(self, variant: str | None) -> "Fitted":
+        from gapfit.effects.fitted import Fitted
+
+        if (chosen := self._or_recommended(variant)).name not in self._models:
+            fits = self.fits(chosen.name)
+            self._models[chosen.name] = Fitted(self._walk.fitter(chosen), fits)
+        return self._models[chosen.name]
 
     def _or_recommended(self, name: str | None) -> Variant:
         from gapfit.recommendation import for_inference
 
-        otherwise = "chained" if "chained" in self.study.variants else next(iter(self.study.variants))
-        return self._variant(name or for_inference(self.profile(), self.pooled).variant or otherwise)
+        if name or len(self.study.variants) == 1:
+            return self._variant(name or next(iter(self.study.variants)))
+        ran = (pooled := self.pooled).fits["variant"].tolist()
+        return self._variant(
+            for_inference(self.profile(), pooled).variant or ("chained" if "chained" in ran else ran[0])
+        )
 
     def _variant(self, name: str) -> Variant:
         if name not in self.study.variants:

@@ -57,6 +57,11 @@ def percent(share: float) -> str:
     return NONE if math.isnan(share) else f"{fixed(100 * share, 1)}%"
 
 
+def confidence(level: float) -> str:
+    """The level of an interval, such as 95% or 99.9%."""
+    return f"{100 * level:.10g}%"
+
+
 def p_value(value: float) -> str:
     """A p-value to three decimals, or <0.001."""
     return "<0.001" if value < 0.001 else fixed(value, 3)

@@ -1,11 +1,12 @@
 """The stage graph, declared once. `Analysis` walks it in memory, and `dagster_gapfit` makes assets of it.
 
     raw -> profile -> validated -> design -> imputed/<variant> -> fits/<variant> -> pooled -> report
-    design -> comparison, simulation -> report
+    design -> comparison, simulation -> report          fits/<variant> -> effects -> report
 
 Each stage imports its libraries when it is computed, so that declaring the graph or reusing a result is quick.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -101,7 +102,11 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.fitting:Fits",
                 partial(_fits, variant),
                 ("raw", "design", f"imputed/{name}"),
-                (*model, "seed") if variant.fit_settings else model,
+                (
+                    *model,
+                    *["seed"] * bool(variant.fit_settings),
+                    *["level"] * bool(variant.method_settings.get("tipping")),
+                ),
                 variant.fit_settings and variant.fit_settings | tuning,
                 checks=dict.fromkeys(variants.fit_checks(variant), False),
             ),
@@ -119,6 +124,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "gapfit.pooling.pooled:Pooled",
             _pooled,
             tuple(f"fits/{name}" for name in each),
+            ("level",),
         ),
         Stage(
             "comparison",
@@ -126,8 +132,16 @@ def stage_graph(study: Study) -> dict[str, Stage]:
             "gapfit.evaluation.comparison:Comparison",
             _comparison,
             ("raw", "design"),
-            (*model, "comparison", "seed"),
+            (*model, "comparison", "seed", "level"),
             resampled,
+        ),
+        Stage(
+            "effects",
+            "Each variant's relativities, and its mean prediction along each variable.",
+            "gapfit.effects:Effects",
+            _effects,
+            ("raw", "design", *(f"{stage}/{name}" for name in each for stage in ("imputed", "fits"))),
+            ("level",),
         ),
     ]
     if study.simulation:
@@ -138,7 +152,7 @@ def stage_graph(study: Study) -> dict[str, Stage]:
                 "gapfit.evaluation.simulation:Simulation",
                 _simulation,
                 ("raw", "design"),
-                (*model, "simulation", "seed"),
+                (*model, "simulation", "seed", "level"),
                 resampled,
             )
         )
@@ -196,13 +210,22 @@ def _fits(variant: Variant, walk: Walk) -> Any:
 
 
 def _pooled(walk: Walk) -> Any:
-    return pool_variants([walk[name] for name in walk.stages["pooled"].inputs], family_for(walk.study).ratio)
+    fits = [walk[name] for name in walk.stages["pooled"].inputs]
+    return pool_variants(fits, family_for(walk.study).ratio, walk.study.level)
+
+
+def _effects(walk: Walk) -> Any:
+    from gapfit.effects import Fitted, effects_stage
+
+    each = ((variant, walk[f"fits/{name}"]) for name, variant in variants_of(walk.study).items())
+    with one_blas_thread():
+        return effects_stage(Fitted(walk.fitter(variant), fits) for variant, fits in each if not fits.failure)
 
 
 def _comparison(walk: Walk) -> Any:
     from gapfit.evaluation.comparison import compare
 
-    return compare(walk["raw"].frame, walk.study, walk.workers, walk["design"])
+    return replace(compare(walk["raw"].frame, walk.study, walk.workers, walk["design"]), level=walk.study.level)
 
 
 def _simulation(walk: Walk) -> Any:

@@ -1,7 +1,7 @@
 """Completed tables as DataFrames, in the user's own dtypes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 
@@ -15,7 +15,7 @@ from gapfit.design import Coding
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import Problem, derived_columns
 from gapfit.errors import DataError, StudyError
-from gapfit.expressions import expression
+from gapfit.expressions import expression, unknown
 from gapfit.imputation.base import Imputed
 from gapfit.table import Column, Table
 
@@ -39,6 +39,15 @@ def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.D
     return result
 
 
+def fills_in_rows(imputed: Imputed, table: Table, rows: np.ndarray) -> Imputed:
+    """The same imputations for `table.take(rows)`, where `rows` are rising positions."""
+    if len(rows) == table.n_rows:
+        return imputed
+    holes = {name: unknown(table, name) for name in imputed.fills}
+    places = {name: (np.cumsum(mask) - 1)[rows[mask[rows]]] for name, mask in holes.items()}
+    return replace(imputed, fills={name: fills[:, places[name]] for name, fills in imputed.fills.items()}, latents={})
+
+
 def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.DataFrame:
     """Blanks as the informative coding reads them: a level, or the mean beside an indicator column."""
     frame = frame.copy(deep=False)
@@ -55,13 +64,14 @@ def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.D
 
 @dataclass(frozen=True, repr=False)
 class Imputations:
-    """The data once, and the cells that each of m imputations fills."""
+    """The data once, and the cells that each of m imputations fills. `gapfit.analyze` takes it in place of data."""
 
     frame: pd.DataFrame
     problem: Problem
     imputed: Imputed
     labels: pd.Index | None = None
     diagnose: Callable[[Imputed], Imputed] | None = None
+    variant: str = "chained"
 
     @property
     def m(self) -> int:
@@ -84,18 +94,19 @@ class Imputations:
         return self.imputed.traces
 
     @cached_property
-    def _diagnosed(self) -> Imputed:
+    def diagnosed(self) -> Imputed:
+        """The fills with their diagnostics and verdict."""
         return self.diagnose(self.imputed) if self.diagnose else self.imputed
 
     @property
     def diagnostics(self) -> dict[str, pd.DataFrame]:
         """The tables `self_check`, `convergence`, `distributions` and `histograms`, made on first use."""
-        return self._diagnosed.diagnostics
+        return self.diagnosed.diagnostics
 
     @property
     def checks(self) -> tuple[Check, ...]:
         """What those tables show, such as `fills_unbiased`."""
-        return self._diagnosed.checks
+        return self.diagnosed.checks
 
     def complete(self, imputation: int = 0) -> pd.DataFrame:
         """One completed table: the same index, columns, dtypes and observed cells."""

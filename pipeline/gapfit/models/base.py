@@ -78,6 +78,8 @@ class Estimate:
         `params` and `covariance` are never shown as results.
     separated
         Those of them whose coefficients run off to infinity.
+    diverging
+        The directions in which they do, shape (k, d), each as long as its standard error. Variance terms have no row.
     df_residual
         Complete-data degrees of freedom, as pooling needs them.
     t_based
@@ -103,6 +105,7 @@ class Estimate:
     events: tuple[Event, ...] = ()
     separated: tuple[str, ...] = ()
     random: RandomFit | None = None
+    diverging: Array | None = None
 
 
 def information_criteria(loglik: float, parameters: float, n: float) -> dict[str, float]:

@@ -162,6 +162,7 @@ class Regression(Family):
             params=reported.params,
             covariance=symmetric(reported.jacobian @ covariance @ reported.jacobian.T),
             separated=tuple(diverging),
+            diverging=reported.jacobian @ optimum.diverging if diverging else None,
             n_rows=columns.rows,
             df_residual=float(max(df, 1)),
             t_based=t_based,

@@ -4,6 +4,7 @@ Observed values are blue, and missing or imputed ones red. A plot with too much 
 and says how much it left out. With nothing to show, it is a sentence that says why.
 """
 
+from gapfit.plots.curves import effects
 from gapfit.plots.estimates import coefficients, missing_information, tipping
 from gapfit.plots.evaluation import calibration, comparison, lift, simulation
 from gapfit.plots.fills import densities, traces
@@ -12,7 +13,7 @@ from gapfit.plots.selection import path
 from gapfit.plots.trees import tree
 
 __all__ = [
-    "calibration", "co_missingness", "coefficients", "comparison", "densities", "gap_map", "lift",
+    "calibration", "co_missingness", "coefficients", "comparison", "densities", "effects", "gap_map", "lift",
     "missing_information", "missing_share", "outcome_by_missingness", "path", "patterns", "simulation", "tipping",
     "traces", "tree",
 ]  # fmt: skip

@@ -19,6 +19,7 @@ from gapfit.plots.labels import (
 )
 from gapfit.plots.layout import MISSING, WIDTH, Layout, dots, dots_height, panels_height, require_result, variant_marks
 from gapfit.pooling.pooled import Pooled
+from gapfit.study.base import LEVEL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +38,7 @@ def _in_rows(table: pd.DataFrame, terms: list[str]) -> pd.DataFrame:
 
 
 def coefficients(result: Any) -> "Figure":
-    """Plot each term's estimate and 95% interval under every variant.
+    """Plot each term's estimate and interval under every variant.
 
     Terms have their own units, so each row has its own scale, and only zero is shared.
 
@@ -60,7 +61,8 @@ def coefficients(result: Any) -> "Figure":
     ranked = pd.DataFrame({"spread": spread.round(6), "shared": by_term.size(), "strength": strength})
     kept = ranked.sort_values(list(ranked), ascending=False, kind="stable").index[:_MOST_TERMS]
     terms = [term for term in ranked.index if term in kept]
-    note = "Estimates with 95% intervals. Each row has its own scale, and the line marks zero."
+    note = f"Estimates with {formats.confidence(_pooled(result).level)} intervals. "
+    note += "Each row has its own scale, and the line marks zero."
     note += " A fit that is for prediction only has no intervals." * (not _pooled(result).fits["has_intervals"].all())
     note += left_out(len(terms), len(ranked), "term", "on which the variants differ most")
 
@@ -135,7 +137,8 @@ def tipping(fits: Fits) -> "Figure":
     if points.empty:
         return Layout(title, "This variant has no `tipping` search.").figure
     shown = points.sort_values("tipping_point", key=np.abs, kind="stable").head(_MOST_TIPPED)
-    note = f"Estimates with 95% intervals, as the fills of {points['column'].iloc[0]} are shifted by the "
+    level = formats.confidence(fits.tipping_curve.get("level", pd.Series([LEVEL])).iloc[0])
+    note = f"Estimates with {level} intervals, as the fills of {points['column'].iloc[0]} are shifted by the "
     note += "amount on the horizontal axis. A dashed line marks the shift at which the conclusion changes."
     note += left_out(len(shown), len(points), "term", "that tip first")
     layout, color = Layout(title, note, panels_height(len(shown))), variant_marks([fits.variant])[fits.variant].color

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from gapfit.core import formats
 from gapfit.evaluation.comparison.result import Comparison
@@ -43,12 +44,12 @@ def comparison(result: Comparison) -> "Figure":
     series = variant_marks(result.metrics["variant"])
     names, kinds = list(series), list(table["rows"].unique())
     kinds = kinds if len(kinds) > 2 else kinds[:1]  # a second kind alone would be the same rows as the first
-    margin = 1.96 * table["std_error"].astype(float)
+    margin = ndtri((1 + result.level) / 2) * table["std_error"].astype(float)
     table = table.assign(
         row=table["variant"].map(names.index), low=table["value"] - margin, high=table["value"] + margin
     )
-    note = f"{loss} with 95% intervals; lower is better. Variants are scored on the same rows, so the difference "
-    note += "between two is known more closely than these intervals suggest."
+    note = f"{loss} with {formats.confidence(result.level)} intervals; lower is better. Variants are scored on the "
+    note += "same rows, so the difference between two is known more closely than these intervals suggest."
     height, left = (ROW + 0.04) * len(names), label_margin(names)
     layout, across = Layout("Held-out loss", note, height + AXIS), (WIDTH - left) / len(kinds)
     for place, kind in enumerate(kinds):
@@ -153,7 +154,10 @@ def simulation(result: Simulation) -> "Figure":
     table = table[table["term"].isin(terms)]
     table = table.assign(row=table["term"].map(terms.index))
     series = {CONTROL: Mark("#b4bdc7", "X")} | variant_marks(name for name in table["variant"] if name != CONTROL)
-    note = "A valid method sits on both lines: no bias, and 95% intervals that hold the truth 95% of the time. "
+    level = formats.confidence(result.level)
+    note = (
+        f"A valid method sits on both lines: no bias, and {level} intervals that hold the truth {level} of the time. "
+    )
     note += f"Chance moves each point, as the fits with no holes show: there are {result.repetitions:,} repetitions."
     note += left_out(len(terms), len(worst), "term", "with the worst coverage")
     labels = shorten_each(terms, among=worst.index)
@@ -161,7 +165,7 @@ def simulation(result: Simulation) -> "Figure":
     layout, across = Layout(title, note, height + AXIS, series), (WIDTH - left) / 2
     bias = layout.axes(left, 0, across - 0.3, height, "Bias, in SDs of the estimate")
     coverage = layout.axes(left + across, 0, across - 0.3, height, "Coverage")
-    for ax, column, target in ((bias, "bias_in_sd", 0), (coverage, "coverage", 0.95)):
+    for ax, column, target in ((bias, "bias_in_sd", 0), (coverage, "coverage", result.level)):
         ax.axvline(target, color=MUTED, lw=0.8)
         dots(ax, table.assign(value=table[column]), series)
         label_rows(ax, labels if ax is bias else [""] * len(terms), banded=True)

@@ -12,6 +12,7 @@ from gapfit.fitting import Fits
 from gapfit.pooling.levels import LEVEL_COLUMNS
 from gapfit.pooling.rubin import pool_r_squared
 from gapfit.pooling.terms import FIGURES, coefficients
+from gapfit.study.base import LEVEL
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Pooled:
         Variant to cause, for those that have none.
     selection, path
         Those of `Fits`, for the variants that choose among the terms.
+    level
+        Of the intervals.
     """
 
     coefficients: Frame
@@ -42,6 +45,7 @@ class Pooled:
     events: tuple[Event, ...] = ()
     selection: Frame = field(default_factory=pd.DataFrame)
     path: Frame = field(default_factory=pd.DataFrame)
+    level: float = LEVEL
 
     def tidy(self) -> pd.DataFrame:
         """The coefficients."""
@@ -54,32 +58,35 @@ class Pooled:
         return wide.loc[table["base_term"].unique(), table["variant"].unique()].rename_axis(index="term", columns=None)
 
 
-def pool_variants(variants: Sequence[Fits], ratio: str | None) -> Pooled:
+def pool_variants(variants: Sequence[Fits], ratio: str | None, level: float = LEVEL) -> Pooled:
     """Pool each variant that has several fits, and stack them all."""
     fitted = [fits for fits in variants if fits.failure is None]
-    blocks = [_coefficients(fits, ratio) for fits in fitted]
+    blocks = [_coefficients(fits, ratio, level) for fits in fitted]
     names = ["variant", "term", *FIGURES, "ratio", "ratio_low", "ratio_high", "base_term", "note", *LEVEL_COLUMNS]
     return Pooled(
         pd.DataFrame({name: np.concatenate([block[name] for block in blocks] or [np.empty(0)]) for name in names}),
-        pd.DataFrame(list(map(_summary, fitted)), columns=None if fitted else ["variant", "n_rows", "r_squared"]),
+        pd.DataFrame(
+            [_summary(fits, level) for fits in fitted], columns=None if fitted else ["variant", "n_rows", "r_squared"]
+        ),
         _stacked({fits.variant: fits.tests for fits in fitted}),
         _stacked({fits.variant: fits.tipping for fits in fitted}),
         ratio,
         {fits.variant: fits.failure.message for fits in variants if fits.failure},
         selection=_stacked({fits.variant: fits.selection for fits in fitted}),
         path=_stacked({fits.variant: fits.path for fits in fitted}),
+        level=level,
     )
 
 
-def reported_coefficients(fits: Fits) -> dict[str, np.ndarray]:
+def reported_coefficients(fits: Fits, level: float) -> dict[str, np.ndarray]:
     """A variant's `coefficients` as users see them: a fit that has no intervals shows nothing but its estimates."""
-    table = coefficients(fits.estimates)
+    table = coefficients(fits.estimates, level)
     hidden = () if fits.has_intervals else FIGURES[1:]
     return table | {name: np.full(len(table["term"]), np.nan) for name in hidden}
 
 
-def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
-    table = reported_coefficients(fits)
+def _coefficients(fits: Fits, ratio: str | None, level: float) -> dict[str, np.ndarray]:
+    table = reported_coefficients(fits, level)
     has_ratio = (np.array(fits.estimates[0].design_column) >= 0) & (ratio is not None)
     with np.errstate(over="ignore"):
         for name, figure in (("ratio", "estimate"), ("ratio_low", "conf_low"), ("ratio_high", "conf_high")):
@@ -95,7 +102,7 @@ def _coefficients(fits: Fits, ratio: str | None) -> dict[str, np.ndarray]:
     return table | {"variant": np.full(len(has_ratio), fits.variant, object)}
 
 
-def _summary(fits: Fits) -> dict[str, object]:
+def _summary(fits: Fits, level: float) -> dict[str, object]:
     first, m = fits.estimates[0], len(fits.estimates)
     each = {name: [estimate.statistics.get(name, np.nan) for estimate in fits.estimates] for name in first.statistics}
     figures = {name: float(np.mean(values)) for name, values in each.items()}
@@ -103,7 +110,7 @@ def _summary(fits: Fits) -> dict[str, object]:
     row |= {"inference": fits.inference, "shifted": fits.shifted, "fit": fits.fit, "has_intervals": fits.has_intervals}
     row |= figures
     if m > 1 and fits.has_intervals and 0 <= min(each.get("r_squared", [np.nan])) <= max(each["r_squared"]) < 1:
-        pooled = pool_r_squared(each["r_squared"], first.n_rows)
+        pooled = pool_r_squared(each["r_squared"], first.n_rows, level)
         row |= {"r_squared": pooled.estimate, "r_squared_low": pooled.conf_low, "r_squared_high": pooled.conf_high}
     return row | {"summary": fits.summary}
 

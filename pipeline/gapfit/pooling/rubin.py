@@ -11,8 +11,9 @@ from scipy.special import expit, logit, ndtri, stdtr, stdtrit
 
 from gapfit.core.records import Array
 from gapfit.errors import DataError, listing
+from gapfit.study.base import LEVEL
 
-_Z = float(ndtri(0.975))
+_Z = float(ndtri(0.975))  # von Hippel's bound, which is no interval that anyone is shown
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class PooledEstimate:
 
     `riv` is the relative increase in variance due to the holes, `lambda_` the share of the variance that is
     due to them, and `fmi` that share corrected for the degrees of freedom. `mc_error` is the estimate's
-    standard deviation over reruns with other seeds. Intervals are 95%.
+    standard deviation over reruns with other seeds.
     """
 
     terms: tuple[str, ...]
@@ -49,7 +50,7 @@ class PooledEstimate:
 
 @dataclass(frozen=True)
 class PooledRSquared:
-    """A pooled R² with its 95% interval."""
+    """A pooled R² with its interval."""
 
     estimate: float
     conf_low: float
@@ -58,13 +59,25 @@ class PooledRSquared:
 
 
 @overload
-def pool(estimates: Any, *, df_complete: float | None = ..., terms: Sequence[str] | None = ...) -> pd.DataFrame: ...
+def pool(
+    estimates: Any, *, df_complete: float | None = ..., terms: Sequence[str] | None = ..., level: float = ...
+) -> pd.DataFrame: ...
 @overload
 def pool(
-    estimates: Any, covariances: Any, df_complete: float | None = ..., terms: Sequence[str] | None = ...
+    estimates: Any,
+    covariances: Any,
+    df_complete: float | None = ...,
+    terms: Sequence[str] | None = ...,
+    *,
+    level: float = ...,
 ) -> PooledEstimate: ...
 def pool(
-    estimates: Any, covariances: Any = None, df_complete: float | None = None, terms: Sequence[str] | None = None
+    estimates: Any,
+    covariances: Any = None,
+    df_complete: float | None = None,
+    terms: Sequence[str] | None = None,
+    *,
+    level: float = LEVEL,
 ) -> PooledEstimate | pd.DataFrame:
     """Pool m fits by Rubin's rules, with Barnard and Rubin's (1999) degrees of freedom.
 
@@ -85,6 +98,8 @@ def pool(
         the statsmodels results, else infinite.
     terms
         The k names, if the fits carry none.
+    level
+        Of the intervals.
 
     Returns
     -------
@@ -98,38 +113,43 @@ def pool(
     """
     if covariances is None:
         estimates, covariances, df = _unpack_results(estimates)
-        return pool(estimates, covariances, df if df_complete is None else df_complete, terms).tidy().loc[:, :"fmi"]
+        pooled = pool(estimates, covariances, df if df_complete is None else df_complete, terms, level=level)
+        return pooled.tidy().loc[:, :"fmi"]
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise DataError(f"level must be a share between 0 and 1, such as 0.9, but it is {level!r}.")
     q, u, names = stack_fits(estimates, covariances, terms)
-    nu = complete_df(df_complete)
     m = len(q)
-    estimate, within_matrix, between_matrix = moments(q, u)
-    within, between = within_matrix.diagonal().copy(), between_matrix.diagonal().copy()
+    estimate, within, between = moments(q, u)
+    figures = rubin(estimate, within.diagonal().copy(), between.diagonal().copy(), m, complete_df(df_complete), level)
+    return PooledEstimate(terms=names, m=m, **figures, covariance=within + (1 + 1 / m) * between)
+
+
+def rubin(
+    estimate: np.ndarray, within: np.ndarray, between: np.ndarray, m: int, nu: np.ndarray | float, level: float
+) -> dict[str, np.ndarray]:
+    """The arrays of a `PooledEstimate`, for quantities that are each pooled alone. `nu` may differ between them."""
     added = (1 + 1 / m) * between
     total = within + added
     with np.errstate(divide="ignore", invalid="ignore"):
         riv, share = np.where(added > 0, added / within, 0.0), np.where(added > 0, added / total, 0.0)
-        observed = 0.0 if math.isinf(nu) else (nu + 3) / ((1 - share) * nu * (nu + 1))
+        observed = np.where(np.isinf(nu), 0.0, (nu + 3) / ((1 - share) * nu * (nu + 1)))
         df = 1 / (share**2 / (m - 1) + observed)
-    return PooledEstimate(
-        terms=names,
-        m=m,
-        **t_inference(estimate, np.sqrt(total), df),
-        fmi=share + (1 - share) * 2 / (df + 3),
-        riv=riv,
-        lambda_=share,
-        within_variance=within,
-        between_variance=between,
-        total_variance=total,
-        mc_error=np.sqrt(between / m),
-        covariance=within_matrix + (1 + 1 / m) * between_matrix,
-    )
+    return t_inference(estimate, np.sqrt(total), df, level) | {
+        "fmi": share + (1 - share) * 2 / (df + 3),
+        "riv": riv,
+        "lambda_": share,
+        "within_variance": within,
+        "between_variance": between,
+        "total_variance": total,
+        "mc_error": np.sqrt(between / m),
+    }
 
 
-def t_inference(estimate: np.ndarray, std_error: np.ndarray, df: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns of `tidy()` from `estimate` to `conf_high`: two-sided p-values and 95% intervals."""
+def t_inference(estimate: np.ndarray, std_error: np.ndarray, df: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """The columns of `tidy()` from `estimate` to `conf_high`: two-sided p-values and intervals."""
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = np.where(df > 0, 2 * stdtr(df, -np.abs(np.where(estimate == 0, 0, estimate / std_error))), 1)
-        margin = np.where(df > 0, stdtrit(df, 0.975), np.inf) * std_error
+        margin = np.where(df > 0, stdtrit(df, (1 + level) / 2), np.inf) * std_error
     interval = {"conf_low": estimate - margin, "conf_high": estimate + margin}
     return {"estimate": estimate, "std_error": std_error, "df": df, "p_value": p_value, **interval}
 
@@ -155,7 +175,7 @@ def _unpack_results(results: Any) -> tuple[list[pd.Series], list[pd.DataFrame], 
     return estimates, covariances, df
 
 
-def pool_r_squared(values: Any, n: int) -> PooledRSquared:
+def pool_r_squared(values: Any, n: int, level: float = LEVEL) -> PooledRSquared:
     """Pool the R² of m fits to n rows on Fisher's z scale, where √R² has variance 1 / (n − 3) (Harel 2009).
 
     The interval is floored at zero before it is squared, and so is a negative R².
@@ -165,7 +185,8 @@ def pool_r_squared(values: Any, n: int) -> PooledRSquared:
         raise DataError(f"Pooling R² needs more than 3 rows (there are {n:,}) and no value above 1.")
     z = np.arctanh(np.sqrt(r_squared.clip(0, 1 - 1e-15)))
     pooled = pool(z, np.full(z.shape, 1 / (n - 3)))
-    ends = pooled.estimate[0] + np.array([0, -1.96, 1.96]) * pooled.std_error[0]
+    reach = round(float(ndtri((1 + level) / 2)), 3)  # 1.96, as in mice
+    ends = pooled.estimate[0] + np.array([0, -reach, reach]) * pooled.std_error[0]
     estimate, low, high = (np.tanh(np.maximum(ends, 0)) ** 2).tolist()
     return PooledRSquared(estimate, low, high, float(pooled.fmi[0]))
 

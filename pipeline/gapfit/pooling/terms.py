@@ -8,11 +8,12 @@ from gapfit.errors import FitError, listing
 from gapfit.models.base import Estimate
 from gapfit.pooling.rubin import pool, t_inference
 from gapfit.pooling.variances import variance_rows
+from gapfit.study.base import LEVEL
 
 FIGURES = ("estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi", "riv", "lambda", "mc_error")
 
 
-def coefficients(estimates: Sequence[Estimate]) -> dict[str, np.ndarray]:
+def coefficients(estimates: Sequence[Estimate], level: float = LEVEL) -> dict[str, np.ndarray]:
     """The columns `term`, `FIGURES` and `note`. A term with no estimate in any one fit has NaN, and says why."""
     first, random = estimates[0], [estimate.random for estimate in estimates if estimate.random]
     for other in estimates[1:]:
@@ -20,7 +21,7 @@ def coefficients(estimates: Sequence[Estimate]) -> dict[str, np.ndarray]:
             odd = listing(sorted(set(first.terms) ^ set(other.terms))) or "their order"
             raise FitError(f"The fits cannot be pooled, because their terms differ in {odd}.")
     notes = {term: why for estimate in estimates for term, why in estimate.undetermined.items()}
-    variance_terms = variance_rows(random) if random else []
+    variance_terms = variance_rows(random, level) if random else []
     fixed = len(first.terms) - len(variance_terms)
     known = np.array([k < fixed and term not in notes for k, term in enumerate(first.terms)], bool)
     params = np.array([estimate.params for estimate in estimates])
@@ -30,11 +31,11 @@ def coefficients(estimates: Sequence[Estimate]) -> dict[str, np.ndarray]:
     for nu in np.unique(df[known]):
         alike = known & (df == nu)
         if len(estimates) > 1:
-            pooled = pool(params[:, alike], variances[:, alike], nu)
+            pooled = pool(params[:, alike], variances[:, alike], nu, level=level)
             figures = {name: getattr(pooled, name.replace("lambda", "lambda_")) for name in FIGURES}
         else:
             own = np.full(alike.sum(), nu if first.t_based else np.inf)
-            figures = t_inference(params[0, alike], np.sqrt(variances[0, alike]), own)
+            figures = t_inference(params[0, alike], np.sqrt(variances[0, alike]), own, level)
         for name, values in figures.items():
             columns[name][alike] = values
     for name in FIGURES:

@@ -22,7 +22,7 @@ _CONCLUSIONS = {-1: "negative", 0: "not significant", 1: "positive"}
 def search(
     fitter: Fitter, tipping: Tipping, shifted: Callable[[str, float], Imputed], workers: Workers
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Refit over a grid of shifts, and bisect wherever a term's 95% interval gains or loses zero.
+    """Refit over a grid of shifts, and bisect wherever a term's interval gains or loses zero.
 
     `shifted` gives the variant's imputations with a column shifted further.
 
@@ -38,7 +38,7 @@ def search(
     @cache
     def at(shift: float) -> pd.DataFrame:
         moved = replace(fitter, imputed=shifted(name, shift))
-        table = pd.DataFrame(coefficients(moved.estimates(workers))).set_index("term")
+        table = pd.DataFrame(coefficients(moved.estimates(workers), problem.study.level)).set_index("term")
         return table.assign(sign=(table["conf_low"] > 0).astype(int) - (table["conf_high"] < 0))
 
     base = at(0.0).dropna(subset="estimate")
@@ -72,4 +72,4 @@ def search(
     figures = ["estimate", "conf_low", "conf_high", "p_value"]
     curve = pd.concat({shift: at(shift).loc[list(terms), figures] for shift in sorted(grid)}, names=["shift"])
     columns = ["column", "term", "conclusion", "tipping_point", "becomes", "searched_from", "searched_to"]
-    return pd.DataFrame(points, columns=columns), curve.reset_index().assign(column=name)
+    return pd.DataFrame(points, columns=columns), curve.reset_index().assign(column=name, level=problem.study.level)

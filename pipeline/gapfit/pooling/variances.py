@@ -17,15 +17,15 @@ from gapfit.pooling.rubin import pool
 Figures = dict[str, float]
 
 
-def variance_rows(fits: Sequence[RandomFit]) -> list[tuple[Figures, str]]:
+def variance_rows(fits: Sequence[RandomFit], level: float) -> list[tuple[Figures, str]]:
     """Each variance term's figures, with a note if it lies on a boundary. None has a p-value."""
     terms = variance_terms(fits[0].grouping, fits[0].residual_variance is not None)
     components, noise = np.array([fit.components for fit in fits]), np.mean([fit.noise for fit in fits], axis=0)
     uncertainty = np.array([fit.uncertainty for fit in fits])
-    return [(_correlation if term.pair else _spread)(term, components, uncertainty, noise) for term in terms]
+    return [(_correlation if term.pair else _spread)(term, components, uncertainty, noise, level) for term in terms]
 
 
-def _combined(values: np.ndarray, variances: np.ndarray) -> Figures:
+def _combined(values: np.ndarray, variances: np.ndarray, level: float) -> Figures:
     """Rubin's rules, or one fit's own figures. `reach` is the interval's half-width in standard errors."""
     if len(values) == 1:
         figures = {"estimate": values[0], "std_error": np.sqrt(variances[0]), "df": np.inf}
@@ -33,14 +33,14 @@ def _combined(values: np.ndarray, variances: np.ndarray) -> Figures:
         pooled = pool(values, variances)
         names = ("estimate", "std_error", "df", "fmi", "riv", "lambda_", "mc_error")
         figures = {name.rstrip("_"): getattr(pooled, name)[0] for name in names}
-    return figures | {"reach": stdtrit(figures["df"], 0.975)}
+    return figures | {"reach": stdtrit(figures["df"], (1 + level) / 2)}
 
 
 def _spread(
-    term: VarianceTerm, components: np.ndarray, uncertainty: np.ndarray, noises: np.ndarray
+    term: VarianceTerm, components: np.ndarray, uncertainty: np.ndarray, noises: np.ndarray, level: float
 ) -> tuple[Figures, str]:
     variances, noise = components[:, term.own], 0.0 if term.effect is None else noises[term.effect]
-    figures = _combined(np.log(variances + noise), uncertainty[:, term.own, term.own] / (variances + noise) ** 2)
+    figures = _combined(np.log(variances + noise), uncertainty[:, term.own, term.own] / (variances + noise) ** 2, level)
     total, tail = np.exp(figures["estimate"]), ndtr(-figures.pop("reach"))
     freedom = max(2 / figures["std_error"] ** 2, 1.0)  # two groups give 1; far below it, a χ² is nearly always 0
     with np.errstate(divide="ignore"):
@@ -56,14 +56,14 @@ def _spread(
 
 
 def _correlation(
-    term: VarianceTerm, components: np.ndarray, uncertainty: np.ndarray, noises: np.ndarray
+    term: VarianceTerm, components: np.ndarray, uncertainty: np.ndarray, noises: np.ndarray, level: float
 ) -> tuple[Figures, str]:
     """The correlation in the mean covariance, which exists even if some fits have a variance of zero."""
     mean = components.mean(axis=0)
     correlation, gradient = term.value(mean)
     if not gradient.any():
         return {}, "A variance is estimated at zero, so there is no correlation."
-    figures = _combined(correlation + (components - mean) @ gradient, uncertainty @ gradient @ gradient)
+    figures = _combined(correlation + (components - mean) @ gradient, uncertainty @ gradient @ gradient, level)
     weakening = np.sqrt(np.prod([mean[each.own] / (mean[each.own] + noises[each.effect]) for each in term.pair]))
     margin = figures.pop("reach") * figures["std_error"] * weakening / (1 - (weakening * correlation) ** 2)
     low, high = (np.tanh(np.arctanh(weakening * correlation) + np.array([-margin, margin])) / weakening).clip(-1, 1)

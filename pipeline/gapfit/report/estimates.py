@@ -206,7 +206,9 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         "Term": [_term(row.term, row) for row in own.itertuples()],
         "Estimate": [_estimate(row)._replace(detail="") for row in own.itertuples()],
         "Std. error": numbers(own["std_error"], lambda value: formats.number(value, 3)),
-        "95% interval": [Cell(_interval(row.conf_low, row.conf_high), "number") for row in own.itertuples()],
+        f"{formats.confidence(pooled.level)} interval": [
+            Cell(_interval(row.conf_low, row.conf_high), "number") for row in own.itertuples()
+        ],
         "p": numbers(own["p_value"].mask(few), formats.p_value),
         (pooled.ratio or "ratio").capitalize(): map(_ratio, own.itertuples()),
         "df": counts(own["df"].where(own["df"] < math.inf)),
@@ -214,7 +216,7 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
     }
     note = pooled.fits.set_index("variant")["summary"][variant]
     note += (
-        " Ratios are per unit of the term, or per as many as they say, with their 95% interval."
+        " Ratios are per unit of the term, or per as many as they say, with their interval."
         if own["ratio_low"].notna().any()
         else ""
     )

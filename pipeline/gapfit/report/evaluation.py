@@ -87,7 +87,7 @@ def describe_simulation(simulation: Simulation) -> list[Block]:
         "Worst bias, in SDs": numbers(each["worst_bias_in_sd"], formats.fixed),
         "Interval width": numbers(each["relative_width"], formats.fixed),
     }
-    note = "Coverage should be near 95%. Width is a multiple of that with no holes."
+    note = f"Coverage should be near {formats.confidence(simulation.level)}. Width is a multiple of that with no holes."
     failed = {
         "Variant": names(failures["variant"]),
         "Repetitions": counts(failures["failed"]),

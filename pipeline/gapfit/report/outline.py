@@ -9,6 +9,7 @@ from collections.abc import Callable
 from gapfit.report import overview, variants
 from gapfit.report.blocks import Block
 from gapfit.report.contributions import describe_scorecards
+from gapfit.report.effects import describe_all_relativities, describe_effects
 from gapfit.report.evaluation import describe_by_holes, describe_held_out, describe_simulation
 from gapfit.report.findings import Findings
 from gapfit.report.limits import describe_limits
@@ -23,6 +24,7 @@ MAIN: dict[str, Section] = {
     "Model and data": overview.describe_model,
     "Verdict": describe_verdict,
     "Coefficients": variants.describe_chosen,
+    "Effects": describe_effects,
     "Model for prediction": variants.describe_chosen_learner,
     "Scorecard": lambda found: describe_scorecards(found.results),
     "Validation": lambda found: describe_held_out(found.results["comparison"]),
@@ -35,6 +37,7 @@ APPENDIX: dict[str, Section] = {
     "Missingness": lambda found: describe_profile(found.results["profile"]),
     "Checks": overview.describe_checks,
     "Variants": variants.describe_variants,
+    "Relativities": describe_all_relativities,
     "Comparison": lambda found: describe_by_holes(found.results["comparison"]),
     "Groups": variants.describe_group_effects,
     "Learners": variants.describe_other_learners,

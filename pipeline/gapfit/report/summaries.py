@@ -30,6 +30,7 @@ from gapfit.report.blocks import (
     numbers,
     table,
 )
+from gapfit.report.effects import describe_stage
 from gapfit.report.learned import describe_learner
 from gapfit.report.selection import describe_selection
 from gapfit.report.verdict import describe_changes
@@ -228,6 +229,13 @@ def _is_not_estimates(block: Block) -> bool:
     return not block.title.startswith("Estimates")
 
 
+def _effects(effects: Any, _: "Walk") -> Summary:
+    figures = {"Variables": effects.curves["variable"].nunique() if len(effects.curves) else 0}
+    return _summary(
+        effects, figures, describe_stage(effects), effects.relativities if len(effects.relativities) else None
+    )
+
+
 def _comparison(comparison: Any, _: "Walk") -> Summary:
     overall = comparison.metrics[comparison.metrics["rows"] == "all"]
     figures = {"Variants compared": overall["variant"].nunique()}
@@ -259,6 +267,7 @@ _STAGES: dict[str, Callable[[Any, "Walk"], Summary]] = {
     "imputed": _imputed,
     "fits": _fits,
     "pooled": _pooled,
+    "effects": _effects,
     "comparison": _comparison,
     "simulation": _simulation,
     "report": _report,

@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from gapfit.scoring.scorer import Scorer
 
 
-def flag_texts(scorer: "Scorer", table: Table, rows: NewRows) -> np.ndarray:
-    """Each row's remarks as one text, shape (n,)."""
+def flag_texts(scorer: "Scorer", table: Table, rows: NewRows, *, groups: bool = True) -> np.ndarray:
+    """Each row's remarks as one text, shape (n,). `groups` says whether to remark on a mixed model's groups."""
     flags = np.full(table.n_rows, "", object)
-    for message, where in row_flags(scorer, table, rows):
+    for message, where in row_flags(scorer, table, rows, groups):
         flags[where] += np.where(flags[where] == "", message, f"; {message}").astype(object)
     return flags
 
 
-def row_flags(scorer: "Scorer", table: Table, rows: NewRows) -> Iterator[tuple[str, np.ndarray]]:
+def row_flags(scorer: "Scorer", table: Table, rows: NewRows, with_groups: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Each remark with the rows that it is about, as positions or as a mask."""
     for name in scorer.predictors:
         if scorer.rule == "refuse":
@@ -55,7 +55,7 @@ def row_flags(scorer: "Scorer", table: Table, rows: NewRows) -> Iterator[tuple[s
     for part in scorer.coding.parts:
         if len(part.blanks) > 1 and not scorer.scorecard:  # which gives each column its own bin of blanks
             yield f"{part.label}: only some of them are", rows.indicator(part) % 1 > 0
-    if groups := scorer.groups:
+    if with_groups and (groups := scorer.groups):
         blank = np.isnan(table[groups.name])
         yield f"{groups.name}: blank, so it has no group effect", blank
         yield f"{groups.name}: new group, so its effect is zero", ~blank & ~groups.knows(table[groups.name])

@@ -308,10 +308,13 @@ class Scorer:
             predictions = predict(self.estimate, design, rows.table, offset)
         else:
             raise StudyError(f"The fit {self.kind!r} has no `predict`, unlike the one that made {self.variant!r}.")
-        if self.rule == "refuse":
-            for name in self.predictors:
-                predictions[holes_in(table, name)] = np.nan
+        predictions[self.refuses(table)] = np.nan
         return predictions
+
+    def refuses(self, table: Table) -> np.ndarray:
+        """Mask of the rows that get no score, since they have a hole and the `rule` is to refuse those."""
+        holes = (holes_in(table, name) for name in self.predictors if self.rule == "refuse")
+        return np.any([np.zeros(table.n_rows, bool), *holes], axis=0)
 
     def _contributions(
         self,
@@ -331,8 +334,7 @@ class Scorer:
             if with_exposure or name != self.exposure:
                 usual = np.log(self.typical.get(name, 1.0)) if name == self.exposure else 0.0
                 found |= {INTERCEPT: found[INTERCEPT] + usual, name: found.get(name, 0.0) + offset - usual}
-        if self.rule == "refuse" and self.predictors:
-            refused = np.any([holes_in(table, name) for name in self.predictors], axis=0)
+        if (refused := self.refuses(table)).any():
             found = {name: np.where(refused, np.nan, values) for name, values in found.items()}
         return found
 

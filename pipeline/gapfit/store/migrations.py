@@ -85,7 +85,10 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
     },
     # From format 3 to format 4.
     3: {
-        "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0)],
+        "Estimate": [added("diverging", None)],
+        "Pooled": [added("level", 0.95)],
+        "Simulation": [added("level", 0.95)],
+        "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0), added("level", 0.95)],
         "Raw": [_one_shard, added("unfiltered", None)],
         "Release": [added("unfiltered", None)],
     },

@@ -8,6 +8,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from gapfit.core.windows import is_device
 from gapfit.errors import StudyError, redacted, suggestion
 
+LEVEL = 0.95
+"""Of every interval, unless the study has a `level`."""
+
 
 def _safe_name(name: str) -> str:
     plain = name.replace("_", "a").replace("-", "a")

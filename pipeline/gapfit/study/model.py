@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from gapfit.errors import StudyError, suggestion
-from gapfit.study.base import Name, Settings
+from gapfit.study.base import LEVEL, Name, Settings
 from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
 from gapfit.study.families import FAMILIES, family_class
@@ -74,6 +74,7 @@ class Study(ModelSettings):
     suite: Address | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
     seed: int = Field(default=0, ge=0)
+    level: float = Field(default=LEVEL, gt=0, lt=1, description="Of every interval")
     comparison: ComparisonSettings = ComparisonSettings()
     simulation: SimulationSettings | None = None
     schedule: Schedule | None = None

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gapfit.core.records import Event, Frame
 from gapfit.evaluation.bands import BY_VARIABLE
+from gapfit.study.base import LEVEL
 
 METRICS = ("variant", "rows", "metric", "value", "std_error", "difference", "difference_std_error", "n_rows", "note")
 CALIBRATION = ("variant", "decile", "n_rows", "predicted", "observed")
@@ -86,6 +87,7 @@ class Comparison:
     transient: bool = False  # whether some failure may pass, so that the next run tries again
     reason: str | None = None
     events: tuple[Event, ...] = ()
+    level: float = LEVEL  # of the intervals in its plot
     roc: Frame = field(default_factory=lambda: _empty(ROC))
     by_variable: Frame = field(default_factory=lambda: _empty(("variant", *BY_VARIABLE)))
     material: float = 0.0

@@ -141,7 +141,7 @@ def _figures(fits: Fits, plan: SimulationPlan) -> np.ndarray:
     assert fits.coding is not None
     for name, level in sorted(fits.coding.rebased.items() - plan.coding.rebased.items()):
         raise FitError(f"{name!r} lacks its usual reference level here, so its reference level is {level!r}.")
-    table = reported_coefficients(fits)
+    table = reported_coefficients(fits, plan.problems[()].study.level)
     position = {term.replace(FILLED, ""): k for k, term in enumerate(table["term"])}
     figures = np.array([np.append(table[name], np.nan) for name in ("estimate", "conf_low", "conf_high")])
     figures = figures[:, [position.get(term, -1) for term in plan.truth.index]]

@@ -6,6 +6,7 @@ from html import escape
 import pandas as pd
 
 from gapfit.core.records import Event, Frame
+from gapfit.study.base import LEVEL
 from gapfit.study.evaluation import Mechanism
 
 CONTROL = "(no holes)"
@@ -21,7 +22,7 @@ class Simulation:
     terms
         A row for each variant (`CONTROL` first) and term of the complete rows' fit: `variant, term, truth,
         estimate, bias, bias_mc_error, bias_in_sd, rmse, width, width_mc_error, coverage, coverage_mc_error,
-        repetitions`. `estimate` and `width` (of the 95% interval) are means over the `repetitions` that gave
+        repetitions`. `estimate` and `width` (of the interval) are means over the `repetitions` that gave
         one, and `bias_in_sd` is the bias in standard deviations of the variant's estimates.
     failures
         `variant, failed, reason`: for each variant that ever failed, how often, and the first cause.
@@ -47,6 +48,7 @@ class Simulation:
     design: str
     events: tuple[Event, ...] = ()
     transient: bool = False  # whether some failure may pass, so that the next run tries again
+    level: float = LEVEL
 
     def tidy(self) -> pd.DataFrame:
         """The figures for each variant and term."""

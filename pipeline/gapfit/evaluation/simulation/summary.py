@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from gapfit.core.formats import confidence
 from gapfit.core.records import Event
 from gapfit.core.workers import SERIAL, Workers
 from gapfit.design import Design, LazyDesign
@@ -80,6 +81,7 @@ def simulate(frame: pd.DataFrame, study: Study, workers: Workers = SERIAL, desig
         n_rows=n_rows,
         twin_share=float(sum(repetition.twinned for repetition in repetitions) / max(blanked.sum(), 1)),
         design=f"{len(repetitions):,} resamples of {n_rows:,} of the {n:,} complete rows, with holes made by {how}.",
+        level=study.level,
     )
     imputes = any(variant.method.multiple for variant in each.values())
     return replace(result, events=_remarks(result, study, settings, imputes))
@@ -127,7 +129,7 @@ def _remarks(result: Simulation, study: Study, settings: SimulationSettings, imp
     ]
     control = result.terms[result.terms["variant"] == CONTROL]
     covered, count = (control["coverage"] * control["repetitions"]).round(), control["repetitions"]
-    low = control[bdtr(covered, count, 0.95) < _FALSE_ALARM / len(control)]
+    low = control[bdtr(covered, count, study.level) < _FALSE_ALARM / len(control)]
     if len(low):
         worst = low.loc[low["coverage"].idxmin()]
         remedy = (
@@ -135,7 +137,8 @@ def _remarks(result: Simulation, study: Study, settings: SimulationSettings, imp
         )
         message = (
             f"Even with no holes, the interval of {worst['term']!r} covers only {worst['coverage']:.0%}, so the model "
-            f"itself does not suit these rows. Judge the variants against {CONTROL}, not against 95%.{remedy}"
+            f"itself does not suit these rows. Judge the variants against {CONTROL}, "
+            f"not against {confidence(study.level)}.{remedy}"
         )
         events.append(Event("control", message))
     if imputes and result.twin_share > _MANY_TWINS:

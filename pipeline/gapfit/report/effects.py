@@ -1,0 +1,88 @@
+"""The report's sections on what the coefficients mean: each variable's effect, and the relativities."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from gapfit import plots
+from gapfit.core import formats
+from gapfit.effects import Effects
+from gapfit.effects.relativities import BASE
+from gapfit.plots.curves import by_importance
+from gapfit.pooling.levels import FEWEST_ROWS
+from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
+from gapfit.report.findings import Findings
+
+_MOST_ROWS = 40
+
+
+def describe_effects(found: Findings) -> list[Block]:
+    """The plot for the chosen variants, and the leading one's relativities of the variables that matter most."""
+    effects: Effects = found.results["effects"]
+    if effects.curves.empty:
+        return []
+    curves = effects.curves
+    coding_blanks = curves.loc[curves["is_blank"] & curves["estimate"].notna(), "variant"].unique().tolist()
+    shown = [name for name in found.chosen if (curves["variant"] == name).any()] or [curves["variant"].iloc[0]]
+    shown += [] if set(shown) & set(coding_blanks) else coding_blanks[:1]
+    curves = curves[curves["variant"].isin(shown if found.has_holes else shown[:1])]
+    blocks = picture(plots.effects, replace(effects, curves=curves))
+    if (own := _of(effects, shown[0])).empty:
+        return [*blocks, *(Text("Left out", event.message) for event in effects.events)]
+    sizes = own.groupby("variable").size().reindex([BASE, *by_importance(curves)]).dropna()
+    kept = own[own["variable"].isin(sizes.index[sizes.cumsum() <= _MOST_ROWS])]
+    more = f" The appendix has all {len(own):,} rows." * (len(kept) < len(own))
+    return blocks + _relativities(effects, shown[0], kept, more, _MOST_ROWS)
+
+
+def describe_all_relativities(found: Findings) -> list[Block]:
+    """The chosen variants' whole tables, unless the main part has shown one whole."""
+    effects, blocks = found.results["effects"], list[Block]()
+    for place, name in enumerate(name for name in found.chosen if len(_of(effects, name))):
+        own = _of(effects, name)
+        if found.has_holes if place else len(own) > _MOST_ROWS or not _are_main_effects(effects, own):
+            blocks += _relativities(effects, name, own)
+    return blocks
+
+
+def describe_stage(effects: Effects) -> list[Block]:
+    """The last variant's relativities, for an asset's metadata."""
+    if effects.relativities.empty:
+        return []
+    name = effects.relativities["variant"].iloc[-1]
+    return _relativities(effects, name, _of(effects, name))
+
+
+def _of(effects: Effects, variant: str) -> pd.DataFrame:
+    every = effects.relativities
+    return every if every.empty else every[every["variant"] == variant]
+
+
+def _are_main_effects(effects: Effects, own: pd.DataFrame) -> bool:
+    return bool(own["variable"].isin([BASE, *effects.curves.get("variable", ())]).all())
+
+
+def _relativities(effects: Effects, variant: str, own: pd.DataFrame, more: str = "", visible: int = 25) -> list[Block]:
+    def interval(low: float, high: float, rows: float, is_base: bool) -> Cell:
+        if is_base or pd.isna(low) or rows < FEWEST_ROWS:
+            return Cell("base" if is_base else formats.NONE, "number")
+        return Cell(f"{formats.number(low, 3)} to {formats.number(high, 3)}", "number")
+
+    differs = (own["exposure"] - own["rows"]).abs().max() > 1e-6
+    columns: Columns = {
+        "Outcome": names(own.get("outcome", ())),
+        "Variable": names(own["variable"].replace(BASE, "At every base")),
+        "Level": names(own["level"]),
+        "Rows": counts(own["rows"]),
+        "Exposure": numbers(own["exposure"]) if differs else (),
+        "Ratio": [Cell("no estimate" if pd.isna(ratio) else formats.number(ratio), "number") for ratio in own["ratio"]],
+        f"{formats.confidence(effects.level)} interval": map(
+            interval, own["ratio_low"], own["ratio_high"], own["rows"], own["is_base"]
+        ),
+    }
+    note = (
+        "The ratios that a row falls under multiply. A number is shown at some of its values, each with the rows "
+        f"nearest to it. Rows with holes are counted where their fills fall. A level with fewer than {FEWEST_ROWS} "
+        "rows has no interval."
+    )
+    return table(f"Relativities of {variant}", columns, note + more, visible)
