@@ -44,7 +44,9 @@ print([name for name in heavy if name in sys.modules])
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-@pytest.mark.parametrize("module", ["analysis", "pooling.rubin", "normal.estimation", "normal.little"])
+@pytest.mark.parametrize(
+    "module", ["analysis.calls", "analysis.results", "pooling.rubin", "normal.estimation", "normal.little"]
+)
 def test_docstring_examples_run(module):
     failed, attempted = doctest.testmod(import_module(f"gapfit.{module}"))
     assert attempted and not failed

@@ -44,7 +44,7 @@ def test_the_files_of_a_run_a_rerun_and_a_forced_run(gapfit, tmp_path):
     for out, options in (("first", []), ("second", []), ("forced", ["--force"])):
         assert gapfit("run", study, "--out", out, *options).status == 0
     order = ["raw", "profile", "validated", "design", "imputed/chained", "fits/chained", "pooled", "comparison"]
-    assert list(stages(tmp_path / "first")) == [*order, "report"]
+    assert list(stages(tmp_path / "first")) == [*order, "effects", "report"]
     assert [set(stages(tmp_path / out).values()) for out in ("first", "second", "forced")] == [{False}, {True}, {False}]
     for name, columns in COLUMNS.items():
         assert ", ".join(pd.read_csv(tmp_path / "first" / name).columns).startswith(columns)

@@ -23,7 +23,7 @@ OF_PROFILE = ["missing_share", "gap_map", "patterns", "co_missingness", "outcome
 TAKES = {
     **dict.fromkeys(OF_PROFILE, lambda analysis: analysis.profile()),
     **dict.fromkeys(["traces", "densities"], lambda analysis: analysis.imputations()),
-    **dict.fromkeys(["coefficients", "missing_information"], lambda analysis: analysis),
+    **dict.fromkeys(["coefficients", "effects", "missing_information"], lambda analysis: analysis),
     **dict.fromkeys(["comparison", "calibration", "lift"], lambda analysis: analysis.comparison()),
     "tipping": lambda analysis: analysis.fits("chained"),
     "path": lambda analysis: analysis.fits("lasso"),
