@@ -10,7 +10,7 @@ from gapfit.core.records import Frame
 from gapfit.errors import listing
 from gapfit.evaluation.comparison.result import SELECTED, Comparison
 from gapfit.imputation import METHODS, method_named
-from gapfit.pooling.levels import FEWEST_ROWS
+from gapfit.pooling.levels import too_few_rows
 from gapfit.pooling.pooled import Pooled
 from gapfit.profiling import Profile
 
@@ -265,7 +265,7 @@ def _name(metric: str) -> str:
 
 def _changes(coefficients: pd.DataFrame) -> pd.DataFrame:
     known = coefficients.dropna(subset=["estimate", "p_value"])
-    known = known[~(known["level_rows"] < FEWEST_ROWS)] if "level_rows" in known else known
+    known = known[~too_few_rows(known)]
     known = known[~known["base_term"].astype(str).str.fullmatch("(.*: )?Intercept")]
     rows = []
     for term, fits in known.groupby("base_term", sort=False):

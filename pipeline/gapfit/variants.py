@@ -140,7 +140,7 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
     if failure is None:
         try:
             fits = fitter.fit(workers)
-            if fits.coding:
+            if fits.coding and variant.fit.is_linear:  # any other fit's terms are not the design's levels
                 fits = replace(fits, levels=level_rows(fitter, fits.coding))
             with one_blas_thread():
                 tests = variable_tests(fitter, fits) if variant.fit.maximizes_likelihood else fits.tests

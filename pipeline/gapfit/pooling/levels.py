@@ -12,6 +12,11 @@ FEWEST_ROWS = 5
 """A level or a kind of blank with fewer rows is not called significant: its test would rest on one row's luck."""
 
 
+def too_few_rows(coefficients: pd.DataFrame) -> pd.Series:
+    """Which coefficients compare two sets of rows, either of which has fewer than `FEWEST_ROWS`."""
+    return (coefficients.reindex(columns=["level_rows", "reference_rows"]) < FEWEST_ROWS).any(axis=1)
+
+
 def level_rows(fitter: Fitter, coding: Coding) -> pd.DataFrame:
     """`LEVEL_COLUMNS` for each design column. A product takes the rarest of its levels, and of its references."""
     counts = _part_rows(fitter, coding)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gapfit.graph.walk import Walk
 
 _MOST_LEVELS = 6
+_ROUNDING = 1e-9  # a blank that is filled with the mean adds nothing but this
 _SCALES = {"identity": "the outcome’s own units", "logit": "log-odds", "log": "the logarithm of the prediction"}
 
 
@@ -70,7 +71,9 @@ def _importance_table(title: str, found: pd.DataFrame, family: Family, visible: 
         "Its values move a row by": numbers(both["effect_values"].mask(further), _figure),
         "Blank": both["kind"].fillna(""),
         "Share of rows": numbers(both["share"], formats.percent),
-        "Being blank adds": numbers(both["effect"], _figure),
+        "Being blank adds": numbers(
+            both["effect"].mask(both["effect"].abs() < _ROUNDING * both["effect_values"], 0), _figure
+        ),
     }
     scale = _SCALES.get(family.link, f"units of the {family.link} link")
     note = (

@@ -53,8 +53,9 @@ class Findings:
 
     @cached_property
     def chosen(self) -> list[str]:
-        """The one or two variants that the main part is about."""
-        return list(dict.fromkeys(filter(None, (self.leading, self.predicting))))
+        """The one or two variants that the main part is about: those for inference and for prediction, if any is."""
+        recommended = dict.fromkeys(filter(None, (self.advice.inference.variant, self.predicting)))
+        return list(recommended or filter(None, [self.leading]))
 
     @property
     def has_holes(self) -> bool:

@@ -1,6 +1,5 @@
 """The report's section on what the model rests on, and what has not been shown of it."""
 
-from gapfit.core import formats
 from gapfit.errors import listing
 from gapfit.pooling.levels import FEWEST_ROWS
 from gapfit.report.blocks import Block, Cell, Particulars, Text
@@ -34,7 +33,7 @@ def describe_limits(found: Findings) -> list[Block]:
 
 
 def _holes(found: Findings) -> str:
-    if not (found.has_holes and found.leading):
+    if not (found.has_holes and found.leading in found.chosen):
         return ""
     fits = found.results["pooled"].fits.set_index("variant")
     said = f"The coefficients of {found.leading!r} {_ASSUMED[fits['inference'][found.leading]]}."
@@ -71,7 +70,11 @@ def _thin(found: Findings) -> str:
     few = terms["base_term"][terms["level_rows"] < FEWEST_ROWS].unique()
     few = [*few, *terms["reference"][terms["reference_rows"] < FEWEST_ROWS].unique()]
     lost = terms["base_term"][terms["note"] != ""].unique()
-    said = [f"Fewer than {FEWEST_ROWS} rows have {listing(few, _NAMED)}."] * bool(few)
+    said = [f"Fewer than {FEWEST_ROWS} rows have {listing(few, _NAMED)}, too few to test."] * bool(few)
+    if (terms["reference_rows"] < FEWEST_ROWS).any():
+        said.append(
+            "No level is tested against so rare a reference: declare a commoner one as the column’s `reference`."
+        )
     said += [f"{listing(lost, _NAMED)}: no estimate, or one at its limit, as Coefficients explains."] * bool(len(lost))
     return " ".join(said)
 
@@ -80,11 +83,14 @@ def _validation(found: Findings) -> str:
     comparison = found.results["comparison"]
     if comparison.reason:
         return f"No prediction was checked on held-out rows. {comparison.reason}"
-    said = []
-    if not found.results.study.comparison.time:
+    said, named = [], found.results.study.publish.variant
+    if (settings := found.results.study.comparison).holdout:
+        said.append("The figures are for the one holdout, and say nothing of rows unlike it.")
+    elif not settings.time:
         said.append("The folds do not follow time, so they do not show how the model does in a later period.")
-    if (count := len(set(comparison.metrics["variant"]) - set(comparison.yardsticks))) > 1:
-        said.append(
-            f"The same folds chose among {formats.counted(count, 'variant')}, which flatters the chosen one a little."
-        )
+    losses = comparison.metrics[
+        (comparison.metrics["rows"] == "all") & (comparison.metrics["metric"] == comparison.loss_name)
+    ]
+    if losses["value"][~losses["variant"].isin(comparison.yardsticks)].round(9).nunique() > 1 and not named:
+        said.append("The same held-out rows chose the variant, which flatters its figures a little.")
     return " ".join(said)

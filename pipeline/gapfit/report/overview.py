@@ -11,16 +11,18 @@ from gapfit.report.findings import Findings
 def describe_model(found: Findings) -> list[Block]:
     """What was fitted, and to which table."""
     study, problem, profile = found.results.study, found.results.problem(), found.results["profile"]
-    link = f", with the {problem.family.link} link" if problem.family.links else ""
+    link = f", with the {problem.family.link} link" if len(problem.family.links) > 1 else ""
     family = "Your own analysis" if study.analysis else formats.in_words(study.family) + link
     predictors = f", and {formats.counted(len(problem.formula.predictors), 'predictor')}" if study.formula else ""
+    kinds = {"weights": study.weights_are}
     entries = {
         "Formula": Cell(study.formula or "", "code"),
         "Family": Cell(family, detail=", ".join(f"{key} {value}" for key, value in study.family_options.items())),
-        **{formats.in_words(role): Cell(column, "name") for role, column in study.roles.items()},
+        **{formats.in_words(role): Cell(column, "name", kinds.get(role) or "") for role, column in study.roles.items()},
         "Variants": Cell(", ".join(study.variants), "name"),
         "Named for publishing": Cell(study.publish.variant or "", "name"),
-        "Partition": Cell(str(study.partition), "name"),
+        "Segment": Cell(study.partition.segment or "", "name", f"of {study.segments}"),
+        "Only rows where": Cell(study.where or "", "code"),
         "Data": Cell(formats.counted(profile.n_rows, "row") + predictors),
         "SHA-256 of the table": Cell(_table_hash(found), "code"),
     }
