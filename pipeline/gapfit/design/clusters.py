@@ -1,5 +1,6 @@
 """Which rows belong together, in what order, and which columns describe a cluster rather than a row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ STRAYS = 0.02  # the share of exceptions that a pattern bears
 
 def sums_by(codes: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
     """The sum for each of `count` codes: shape (..., n) gives (count, ...)."""
-    block = np.asarray(values, np.float64).reshape(int(np.prod(values.shape[:-1])), len(codes)).T
+    block = np.asarray(values, np.float64).reshape(math.prod(values.shape[:-1]), len(codes)).T
     add_rows(totals := np.zeros((count, block.shape[1])), codes, block)
     return totals.reshape(count, *values.shape[:-1])
 

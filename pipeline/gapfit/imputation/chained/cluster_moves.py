@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit
-from scipy.linalg import block_diag
 
 from gapfit.design.clusters import Clusters, sums_by
 from gapfit.imputation.chained import likelihoods
@@ -49,7 +48,10 @@ def kept_by_context(
         return np.ones(len(codes), bool)
     intercepts = [slice(None, None, effects.values.shape[2]) for effects in each]
     pulls = np.hstack([(e.deviations @ e.precision)[:, own] for e, own in zip(each, intercepts, strict=True)])
-    precision = block_diag(*(e.precision[own, own] for e, own in zip(each, intercepts, strict=True)))
+    precision, end = np.zeros((pulls.shape[1],) * 2), 0
+    for effects, own in zip(each, intercepts, strict=True):
+        span = slice(end, end := end + effects.width)
+        precision[span, span] = effects.precision[own, own]
     steps = np.ascontiguousarray((changes / clusters.sizes[codes]).T)
     kept, moved = _in_turn(steps, codes, pulls, precision, rng.standard_exponential(len(codes)), in_turn)
     for effects, own in zip(each, intercepts, strict=True):

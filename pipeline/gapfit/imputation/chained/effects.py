@@ -13,6 +13,7 @@ In the shapes below there are G clusters, r linear predictors, q effects on each
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -45,8 +46,8 @@ class Clustered(Extended):
     def information(self, curvatures: np.ndarray) -> np.ndarray:
         """The effects' information (G, d, d), from that of the rows (r, r, n)."""
         pairs = self.varying[:, None] * self.varying
-        blocks = np.array([[self.clusters.sums(each * pairs) for each in row] for row in curvatures])
-        return blocks.transpose(2, 0, 3, 1, 4).reshape(self.clusters.count, len(curvatures) * len(pairs), -1)
+        blocks = self.clusters.sums(curvatures[:, None, :, None] * pairs[:, None])
+        return blocks.reshape(self.clusters.count, len(curvatures) * len(pairs), -1)
 
 
 @dataclass
@@ -66,7 +67,9 @@ class Effects:
     barred
         The matrix's slots, and the positions among the features, that stay out of the context.
     expected
-        What they predict, shape (G, d). Whoever changes a fill that the design reads keeps it in step.
+        What the means and ties predict, shape (G, d). Whoever changes a fill that the design reads keeps it in step.
+    means, is_seen, by_ties
+        At the last draw: the context's means, which clusters had a row with weight, and what the ties predicted.
     precision
         The inverse covariance of `values` about `expected`, shape (d, d).
     root
@@ -86,6 +89,8 @@ class Effects:
     ties: np.ndarray = field(default_factory=lambda: NOTHING)
     barred: tuple[Sequence[int], Sequence[int]] = ((), ())
     expected: np.ndarray = field(default_factory=lambda: NOTHING)
+    means: np.ndarray = field(default_factory=lambda: NOTHING)
+    is_seen: np.ndarray = field(default_factory=lambda: NOTHING)
     by_ties: np.ndarray = field(default_factory=lambda: NOTHING)
     precision: np.ndarray = field(default_factory=lambda: NOTHING)
     root: np.ndarray = field(default_factory=lambda: NOTHING)
@@ -167,10 +172,13 @@ class Effects:
         squares the offer is the posterior itself.
         """
         shape, clusters = self.values.shape, design.clusters
+        sums = design.cluster_sums(np.ones(len(design)), clusters)[:, self.context]
+        self.means = sums / np.maximum(clusters.sizes, 1)[:, None]
+        self.is_seen = clusters.sums(regression.weights) > 0
         if self.ties.shape != (self.width, self.tied.shape[1]):
             self.ties = np.zeros((self.width, self.tied.shape[1]))
         self.by_ties = self.tied.reshape(shape[0], self.tied.shape[1]) @ self.ties.T
-        self.expected = self.on_intercepts(clusters.means(design.dot(self.contextual)) + self.by_ties)
+        self.expected = self.on_intercepts(self.means @ self.contextual[:, self.context].T + self.by_ties)
         current, index = self.values.reshape(shape[0], -1), regression.index(design, theta)
         rest = index - design.extras[: self.width]
 
@@ -208,7 +216,7 @@ class Effects:
         self.twins = (offered if is_quadratic else modes + _times(roots, rng.standard_normal(modes.shape))).reshape(
             shape
         )
-        self.precision = _wishart(self.deviations[clusters.sums(regression.weights) > 0], rng)
+        self.precision = _wishart(self.deviations[self.is_seen], rng)
         design.put(self.values)
 
     def draw_parameters(
@@ -218,7 +226,7 @@ class Effects:
 
         It is one step of Newton's method from the last draw, plus noise, and is shortened as in `Regression.draw`.
         """
-        (count, r, q), clusters, context = self.values.shape, design.clusters, self.context
+        (count, r, q), context = self.values.shape, self.context
         assert context is not None
         index, deviations, free = (
             regression.index(design, theta),
@@ -231,15 +239,14 @@ class Effects:
         information, crossed = design.information(curvatures), _crossed(regression, design, nearby, theta, curvatures)
 
         # How the context's coefficients, and the entries of the covariance's root, move the effects directly.
-        root = np.linalg.cholesky(np.linalg.inv(self.precision))
-        down, across = np.nonzero(np.tril(np.kron(np.eye(r), np.ones((q, q)))))
-        means = design.cluster_sums(np.ones(len(design)), clusters)[:, context] / np.maximum(clusters.sizes, 1)[:, None]
-        means = np.hstack([means, tied := self.tied.reshape(count, self.tied.shape[1])])
+        root = lapack.dpotrf(_inverse(self.precision), lower=True)[0]
+        down, across = _triangles(r, q)
+        means = np.hstack([self.means, tied := self.tied.reshape(count, self.tied.shape[1])])
         own, explained = int(free.sum()), r * means.shape[1]
         direct = np.zeros((count, r * q, explained + len(down)))
         for a in range(r):
             direct[:, a * q, a * means.shape[1] : (a + 1) * means.shape[1]] = means
-        direct[:, down, explained + np.arange(len(down))] = (deviations @ np.linalg.inv(root).T)[:, across]
+        direct[:, down, explained + np.arange(len(down))] = (deviations @ _inverse(root).T)[:, across]
 
         # The information that the parameters share with the effects, and what is left when these give way.
         shared = np.concatenate([crossed[..., free], information @ direct], axis=2)
@@ -268,7 +275,7 @@ class Effects:
             return regression.loglik(at, theta) - prior
 
         floor, moved = log_posterior(index, theta, deviations, now) - np.dot(normals, normals) - 3, theta.copy()
-        for shortened in (*(step * 0.5**k for k in range(8)), np.zeros(size)):
+        for shortened in (step * 0.5**k * (k < 8) for k in range(9)):
             given = (giving @ shortened).reshape(count, -1)
             change = (direct @ shortened[own:]).reshape(count, -1) - given
             moved[free] = theta[free] + shortened[:own]
@@ -277,12 +284,12 @@ class Effects:
                 break
         now += shortened
         slopes, root[down, across] = now[own:fixed].reshape(r, -1), now[fixed:]
-        self.contextual[:, context], self.ties = np.hsplit(slopes, [len(context)])
+        self.contextual[:, context], self.ties = slopes[:, : len(context)], slopes[:, len(context) :]
         self.expected, self.by_ties = self.on_intercepts(means @ slopes.T), tied @ self.ties.T
         self.values, self.modes = self.values + change.reshape(count, r, q), self.modes + change
-        self.root, self.precision = root, np.linalg.inv(root @ root.T + 1e-10 * np.eye(r * q))
+        self.root, self.precision = root, _inverse(root @ root.T + 1e-10 * np.eye(r * q))
         self.curvature = np.einsum("aan->a", curvatures) / np.count_nonzero(regression.weights)
-        if len(unseen := np.flatnonzero(clusters.sums(regression.weights) == 0)):
+        if len(unseen := np.flatnonzero(~self.is_seen)):
             self.forget(unseen, rng)
             design.put(self.values)
         return moved
@@ -336,6 +343,16 @@ def _inverse_roots(precisions: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(roots.transpose(2, 0, 1))
 
 
+@cache
+def _triangles(r: int, q: int) -> tuple[np.ndarray, ...]:
+    """The rows and columns of the lower triangles of r blocks of size q on a diagonal."""
+    return np.nonzero(np.tril(np.kron(np.eye(r), np.ones((q, q)))))
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    return lapack.dgetri(*lapack.dgetrf(matrix)[:2])[0]
+
+
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("gab,gb->ga", matrices, vectors)
 
@@ -352,9 +369,11 @@ def _solved(roots: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 def _wishart(deviations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A precision from its posterior, under a prior that is flat in the covariance's root (Gelman, 2006)."""
     count, d = deviations.shape
-    freedom = max(count - d, d + 1) - np.arange(d)
-    bartlett = np.tril(rng.standard_normal((d, d)), -1) + np.diag(np.sqrt(rng.chisquare(freedom)))
+    freedom = [max(count - d, d + 1) - k for k in range(d)]
+    bartlett, below = np.zeros((d, d)), _triangles(1, d)
+    bartlett[below] = rng.standard_normal(len(below[0]))
+    bartlett.flat[:: d + 1] = np.sqrt([rng.chisquare(each) for each in freedom])
     scatter = deviations.T @ deviations
-    scatter += (1e-6 + 1e-8 * scatter.trace()) * np.eye(d)
-    root = np.linalg.cholesky(np.linalg.inv(scatter)) @ bartlett
+    scatter.flat[:: d + 1] += 1e-6 + 1e-8 * scatter.trace()
+    root = lapack.dpotrf(_inverse(scatter), lower=True)[0] @ bartlett
     return root @ root.T

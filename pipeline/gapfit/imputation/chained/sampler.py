@@ -9,7 +9,7 @@ With clusters, both factors have random `effects`, and a column that describes a
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -352,7 +352,7 @@ class Sampler:
 
         One at a time, each could only move as far as the others allow. This is a Metropolis step.
         """
-        rows, rng = reduce(np.intersect1d, (node.target.holes for node in group)), self.chain.rng
+        rows = reduce(partial(np.intersect1d, assume_unique=True), (node.target.holes for node in group))
         if not len(rows):
             return
 
@@ -370,10 +370,8 @@ class Sampler:
             fills[np.searchsorted(target.holes, rows)] = values
             self.put(target, self.chain.matrix.take(target.holes), fills)
 
-        before, level = (
-            [self.values(node.target.name)[rows] for node in group],
-            fit() - rng.standard_exponential(len(rows)),
-        )
+        before = [self.values(node.target.name)[rows] for node in group]
+        level = fit() - self.chain.rng.standard_exponential(len(rows))
         readers = self._readers_of(group[0]) if self.plan.clusters else []
         context = cluster_moves.context_of(readers, self.predictors(rows=rows)) if readers else None
         for node in group:
