@@ -81,6 +81,11 @@ class Clusters:
         before[self.order[later]], after[self.order[later - 1]] = self.order[later - 1], self.order[later]
         return {"before": before, "after": after}
 
+    def beside(self, side: str, distance: int) -> np.ndarray:
+        """The same for the row that many places `before` or `after`."""
+        rows = self.neighbours[side]
+        return rows if distance == 1 else np.append(rows, -1)[self.beside(side, distance - 1)]
+
     @cached_property
     def intervals(self) -> np.ndarray:
         """In a panel, the time since each row's wave before, or NaN."""

@@ -132,7 +132,8 @@ def _choices(sampler: Sampler) -> dict[str, str]:
     """How each column that has a model of its own is drawn, in words."""
     nodes, outcome, choices = sampler.nodes, sampler.outcome, {}
     for name, node in (nodes | ({outcome.target.name: outcome} if outcome else {})).items():
-        bends = sum(len(feature) > 1 or feature[0].kind == "wave" for feature in node.features)
+        shapes = (feature[1:] if feature[0].kind in ("before", "after") else feature for feature in node.features)
+        bends = sum(len(shape) > 1 or shape[0].kind == "wave" for shape in shapes)
         choices[name] = node.model.title + f", {bends} curves or products" * bool(bends)
         choices[name] += _neighbours(node)
         if node.effects:
@@ -146,8 +147,11 @@ def _choices(sampler: Sampler) -> dict[str, str]:
 
 def _neighbours(node: Node) -> str:
     """What a model reads in a panel's neighbouring waves, as further items of a list."""
-    read = {kind: {f[0].column for f in node.features if f[0].kind == kind} for kind in ("before", "after")}
-    return "".join(f", {listing(sorted(names))} in the wave {kind}" for kind, names in read.items() if names)
+    read: dict[str, set[str]] = {}
+    for side in ("before", "after"):
+        for name, _, k in sorted(feature[0] for feature in node.features if feature[0].kind == side):
+            read.setdefault(f"in the wave {side}" if k == 1 else f"{k} waves {side}", set()).add(name)
+    return "".join(f", {listing(sorted(names))} {where}" for where, names in read.items())
 
 
 def _levels(sampler: Sampler | None) -> pd.DataFrame:

@@ -101,8 +101,7 @@ class Enricher:
         node = node.copy()
         self._fit(node, node.model, self.sampler.values(node.target.name))
         equation, bar = node.model.equations[0], np.log(np.count_nonzero(node.weights))
-        design, slots = equation.design(given := self.sampler.predictors(features))
-        candidates = np.array([given.feature(feature) for feature in features])
+        (design, slots), candidates = equation.design(self.sampler.predictors()), self._anew(features)
         return any(forward(design, slots, candidates, residuals, bar, 1) for residuals in equation.residuals)
 
     def _fit(self, node: Node, model: Conditional, values: np.ndarray) -> float:
@@ -196,21 +195,30 @@ class Enricher:
         if is_predictor and isinstance(node.model, Amounts) and node.model.variance < _PINNED:
             return found  # as for an age: a lag would only stop whole clusters from moving
         name, outcome = node.target.name, sampler.outcome if draws else None
-        if not (
-            offered := waves.candidates(node, self.dictionary, sampler.problem.incomplete if outcome else (), leading)
-        ):
+        offered = waves.candidates(node, self.dictionary, sampler.problem.incomplete if outcome else (), leading)
+        if not offered:
             return found
         if outcome and is_predictor and not waves.lags(node, outcome.target.name):
             # A contextual effect ties a column to earlier outcomes too. Only feedback ties it to their errors.
-            ahead: list[Feature] = [(Basis(name, "after", k),) for k in range(len(self.dictionary.lines(name)))]
+            ahead: list[Feature] = [(Basis(name, "after", 1), line) for line in self.dictionary.lines(name)]
             if not (isinstance(outcome.model, Amounts | Discrete) and ahead and self.follows(outcome, ahead)):
                 offered = [feature for feature in offered if feature[0].column != outcome.target.name]
-        given, bar = sampler.predictors(offered), _bar(node) + np.log(len(offered) * len(equation.residuals))
-        columns, (design, slots) = np.array([given.feature(each) for each in offered]), equation.design(given)
-        for residuals in equation.residuals:
-            for k, margin in forward(design, slots, columns, residuals, bar, len(offered)).items():
-                found[offered[k]] = margin
+        design, slots = equation.design(sampler.predictors())
+        bar = _bar(node) + np.log(len(offered) * len(equation.residuals))
+
+        def chosen(features: list[Feature], residuals: np.ndarray) -> dict[Feature, float]:
+            taken = forward(design, slots, self._anew(features), residuals, bar, len(features)) if features else {}
+            return {features[k]: margin for k, margin in taken.items()}
+
+        for residuals in equation.residuals:  # in heats, since all the candidates at once would take much memory
+            heats = (offered[k : k + 2 * _SHORTLIST] for k in range(0, len(offered), 2 * _SHORTLIST))
+            found |= chosen([feature for heat in heats for feature in chosen(heat, residuals)], residuals)
         return found
+
+    def _anew(self, features: list[Feature]) -> np.ndarray:
+        """Some features, which may read other waves, and are not kept."""
+        sampler = self.sampler
+        return np.array([sampler.across(f) if f[0].kind in ACROSS_ROWS else sampler.evaluate([f])[0] for f in features])
 
     def _random_slope(self, node: Node) -> dict[Feature, float]:
         """The column whose slope most clearly differs between clusters, if one does, with its evidence.
@@ -228,7 +236,7 @@ class Enricher:
         for name in (name for name in names if dictionary.margin(name).scales):
             candidates += [(Basis(name, "scale", 0),), *((Basis(name, "wave", k),) for k in (2, 3) if name in sloped)]
         # A neighbouring wave carries part of the unit's effect, and so leaves less of it the nearer it is.
-        candidates += [(each,) for side in waves.sides(node) for each in waves.spacings(clusters, side)]
+        candidates += [(each,) for each in waves.spacings(node, clusters)]
         varying, residuals = effects.varying(self.sampler.predictors()), equation.residuals[0]
         inverse = np.linalg.inv(clusters.sums(varying[:, None] * varying) + 1e-6 * np.eye(len(varying)))
         candidates, statistics = list(dict.fromkeys(candidates)), []

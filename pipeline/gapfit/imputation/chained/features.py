@@ -31,7 +31,7 @@ SPACINGS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
     lambda times: np.log(times.clip(0.05, 20)),
     lambda times: np.exp(1 - times) - 1,
 )
-"""Functions of the time to a neighbouring wave, in usual intervals. `k` counts from 1: 0 is having no such wave."""
+"""Functions of the time to a neighbouring wave, in usual intervals."""
 _WAVES, _LEVELS = 8, 6
 _TAILS = (-2.5, -2.0, -1.5, 1.5, 2.0, 2.5)  # normal scores, beyond which the waves are flat
 _REACH = 6.0  # standard deviations at which a basis function stops growing, unless it is the column as it stands
@@ -43,9 +43,9 @@ class Basis(NamedTuple):
 
     It is the column on its `k`-th `scale`; a `wave`, cos(k π share of values below); how far its normal score
     lies in the `tail` beyond k; whether it `equals` k or `applies`; or, with no column, the formula's `k`-th `term`.
-    A `mean` is that of its `k`-th line over the row's cluster, and `before` and `after` are that line in the unit's
-    neighbouring wave. The sampler works those out. With no column, `since` and `until` are the `k`-th of the
-    `SPACINGS` of those two waves.
+    A `mean` is that of its `k`-th line over the row's cluster. `before` and `after` say that the feature's other bases
+    of the column are taken `k` waves away. The sampler works those out. With no column, `since` and `until` are the
+    `k`-th of the `SPACINGS` of the two neighbouring waves or, for `k` up to 0, whether there is no wave 1 - `k` away.
     """
 
     column: str
@@ -206,22 +206,13 @@ class Dictionary:
         return [set(names).union(*(rule_inputs(self.problem.table, name) for name in names)) for names in own]
 
     def sources(self, feature: Feature) -> set[str]:
-        """The columns that a feature reads."""
+        """The columns that a feature reads in its own row. Other rows are held while one is drawn."""
         if feature not in self._sources:
-            self._sources[feature] = self._read_by(feature)
+            elsewhere = {"", *(basis.column for basis in feature if basis.kind in ACROSS_ROWS)}
+            own = ({b.column, *rule_inputs(self.problem.table, b.column)} for b in feature if b.column not in elsewhere)
+            terms = (self.term_sources[int(basis.k)] for basis in feature if basis.kind == "term")
+            self._sources[feature] = set().union(*own, *terms)
         return self._sources[feature]
-
-    def _read_by(self, feature: Feature) -> set[str]:
-        return set().union(
-            *(
-                self.term_sources[int(b.k)]
-                if b.kind == "term"
-                else ()  # these read other rows, and are held while a row is drawn
-                if b.kind in ACROSS_ROWS or not b.column
-                else {b.column, *rule_inputs(self.problem.table, b.column)}
-                for b in feature
-            )
-        )
 
     def terms(self, positions: Sequence[int], values: Values, rows: np.ndarray | slice) -> np.ndarray:
         """Some design columns for the table's `rows`, shape (terms, ...); NaN where one is undefined.
@@ -265,12 +256,13 @@ class Dictionary:
     def _spacing(self, basis: Basis) -> np.ndarray:
         if basis not in self._spacings:
             assert self.clusters is not None
-            times, beside = self.clusters.intervals, self.clusters.neighbours["before"]
-            usual = np.median(times[times > 0])
-            if basis.kind == "until":
-                times = np.append(times, np.nan)[beside := self.clusters.neighbours["after"]]
-            found = SPACINGS[int(basis.k) - 1](np.nan_to_num(times / usual, nan=1)) if basis.k else beside < 0
-            self._spacings[basis] = 1.0 * found
+            times, side = self.clusters.intervals, "before" if basis.kind == "since" else "after"
+            if basis.k < 1:
+                self._spacings[basis] = 1.0 * (self.clusters.beside(side, 1 - int(basis.k)) < 0)
+            else:
+                times = times / np.median(times[times > 0])
+                times = times if side == "before" else np.append(times, np.nan)[self.clusters.neighbours[side]]
+                self._spacings[basis] = SPACINGS[int(basis.k) - 1](np.nan_to_num(times, nan=1))
         return self._spacings[basis]
 
     def _once(self, basis: Basis, values: Values, found: dict[Basis, np.ndarray]) -> np.ndarray:

@@ -140,7 +140,7 @@ class Sampler:
         return np.where(clusters.past_last(outcome.target.observed) > 0, np.nan, self.values(name))
 
     def _lagging(self, name: str) -> list[Node]:
-        """The models that read a column in the wave before, and whose likelihoods therefore count in its draw."""
+        """The models that read a column in an earlier wave, and whose likelihoods therefore count in its draw."""
         if not (self.plan.clusters and self.plan.clusters.waves is not None and (node := self.node_of(name))):
             return []
         others = self.nodes.values() if node is self.outcome else self._readers_of(node)
@@ -166,13 +166,16 @@ class Sampler:
 
     def _look_across(self, features: Iterable[Feature]) -> None:
         """Bring those of some features that read a cluster's other rows up to date."""
-        for feature in (feature for feature in features if feature[0].kind in ACROSS_ROWS):
-            name, _, k = feature[0]
-            if name in self.problem.table.columns:
-                line = self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0]
-            else:
-                line = self.plan.places[name].view(self.chain.matrix)
-            self._features[feature] = waves.across(feature, line, self.dictionary)
+        self._features.update((f, self.across(f)) for f in features if f[0].kind in ACROSS_ROWS)
+
+    def across(self, feature: Feature) -> np.ndarray:
+        """A feature of the completed table that reads a cluster's other rows."""
+        (name, kind, k), clusters = feature[0], self.plan.clusters
+        if kind != "mean" or clusters is None:
+            return waves.across(feature, self.dictionary, self.values)
+        if name not in self.problem.table.columns:
+            return clusters.means(self.plan.places[name].view(self.chain.matrix))[clusters.codes]
+        return clusters.means(self.evaluate([(self.dictionary.lines(name)[int(k)],)])[0])[clusters.codes]
 
     def sweep(self, watcher: Watcher | None = None, *, late: bool = False) -> None:
         """Draw every model's parameters, and every hole, once. See `Plan` for the `late` sweeps."""
@@ -205,11 +208,11 @@ class Sampler:
         self._sweeps += 1
 
     def _draw_in_turns(self, target: Target, watcher: Watcher | None) -> None:
-        """Draw and put a column that the next wave reads."""
+        """Draw and put a column that later waves read."""
         assert self.plan.clusters is not None
         chain, name = self.chain, target.name
         old, latents = chain.fills[name], np.zeros(len(target.holes))
-        for turn in waves.turns(self.plan.clusters, target.holes, ~np.isnan(self._heeded(name))):
+        for turn in waves.turns(self.plan.clusters, target, ~np.isnan(self._heeded(name)), self._lagging(name)):
             some, fills = replace(target, holes=target.holes[turn]), chain.fills[name].copy()
             fills[turn] = self.draw(some, block := chain.matrix.take(some.holes), to_put=True)
             self.put(some, block, fills[turn])
@@ -253,9 +256,10 @@ class Sampler:
         given = self._given(block, rows)
         values = self._heeded if to_put else self.values
         heeded = [likelihoods.of_node(other, target, given, self.dictionary, values) for other in readers]
-        if self.plan.clusters and (lagging := self._lagging(target.name)):
-            later = self.predictors(rows=self.plan.clusters.neighbours["after"][rows])
-            heeded += [waves.of_next_wave(other, target.name, later, self.dictionary, values) for other in lagging]
+        for other, k in waves.distances(self._lagging(target.name), target.name):
+            assert self.plan.clusters is not None
+            later = self.predictors(rows=self.plan.clusters.beside("after", k)[rows])
+            heeded.append(waves.of_later_wave(other, target.name, k, later, self.dictionary, values))
         current, likelihood = self.values(target.name)[rows], likelihoods.together([*heeded, *self._rules(target)])
         drawn = from_model(self.chain, node, current, given, likelihood, steps)
         if not (equations := [equation for other in readers for equation in other.model.equations if equation.effects]):

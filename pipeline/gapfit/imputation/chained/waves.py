@@ -1,33 +1,51 @@
-"""A panel's neighbouring waves as predictors.
+"""A panel's other waves as predictors.
 
-A model may read a column in the unit's wave `before`, so that the waves are modelled in sequence. A hole then bears on
-the next wave too, whose likelihood joins its draw. A model may also read the wave `after`, of the columns that are
-simply given to it. What it reads there may count for more or less by how far off that wave is, or by a complete column.
+A model may read a column some waves `before`, so that the waves are modelled in sequence. A hole then bears on later
+waves too, whose likelihoods join its draw. A model may also read waves `after`, of the columns that are simply given to
+it. Such a feature is a `Basis` that says where to look, the bases of that column to take there, and perhaps a factor
+from the row itself: how far off its neighbour is, or a complete column.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gapfit.design.clusters import Clusters
 from gapfit.imputation.chained import likelihoods
+from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.features import SPACINGS, Basis, Dictionary, Feature, Predictors, Values
 from gapfit.imputation.chained.matrix import Place
 from gapfit.imputation.chained.modelling import Node
 
-_SIDES = {"before": "since", "after": "until"}
+_SIDES = ("before", "after")
+_FURTHEST = 4  # waves; each one more adds a turn to a column's draw
 
 
-def spacings(clusters: Clusters, side: str) -> list[Basis]:
-    """The ways in which rows differ in their wave `before` or `after`: in having none, and in how far off it is."""
-    times = clusters.intervals
-    is_even = not np.nanmax(times, initial=0) > 1.01 * np.nanmin(times, initial=np.inf)
-    return [Basis("", "since" if side == "before" else "until", k) for k in range(1 + len(SPACINGS) * (not is_even))]
+def parts(feature: Feature) -> tuple[Feature, Feature]:
+    """What a feature takes from another wave, and the factor from its own row."""
+    name = feature[0].column
+    return tuple(b for b in feature[1:] if b.column == name), tuple(b for b in feature[1:] if b.column != name)
 
 
-def sides(node: Node) -> list[str]:
-    """Which of the waves `before` and `after` a node reads."""
-    return [side for side in _SIDES if any(feature[0].kind == side for feature in node.features)]
+def reach(node: Node, side: str) -> int:
+    """How many waves `before` or `after` a node reads."""
+    return max((int(feature[0].k) for feature in node.features if feature[0].kind == side), default=0)
+
+
+def lags(node: Node, name: str) -> list[Feature]:
+    """The features by which a node reads a column in earlier waves."""
+    return list(dict.fromkeys(f for f in node.features if f[0].kind == "before" and f[0].column == name))
+
+
+def spacings(node: Node, clusters: Clusters, *, at_least: int = 0) -> list[Basis]:
+    """How rows differ in the waves that a node reads: in having none, and in how far off the nearest is."""
+    found: list[Basis] = []
+    for side in _SIDES:
+        if depth := max(reach(node, side), at_least):
+            is_even = not np.nanmax(clusters.intervals) > 1.01 * np.nanmin(clusters.intervals)
+            ks = range(1 - depth, 1 + len(SPACINGS) * (not is_even))
+            found += [Basis("", "since" if side == "before" else "until", k) for k in ks]
+    return found
 
 
 def candidates(
@@ -35,81 +53,80 @@ def candidates(
 ) -> list[Feature]:
     """The features that a node may gain. Columns that are drawn `in_sequence` with it have no wave after.
 
-    The `leading` columns may multiply what it reads already.
+    Its own column, the outcome and the `leading` ones may curve, and reach further. The last may also be factors.
     """
     problem, clusters, own = dictionary.problem, dictionary.clusters, node.target.name
     if clusters is None or clusters.waves is None or node.target.firsts is not None:
         return []
-    spaced = {side: spacings(clusters, side) for side in _SIDES}
-    found: list[Feature] = [(each,) for side in _SIDES for each in spaced[side]]
+    found: list[Feature] = [(each,) for each in spacings(node, clusters, at_least=1)]
     barred = {*clusters.constant, clusters.time, problem.outcome if problem.family.support.censored else None}
     for name in problem.modelled:
         if name in barred or problem.table.columns[name].applies_when:
             continue
-        lines, is_given = range(len(dictionary.lines(name))), name in node.columns and name != own
-        if is_given or name in (own, problem.outcome):
-            found += [(Basis(name, "before", k),) for k in lines]
-        if is_given and name not in in_sequence:
-            found += [(Basis(name, "after", k),) for k in lines]
-    partners = [line for name in leading for line in dictionary.lines(name)]
-    complete = [line for line in partners if dictionary.sources((line,)).isdisjoint(problem.incomplete)]
-    for read in dict.fromkeys(feature[0] for feature in node.features if feature[0].kind in _SIDES):
-        found += [(read, other) for other in (*spaced["before"], *spaced["after"], *complete)]
-    return found + [(each, line) for side in sides(node) for each in spaced[side] for line in partners]
+        is_given, is_main = name in node.columns and name != own, name in (own, problem.outcome, *leading)
+        for side in ["before"] * (is_given or is_main) + ["after"] * (is_given and name not in in_sequence):
+            furthest = min(max(reach(node, side), 1) + 1, _FURTHEST, clusters.sizes.max() - 1) if is_main else 1
+            found += [(Basis(name, side, k), line) for k in range(1, furthest + 1) for line in dictionary.lines(name)]
+            if is_main and dictionary.margin(name).scales:
+                curves = Basis(name, "scale", 0), *(Basis(name, "wave", k) for k in range(1, 5))
+                found += [(Basis(name, side, 1), *curve) for curve in (*zip(curves), (dictionary.lines(name)[0],) * 2)]
+    spaced, partners = spacings(node, clusters), [line for name in leading for line in dictionary.lines(name)]
+    factors = [*spaced, *(line for line in partners if dictionary.sources((line,)).isdisjoint(problem.incomplete))]
+    for read in (feature for feature in node.features if feature[0].kind in _SIDES and not parts(feature)[1]):
+        found += [(*read, factor) for factor in factors if factor.column != read[0].column]
+    return list(dict.fromkeys([*found, *((each, line) for each in spaced for line in partners)]))
 
 
-def across(feature: Feature, line: np.ndarray, dictionary: Dictionary) -> np.ndarray:
-    """A feature that reads a cluster's other rows, from the `line` that it reads there."""
-    clusters, kind = dictionary.clusters, feature[0].kind
-    assert clusters is not None
-    if kind == "mean":
-        return clusters.means(line)[clusters.codes]
-    return np.append(line, 0.0)[clusters.neighbours[kind]] * _factor(feature, dictionary, slice(None))
+def across(feature: Feature, dictionary: Dictionary, values: Values) -> np.ndarray:
+    """A feature that reads another wave, in all rows. It is zero where there is none."""
+    assert dictionary.clusters is not None
+    there = np.append(dictionary.evaluate([parts(feature)[0]], values)[0], 0.0)
+    rows = dictionary.clusters.beside(feature[0].kind, int(feature[0].k))
+    return there[rows] * _factor(feature, dictionary, slice(None))
 
 
 def _factor(feature: Feature, dictionary: Dictionary, rows: np.ndarray | slice) -> np.ndarray | float:
-    """What multiplies the neighbouring wave in a feature. It reads no hole."""
-    table = dictionary.problem.table
-    return dictionary.evaluate([feature[1:]], lambda name: table[name][rows], rows)[0] if feature[1:] else 1.0
+    table, factor = dictionary.problem.table, parts(feature)[1]
+    return dictionary.evaluate([factor], lambda name: table[name][rows], rows)[0] if factor else 1.0
 
 
-def lags(node: Node, name: str) -> list[Feature]:
-    """The features by which a node reads a column in the wave before."""
-    return list(dict.fromkeys(f for f in node.features if f[0].kind == "before" and f[0].column == name))
+def distances(nodes: Sequence[Node], name: str) -> Iterator[tuple[Node, int]]:
+    """Each of some nodes, with each number of waves after which it reads a column."""
+    return ((node, k) for node in nodes for k in sorted({int(feature[0].k) for feature in lags(node, name)}))
 
 
-def of_next_wave(
-    node: Node, name: str, given: Predictors, dictionary: Dictionary, values: Values
+def of_later_wave(
+    node: Node, name: str, distance: int, given: Predictors, dictionary: Dictionary, values: Values
 ) -> likelihoods.Likelihood:
-    """A node's likelihood in the rows of `given`, as a function of a column in the wave before each. -1 is no row."""
+    """A node's likelihood in the rows of `given`, as a function of a column so many waves before each. -1 is no row."""
     assert given.rows is not None
-    features, equations, exists = lags(node, name), node.model.equations, given.rows >= 0
-    slopes = np.vstack([np.transpose([equation.slopes_of(feature) for feature in features]) for equation in equations])
+    features, exists = [feature for feature in lags(node, name) if feature[0].k == distance], given.rows >= 0
+    slopes = np.vstack([np.transpose([*map(equation.slopes_of, features)]) for equation in node.model.equations])
     rest = node.model.index(given) - slopes @ np.array([given.feature(feature) for feature in features])
-    lines = [(dictionary.lines(name)[int(feature[0].k)],) for feature in features]
+    taken = [parts(feature)[0] for feature in features]
     factors = [np.broadcast_to(_factor(feature, dictionary, given.rows), exists.shape) for feature in features]
     kernel = likelihoods.of_index(node, given.rows, values)
 
     def likelihood(candidates: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-        each = zip(dictionary.evaluate(lines, lambda _: candidates), factors, strict=True)
-        index = rest[:, None, some] + np.tensordot(slopes, [line * factor[some] for line, factor in each], 1)
+        each = zip(dictionary.evaluate(taken, lambda _: candidates), factors, strict=True)
+        index = rest[:, None, some] + np.tensordot(slopes, [there * factor[some] for there, factor in each], 1)
         return np.where(exists[some], kernel(index, some), 0.0)
 
     return likelihood
 
 
-def turns(clusters: Clusters, holes: np.ndarray, heeded: np.ndarray) -> list[np.ndarray]:
-    """Positions among the holes, in groups that can be drawn at once, since none holds two neighbours.
+def turns(clusters: Clusters, target: Target, heeded: np.ndarray, lagging: Sequence[Node]) -> list[np.ndarray]:
+    """Positions among a column's holes, in groups that can be drawn at once, since no row reads two of one group.
 
     Past a unit's last `heeded` row nothing later bears on a hole, so those go wave by wave, and are a direct draw.
     """
-    past = clusters.past_last(heeded)[holes]
-    turn = np.where(past > 0, 1 + past, clusters.positions[holes] % 2)
+    past, period = clusters.past_last(heeded)[target.holes], 1 + max(k for _, k in distances(lagging, target.name))
+    turn = np.where(past > 0, period + past, clusters.positions[target.holes] % period)
     return [np.flatnonzero(turn == each) for each in np.unique(turn)]
 
 
 def fed_back(nodes: Mapping[str, Node], outcome: Node | None) -> dict[str, Node]:
-    """The predictors that follow the outcome in the wave before."""
+    """The predictors that follow the outcome of an earlier wave."""
     return {name: node for name, node in nodes.items() if outcome and lags(node, outcome.target.name)}
 
 
