@@ -50,6 +50,33 @@ def test_a_single_blank_is_not_called_significant(analysis, rows):
     assert "blank in only 1 row" in analysis.tests().set_index("variable")["verdict"]["lone"]
 
 
+def test_nothing_is_significant_against_a_single_row():
+    frame = pd.DataFrame({"y": np.r_[99, np.arange(20) % 3], "g": ["a", *"bc" * 10]})
+    pooled = gapfit.analyze(frame, "y ~ g", variants=["listwise"], columns={"g": {"reference": "a"}}).pooled
+    assert (pooled.coefficients["p_value"] < 0.001).all()
+    (block,) = describe_coefficients(pooled, "listwise")
+    assert [(row[0].detail, row[1].style, row[4].text) for row in block.rows[1:]] == [
+        ("against g[a] (1 row)", "number", "–")
+    ] * 2
+
+
+def test_a_weight_of_evidence_has_no_reference():
+    loans = gapfit.example.loan_book(400)
+    terms = gapfit.analyze(loans, "default ~ home", family="binomial", variants=["scorecard"]).tidy()
+    assert terms.set_index("term")["reference"]["home WoE"] == ""
+
+
+def test_a_ratio_for_money_is_per_so_many_units():
+    loans = gapfit.example.loan_book(400, holes=False).eval("cents = debt_to_income * 1e5")
+    pooled = gapfit.analyze(loans, "default ~ cents", family="binomial", variants=["listwise"]).pooled
+    (block,) = describe_coefficients(pooled, "listwise")
+    ratio, fitted = block.rows[1][5], pooled.coefficients.iloc[1]
+    low, high, units = map(float, re.fullmatch(r"\((.*) to (.*)\) per (.*)", ratio.detail.replace(",", "")).groups())
+    expected = np.exp(units * fitted[["estimate", "conf_low", "conf_high"]].to_numpy(float))
+    assert [float(ratio.text), low, high] == pytest.approx(expected, rel=1e-3)
+    assert high - low > 0.01
+
+
 def test_two_tests_that_disagree_are_explained(analysis):
     (text,) = describe_disagreement(analysis.profile(), analysis.pooled.tests)
     assert isinstance(text, Text) and "'x' matters here" in text.text and "adjusted" in text.text

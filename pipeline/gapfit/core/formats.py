@@ -13,7 +13,16 @@ _WRITTEN = range(-4, 13)  # the powers of ten that need no exponent: money, in a
 _ROWS_NAMED = 5
 _DATA_ROWS = re.compile(r"(?<=data row )\d+(?:,\d{3})*|(?<=data rows )\d+(?:, \d+)*")
 
-_METRICS = {"aic": "AIC", "bic": "BIC", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "r_squared": "R²"}
+_METRICS = {
+    "ks": "KS",
+    "aic": "AIC",
+    "bic": "BIC",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "mse": "MSE",
+    "r_squared": "R²",
+}
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -18,6 +18,7 @@ from gapfit.plots.labels import (
     shorten_each,
 )
 from gapfit.plots.layout import MISSING, WIDTH, Layout, dots, dots_height, panels_height, require_result, variant_marks
+from gapfit.pooling.levels import as_tested
 from gapfit.pooling.pooled import Pooled
 from gapfit.study.base import LEVEL
 
@@ -52,7 +53,7 @@ def coefficients(result: Any) -> "Figure":
     >>> from gapfit import analyze, example, plots
     >>> figure = plots.coefficients(analyze(example.loan_book(500), "default ~ income", family="binomial"))
     """
-    title, table = "Coefficients by variant", _pooled(result).coefficients.dropna(subset="estimate")
+    title, table = "Coefficients by variant", as_tested(_pooled(result).coefficients).dropna(subset="estimate")
     if table.empty:
         return Layout(title, "No term has an estimate.").figure
     by_term = table.groupby("base_term", sort=False)

@@ -17,6 +17,13 @@ def too_few_rows(coefficients: pd.DataFrame) -> pd.Series:
     return (coefficients.reindex(columns=["level_rows", "reference_rows"]) < FEWEST_ROWS).any(axis=1)
 
 
+def as_tested(coefficients: pd.DataFrame) -> pd.DataFrame:
+    """Pooled coefficients without the p-values and intervals of those that have too few rows."""
+    few = too_few_rows(coefficients)
+    untested = ("p_value", "conf_low", "conf_high", "ratio_low", "ratio_high")
+    return coefficients.assign(**{name: coefficients[name].mask(few) for name in untested})
+
+
 def level_rows(fitter: Fitter, coding: Coding) -> pd.DataFrame:
     """`LEVEL_COLUMNS` for each design column. A product takes the rarest of its levels, and of its references."""
     counts = _part_rows(fitter, coding)

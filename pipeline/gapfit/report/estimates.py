@@ -12,14 +12,14 @@ from gapfit.core import formats
 from gapfit.errors import listing
 from gapfit.fitting import Fits
 from gapfit.imputation import Imputed
-from gapfit.pooling.levels import FEWEST_ROWS
+from gapfit.pooling.levels import FEWEST_ROWS, as_tested, too_few_rows
 from gapfit.pooling.pooled import Pooled
 from gapfit.pooling.variable_tests import ALPHA, MATTERS
 from gapfit.profiling import Profile
 from gapfit.report.blocks import Block, Cell, Columns, Text, counts, names, numbers, picture, table
 
 _VARIANTS_ACROSS = 6
-_FEW = f" A level or a blank with fewer than {FEWEST_ROWS} rows is not tested."
+_FEW = f" A level or a blank with fewer than {FEWEST_ROWS} rows is not tested, nor is anything against it."
 _INFERENCE_LABELS = {
     "valid": Cell("valid under MAR", "good"),
     "doubtful": Cell("doubtful", "warn"),
@@ -121,13 +121,9 @@ def _variants(fits: pd.DataFrame) -> list[Block]:
     return table("The variants", columns, note)
 
 
-def _too_few(row: Any) -> bool:
-    return row.level_rows < FEWEST_ROWS
-
-
 def _term(name: str, row: Any) -> Cell:
     """A term's name, with the level that it is compared with and, if they are too few to test, its rows."""
-    said = [f"only {formats.counted(int(row.level_rows), 'row')}"] if _too_few(row) else []
+    said = [f"only {formats.counted(int(row.level_rows), 'row')}"] if row.level_rows < FEWEST_ROWS else []
     if row.reference:
         said.append(f"against {row.reference} ({formats.counted(int(row.reference_rows), 'row')})")
     return Cell(name, "name", ", ".join(said))
@@ -138,18 +134,18 @@ def _estimate(row: Any) -> Cell:
         return Cell("no estimate", "number")
     if math.isnan(row.std_error):
         return Cell(formats.number(row.estimate) if row.estimate or row.note else "dropped", "number")
-    style: Any = "strong" if row.p_value < ALPHA and not _too_few(row) else "number"
+    style: Any = "strong" if row.p_value < ALPHA else "number"
     return Cell(formats.number(row.estimate), style, f"({formats.number(row.std_error, 3)})")
 
 
 def _side_by_side(pooled: Pooled) -> list[Block]:
-    cells = {(row.variant, row.base_term): _estimate(row) for row in pooled.coefficients.itertuples()}
+    cells = {(row.variant, row.base_term): _estimate(row) for row in as_tested(pooled.coefficients).itertuples()}
     terms, blocks = pooled.coefficients["base_term"].unique(), []
     fullest = pooled.coefficients.sort_values("reference_rows", kind="stable", na_position="first")
     labels = {row.base_term: _term(row.base_term, row) for row in fullest.itertuples()}
     fits = list(pooled.fits[pooled.fits["variant"].isin(pooled.coefficients["variant"])].itertuples())
     note = "Standard errors are in brackets, and bold marks p < 0.05. A blank means that the variant has no such term."
-    note += _FEW * bool((pooled.coefficients["level_rows"] < FEWEST_ROWS).any())
+    note += _FEW * bool(too_few_rows(pooled.coefficients).any())
     for start in range(0, len(fits), _VARIANTS_ACROSS):
         shown = fits[start : start + _VARIANTS_ACROSS]
         columns = {
@@ -199,9 +195,7 @@ def _interval(low: float, high: float, digits: int = 3) -> str:
 
 def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> list[Block]:
     """All the figures of one variant's coefficients."""
-    own = pooled.coefficients[pooled.coefficients["variant"] == variant]
-    few = own["level_rows"] < FEWEST_ROWS
-    own = own.assign(**{name: own[name].mask(few) for name in ("conf_low", "conf_high", "ratio_low", "ratio_high")})
+    own = as_tested(pooled.coefficients[pooled.coefficients["variant"] == variant])
     columns = {
         "Term": [_term(row.term, row) for row in own.itertuples()],
         "Estimate": [_estimate(row)._replace(detail="") for row in own.itertuples()],
@@ -209,18 +203,15 @@ def describe_coefficients(pooled: Pooled, variant: str, visible: int = 30) -> li
         f"{formats.confidence(pooled.level)} interval": [
             Cell(_interval(row.conf_low, row.conf_high), "number") for row in own.itertuples()
         ],
-        "p": numbers(own["p_value"].mask(few), formats.p_value),
+        "p": numbers(own["p_value"], formats.p_value),
         (pooled.ratio or "ratio").capitalize(): map(_ratio, own.itertuples()),
         "df": counts(own["df"].where(own["df"] < math.inf)),
         "fmi": numbers(own["fmi"], formats.fixed),
     }
     note = pooled.fits.set_index("variant")["summary"][variant]
-    note += (
-        " Ratios are per unit of the term, or per as many as they say, with their interval."
-        if own["ratio_low"].notna().any()
-        else ""
-    )
-    return table(f"Coefficients of {variant}", columns, note + _FEW * bool(few.any()), visible)
+    if own["ratio_low"].notna().any():
+        note += " Ratios are per unit of the term unless they say otherwise, with their interval."
+    return table(f"Coefficients of {variant}", columns, note + _FEW * bool(too_few_rows(own).any()), visible)
 
 
 def describe_tests(tests: pd.DataFrame, remarks: Iterable[Block] = ()) -> list[Block]:
@@ -298,7 +289,7 @@ def describe_shift(pooled: Pooled, variant: str, baseline: str | None, delta: di
     said = f"{variant} shifts the fills of {shifts}."
     if baseline is None:
         return [Text(variant, f"{said} Add the same method with no delta, to see what the shift changes.")]
-    each = pooled.coefficients.set_index("base_term").groupby("variant")
+    each = as_tested(pooled.coefficients).set_index("base_term").groupby("variant")
     moved, base = each.get_group(variant).align(each.get_group(baseline), join="inner", axis=0)
     change = (moved["estimate"] - base["estimate"]) / base["std_error"]
     order = change.abs().sort_values(ascending=False, kind="stable").index

@@ -6,6 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
+from gapfit.core.formats import number
 from gapfit.core.records import Event, Frame
 from gapfit.evaluation.bands import BY_VARIABLE
 from gapfit.study.base import LEVEL
@@ -104,11 +105,11 @@ class Comparison:
         return wide.reindex(index=order, columns=table["variant"].unique()).rename_axis(columns=None)
 
     def __repr__(self) -> str:
-        table = [] if self.reason else [self.side_by_side().to_string(na_rep="", float_format="{:.4g}".format)]
+        table = [] if self.reason else [self.side_by_side().to_string(na_rep="", float_format=number)]
         return "\n".join([*table, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        table = "" if self.reason else self.side_by_side().to_html(na_rep="", float_format="{:.4g}".format)
+        table = "" if self.reason else self.side_by_side().to_html(na_rep="", float_format=number)
         return table + "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
 
     def _remarks(self) -> list[str]:
