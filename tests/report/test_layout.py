@@ -128,9 +128,9 @@ def test_the_coefficients_start_by_the_second_of_few_sheets(browser, page, wide)
 def test_money_has_no_exponent(wide):
     summaries = [summarize(stage, wide._walk) for stage in wide._walk.stages]
     texts = [wide.report().html, *(text for each in summaries for text in (each.texts | each.markdown).values())]
-    said = re.sub(r"base64,[\w+/=]*|[0-9a-f]{12,}", "", " ".join([*texts, repr(wide), repr(wide.comparison())]))
+    said = re.sub(r"base64,[\w+/=]*", "", " ".join([*texts, repr(wide), repr(wide.comparison())]))
     assert re.search(r"is \d+,\d{3} when it is blank", said)
-    assert not re.findall(r".{20}\de\+?\d.{20}", said)
+    assert not re.findall(r"\de\+\d+|\d\.\d+e\d+", said)
 
 
 def test_the_fingerprint_follows_every_figure():

@@ -51,7 +51,7 @@ def test_a_single_blank_is_not_called_significant(analysis, rows):
 
 
 def test_nothing_is_significant_against_a_single_row():
-    frame = pd.DataFrame({"y": np.r_[99, np.arange(20) % 3], "g": ["a", *"bc" * 10]})
+    frame = pd.DataFrame({"y": np.r_[12, np.arange(20) % 3], "g": ["a", *"bc" * 10]})
     pooled = gapfit.analyze(frame, "y ~ g", variants=["listwise"], columns={"g": {"reference": "a"}}).pooled
     assert (pooled.coefficients["p_value"] < 0.001).all()
     (block,) = describe_coefficients(pooled, "listwise")
