@@ -1,6 +1,6 @@
 """The mean prediction over the fitted rows, with some variables set to the same values in all of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, product
@@ -50,8 +50,8 @@ def means(model: Fitted, names: Sequence[str], at: Mapping[str, Any], difference
     if pairs is not None:
         terms = [f"{terms[a]} - {terms[b]}" for a, b in zip(*pairs, strict=True)]
     else:
-        together = [blank_together(cell.values()) for cell in cells]
-        figures["note"] = np.where(figures["note"] == "", np.array(together, object).repeat(times), figures["note"])
+        remarks = [_remark(model, list(cell.values())) for cell in cells]
+        figures["note"] = np.where(figures["note"] == "", np.array(remarks, object).repeat(times), figures["note"])
         for name in shown:
             own = [cell[name].value if axes[name].is_numeric else cell[name].label for cell in cells]
             key = f"at {name}" if name in (*figures, "term", "outcome") else name
@@ -62,19 +62,23 @@ def means(model: Fitted, names: Sequence[str], at: Mapping[str, Any], difference
     return as_frame(terms, figures)
 
 
-def setting_of(levels: Any) -> Setting:
+def setting_of(levels: Collection[Level]) -> Setting:
     """What some levels put in the source columns. One that is named overrules what comes along with another."""
-    return {
-        name: value for part in ("along", "setting") for each in levels for name, value in getattr(each, part).items()
-    }
+    parts = [*(level.along for level in levels), *(level.setting for level in levels)]
+    return {name: value for part in parts for name, value in part.items()}
 
 
-def blank_together(levels: Any) -> str:
-    """A remark if a blank among some levels brings other columns' blanks with it."""
-    others = [name for level in levels for name, value in level.along.items() if np.isnan(value)]
-    return (
-        f"It is always blank together with {listing(others)}, so this is the effect of all of them." if others else ""
-    )
+def _remark(model: Fitted, levels: Collection[Level]) -> str:
+    """Say so if a blank brings other columns' blanks with it, or if a value is given to a column that does not apply."""
+    if others := [name for level in levels for name, value in level.along.items() if np.isnan(value)]:
+        return f"It is always blank together with {listing(others)}, so this is the effect of all of them."
+    setting, columns = setting_of(levels), model.problem.table.columns
+    for name, value in setting.items():
+        if (rule := columns[name].applies_when) and not np.isnan(value):
+            row = Table(columns, {each: np.array([setting.get(each, np.nan)], float) for each in columns}, 1)
+            if expression(rule).evaluate(row)[0] == 0:
+                return f"{name!r} does not apply here, so its value is not used."
+    return ""
 
 
 def _axis(model: Fitted, name: str, has_values: bool) -> Axis:

@@ -45,7 +45,7 @@ def relativities(model: Fitted) -> pd.DataFrame:
     weights = np.zeros((len(positions), len(design), len(model.estimates[0].params)))
     for equation, own in zip(weights, positions, strict=True):
         equation[:, own] = design
-    weights = weights.reshape(-1, weights.shape[2])
+    weights = weights.reshape(len(positions) * len(design), weights.shape[2])
     figures = linear(model, weights)
     for name in ("df", "p_value", "fmi"):
         figures[name][~weights.any(axis=1)] = np.nan
@@ -54,7 +54,13 @@ def relativities(model: Fitted) -> pd.DataFrame:
     labels[["rows", "exposure"]] = exposures(model, list(blocks))
     each = {name: np.tile(labels[name].to_numpy(object if name in _TEXTS else None), len(positions)) for name in labels}
     terms, remarks = each.pop("term"), each.pop("note")
-    figures = with_ratios(figures | each) | {"note": np.where(figures["note"] == "", remarks, figures["note"])}
+    figures = with_ratios(figures | each)
+    # Rows that other entries account for, such as those to which a column does not apply, still need one here.
+    separations = {estimate.undetermined[term] for estimate in model.estimates for term in estimate.separated}
+    absorbed = np.array([bool(why) and why not in separations for why in figures["note"]], bool) & (each["rows"] > 0)
+    figures["ratio"][absorbed] = np.exp(weights[absorbed] @ np.mean([e.params for e in model.estimates], axis=0))
+    figures["note"][absorbed & np.isfinite(figures["ratio"])] += " The ratio is the one that predictions use."
+    figures["note"] = np.where(figures["note"] == "", remarks, figures["note"])
     if model.family.outcome == "nominal":
         figures["outcome"] = np.array(model.outcomes[1:], object).repeat(len(design))
         terms = figures["outcome"] + ": " + terms
