@@ -8,6 +8,7 @@ from gapfit.core.formats import short
 from gapfit.imputation.chained.classifiers import Multinomial
 from gapfit.imputation.chained.conditionals import Conditional, Equation, Rng
 from gapfit.imputation.chained.features import Predictors
+from gapfit.imputation.chained.matrix import Design
 from gapfit.imputation.chained.regressions import (
     NOTHING,
     LeastSquares,
@@ -70,13 +71,15 @@ class Amounts(Conditional):
             labels = self._labels(values)
             equation.fit(Multinomial(labels, len(self.spikes) + 1, slots, weights), design, weights, rng)
             weights = weights * (labels == 0)
-        used = weights > 0
+        used = slice(None) if weights.min() > 0 else np.flatnonzero(weights > 0)
         if self.scale.scores:  # they are the completed column's, since holes that are not MCAR distort the observed one
             self.scale = self.scale.normalised(_representative(values[used], weights[used], sampled=mean.sampled), rng)
-        y = self.scale.forward(values if used.all() else np.where(used, values, values[used][0]))
-        design, slots = mean.design(given)
+        y = self.scale.forward(values if isinstance(used, slice) else np.where(weights > 0, values, values[used[0]]))
+        (design, slots), of_spread = mean.design(given), spread.design(given) if spread.features or not rng else None
+        sizes: np.ndarray | float = 1.0
+        if of_spread and spread.features and spread.mode:
+            sizes = np.exp(_log_spread(of_spread[0].dot(spread.coefficients)[0]))
         for _ in range(1 if rng and mean.mode else 3 if spread.features else 2):
-            sizes = np.exp(_log_spread(spread.index(given)[0])) if spread.features and spread.mode else 1.0
             working, variance = y, self.variance
             if is_shaped := bool(self.segments > 1 and mean.mode):
                 if mean.effects:
@@ -89,8 +92,8 @@ class Amounts(Conditional):
             regression = LeastSquares(working, slots, weights / (sizes * sizes * variance))
             mean.fit(regression, design, weights, rng, effects_drawn=is_shaped)
             errors = y - design.dot(mean.coefficients)[0]
-            if spread.features or not rng:
-                sizes = self._fit_spread(given, np.abs(errors), sizes, weights, rng)
+            if of_spread:
+                sizes = self._fit_spread(*of_spread, np.abs(errors), sizes, weights, rng)
             else:
                 spread.coefficients = np.zeros((1, 1))
             errors = _representative((errors / sizes)[used], weights[used], sampled=mean.sampled)
@@ -101,12 +104,17 @@ class Amounts(Conditional):
         self.sample = NOTHING if rng else errors
 
     def _fit_spread(
-        self, given: Predictors, sizes: np.ndarray, expected: np.ndarray | float, weights: np.ndarray, rng: Rng
+        self,
+        design: Design,
+        slots: np.ndarray,
+        sizes: np.ndarray,
+        expected: np.ndarray | float,
+        weights: np.ndarray,
+        rng: Rng,
     ) -> np.ndarray | float:
         """Regress the errors' sizes, whose standard deviation is in proportion to their mean. Returns the spreads."""
         spread, relative = self.equations[1], sizes / expected + 1e-30
         scatter = np.dot(weights, relative * relative) * weights.sum() / np.dot(weights, relative) ** 2 - 1
-        design, slots = spread.design(given)
         spread.fit(
             LogLinear(sizes, slots, weights * (_ALL_EXCESS / max(scatter, 0.1)), _ALL_EXCESS), design, weights, rng
         )

@@ -46,9 +46,6 @@ class Discriminant(Discrete):
     seed: int = 0
     title = "discriminant analysis"
 
-    def __deepcopy__(self, memo: dict) -> "Discriminant":
-        return replace(self)
-
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
         self.gram, self.seed = given.matrix.gram(weights), int(rng.integers(2**63)) if rng else 0
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gapfit.imputation.chained.grams import OutsideGrams, change_levels, change_numbers
 from gapfit.imputation.chained.matrix import Matrix, Place
 
 _POOL = 2_000
@@ -63,7 +64,8 @@ class Target:
 
     def take(self, rows: np.ndarray) -> "Target":
         """The same in some of the rows, given in order."""
-        holes, observed = np.flatnonzero(np.isin(rows, self.holes)), self.observed[rows]
+        observed = self.observed[rows]
+        holes = np.flatnonzero(~observed if self.outside is self.holes else np.isin(rows, self.holes))
         outside = holes if self.outside is self.holes else np.flatnonzero(~observed)
         firsts = None if self.firsts is None else self.firsts[rows]
         return replace(self, values=self.values[rows], observed=observed, holes=holes, outside=outside, firsts=firsts)
@@ -77,7 +79,8 @@ class Chain:
     """A matrix whose holes hold this chain's current draws.
 
     A column's normal equations are the Gram matrix less that of the rows it is not observed in, and a draw
-    changes only the column's own row of the Gram matrix. So a visit costs holes × p², not n × p².
+    changes only the column's own row of the Gram matrix. So a visit costs holes × p², not n × p², and
+    with `OutsideGrams` only a few times holes × p.
     """
 
     def __init__(self, matrix: Matrix, targets: list[Target], rng: np.random.Generator) -> None:
@@ -88,6 +91,8 @@ class Chain:
         """What a column's recipe keeps from one sweep to start the next."""
         self.is_last_sweep = False
         self._grams: dict[bool, np.ndarray] = {}
+        outsides = {} if any(t.place.is_dummies for t in targets) else {t.name: t.outside for t in targets}
+        self._outside = OutsideGrams.if_worthwhile(matrix, outsides)
         self.start_at_random(targets)
 
     def start_at_random(self, targets: list[Target]) -> None:
@@ -103,12 +108,15 @@ class Chain:
         other.matrix, other.rng, other.memory = self.matrix.copy(), rng, deepcopy(self.memory)
         other.fills, other.latents = dict(self.fills), {}
         other._grams = {bootstrap: gram.copy() for bootstrap, gram in self._grams.items()}
+        other._outside = self._outside and self._outside.copy()
         other.resample_anew()
         return other
 
     def forget_grams(self) -> None:
         """Stop keeping the Gram matrices in step, until one is asked for again."""
         self._grams.clear()
+        if self._outside:
+            self._outside.forget()
 
     def resample_anew(self) -> None:
         """Drop the bootstrap sample, so that the next use draws another."""
@@ -145,9 +153,13 @@ class Chain:
 
     def observed_gram(self, target: Target, block: Matrix, *, bootstrap: bool = False) -> np.ndarray:
         """The same for the rows in which a column is observed. `block` is the matrix's rows at its holes."""
-        if target.outside is not target.holes:
-            block = self.matrix.take(target.outside)
-        return self.gram(bootstrap=bootstrap) - block.gram(self.counts[target.outside] if bootstrap else None)
+
+        def of_outside() -> np.ndarray:
+            rows = block if target.outside is target.holes else self.matrix.take(target.outside)
+            return rows.gram(self.counts[target.outside] if bootstrap else None)
+
+        outside = self._outside.get(target.name, of_outside) if self._outside and not bootstrap else of_outside()
+        return self.gram(bootstrap=bootstrap) - outside
 
     def fill(self, target: Target, block: Matrix, fills: np.ndarray) -> None:
         """Put new draws in a column's holes. `block` is the matrix's rows at those holes, and is used up."""
@@ -156,20 +168,15 @@ class Chain:
 
     def write(self, place: Place, rows: np.ndarray, block: Matrix, stored: np.ndarray) -> None:
         """Change some cells of one column, and keep the Gram matrices in step."""
-        weights = {bootstrap: self.counts[rows] if bootstrap else None for bootstrap in self._grams}
-        if not self._grams:
-            pass
-        elif place.is_dummies:
-            for sign in (-1, 1):
-                for bootstrap, gram in self._grams.items():
-                    gram += sign * block.gram(weights[bootstrap])
-                place.view(block)[:] = stored
-        else:
+        if place.is_dummies:
+            for bootstrap, gram in self._grams.items():
+                weights = self.counts[rows] if bootstrap else np.ones(len(rows))
+                change_levels(gram, block.numbers, block.dummies, place.index, stored.astype(np.uint32), weights)
+        elif self._grams:
             change = stored - place.view(block)
             for bootstrap, gram in self._grams.items():
-                weighted = change * weights[bootstrap] if bootstrap else change
-                cross = block.sums(weighted)
-                gram[place.index] += cross
-                gram[:, place.index] += cross
-                gram[place.index, place.index] += weighted @ change
+                weighted = change * self.counts[rows] if bootstrap else change
+                change_numbers(gram, place.index, block.sums(weighted), weighted @ change)
+            if self._outside:
+                self._outside.change(place.index, rows, block, change)
         place.view(self.matrix)[rows] = stored

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from functools import reduce
 
 import numpy as np
+from numba import njit
 from scipy.special import expit, log_ndtr
 
 from gapfit.imputation.chained.matrix import Design
@@ -17,12 +18,7 @@ class Classifier(Regression):
 
     def __init__(self, labels: np.ndarray, n_classes: int, predictors: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(predictors, weights)
-        self.labels = labels
-        if n_classes == 2:
-            ones = np.dot(labels.astype(np.float64), weights)
-            self.counts = np.array([max(weights.sum() - ones, 0.0), ones])
-        else:
-            self.counts = np.bincount(labels, weights, n_classes)
+        self.labels, self.counts = labels, _counted(labels, weights, n_classes)
 
     def thresholds(self, theta: np.ndarray) -> np.ndarray:
         """What the classes' probabilities depend on besides the linear predictors."""
@@ -42,6 +38,15 @@ class Classifier(Regression):
         return self.log_probability(index, self.thresholds(theta), self.labels) * self.weights
 
 
+@njit(cache=True, nogil=True)
+def _counted(labels: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
+    """`np.bincount`, in four tallies, so that a row need not wait for the one before."""
+    tallies = np.zeros((n_classes, 4))
+    for i in range(len(labels)):
+        tallies[labels[i], i & 3] += weights[i]
+    return tallies[:, 0] + tallies[:, 1] + tallies[:, 2] + tallies[:, 3]
+
+
 class Multinomial(Classifier):
     """Each class's log-odds against class 0, which should be common, is linear. With two it is logistic regression."""
 
@@ -58,10 +63,8 @@ class Multinomial(Classifier):
     @staticmethod
     def _shares(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The other classes' probabilities, (K - 1, n), and that of class 0, (n,)."""
-        odds = np.exp(np.minimum(index, 500))
-        base = 1 / (1 + (odds[0] if len(odds) == 1 else odds.sum(axis=0)))
-        odds *= base
-        return odds, base
+        odds = np.minimum(index, 500)
+        return _normalised(np.exp(odds, out=odds))
 
     @staticmethod
     def probabilities(index: np.ndarray, cuts: np.ndarray) -> np.ndarray:
@@ -76,7 +79,7 @@ class Multinomial(Classifier):
         return self.row_logliks(index, theta).sum()
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        return (self.is_class - self._shares(index)[0]) * self.weights
+        return _unexplained(self._shares(index)[0], self.is_class, self.weights)
 
     def row_logliks(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         index = np.minimum(index, 500)
@@ -99,6 +102,28 @@ class Multinomial(Classifier):
             for b in range(a):
                 result[a, :, b] = result[b, :, a] = -matrix.gram(weights * shares[b], self.predictors)
         return result.reshape(count * p, count * p)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _normalised(odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    base = np.ones(odds.shape[1])
+    for k in range(len(odds)):
+        for i in range(len(base)):
+            base[i] += odds[k, i]
+    for i in range(len(base)):
+        base[i] = 1 / base[i]
+    for k in range(len(odds)):
+        for i in range(len(base)):
+            odds[k, i] *= base[i]
+    return odds, base
+
+
+@njit(cache=True, nogil=True)
+def _unexplained(shares: np.ndarray, is_class: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    for k in range(len(shares)):
+        for i in range(len(weights)):
+            shares[k, i] = (is_class[k, i] - shares[k, i]) * weights[i]
+    return shares
 
 
 def _log_total(index: np.ndarray) -> np.ndarray:

@@ -5,8 +5,10 @@ given the other predictors, and the outcome given them all.
 """
 
 from abc import ABC, abstractmethod
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, gammaln
@@ -23,6 +25,7 @@ from gapfit.imputation.chained.regressions import (
     ProportionalHazards,
     Regression,
     count_kernel,
+    excess_variance,
     rate,
 )
 from gapfit.imputation.chained.scales import segments_of
@@ -83,7 +86,7 @@ class Equation:
         """Its columns in some rows, and the slots among them that have slopes."""
         matrix = given.matrix
         if len(self.slots) == 1:
-            matrix = Matrix(np.ones((len(matrix), 1)), matrix.dummies[:, :0], 1)
+            matrix = Matrix.of_ones(len(matrix))
         if not self.features and not self.effects:
             return matrix, self.slots
         room = np.empty((self.effects.width if self.effects else 0, len(matrix)))
@@ -142,6 +145,14 @@ class Conditional(ABC):
     """A column given others. `values` are the whole column's, and a blank one must have no weight."""
 
     equations: list[Equation]
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """A fit replaces what a model and its equations hold, so only random effects need copies of their own."""
+        other = copy(self)
+        other.equations = [copy(equation) for equation in self.equations]
+        for equation in other.equations:
+            equation.effects = equation.effects and deepcopy(equation.effects, memo)
+        return other
 
     @property
     @abstractmethod
@@ -253,14 +264,13 @@ class Counts(Discrete):
         return Counts([first.with_features(first.features) for _ in range(3 - len(self.equations))], self.most)
 
     def fit(self, given: Predictors, values: np.ndarray, weights: np.ndarray, rng: Rng = None) -> None:
-        (equation, *inflation), y = self.equations, np.nan_to_num(values)
+        (equation, *inflation), y = self.equations, np.fmax(values, 0)
         design, slots = equation.design(given)
         for _ in range(1 if rng else _EM_STEPS if inflation else 3):
             counted = weights * (1 - self._fit_inflation(given, y, weights, rng)) if inflation else weights
             equation.fit(LogLinear(y, slots, counted, self.excess), design, counted, rng)
             mu = rate(design.dot(equation.coefficients)[0])
-            steadied = counted / np.square(1 + self.excess * mu)
-            self.excess = max(np.dot(steadied, np.square(y - mu) - y) / np.dot(steadied, mu * mu), 1e-6)
+            self.excess = max(excess_variance(y, mu, counted, self.excess), 1e-6)
 
     def _fit_inflation(self, given: Predictors, y: np.ndarray, weights: np.ndarray, rng: Rng) -> np.ndarray:
         """Decide which zeros are extra, by a draw or in expectation, and regress that."""

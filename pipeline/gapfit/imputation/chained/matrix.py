@@ -24,6 +24,11 @@ class Matrix:
     dummies: np.ndarray
     size: int
 
+    @classmethod
+    def of_ones(cls, n_rows: int) -> "Matrix":
+        """The intercept alone."""
+        return cls(np.ones((n_rows, 1)), np.empty((n_rows, 0), np.uint32), 1)
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -77,18 +78,15 @@ class Node:
         """The column as its model learns it. Whole amounts are spread over their units, lest ties pass for shape."""
         if not (isinstance(self.model, Amounts) and self.target.whole_numbers):
             return values
-        spread = self.target.observed & ~np.isin(values, self.model.spikes)
-        offsets = np.arange(len(values)) * _GOLDEN % 1 - 0.5
-        return np.where(
-            spread,
-            values + offsets * np.where((values == 0) & (offsets * self.target.sample.mean() < 0), -1, 1),
-            values,
-        )
+        offsets, spread = _offsets(len(values)), self.target.observed
+        for spike in self.model.spikes:
+            spread = spread & (values != spike)
+        outwards = np.copysign(offsets, self.target.sample.sum())  # a zero must not change its column's sign
+        return values + np.where(values == 0, outwards, offsets) * spread
 
     def copy(self) -> "Node":
         """One that can be refitted without changing this one."""
-        shared = (*self.scales, getattr(self.model, "events", None), getattr(self.model, "censoring", None))
-        return replace(self, model=deepcopy(self.model, {id(each): each for each in shared}))
+        return replace(self, model=deepcopy(self.model))
 
     def take(self, rows: np.ndarray) -> "Node":
         """A copy for some of the rows, given in order."""
@@ -124,6 +122,11 @@ class Node:
         if _is_count(target) and not isinstance(model, Counts):
             found.append(_counts(target, equation.with_features(equation.features)))
         return [other for other in found if other.title != model.title]
+
+
+@lru_cache(2)
+def _offsets(count: int) -> np.ndarray:
+    return np.arange(count) * _GOLDEN % 1 - 0.5
 
 
 def _range(scale: Scale, ordered: np.ndarray, reach: tuple[float, float]) -> np.ndarray:

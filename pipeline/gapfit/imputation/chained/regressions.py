@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy.linalg import lapack
 
 from gapfit.imputation.chained.matrix import Design
@@ -20,7 +21,7 @@ SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
 NOTHING = np.empty((0, 0))
 _SPANS = 10
 _CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
-_SLOPES_PER_STEP = 12  # an information matrix costs as much as one gradient for every so many parameters
+_SLOPES_PER_STEP = 12  # an information matrix costs as much as two gradients, and one for every so many parameters
 
 
 class Mode(NamedTuple):
@@ -145,34 +146,47 @@ class Regression(ABC):
                     return Mode(moved, last.factor)
                 if tries_left:
                     slope, limit = self._gradient(matrix, self.index(matrix, moved), moved), length / 4
-        return self._climb(matrix, theta, index, gradient, size // _SLOPES_PER_STEP * is_dear, rough=rough)
+        spare = min(2 + size // _SLOPES_PER_STEP, 15) * is_dear
+        return self._climb(matrix, theta, index, gradient, spare, rough=rough)
 
     def _climb(
         self, matrix: Design, theta: np.ndarray, index: np.ndarray, gradient: np.ndarray, spare: int, *, rough: bool
     ) -> Mode:
         """Newton's method, in which each curvature serves for some `spare` further steps, with BFGS's corrections."""
-        value, near, factor = None, 0.05 * np.sqrt(len(theta)), NOTHING
+        near, factor = 0.05 * np.sqrt(len(theta)), NOTHING
         for _ in range(50):
             factor, moves = self._factor(matrix, index, theta), list[tuple[np.ndarray, np.ndarray]]()
-            for taken in range(1 + min(spare, 15)):
+            for taken in range(1 + spare):
                 step = _ascent(factor, gradient, moves)
                 # The step's squared length is in posterior standard deviations. On an old curvature it may fall short.
-                if step @ gradient < (near / 10 if taken else near) and self.allows(theta + step):
+                if (length := step @ gradient) < (near / 10 if taken else near) and self.allows(theta + step):
                     if (is_current := not taken or self.is_quadratic) or rough:
                         return Mode(theta + step, factor if is_current else NOTHING)
                     break
-                value = self._log_posterior(index, theta) if value is None else value
-                while not (reached := self._at(matrix, theta + step))[1] >= value and np.abs(step).max() > 1e-6:
-                    step = step / 2
-                if not reached[1] > value:
+                if (reached := self._uphill(matrix, theta, index, step, length)) is None:
                     if not taken:
                         return Mode(theta, factor)
                     break
-                theta, (index, value), before = theta + step, reached, gradient
-                gradient = self._gradient(matrix, index, theta)
-                if spare and step @ (fall := before - gradient) > 0:
+                step, index, ahead = reached
+                if spare and step @ (fall := gradient - ahead) > 0:
                     moves.append((step, fall))
+                theta, gradient = theta + step, ahead
         return Mode(theta, factor)
+
+    def _uphill(
+        self, matrix: Design, theta: np.ndarray, index: np.ndarray, step: np.ndarray, slope: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """A step, halved until it gains, with the linear predictors and the gradient at its end. None if none gains.
+
+        A concave function has risen all the way if it has hardly begun to fall, so most steps need no likelihood.
+        """
+        ahead = self.index(matrix, theta + step)
+        if self.allows(theta + step) and step @ (gradient := self._gradient(matrix, ahead, theta + step)) > -slope / 20:
+            return step, ahead, gradient
+        value, reached = self._log_posterior(index, theta), self._log_posterior(ahead, theta + step)
+        while not reached >= value and np.abs(step).max() > 1e-6:
+            ahead, reached = self._at(matrix, theta + (step := step / 2))
+        return (step, ahead, self._gradient(matrix, ahead, theta + step)) if reached > value else None
 
     def draw(self, matrix: Design, mode: Mode, rng: np.random.Generator, widening: float = 1.0) -> np.ndarray:
         """Parameters from the posterior, whose standard deviations are multiplied by `widening`.
@@ -208,7 +222,9 @@ class LeastSquares(Regression):
         return -np.dot(np.square(self.y - index[0]), self.weights) / 2
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        return (self.y - index) * self.weights
+        residuals = self.y - index
+        residuals *= self.weights
+        return residuals
 
     def curvature(self, index: np.ndarray) -> np.ndarray:
         return self.weights
@@ -225,7 +241,7 @@ class LogLinear(Regression):
         self.y, self.excess = y, excess
 
     def start(self) -> np.ndarray:
-        return (self.predictors == 0) * np.log(max(np.average(self.y, weights=self.weights), 1e-9))
+        return (self.predictors == 0) * np.log(max(np.dot(self.y, self.weights) / self.weights.sum(), 1e-9))
 
     def loglik(self, index: np.ndarray, theta: np.ndarray) -> float:
         return np.dot(count_kernel(index[0], self.y, self.excess), self.weights)
@@ -234,8 +250,7 @@ class LogLinear(Regression):
         return count_kernel(index[0], self.y, self.excess) * self.weights
 
     def residuals(self, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        mu = rate(index)
-        return (self.y - mu) / (1 + self.excess * mu) * self.weights
+        return _count_residuals(rate(index[0]), self.y, self.excess, self.weights)[None]
 
     def curvature(self, index: np.ndarray) -> np.ndarray:
         mu = rate(index[0])
@@ -285,9 +300,28 @@ def _ascent(factor: np.ndarray, gradient: np.ndarray, moves: Sequence[tuple[np.n
 
 def rate(index: np.ndarray) -> np.ndarray:
     """exp(index), kept far from overflow."""
-    return np.exp(np.minimum(index, 50))
+    capped = np.minimum(index, 50)
+    return np.exp(capped, out=capped)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _count_residuals(mu: np.ndarray, y: np.ndarray, excess: float, weights: np.ndarray) -> np.ndarray:
+    for i in range(len(mu)):
+        mu[i] = (y[i] - mu[i]) / (1 + excess * mu[i]) * weights[i]
+    return mu
 
 
 def count_kernel(index: np.ndarray, y: np.ndarray, excess: float) -> np.ndarray:
     """The part of a negative binomial log-probability that depends on the linear predictor."""
     return y * np.minimum(index, 50) - (y + 1 / excess) * np.log1p(excess * rate(index))
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+def excess_variance(y: np.ndarray, mu: np.ndarray, weights: np.ndarray, last: float) -> float:
+    """The moment estimate of a negative binomial's `excess`, with the rows steadied by the `last` one."""
+    above, below = 0.0, 0.0
+    for i in range(len(y)):
+        steadied = weights[i] / (1 + last * mu[i]) ** 2
+        above += steadied * ((y[i] - mu[i]) ** 2 - y[i])
+        below += steadied * mu[i] ** 2
+    return above / below
