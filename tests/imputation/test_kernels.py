@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from gapfit.imputation.chained.chain import Chain
+from gapfit.imputation.chained import screening
+from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.classifiers import Multinomial, ProportionalOdds
 from gapfit.imputation.chained.matching import match
-from gapfit.imputation.chained.matrix import Extended, lay_out
+from gapfit.imputation.chained.matrix import Extended, Unchanging, lay_out
 from gapfit.imputation.chained.regressions import LogLinear, ProportionalHazards
+from gapfit.imputation.chained.scales import segments_of
 from gapfit.imputation.predictors import RiskSets, nelson_aalen
 
 seeds = st.integers(0, 2**32 - 1)
@@ -48,6 +50,17 @@ def test_an_extended_matrix_has_the_products_of_the_written_out_one(seed, count)
     np.testing.assert_allclose(matrix.dot(beta), beta @ x.T, atol=1e-10)
     np.testing.assert_allclose(matrix.sums(weights), weights @ x, atol=1e-10)
     np.testing.assert_allclose(matrix.gram(weights[0]), x.T * weights[0] @ x, atol=1e-10)
+    np.testing.assert_allclose(matrix.written_out(), x.T, rtol=1e-6)
+    slots = np.flatnonzero(rng.random(matrix.size) < 0.6)
+    np.testing.assert_allclose(matrix.gram(weights[0], slots), x[:, slots].T * weights[0] @ x[:, slots], atol=1e-10)
+
+
+@given(seeds, st.booleans())
+def test_a_shared_gram_matrix_serves_only_equal_weights(seed, equal):
+    rng = np.random.default_rng(seed)
+    base, weights = example(rng)[0], (0.3 if equal else rng.random(300)) * (rng.random(300) < 0.8)
+    matrix, slots = Unchanging(base.numbers, base.dummies, base.size), np.array([0, 2, 4, 5, 9])
+    np.testing.assert_allclose(matrix.gram(weights, slots), base.gram(weights, slots), atol=1e-10)
 
 
 @given(seeds)
@@ -64,6 +77,57 @@ def test_gram_matrices_follow_the_fills(seed):
     x = dense(chain.matrix)
     np.testing.assert_allclose(chain.gram(), x.T @ x, atol=1e-9)
     np.testing.assert_allclose(chain.gram(bootstrap=True), x.T * chain.counts @ x, atol=1e-9)
+
+
+def test_the_observed_rows_gram_matrices_follow_the_fills_of_a_wide_table():
+    rng = np.random.default_rng(0)
+    columns = {f"x{j}": (rng.normal(size=200), 0) for j in range(20)} | {"g": (1.0 * rng.integers(3, size=200), 3)}
+    (matrix, places), targets = lay_out(columns, 200), []
+    for name in ("x0", "x1", "x2"):
+        values, holes = columns[name][0], np.flatnonzero(blank := rng.random(200) < 0.3)
+        targets.append(Target(name, "", places[name], values, ~blank, holes, holes, values, holes[:0], values[:0]))
+    chain = Chain(matrix, targets, rng)
+    assert chain._outside
+    for sweep in range(3):
+        chain = chain.branch(rng) if sweep == 2 else chain
+        for target in targets:
+            x, block = dense(chain.matrix)[target.observed], chain.matrix.take(target.holes)
+            np.testing.assert_allclose(chain.observed_gram(target, block), x.T @ x, atol=1e-9)
+            chain.fill(target, block, rng.normal(size=len(block)))
+
+
+@given(seeds, st.integers(0, 70))
+def test_the_search_without_branches_is_numpys(seed, count):
+    rng = np.random.default_rng(seed)
+    knots, values = np.sort(rng.normal(size=count).round(1)), rng.normal(size=(2, 700)).round(1)
+    np.testing.assert_array_equal(segments_of(values, knots), np.searchsorted(knots, values))
+
+
+def test_candidates_are_right_when_there_is_no_room_to_keep_them(monkeypatch):
+    monkeypatch.setattr(screening, "_KEPT_FEATURES", 5)
+    rng = np.random.default_rng(0)
+    table = {(): np.ones(20_000)} | {(k,): rng.normal(size=20_000) for k in range(12)}
+    kept, rows = screening.Candidates(20_000, lambda new, rows: [table[f][rows] for f in new]), np.arange(0, 20_000, 7)
+    for count in (2, 2, 2, 5, 1, 4, 4):
+        asked, residuals = [list(table)[k] for k in rng.integers(13, size=2 * count)], rng.normal(size=(2, 20_000))
+        pairs = kept.positions(asked).reshape(-1, 2)
+        products = np.array([table[feature] for feature in asked]).reshape(count, 2, -1).prod(axis=1)
+        np.testing.assert_allclose(kept.columns(pairs), products, rtol=1e-6)
+        np.testing.assert_allclose(kept.sample(pairs, rows), products[:, rows], rtol=1e-6)
+        np.testing.assert_allclose(kept.scores(pairs, residuals), residuals @ products.T, atol=1e-3)
+
+
+def test_the_screen_on_all_rows_and_forward_selection_give_the_sandwich_score_test():
+    rng = np.random.default_rng(0)
+    (matrix, places), candidates = example(rng), rng.normal(size=(3, 300))
+    slots = np.r_[0, 1, 2, places["g"].predicting]
+    x, residuals = dense(matrix)[:, slots], candidates[1] + 3 * rng.normal(size=300)
+    variances = screening.score_variances(residuals)
+    new = candidates.T - x @ np.linalg.solve(x.T * variances @ x, x.T * variances @ candidates.T)
+    expected = np.square(residuals @ new) / (variances @ np.square(new))
+    screen = screening.Screen(matrix, slots, candidates.astype(np.float32))
+    np.testing.assert_allclose(screen.statistics(candidates @ residuals, residuals @ x, variances), expected, rtol=1e-3)
+    assert screening.forward(matrix, slots, candidates, residuals, 2.0, 1) == {1: pytest.approx(expected[1] / 2)}
 
 
 @given(seeds, st.integers(1, 3000), st.sampled_from(["normal", "ties", "outlier", "cluster", "constant"]))

@@ -4,7 +4,9 @@ Scales and kinds of model compete by BIC. Features enter by forward selection on
 is in can be multiplied by another, as in MARS (Friedman, 1991). More rows admit more, so the bias that is left shrinks.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -12,10 +14,11 @@ from scipy.linalg import cho_solve
 from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation
-from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature
+from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature, Predictors
+from gapfit.imputation.chained.matrix import Unchanging
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.sampler import Sampler
-from gapfit.imputation.chained.screening import Candidates, forward, ranked, score_variances, screened
+from gapfit.imputation.chained.screening import Candidates, Screen, forward, ranked, score_variances
 
 _LEADING = 4  # columns, whose curves and products are tried; of the others, only the square and the plain scale
 _SCREENING_ROWS, _SHORTLIST = 2_000, 24
@@ -65,11 +68,24 @@ class Proposals:
 
 
 class Enricher:
-    """Judges models on a sampler's completed table as it stands."""
+    """Judges models on a sampler's completed table as it stands or, if it has no clusters, on some `rows` of it."""
 
-    def __init__(self, sampler: Sampler) -> None:
-        self.sampler, self.dictionary = sampler, sampler.dictionary
-        self._candidates = Candidates(sampler.problem.table.n_rows, sampler.evaluate)
+    def __init__(self, sampler: Sampler, rows: np.ndarray | None = None) -> None:
+        self.sampler, self.dictionary, self._rows = sampler, sampler.dictionary, rows
+        matrix = sampler.chain.matrix if rows is None else sampler.chain.matrix.take(rows)
+        self._matrix, self._features = (
+            Unchanging(matrix.numbers, matrix.dummies, matrix.size),
+            dict[Feature, np.ndarray](),
+        )
+        self._candidates = Candidates(len(matrix), partial(_evaluate, sampler, rows))
+
+    def given(self, features: Sequence[Feature] = ()) -> Predictors:
+        """Its rows as models read them, with some more `features`."""
+        if self._rows is None:
+            return replace(self.sampler.predictors(features), matrix=self._matrix)
+        new = [feature for feature in features if feature not in self._features]
+        self._features.update(zip(new, self.sampler.evaluate(new, self._rows), strict=True))
+        return Predictors(self._matrix, self._features)
 
     def proposals(self, current: Node, values: np.ndarray | None = None) -> Proposals:
         """What would improve a node's model of `values`, by default its own column's."""
@@ -106,7 +122,7 @@ class Enricher:
 
     def _fit(self, node: Node, model: Conditional, values: np.ndarray) -> float:
         """Fit to the mode, and return the gain in BIC from another shape of the errors."""
-        given = self.sampler.predictors(node.features)
+        given = self.given(node.features)
         model.fit(given, values, node.weights)
         gain = model.choose_segments() if isinstance(model, Amounts) else 0.0
         if gain and model is node.model:
@@ -115,7 +131,7 @@ class Enricher:
 
     def _bic(self, node: Node, model: Conditional, values: np.ndarray) -> float:
         weights = node.weights
-        loglik = model.loglik(model.index(self.sampler.predictors()), values, weights)
+        loglik = model.loglik(model.index(self.given()), values, weights)
         return model.size * np.log(np.count_nonzero(weights)) - 2 * loglik * weights.sum() / np.dot(weights, weights)
 
     def _leading(self, node: Node) -> list[str]:
@@ -170,12 +186,11 @@ class Enricher:
         pairs = kept.positions([factor for pair in factors.values() for factor in pair]).reshape(-1, 2)
 
         rows = used[:: 1 + len(used) // _SCREENING_ROWS]
-        (design, slots), found = equation.design(self.sampler.predictors()), dict[Feature, float]()
-        part, sampled = equation.design(self.sampler.predictors(rows=rows))[0], kept.sample(pairs, rows)
+        (design, slots), found = equation.design(given := self.given()), dict[Feature, float]()
+        screen = Screen(equation.design(given.take(rows))[0], slots, kept.sample(pairs, rows))
         each = zip(residuals, kept.scores(pairs, residuals), design.sums(residuals)[:, slots], strict=True)
         for own, scores, of_design in each:
-            metric = score_variances(own, rows) * (len(used) / len(rows))
-            statistics = screened(part, slots, sampled, metric, scores, of_design)
+            statistics = screen.statistics(scores, of_design, score_variances(own, rows) * (len(used) / len(rows)))
             if statistics.max() >= 0.75 * bar:
                 shortlist = sorted(k for k in ranked(statistics)[:_SHORTLIST] if statistics[k] > bar / 4)
                 chosen = forward(design, slots, kept.columns(pairs[shortlist]), own, bar, room)
@@ -253,6 +268,10 @@ class Enricher:
 
     def _is_parent(self, feature: Feature, leading: list[str]) -> bool:
         return len(feature) < 3 and all(basis.column in leading and basis.kind not in ACROSS_ROWS for basis in feature)
+
+
+def _evaluate(sampler: Sampler, rows: np.ndarray | None, features: Sequence[Feature], some: slice) -> list[np.ndarray]:
+    return sampler.evaluate(features, some if rows is None else rows[some])
 
 
 def _bar(node: Node) -> float:

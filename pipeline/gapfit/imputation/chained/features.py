@@ -74,6 +74,11 @@ class Predictors:
         """One feature in these rows."""
         return self.features[feature] if self.rows is None else self.features[feature].take(self.rows)
 
+    def take(self, rows: np.ndarray) -> "Predictors":
+        """Some of its rows."""
+        clusters, among_all = self.clusters and self.clusters.take(rows), rows if self.rows is None else self.rows[rows]
+        return Predictors(self.matrix.take(rows), self.features, among_all, clusters)
+
 
 @dataclass(frozen=True)
 class Margin:

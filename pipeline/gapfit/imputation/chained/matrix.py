@@ -7,6 +7,7 @@ Products over the rows use `np.dot`, because `@` keeps the interpreter's lock wh
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numba import njit
@@ -59,11 +60,11 @@ class Matrix:
         _sum_dummies(_rows(result), _rows(weights), self.dummies)
         return result
 
-    def cross(self, columns: np.ndarray) -> np.ndarray:
-        """`X.T @ columns` for many columns (n, c), in their own precision: shape (size, c)."""
-        result = np.zeros((self.size, columns.shape[1]), columns.dtype)
-        result[: self.numbers.shape[1]] = np.dot(self.numbers.astype(columns.dtype, copy=False).T, columns)
-        _cross_dummies(result, columns, self.dummies)
+    def written_out(self) -> np.ndarray:
+        """`X.T` in single precision, shape (size, n). It is meant for a few rows."""
+        result = np.zeros((self.size, len(self)), np.float32)
+        result[: self.numbers.shape[1]] = self.numbers.T
+        result[self.dummies.T, np.arange(len(self))] = 1
         return result
 
     def gram(self, weights: np.ndarray | None = None, slots: np.ndarray | None = None) -> np.ndarray:
@@ -75,6 +76,23 @@ class Matrix:
     def extended(self, more: np.ndarray) -> "Extended":
         """With some more columns (e, n) in the slots after its own."""
         return Extended(self, more)
+
+
+class Unchanging(Matrix):
+    """A matrix that is no longer written to, so that all the regressions with equal weights share one Gram matrix."""
+
+    @cached_property
+    def _of_all(self) -> np.ndarray:
+        return super().gram()
+
+    def gram(self, weights: np.ndarray | None = None, slots: np.ndarray | None = None) -> np.ndarray:
+        """See `Matrix.gram`."""
+        if weights is None or slots is None:
+            return super().gram(weights, slots)
+        others = np.flatnonzero(weights != (weight := weights.max()))
+        if 2 * len(others) > len(self) or weights[others].any():
+            return super().gram(weights, slots)
+        return weight * (self._of_all[slots][:, slots] - self.take(others).gram(None, slots))
 
 
 @dataclass(frozen=True)
@@ -102,9 +120,9 @@ class Extended:
         """See `Matrix.sums`."""
         return np.concatenate([self.base.sums(weights), np.dot(weights, self.extras.T)], axis=-1)
 
-    def cross(self, columns: np.ndarray) -> np.ndarray:
-        """See `Matrix.cross`."""
-        return np.concatenate([self.base.cross(columns), np.dot(self.extras.astype(columns.dtype), columns)])
+    def written_out(self) -> np.ndarray:
+        """See `Matrix.written_out`."""
+        return np.concatenate([self.base.written_out(), self.extras], dtype=np.float32)
 
     def gram(self, weights: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         """See `Matrix.gram`. Only the slots that are asked for, in the rows that have weight, are multiplied."""
@@ -152,15 +170,6 @@ def _sum_dummies(result: np.ndarray, weights: np.ndarray, dummies: np.ndarray) -
             weight = weights[r, i]
             for c in range(dummies.shape[1]):
                 own[dummies[i, c]] += weight
-
-
-@njit(cache=True, nogil=True)
-def _cross_dummies(result: np.ndarray, columns: np.ndarray, dummies: np.ndarray) -> None:
-    for i in range(len(dummies)):
-        for c in range(dummies.shape[1]):
-            own, row = result[dummies[i, c]], columns[i]
-            for j in range(len(row)):
-                own[j] += row[j]
 
 
 @njit(cache=True, nogil=True)

@@ -57,9 +57,8 @@ class Candidates:
         return _scores(self._table, pairs, (residuals / unit).astype(np.float32)) * unit
 
     def sample(self, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Their values in a few rows, shape (rows, c)."""
-        used, among = np.unique(pairs, return_inverse=True)
-        return _sampled(self._table, used, among.reshape(pairs.shape).astype(np.uint32), rows.astype(np.uintp))
+        """Their values in a few rows, shape (c, rows)."""
+        return _sampled(self._table, pairs, rows.astype(np.uintp))
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -77,30 +76,39 @@ def _scores(table: np.ndarray, pairs: np.ndarray, residuals: np.ndarray) -> np.n
 
 
 @njit(cache=True, nogil=True)
-def _sampled(table: np.ndarray, used: np.ndarray, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    factors, result = np.empty((len(rows), len(used)), np.float32), np.empty((len(rows), len(pairs)), np.float32)
-    for k in range(len(used)):
+def _sampled(table: np.ndarray, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    places, count = np.full(len(table), -1), 0
+    factors = np.empty((min(len(table), pairs.size), len(rows)), np.float32)
+    for position in pairs.ravel():
+        if places[position] < 0:
+            for i in range(len(rows)):
+                factors[count, i] = table[position, rows[i]]
+            places[position], count = count, count + 1
+    result = np.empty((len(pairs), len(rows)), np.float32)
+    for c in range(len(pairs)):
+        first, second = factors[places[pairs[c, 0]]], factors[places[pairs[c, 1]]]
         for i in range(len(rows)):
-            factors[i, k] = table[used[k], rows[i]]
-    for i in range(len(rows)):
-        for c in range(len(pairs)):
-            result[i, c] = factors[i, pairs[c, 0]] * factors[i, pairs[c, 1]]
+            result[c, i] = first[i] * second[i]
     return result
 
 
-def screened(
-    part: Design, slots: np.ndarray, sampled: np.ndarray, metric: np.ndarray, scores: np.ndarray, own: np.ndarray
-) -> np.ndarray:
-    """Each candidate's score statistic, given the design's `slots`, whose `own` scores are nearly zero.
+class Screen:
+    """Score statistics whose variances come from a sample of the rows, which is enough to shortlist.
 
-    The scores are of all rows, but their variances from a sample, which is enough to shortlist: `part` is the design
-    there, `sampled` (rows, c) the candidates, and `metric` sums to that of all the rows.
+    `part` is the design in those rows, of which `slots` have slopes, and `sampled` (c, rows) the candidates.
     """
-    unit = metric.mean()
-    weighted = sampled * (metric / unit).astype(np.float32)[:, None]
-    cross, total = part.cross(weighted)[slots] * np.float64(unit), np.einsum("ic,ic->c", weighted, sampled) * unit
-    whitened, shift = _whitened(part.gram(metric, slots), cross, own)
-    return _statistics(scores - shift, total - np.einsum("pc,pc->c", whitened, whitened), total)
+
+    def __init__(self, part: Design, slots: np.ndarray, sampled: np.ndarray) -> None:
+        self._part, self._slots, self._sampled = part, slots, sampled
+        self._design, self._squares = part.written_out()[slots], np.square(sampled)
+
+    def statistics(self, scores: np.ndarray, own: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """From the candidates' `scores` and the design's `own`. The rows' `variances` must sum to the whole table's."""
+        unit = variances.mean()
+        shares = (variances / unit).astype(np.float32)
+        cross, totals = np.dot(self._design * shares, self._sampled.T), np.dot(self._squares, shares).astype(np.float64)
+        whitened, shift = _whitened(self._part.gram(variances / unit, self._slots), cross, own)
+        return _statistics(scores - shift, totals - np.einsum("pc,pc->c", whitened, whitened), totals) / unit
 
 
 def forward(

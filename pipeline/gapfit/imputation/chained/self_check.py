@@ -23,13 +23,14 @@ from gapfit.imputation.chained.features import holds
 from gapfit.imputation.chained.finishing import round_fills
 from gapfit.imputation.chained.influence import Analysis, Means
 from gapfit.imputation.chained.matrix import Matrix
-from gapfit.imputation.chained.modelling import Modeller
+from gapfit.imputation.chained.modelling import Modeller, Node
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
 from gapfit.imputation.predictors import has_outcome_model
 
 COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
+_FEWEST_CASES, _CASES_PER_SLOPE = 6_000, 200
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
@@ -92,12 +93,30 @@ def _odds(sampler: Sampler, enricher: Enricher, target: Target) -> np.ndarray:
     own = sampler.node_of(target.name)
     effects = own.model.equations[0].effects if own else None
     node = Modeller(sampler.problem, sampler.plan, sampler.dictionary).chance_of_hole(target, effects)
-    node.model.equations[0].rough = True
-    proposals = enricher.proposals(node, node.target.values)
-    given = sampler.predictors((node := proposals.applied()).features)
+    node.model.equations[0].rough, offset = True, 0.0
+    if not sampler.plan.clusters and (sample := _cases_and_controls(node, sampler.chain.rng)):
+        enricher, node, offset = Enricher(sampler, sample[0]), node.take(sample[0]), sample[1]
+    node = enricher.proposals(node, node.target.values).applied()
     if not node.model.equations[0].mode:
-        node.model.fit(given, node.target.values, node.weights)
-    return np.exp(np.minimum(node.model.index(given)[0], 30))
+        node.model.fit(enricher.given(node.features), node.target.values, node.weights)
+    odds = np.exp(np.minimum(node.model.index(sampler.predictors(node.features))[0] + offset, 30))
+    if not sampler.plan.clusters:
+        sampler.use(sampler.nodes, sampler.outcome)  # frees the features that only these odds read
+    return odds
+
+
+def _cases_and_controls(node: Node, rng: np.random.Generator) -> tuple[np.ndarray, float] | None:
+    """Enough random holes and observed rows to learn the odds within a tenth, and the offset that they need.
+
+    Sampling on the outcome changes nothing in a logistic regression but its intercept (Prentice and Pyke, 1979). None
+    if most rows are needed.
+    """
+    most = max(_FEWEST_CASES, _CASES_PER_SLOPE * (len(node.model.equations[0].slots) + len(node.features)))
+    groups = [np.flatnonzero((node.target.values == value) & (node.weights > 0)) for value in (0, 1)]
+    if 2 * sum(min(len(group), most) for group in groups) > len(node.weights) or not all(map(len, groups)):
+        return None
+    controls, cases = (rng.choice(group, min(len(group), most), replace=False, shuffle=False) for group in groups)
+    return np.sort(np.r_[controls, cases]), np.log(len(groups[1]) / len(cases) * len(controls) / len(groups[0]))
 
 
 def _blind(plan: Plan, target: Target) -> np.ndarray:
