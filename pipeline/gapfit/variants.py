@@ -1,7 +1,9 @@
 """Run one variant: impute, then fit. A variant that fails says why, and costs the others nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,29 +48,37 @@ def impute(
     m: int | None = None,
     frame: pd.DataFrame | None = None,
     checked: bool = False,
+    precedent: Any = None,
 ) -> Imputed:
     """Fill a problem's holes, with `m` imputations in place of the variant's own number if it is given.
 
     `m: auto` makes a pilot of 20, fits it (the user's own analysis needs `frame`), and adds as many as von
-    Hippel's (2020) two-stage rule asks for. `checked` says that `diagnosed` will follow.
+    Hippel's (2020) two-stage rule asks for. `checked` says that `diagnosed` will follow. A shard is given the
+    `precedent` that its method has set.
     """
-    require_observed(problem)
-    options = variant.options
-    if variant.method.inference == "valid" and variant.method.multiple:
-        verdict.require_identified(problem)
+    require_imputable(problem, variant)
+    options, draw = variant.options, partial(_draw, problem, variant, workers=workers, precedent=precedent)
     if not isinstance(options, MultipleOptions):
-        return _draw(problem, variant, range(1), workers)
-    _require_enough_rows(problem, variant, options)
+        return draw(range(1))
     if m is not None or options.m != "auto":
-        return _draw(problem, variant, range(m or int(options.m)), workers, checked)
+        return draw(range(m or int(options.m)), checked=checked)
     if not (problem.study.formula or problem.family.reads_frame):
         raise StudyError("m: auto needs a formula, since the m that is needed depends on the model. Give m a number.")
-    pilot = _draw(problem, variant, range(DEFAULT_M), workers, checked)
+    pilot = draw(range(DEFAULT_M), checked=checked)
     table = coefficients(Fitter(problem, variant, pilot, frame).estimates(workers))
     needed = min(imputations_needed(_worst_share(table), pilot.m), limits.IMPUTATIONS)
-    result = _joined(pilot, _draw(problem, variant, range(DEFAULT_M, needed), workers)) if needed > pilot.m else pilot
+    result = _joined(pilot, draw(range(DEFAULT_M, needed))) if needed > pilot.m else pilot
     chosen = Event("m", f"m: auto made {result.m} imputations; a pilot of {pilot.m} asked for {needed}.")
     return replace(result, events=(*result.events, chosen))
+
+
+def require_imputable(problem: Problem, variant: Variant) -> None:
+    """Refuse a table from which a variant could learn no fills, or none that would serve."""
+    require_observed(problem)
+    if variant.method.inference == "valid" and variant.method.multiple:
+        verdict.require_identified(problem)
+    if isinstance(variant.options, MultipleOptions):
+        _require_enough_rows(problem, variant, variant.options)
 
 
 def _require_enough_rows(problem: Problem, variant: Variant, options: MultipleOptions) -> None:
@@ -80,7 +90,14 @@ def _require_enough_rows(problem: Problem, variant: Variant, options: MultipleOp
         require_rows(len(learn_for_rows(problem, rows, informative=False).terms), int(rows.sum()))
 
 
-def _draw(problem: Problem, variant: Variant, imputations: range, workers: Workers, checked: bool = False) -> Imputed:
+def _draw(
+    problem: Problem,
+    variant: Variant,
+    imputations: range,
+    workers: Workers,
+    checked: bool = False,
+    precedent: Any = None,
+) -> Imputed:
     method, options = variant.method, variant.options
     if method.impute is None:
         return Imputed()
@@ -89,7 +106,8 @@ def _draw(problem: Problem, variant: Variant, imputations: range, workers: Worke
         8 * holes * len(imputations), f"Keeping {len(imputations):,} fills of {holes:,} holes", "Lower m."
     )
     with one_blas_thread():
-        imputed = method.impute(Job(problem, variant.name, problem.study.seed, imputations, workers, checked), options)
+        job = Job(problem, variant.name, problem.study.seed, imputations, workers, checked, precedent)
+        imputed = method.impute(job, options)
     if not isinstance(options, MultipleOptions):
         return imputed
     imputed = imputed if method.shifts else shifted(problem, imputed, options.delta)
@@ -112,15 +130,20 @@ def _worst_share(table: dict[str, np.ndarray]) -> float:
     return float(np.nanmax(table["lambda"], initial=0.0))
 
 
-def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame, workers: Workers) -> Imputed:
+def imputed_stage(problem: Problem, variant: Variant, frame: pd.DataFrame | None, workers: Workers) -> Imputed:
     """The result of `impute` with its checks and its verdict, or the record of its failure."""
     try:
         if problem.formula.random:
             read_weights(problem)  # it refuses some, which is best known before imputing
         return diagnosed(problem, variant, impute(problem, variant, workers, frame=frame, checked=True))
     except Exception as error:
-        failure = Failure.of(error, f"imputed/{variant.name}")
-        return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
+        return failed_imputation(variant, error)
+
+
+def failed_imputation(variant: Variant, error: Exception) -> Imputed:
+    """The record of why a variant has no imputations."""
+    failure = Failure.of(error, f"imputed/{variant.name}")
+    return Imputed(0, checks=_all_failed(imputation_checks(variant), failure), failure=failure)
 
 
 def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
@@ -134,8 +157,11 @@ def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
     return verdict.judged(problem, method, imputed, list(shifts))
 
 
-def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
-    """A variant's fits with their tests, checks and tipping points, or the record of its failure."""
+def fits_stage(fitter: Fitter, workers: Workers, redraw: Callable[[Variant], Imputed] | None = None) -> Fits:
+    """A variant's fits with their tests, checks and tipping points, or the record of its failure.
+
+    If the imputations were not made from the fitter's problem at once, `redraw` makes them again under other options.
+    """
     variant, failure = fitter.variant, fitter.imputed.failure
     if failure is None:
         try:
@@ -150,17 +176,24 @@ def fits_stage(fitter: Fitter, workers: Workers) -> Fits:
                 fits = replace(fits, group_effects=group_effects(random, levels))
             if isinstance(variant.options, MultipleOptions) and variant.options.tipping:
                 points, curve = search(
-                    fitter, variant.options.tipping, partial(_shifted_further, fitter, workers), workers
+                    fitter, variant.options.tipping, partial(_shifted_further, fitter, workers, redraw), workers
                 )
                 fits = replace(fits, tipping=points, tipping_curve=curve)
             return fits
         except Exception as error:
             failure = Failure.of(error, f"fits/{variant.name}")
+    return failed_fits(variant, failure)
+
+
+def failed_fits(variant: Variant, failure: Failure) -> Fits:
+    """The record of why a variant has no fits."""
     method, checks = variant.method, _all_failed(fit_checks(variant), failure)
     return Fits(variant.name, variant.method_name, method.inference, method.summary, checks=checks, failure=failure)
 
 
-def _shifted_further(fitter: Fitter, workers: Workers, name: str, shift: float) -> Imputed:
+def _shifted_further(
+    fitter: Fitter, workers: Workers, redraw: Callable[[Variant], Imputed] | None, name: str, shift: float
+) -> Imputed:
     """A variant's imputations with more added to a column's delta. Only other columns' holes need drawing again."""
     problem, variant, imputed = fitter.problem, fitter.variant, fitter.imputed
     if not (shift and variant.method.shifts and len(problem.incomplete) > 1):
@@ -168,9 +201,8 @@ def _shifted_further(fitter: Fitter, workers: Workers, name: str, shift: float) 
     options = variant.options
     assert isinstance(options, MultipleOptions)
     delta = options.delta | {name: options.delta.get(name, 0.0) + shift}
-    return _draw(
-        problem, replace(variant, options=options.model_copy(update={"delta": delta})), range(imputed.m), workers
-    )
+    variant = replace(variant, options=options.model_copy(update={"delta": delta, "m": imputed.m}))
+    return redraw(variant) if redraw else _draw(problem, variant, range(imputed.m), workers)
 
 
 def _all_failed(names: tuple[str, ...], failure: Failure) -> tuple[Check, ...]:

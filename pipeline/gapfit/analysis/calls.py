@@ -10,7 +10,7 @@ from gapfit import variants
 from gapfit.analysis.results import Analysis
 from gapfit.analysis.reuse import study_for, with_fills
 from gapfit.core.dtypes import TEXT
-from gapfit.design.model_frame import Problem, require_columns
+from gapfit.design.model_frame import Problem, require_columns, require_observed
 from gapfit.errors import DataError, GapfitWarning, StudyError, listing
 from gapfit.fitting import variants_of
 from gapfit.graph.by_partition import Analyses, divided, walk_of
@@ -21,6 +21,8 @@ from gapfit.graph.walk import Walk, modelled_rows
 from gapfit.imputation.completed import Imputations
 from gapfit.ingest import Raw, apply_rules
 from gapfit.models import family_class
+from gapfit.sharding import imputing
+from gapfit.sharding.design import ShardedTable
 from gapfit.study import ModelSettings, Study
 
 if TYPE_CHECKING:
@@ -108,10 +110,15 @@ def impute(data: pd.DataFrame, method: str = "chained", **settings: Any) -> Impu
     variant = variants_of(study)[method]
     if variant.method.impute is None:
         raise StudyError(f"{method!r} fills no holes. Use it as a variant of gapfit.analyze.")
-    frame = _raw(data, study).frame
-    require_columns(frame, (name for name, column in study.columns.items() if not column.derived))
-    problem = Problem.bind(frame, study, variant.extra_columns())
-    imputed = variants.impute(problem, variant, workers_for(study.scheduler), frame=frame)
+    raw, workers, extra = _raw(data, study), workers_for(study.scheduler), variant.extra_columns()
+    require_columns(frame := raw.whole(), (name for name, column in study.columns.items() if not column.derived))
+    table = ShardedTable.of(raw, study, extra, workers) if raw.is_sharded else None
+    problem = table.whole if table else Problem.bind(frame, study, extra)
+    if table and imputing.imputes_apart(variant):
+        require_observed(table.outline)
+        imputed = imputing.in_memory(table, variant, workers)
+    else:
+        imputed = variants.impute(problem, variant, workers, frame=frame)
     return Imputations(frame, problem, imputed, data.columns, partial(variants.diagnosed, problem, variant), method)
 
 

@@ -11,10 +11,13 @@ from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from gapfit.core.limits import free_memory
+
 Shared = TypeVar("Shared")
 Result = TypeVar("Result")
 
 _WORTH_THREADS = 100_000  # cells; on a smaller table, contention for the GIL costs more than a second core gains
+_WORTH_ASKING, _WORKING_SET = 2_000_000, 64  # cells; and the bytes for each that a task may need
 
 
 class Resumable:
@@ -32,8 +35,8 @@ class Workers(Protocol):
     ) -> Iterator[Result]:
         """Yield `task(shared, item)` for each item, in order.
 
-        `task` is a module-level function that leaves `shared` unchanged, and passes `SERIAL` to anything that
-        it calls. `cells` is the size of the table that it works on.
+        `task` is a module-level function that leaves `shared` unchanged, and passes `SERIAL` or its `share_of` the
+        threads to anything that it calls. `cells` is the size of the table that it works on.
         """
 
 
@@ -87,14 +90,21 @@ class Threads:
     def map(
         self, task: Callable[[Shared, int], Result], shared: Shared, items: Sequence[int], cells: int
     ) -> Iterator[Result]:
-        """See `Workers.map`."""
+        """See `Workers.map`. Fewer threads run if memory is short."""
+        size = self.size if cells < _WORTH_ASKING else min(self.size, max(free_memory() // (_WORKING_SET * cells), 1))
         with one_blas_thread():
-            if self.size == 1 or cells < _WORTH_THREADS:
+            if size == 1 or cells < _WORTH_THREADS:
                 yield from map(partial(task, shared), items)
             else:
-                with ThreadPoolExecutor(self.size) as pool:
+                with ThreadPoolExecutor(size) as pool:
                     yield from pool.map(partial(task, shared), items)
 
 
 SERIAL = Threads(1)
 LOCAL = Threads()
+
+
+def share_of(workers: Workers, tasks: int) -> Workers:
+    """The threads that each of so many tasks may use within itself: on this machine, those that would stand idle."""
+    pool = getattr(workers, "workers", workers)  # a stored run's checkpoints wrap it
+    return Threads(pool.size // tasks) if isinstance(pool, Threads) and pool.size > tasks else SERIAL

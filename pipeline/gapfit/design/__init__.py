@@ -9,6 +9,7 @@ from gapfit.core.records import Event, Frame
 from gapfit.design.coding import BlankKind, Coding, Part, Term
 from gapfit.design.learning import learn_coding, learn_for_rows
 from gapfit.design.model_frame import Problem, require_observed
+from gapfit.design.survey import Survey
 from gapfit.study import Study
 from gapfit.table import Column
 
@@ -17,12 +18,16 @@ __all__ = ["BlankKind", "Coding", "Design", "LazyDesign", "Part", "Term", "learn
 
 @dataclass(frozen=True)
 class Design:
-    """The informative-missing design. `matrix` is indexed by position in `raw`, over the rows with an outcome."""
+    """The informative-missing design. `matrix` is indexed by position in `raw`, over the rows with an outcome.
+
+    A sharded table has a `survey`, and its matrix is not stored.
+    """
 
     columns: dict[str, Column]
     coding: Coding
     matrix: Frame
     events: tuple[Event, ...] = ()
+    survey: Survey | None = None
 
     def tidy(self) -> pd.DataFrame:
         """Each design column with its source columns, and the value that stands in for a blank."""

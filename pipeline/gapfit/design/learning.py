@@ -79,15 +79,21 @@ def learn_coding(
     return Coding(tuple(learner.parts), tuple(terms), learner.unseen, learner.events(), learner.rebased)
 
 
-def learn_for_rows(problem: Problem, rows: np.ndarray, *, informative: bool, totals: Totals | None = None) -> Coding:
-    """The coding of a problem's model on a mask of its rows, with centres and knots from all of them."""
-    table, intercept = problem.table, problem.family.has_intercept
+def learn_for_rows(
+    problem: Problem,
+    rows: np.ndarray,
+    *,
+    informative: bool,
+    curves_from: Table | None = None,
+    totals: Totals | None = None,
+) -> Coding:
+    """The coding of a problem's model on a mask of its rows, by default with centres and knots from all of them."""
     return learn_coding(
         problem.formula,
-        table.take(rows),
+        problem.table.take(rows),
         informative=informative,
-        intercept=intercept,
-        curves_from=table,
+        intercept=problem.family.has_intercept,
+        curves_from=curves_from or problem.table,
         totals=totals,
     )
 

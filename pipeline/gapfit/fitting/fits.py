@@ -1,7 +1,9 @@
 """Fit the model to each of a variant's completed tables."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +86,8 @@ class Fitter:
     Only the user's own analysis needs the `frame`. Given the `design` stage's result, a variant that codes blanks
     informatively is fitted to its matrix; a fold or a resample has none, and learns its own. `dependence`
     is that of all the problem's rows; without it, only the study's `cluster` ties them together. A fold
-    is told the `known_weighting` of the whole table, since its own rows could give another impression.
+    is told the `known_weighting` of the whole table, since its own rows could give another impression. A table that
+    was gathered from shards takes its knots from the rows that its other variants do, `curves_from`.
     """
 
     problem: Problem
@@ -94,17 +97,35 @@ class Fitter:
     design: Design | None = None
     dependence: Dependence | None = None
     known_weighting: Weighting | None = None
+    curves_from: Table | None = None
+
+    @property
+    def outline(self) -> Problem:
+        """Rows that have every level, every kind of blank and every extreme of the table. Here they are all of it."""
+        return self.problem
+
+    def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any) -> dict[Any, Any]:
+        """`function(fitter, *arguments)`, which a sharded table adds up key by key over its shards' fitters.
+
+        It must be a module-level function, and read no fills but the outcome's.
+        """
+        return function(self, *arguments)
+
+    @property
+    def keeps_outcomes(self) -> bool:
+        """Whether rows whose outcome was filled stay in the fit."""
+        keep, options = self.variant.method.rows == "all", self.variant.options
+        if isinstance(options, MultipleOptions):
+            return options.keeps_outcomes(self.problem) or (keep and options.keep_missing_outcomes is None)
+        return keep
 
     @cached_property
     def rows(self) -> np.ndarray:
         """Mask of the rows that enter the fit."""
-        problem, method, options = self.problem, self.variant.method, self.variant.options
-        if method.rows == "complete":
+        problem = self.problem
+        if self.variant.method.rows == "complete":
             return problem.is_complete
-        keep = method.rows == "all"
-        if isinstance(options, MultipleOptions):
-            keep = options.keeps_outcomes(problem) or (keep and options.keep_missing_outcomes is None)
-        if keep and problem.outcome in self.imputed.fills:
+        if self.keeps_outcomes and problem.outcome in self.imputed.fills:
             return ~np.isnan(self.imputed.complete(problem.table, 0)[problem.outcome])
         return problem.has_outcome
 
@@ -144,17 +165,19 @@ class Fitter:
             raise DataError(f"None of the {len(self.rows):,} rows is complete, so there is nothing left to fit.")
         if self._ready:
             return self._ready.coding
-        coding = learn_for_rows(self.problem, self.rows, informative=self.variant.method.informative)
+        coding = learn_for_rows(
+            self.problem, self.rows, informative=self.variant.method.informative, curves_from=self.curves_from
+        )
         if not self.variant.method.multiple:
             return coding
-        return replace(coding, parts=tuple(self._at_completed_mean(coding, part) for part in coding.parts))
+        moved = [part for part in coding.parts if self.is_refilled(part, self.imputed.fills)]
+        tables = [self.table(i) for i in range(min(self.imputed.m, 5))] if moved else []
+        return replace(coding, parts=tuple(refilled(coding, p, tables) if p in moved else p for p in coding.parts))
 
-    def _at_completed_mean(self, coding: Coding, part: Part) -> Part:
+    def is_refilled(self, part: Part, filled: Collection[str]) -> bool:
         """A structural blank is coded at its column's mean. Holes that are not MCAR move the observed one."""
-        columns, filled = self.problem.table.columns, self.imputed.fills.keys() & part.variables
-        if part.source is None or part.level is not None or not any(columns[name].applies_when for name in filled):
-            return part
-        return refilled(coding, part, [self.table(i) for i in range(min(self.imputed.m, 5))])
+        columns, is_number = self.problem.table.columns, part.source is not None and part.level is None
+        return is_number and any(columns[name].applies_when for name in part.variables if name in filled)
 
     def table(self, imputation: int) -> Table:
         """One completed table, in the rows that enter the fit."""
@@ -164,6 +187,10 @@ class Fitter:
         """One completed table's design matrix and response."""
         table = self.table(imputation)
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
+        return x, self.response(table)
+
+    def response(self, table: Table) -> Response:
+        """The response of a table's fitted rows, with its weights as the fit counts them."""
         response = self.problem.response(table)
         # A criterion or a variance between groups depends on how many rows there seem to be.
         counts_rows = not has_dispersion(self.problem.family)
@@ -174,7 +201,7 @@ class Fitter:
             response = replace(response, weights=self.evidence.weights)
         if self.weighting.counts and self.weighting.grouped and self.variant.fit.maximizes_likelihood:
             response = replace(response, copies=response.weights)
-        return x, response
+        return response
 
     def tuning_folds(self, count: int) -> list[Split]:
         """Up to `count` folds of the fitted rows, for a fit that tunes itself.
@@ -253,13 +280,19 @@ class Fitter:
         )
 
     def _dropped(self) -> tuple[Event, ...]:
-        has_outcome, total = self.problem.has_outcome, len(self.rows)
-        counts = {"no outcome": (~self.rows & ~has_outcome).sum(), "a hole": (~self.rows & has_outcome).sum()}
+        counts = self.total(_count_rows)
+        total, kept = counts.pop("all"), counts.pop("kept")
         events = [
             Event("rows_dropped", f"{count:,} of {total:,} rows have {what} and are left out of the fit.")
             for what, count in counts.items()
             if count
         ]
-        if kept := (self.rows & ~has_outcome).sum():
+        if kept:
             events.append(Event("rows_kept", f"{kept:,} rows stay in the fit with an imputed outcome."))
         return tuple(events)
+
+
+def _count_rows(fitter: Fitter) -> dict[str, int]:
+    rows, has_outcome = fitter.rows, fitter.problem.has_outcome
+    masks = {"no outcome": ~rows & ~has_outcome, "a hole": ~rows & has_outcome, "kept": rows & ~has_outcome}
+    return {"all": len(rows)} | {what: int(mask.sum()) for what, mask in masks.items()}

@@ -1,6 +1,7 @@
 """What a missing-data method is: its options, what it is given, and what it returns."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ import pandas as pd
 from pydantic import Field, ValidationError, field_validator
 
 from gapfit.core import limits
+from gapfit.core.lazy import Lazy
 from gapfit.core.records import Array, Check, Event, Failure, Frame
 from gapfit.core.workers import SERIAL, Resumable, Workers
 from gapfit.design import Coding
@@ -127,6 +129,23 @@ class Downgrade:
 
 
 @dataclass(frozen=True)
+class Fills:
+    """The `fills` and `latents` of some shards, as `Imputed` has them for a table."""
+
+    fills: dict[str, Array]
+    latents: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class ShardFills:
+    """The numbers of a `run` of shards that were imputed together, how many holes they have, and their fills."""
+
+    run: tuple[int, ...]
+    holes: dict[str, int]
+    fills: Lazy[Fills]
+
+
+@dataclass(frozen=True)
 class Imputed:
     """The filled cells of one variant; never m copies of the table.
 
@@ -150,6 +169,8 @@ class Imputed:
         Set if the method's inference does not hold on this run. The fits then report it in place of the method's.
     failure
         Why the variant has no result, if so.
+    shards
+        For a table that was imputed in shards, which has its fills and latents there and none of its own.
     """
 
     m: int = 1
@@ -163,9 +184,19 @@ class Imputed:
     checks: tuple[Check, ...] = ()
     failure: Failure | None = None
     downgrade: Downgrade | None = None
+    shards: tuple[ShardFills, ...] = ()
+
+    @property
+    def holes(self) -> dict[str, int]:
+        """How many cells of each column are filled."""
+        holes = Counter({name: fills.shape[1] for name, fills in self.fills.items()})
+        for part in self.shards:
+            holes.update(part.holes)
+        return dict(holes)
 
     def complete(self, table: Table, imputation: int) -> Table:
         """The table with one imputation's fills. Structural blanks stay blank, also where a fill made them so."""
+        assert not self.shards, "The fills of a sharded table must be read first."
         filled = {}
         for name, fills in self.fills.items():
             filled[name] = table[name].copy()

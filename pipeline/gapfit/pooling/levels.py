@@ -26,7 +26,7 @@ def as_tested(coefficients: pd.DataFrame) -> pd.DataFrame:
 
 def level_rows(fitter: Fitter, coding: Coding) -> pd.DataFrame:
     """`LEVEL_COLUMNS` for each design column. A product takes the rarest of its levels, and of its references."""
-    counts = _part_rows(fitter, coding)
+    counts = fitter.total(_part_rows, coding)
     references: dict[str | None, int] = {}
     for index, part in enumerate(coding.parts):
         if part.level is not None:

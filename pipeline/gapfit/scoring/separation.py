@@ -5,6 +5,7 @@ The model is fitted again under the weak prior of `gapfit.fitting.prior`, in eac
 """
 
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gapfit.design import Coding
 from gapfit.fitting import Fits, Fitter
 from gapfit.fitting.prior import with_prior
 from gapfit.models import Estimate, Family, Response
+from gapfit.sharding.fitting import ShardedFitter
 
 _DONORS, _ALL_DONORS = 50, 10_000  # of each kind of outcome: for one group, and for all
 _FAR = 3.0  # in the logarithm of a prediction
@@ -59,6 +61,8 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
     fit = fitter.variant.fit
     if coding is None or family.support.unbounded or not (fit.maximizes_likelihood or fit.refit):
         return fits
+    if isinstance(fitter, ShardedFitter):
+        return replace(fits, estimates=fitter.once("prior", lambda: _by_sums(fitter, coding, fits.estimates)))
     estimates, start = list(fits.estimates), None
     for i, estimate in enumerate(fits.estimates):
         if start is not None and not fitter.imputed.fills:
@@ -73,6 +77,20 @@ def refit_with_prior(fitter: Fitter, fits: Fits) -> Fits:
                 )
                 estimates[i] = start
     return replace(fits, estimates=tuple(estimates))
+
+
+def _by_sums(fitter: ShardedFitter, coding: Coding, estimates: tuple[Estimate, ...]) -> tuple[Estimate, ...]:
+    """The prior's rows are one more shard. Their donors come from the sample, and a group's members are witnesses."""
+    refitted, each = list(estimates), [separated_columns(coding, estimate) for estimate in estimates]
+    for separated in {repr(own): own for own in each if own}.values():
+        x, response = fitter.outline_data()
+        design, augmented = _with_groups(x, response, coding, separated, fitter.family)
+        alike = [i for i, own in enumerate(each) if own == separated]
+        prior = design[len(x) :], augmented.take(np.arange(len(x), len(design)))
+        found = fitter.summed(alike if fitter.has_fills else alike[:1], estimates[alike[0]], more=prior)
+        for i, estimate in zip(alike, cycle(found)):
+            refitted[i] = estimate
+    return tuple(refitted)
 
 
 def _with_groups(

@@ -89,6 +89,8 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Pooled": [added("level", 0.95)],
         "Simulation": [added("level", 0.95)],
         "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0), added("level", 0.95)],
+        "Design": [added("survey", None)],
+        "Imputed": [added("shards", [])],
         "Raw": [_one_shard, added("unfiltered", None)],
         "Release": [added("unfiltered", None)],
     },

@@ -19,6 +19,7 @@ from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import make_plan
+from gapfit.imputation.chained.precedent import Precedent
 from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
 from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
@@ -112,6 +113,16 @@ def _by_chains(default: str | None, job: Job, options: SweepOptions, clusters: C
     )
 
 
+def _precedent(job: Job, options: ChainedOptions, averages: dict[str, float]) -> Precedent | None:
+    """The models that a pilot chooses on one shard, for all the others. None if it has no holes to draw."""
+    problem = with_copies(job.problem)
+    if not problem.incomplete:
+        return None
+    plan = make_plan(problem, options, None, in_order(job.problem))
+    setup, checked, events = checked_pilot(replace(job, problem=problem), plan, options)
+    return Precedent.of(setup.start, setup.sweeps, setup.needed, setup.on_outcome, checked, events)
+
+
 def check(default: str | None, job: Job, options: SweepOptions) -> pd.DataFrame | None:
     """The self-check alone, for imputations that were made without it."""
     imputed = impute(default, replace(job, imputations=range(1), checked=True), options)
@@ -180,7 +191,8 @@ def _trace_table(traces: np.ndarray, names: list[str], imputations: range) -> pd
 
 def _method(default: str | None, rank: int, summary: str) -> Method:
     options, checker = SweepOptions if default else ChainedOptions, partial(check, default)
-    return Method(summary, "valid", options, partial(impute, default), rank=rank, self_check=checker, shifts=True)
+    method = Method(summary, "valid", options, partial(impute, default), rank=rank, self_check=checker, shifts=True)
+    return method if default else replace(method, precedent=_precedent)
 
 
 CHAINED = _method(

@@ -12,6 +12,7 @@ from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.options import ChainedOptions, SweepOptions
 from gapfit.imputation.chained.pilot import FEWEST_SWEEPS, MOST_SWEEPS, Pilot
 from gapfit.imputation.chained.planning import Plan
+from gapfit.imputation.chained.precedent import Follower
 from gapfit.imputation.chained.sampler import Sampler
 from gapfit.imputation.chained.self_check import self_check
 from gapfit.imputation.diagnostics import bias_evidence
@@ -52,16 +53,32 @@ def swept(setup: Setup, rng: np.random.Generator) -> tuple[Sampler, np.ndarray]:
     return sampler, np.reshape(moments, (setup.sweeps, -1, 2)).swapaxes(0, 1)
 
 
+def _modelled(job: Job, plan: Plan, options: ChainedOptions) -> list[str]:
+    """The columns that may get models of their own."""
+    own = {name for name, column in options.columns.items() if column.method and not options.compatible}
+    thin = {target.name for target in plan.targets if target.ridge}
+    plain = (own | thin).difference(curved(job.problem)) | plan.in_identities
+    return [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant"]
+
+
+def _following(job: Job, plan: Plan, options: ChainedOptions) -> Setup:
+    """One shard's start, with the models and the chains' length that the pilot of another chose."""
+    precedent, fixed = job.precedent, options.iterations != "auto"
+    pilot = Follower(Sampler(job.problem, plan, job.stream()), int(options.iterations) if fixed else MOST_SWEEPS)
+    pilot.follow(precedent, _modelled(job, plan, options))
+    needed = 1 if pilot.is_direct else max(pilot.sweeps_needed(measure=False), precedent.needed)
+    sweeps = int(options.iterations) if fixed else min(max(needed, precedent.sweeps, FEWEST_SWEEPS), MOST_SWEEPS)
+    return Setup(
+        job, pilot.sampler, True, 1 if pilot.is_direct else sweeps, needed, options.delta, precedent.on_outcome
+    )
+
+
 def _piloted(job: Job, plan: Plan, options: ChainedOptions, *, with_outcome: bool) -> Setup:
     """Choose the models, burn in, and settle the chains' length."""
     sampler, fixed = Sampler(job.problem, plan, job.stream()), options.iterations != "auto"
     pilot = Pilot(sampler, int(options.iterations) if fixed else MOST_SWEEPS)
     if options.compatible is not False:
-        own = {name for name, column in options.columns.items() if column.method and not options.compatible}
-        thin = {target.name for target in plan.targets if target.ridge}
-        plain = (own | thin).difference(curved(job.problem)) | plan.in_identities
-        names = [t.name for t in plan.targets if t.name not in plain and t.recipe != "constant"]
-        pilot.choose_models(names, with_outcome=with_outcome, shortcut=not options.compatible)
+        pilot.choose_models(_modelled(job, plan, options), with_outcome=with_outcome, shortcut=not options.compatible)
     sweeps = needed = pilot.sweeps_needed(measure=not fixed)
     if not pilot.is_direct:
         fewest = FEWEST_SWEEPS * (2 if plan.in_identities or sampler.draws_effects_in_turn else 1)
@@ -75,6 +92,8 @@ def checked_pilot(job: Job, plan: Plan, options: ChainedOptions) -> tuple[Setup,
     Where the self-check clearly fails, no model of the outcome fits well enough to impute from. Each column's own
     regression on the outcome and the other columns needs none, so it takes over if it passes.
     """
+    if job.precedent and job.precedent.suits(plan.clusters):
+        return _following(job, plan, options), job.precedent.checked, list(job.precedent.events)
     # An outcome that describes a cluster is not seen anew in each row, so it is a predictor like any other.
     with_outcome = has_outcome_model(job.problem) and not (
         plan.clusters and job.problem.outcome in plan.clusters.constant
