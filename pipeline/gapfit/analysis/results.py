@@ -137,7 +137,7 @@ class Analysis(Answers):
         """For each variant that selects or shrinks, a row for each step or penalty. One of them is `chosen`."""
         return self.pooled.path.copy()
 
-    def test(self, *terms: str, variant: str = "chained", method: str = "D1") -> JointTest:
+    def test(self, *terms: str, variant: str | None = None, method: str = "D1") -> JointTest:
         """Test that some formula terms together have no effect.
 
         Parameters
@@ -153,6 +153,7 @@ class Analysis(Answers):
         >>> analyze(loan_book(500), "default ~ income + age", family="binomial").test("income", "age").df1
         2
         """
+        variant = variant or self._usual("chained")
         fits, chosen = self.fits(variant), self._variant(variant)
         if method.upper() not in ("D1", "D2", "D3"):
             raise StudyError(f"There is no test {method!r}. Choose D1, D2 or D3.")
@@ -172,8 +173,9 @@ class Analysis(Answers):
             raise FitError(f"The variant {variant!r} failed: {fits.failure.message}")
         return fits
 
-    def imputations(self, variant: str = "chained") -> Imputations:
-        """One variant's completed tables."""
+    def imputations(self, variant: str | None = None) -> Imputations:
+        """One variant's completed tables, by default those of `chained`."""
+        variant = variant or self._usual("chained")
         problem, imputed = self._walk.problem(self._variant(variant)), self._walk[f"imputed/{variant}"]
         if imputed.failure:
             raise FitError(f"The variant {variant!r} failed: {imputed.failure.message}")
@@ -251,10 +253,11 @@ class Analysis(Answers):
         study = Study.parse({**dict(self.study), "simulation": settings or self.study.simulation or {}})
         return in_memory(study, raw=self._walk["raw"])["simulation"]
 
-    def scorer(self, variant: str = "informative") -> "Scorer":
-        """A frozen model that scores new rows, holes and all."""
+    def scorer(self, variant: str | None = None) -> "Scorer":
+        """A frozen model that scores new rows, holes and all. By default it is that of `informative`."""
         from gapfit.scoring import build_scorer
 
+        variant = variant or self._usual("informative")
         return build_scorer(self._walk.fitter(self._variant(variant)), self.fits(variant))
 
     def report(self, path: str | PathLike[str] | None = None) -> "Report":
@@ -281,6 +284,10 @@ class Analysis(Answers):
             fits = self.fits(chosen.name)
             self._models[chosen.name] = Fitted(self._walk.fitter(chosen), fits)
         return self._models[chosen.name]
+
+    def _usual(self, name: str) -> str:
+        """A method's usual variant or, if the study has only one, that one."""
+        return next(iter(self.study.variants)) if len(self.study.variants) == 1 else name
 
     def _or_recommended(self, name: str | None) -> Variant:
         from gapfit.recommendation import for_inference
