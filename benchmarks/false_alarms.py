@@ -86,7 +86,7 @@ def month(number: int, rows: int, rng: np.random.Generator) -> pd.DataFrame:
     )
 
 
-class _Unstored(Run):
+class Unstored(Run):
     """Computes the stages without storing or describing them, which the gates do not need."""
 
     thorough = False
@@ -106,7 +106,7 @@ def three_years(book: Book, seed: int, folder: Path) -> Iterator[tuple[str, str 
     for number in range(MONTHS + 1):
         months.append(month(number, round(book.monthly * 1.03**number), rng))
         pd.concat(months[-book.window :]).to_parquet(source, index=False)
-        run = _Unstored(study)
+        run = Unstored(study)
         run.pin(content_hash(run["raw"].frame)[:16])
         decision = publish(run)
         run.finish()

@@ -1,4 +1,4 @@
-"""Tell someone when a model is held or blocked. A held run succeeds, so an alert on failed runs would miss it."""
+"""Tell someone when a model is held or blocked, or fails its evaluation. An alert on failed runs would miss those."""
 
 import json
 from collections.abc import Callable
@@ -6,11 +6,14 @@ from collections.abc import Callable
 import dagster as dg
 
 from dagster_gapfit.history import Event, events
-from dagster_gapfit.names import ADVICE, ALERT, DECISION, REASON, SEGMENT, STAGE, STORE, written
+from dagster_gapfit.names import ALERT, SEGMENT, STAGE, STORE, written
+from dagster_gapfit.traits import traits_of
 
 
 def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") -> dg.SensorDefinition:
-    """A sensor that calls `send` with a message for each run whose model is held or blocked, in any study beside it.
+    """A sensor that calls `send` with a message for each run, of any study beside it, that a person should look at.
+
+    That is a run whose model is held or blocked, or whose evaluation finds the champion at fault.
 
     Parameters
     ----------
@@ -28,19 +31,21 @@ def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") 
     """
 
     @dg.sensor(
-        name=name, default_status=dg.DefaultSensorStatus.RUNNING, description="Alert on a held or blocked model."
+        name=name,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Alert on a held, blocked or failing model.",
     )
     def tick(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         assert context.repository_def is not None
         seen, sent = json.loads(context.cursor or "{}"), 0
         for key, assets_def in context.repository_def.assets_defs_by_key.items():
-            if assets_def.get_asset_spec(key).metadata.get(STAGE) != "model":
+            if not (titles := traits_of(str(assets_def.get_asset_spec(key).metadata.get(STAGE))).says):
                 continue
             asset = written(key)
             for event in _news(context.instance, key, seen.get(asset) or None):
                 if event.metadata.get(ALERT):
                     try:
-                        send(_message(asset, event))
+                        send(_message(asset, event, titles))
                     except Exception as error:
                         if not sent:
                             raise
@@ -56,7 +61,7 @@ def alert_sensor(send: Callable[[str], object], *, name: str = "gapfit_alerts") 
 
 
 def _news(instance: dg.DagsterInstance, key: dg.AssetKey, after: int | None) -> list[Event]:
-    """A model's decisions since the last tick, oldest first, less those that a later one has overtaken.
+    """An asset's decisions since the last tick, oldest first, less those that a later one has overtaken.
 
     That is one for the same segment, and the same or a newer period. A partition's key begins with its period.
     Decisions in a launchpad's other store are not about the study's champion, so they neither alert nor overtake.
@@ -70,7 +75,7 @@ def _news(instance: dg.DagsterInstance, key: dg.AssetKey, after: int | None) -> 
     return news[::-1]
 
 
-def _message(name: str, event: Event) -> str:
-    said = " ".join(event.metadata[title] for title in (DECISION, REASON, ADVICE) if title in event.metadata)
+def _message(name: str, event: Event, titles: tuple[str, ...]) -> str:
+    said = " ".join(event.metadata[title] for title in titles if title in event.metadata)
     where = f" ({event.partition})" if event.partition else ""
     return f"{name}{where}: {said} The run is {event.run_id}."

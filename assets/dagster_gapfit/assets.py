@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import dagster as dg
@@ -11,18 +12,19 @@ from dagster_gapfit.lineage import stage_lineage
 from dagster_gapfit.metadata import provenance_metadata, summary_metadata
 from dagster_gapfit.names import RECIPE, REUSE, REUSED, VERSION
 from dagster_gapfit.partitions import add_segments
-from dagster_gapfit.production import make_model, make_scores
 from dagster_gapfit.reports import is_reported, withdraw_report, write_report
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.specs import Layout
-from dagster_gapfit.steps import Made, Make, declare
+from dagster_gapfit.steps import Made, declare
+from dagster_gapfit.traits import TRAITS
 from gapfit.core.formats import counted
-from gapfit.errors import GapfitError, listing
+from gapfit.errors import GapfitError, StoreError, listing
 from gapfit.graph.feed import Feed
 from gapfit.graph.runs import Step
 from gapfit.publishing.garbage import note_latest
 from gapfit.report.summaries import escaped
 from gapfit.store import digest
+from gapfit.study import Study
 
 SEGMENTS = "gapfit/segments"
 """The metadata key of the segments that a source has."""
@@ -30,11 +32,17 @@ SEGMENTS = "gapfit/segments"
 
 def study_assets(layout: Layout) -> dict[str, dg.AssetsDefinition]:
     """Each stage's asset. Declaring them reads no data."""
-    special: dict[str, Make] = {"segments": _segments, "raw": _raw, "model": make_model, "scores": make_scores}
-    return {name: declare(layout, name, special.get(name, partial(_stage, name))) for name in layout.stages}
+    makers = {name: resolve_name(traits.make) for name, traits in TRAITS.items() if traits.make}
+    return {name: declare(layout, name, makers.get(name, partial(_stage, name))) for name in layout.stages}
 
 
-def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+def load_segments(_: Study) -> None:
+    """They are partitions, and no value."""
+    raise StoreError("`segments` has no value to load. Depend on it with `deps`, and use its partitions.")
+
+
+def make_segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    """Find the source's segments, and make each a partition."""
     # All runs share the partitions, so the declared store spells them, whichever the launchpad names.
     names = Feed(session.whole.model_copy(update={"store": session.layout.declared.store}), frame).segments()
     is_experiment = "source" in session.changed
@@ -50,7 +58,8 @@ def _segments(session: Session, log: logging.Logger, frame: pd.DataFrame | None)
     return Made(metadata, digest(names))
 
 
-def _raw(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+def make_raw(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    """Read the source, which fixes the run's data."""
     run, is_own_source = session.run, "source" not in session.changed
     try:
         step = run.read_source(frame)

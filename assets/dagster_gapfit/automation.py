@@ -12,6 +12,7 @@ from dagster_gapfit.history import events
 from dagster_gapfit.names import named, written
 from dagster_gapfit.partitions import known_segments, partition_key
 from dagster_gapfit.specs import Layout
+from dagster_gapfit.traits import WITH_CHAMPION
 from dagster_gapfit.upstream import asset_state, upstream_key
 from gapfit.errors import GapfitError, StudyError
 from gapfit.graph.segments import open_store, stored_segments
@@ -34,7 +35,7 @@ class _Wait(Exception):
 
 
 def schedules(layout: Layout) -> list[dg.ScheduleDefinition]:
-    """The schedules that retrain and that score, of those that the study asks for."""
+    """The schedules that retrain, score and evaluate, of those that the study asks for."""
     study, found = layout.study, []
 
     def retrain(context: dg.ScheduleEvaluationContext) -> Iterator[Any]:
@@ -48,10 +49,10 @@ def schedules(layout: Layout) -> list[dg.ScheduleDefinition]:
         about = "Retrain. Unchanged data recomputes nothing and publishes no new version."
         more = {"execution_fn": retrain} if study.is_partitioned else {}
         found.append(_schedule(study, "schedule", study.schedule, "retrain", description=about, **more))
-    if study.score_schedule:
-        _require(study, "score", "score_schedule")
-        about = "Score the new rows with the champion."
-        found.append(_schedule(study, "score_schedule", study.score_schedule, "score", description=about))
+    for traits in WITH_CHAMPION.values():
+        if when := getattr(study, key := f"{traits.source}_schedule"):
+            _require(study, str(traits.source), key)
+            found.append(_schedule(study, key, when, str(traits.job), description=traits.about))
     return found
 
 
@@ -112,11 +113,12 @@ def sensors(layout: Layout) -> list[dg.SensorDefinition]:
         watch = _also(watch, lambda: str(periods.latest())) if (periods := study.periods) else watch
         about = "Retrain when the source changes."
         found.append(_sensor(study, "source_changed", "retrain", about, watch, partial(_to_retrain, layout)))
-    if study.score_sensor:
-        _require(study, "score", "score_sensor: true")
-        watch = _also(_source(layout, "score"), partial(_champions, layout))
-        about = "Score the new rows when they change, or a champion does."
-        found.append(_sensor(study, "score_changed", "score", about, watch))
+    for traits in WITH_CHAMPION.values():
+        if getattr(study, f"{(key := str(traits.source))}_sensor"):
+            _require(study, key, f"{key}_sensor: true")
+            watch = _also(_source(layout, key), partial(_champions, layout))
+            about = f"When the study's `{key}` changes, or a champion does: {traits.about}"
+            found.append(_sensor(study, f"{key}_changed", str(traits.job), about, watch))
     return found
 
 

@@ -14,6 +14,7 @@ from dagster_gapfit.io_manager import results_io_manager
 from dagster_gapfit.names import identifier, io_manager_key, named, resource_key
 from dagster_gapfit.resource import StudyResource, launchable
 from dagster_gapfit.specs import GapfitTranslator, Layout
+from dagster_gapfit.traits import TRAITS
 from gapfit.errors import StudyError
 from gapfit.graph.loading import StudyLike, load_study
 from gapfit.study import Study
@@ -39,7 +40,7 @@ def build_definitions(
     translator
         Sets the assets' keys, groups, owners, tags, automation conditions and IO managers.
     publish
-        False leaves out `model` and `scores`, and so the drift checks and what retrains or scores by itself.
+        False leaves out `model`, `scores` and `evaluation`, and so their checks and what runs by itself.
 
     Examples
     --------
@@ -73,11 +74,8 @@ def definitions_of(layouts: Iterable[Layout]) -> dg.Definitions:
 
 def _define(layout: Layout) -> dg.Definitions:
     study, assets = layout.study, study_assets(layout)
-    jobs = {
-        "retrain": (layout.retrained, "Read the source, and recompute whatever has changed."),
-        "score": (["scores"], "Score the new rows with the champion. Nothing is retrained."),
-        "find_segments": (["segments"], "Read the source, and add a partition for each new segment."),
-    }
+    jobs = {"retrain": (layout.retrained, "Read the source, and recompute whatever has changed.")}
+    jobs |= {traits.job: ([name], traits.about) for name, traits in TRAITS.items() if traits.job}
     return dg.Definitions(
         list(assets.values()),
         # A process for each step would cost more than the steps do; they use threads or Dask within.

@@ -46,5 +46,5 @@ def as_planned(place: str, load: Callable[[], Study]) -> tuple[Study, str | None
 def _graph(study: Study) -> object:
     """All that Dagster's plan of a run depends on."""
     stages = [(stage.name, stage.inputs, stage.checks) for stage in asset_stages(study).values()]
-    assets = [source and source.asset and (source.asset, source.partitions) for source in (study.source, study.score)]
+    assets = {key: (source.asset, source.partitions) for key, source in study.sources.items() if source.asset}
     return study.name, stages, assets, study.segments, study.periods

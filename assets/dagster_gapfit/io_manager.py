@@ -11,15 +11,13 @@ from dagster_gapfit.history import ancestry, own_event
 from dagster_gapfit.names import INPUTS, VERSION, resource_key, written
 from dagster_gapfit.partitions import partition_key, partition_of
 from dagster_gapfit.specs import Layout
+from dagster_gapfit.traits import traits_of
 from gapfit.errors import FitError, StoreError, listing
 from gapfit.fitting import variants_of
 from gapfit.graph.segments import open_store
 from gapfit.graph.stages import stage_graph
 from gapfit.imputation.completed import Imputations
-from gapfit.publishing.champions import published
-from gapfit.publishing.decisions import scores_address
 from gapfit.publishing.garbage import latest_versions
-from gapfit.publishing.model import Model
 from gapfit.study import Partition, Study
 
 _TABLES = {"raw": "frame", "design": "matrix", "pooled": "coefficients", "comparison": "metrics", "simulation": "terms"}
@@ -27,16 +25,9 @@ _TABLES = {"raw": "frame", "design": "matrix", "pooled": "coefficients", "compar
 
 def value_of(study: Study, stage: str, version: str | None, inputs: Mapping[str, str]) -> Any:
     """What an asset loads as: a DataFrame where it is a table, the champion for `model`, else the stage's result."""
+    if loader := traits_of(stage).load:
+        return resolve_name(loader)(study)
     store, graph = open_store(study), stage_graph(study)
-    if stage == "model":
-        return published(study) if study.partition.segment is None else Model.of(study)
-    if stage == "segments":
-        raise StoreError("`segments` has no value to load. Depend on it with `deps`, and use its partitions.")
-    if stage == "scores":
-        try:
-            return pd.read_parquet(scores_address(store))
-        except FileNotFoundError:
-            raise StoreError(f"{study.name} has no scores yet. Materialize them first.") from None
 
     def load(name: str, of: str | None) -> Any:
         return store.load(name, str(of), resolve_name(graph[name].result))
@@ -66,7 +57,7 @@ class _Results(dg.IOManager):
         study = self.resource.apply(layout.declared, layout.folder)
         stage = next(name for name, spec in layout.specs.items() if spec.key == context.asset_key)
         keys = list(context.asset_partition_keys) if context.has_asset_partitions else []
-        if stage == "model":  # for one partition, its segment's champion; else what scores any row
+        if not traits_of(stage).is_stored:  # for one partition, its segment's champion; else what scores any row
             is_one = context.has_partition_key and len(keys) == 1
             return value_of(study.of(partition_of(study, keys[0])) if is_one else study, stage, None, {})
         if layout.specs[stage].partitions_def is None:
@@ -82,8 +73,6 @@ class _Results(dg.IOManager):
         return found[keys[0]] if len(keys) == 1 else found
 
     def _load(self, study: Study, stage: str, partition: str | None, optional: bool = False) -> Any:
-        if stage not in stage_graph(study):
-            return value_of(study, stage, None, {})
         key, instance = self.layout.key(stage), self.instance
         runs = ancestry(instance, self.run_id) if instance and self.run_id else {}
         event = instance and own_event(instance, key, partition, runs, self.layout.other_store(study))

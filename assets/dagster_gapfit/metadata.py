@@ -44,6 +44,7 @@ _QUESTIONS = {
     "value_shift": "Are the values free of strays, and of gross shifts that move the scores?",
     "pattern_drift": "Do blanks come in the same combinations as in the champion's training rows?",
     "every_row_has_a_model": "Does every row's segment have a champion?",
+    "predictions_hold": "Do the outcomes that have come in agree with the champion's predictions, in every group?",
     "value_drift": "Are the values spread as in the champion's training rows?",
 }
 

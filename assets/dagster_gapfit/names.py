@@ -11,9 +11,9 @@ STAGE, ACTION, ERROR = "gapfit/stage", "gapfit/action", "gapfit/error"
 """Metadata keys: the stage that an asset is, what a run did about its model, and an error's class."""
 
 STORE, SEGMENT, ALERT = "gapfit/store", "gapfit/segment", "gapfit/alert"
-"""Metadata keys: a hash of the launchpad's store, a model's segment, and whether it waits for a person's decision."""
+"""Metadata keys: a hash of the launchpad's store, a model's segment, and whether a person should look at it."""
 
-DECISION, REASON, ADVICE, SCORED, REUSE = "Decision", "Why", "What to do", "Scored", "Stages"
+DECISION, REASON, ADVICE, SCORED, JUDGED, REUSE = "Decision", "Why", "What to do", "Scored", "Verdict", "Stages"
 """Titles of the metadata that `gapfit run` prints too."""
 
 

@@ -1,6 +1,7 @@
-"""The work of the assets `model` and `scores`."""
+"""The work of the assets `model`, `scores` and `evaluation`."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -8,20 +9,22 @@ import pandas as pd
 
 from dagster_gapfit.lineage import model_lineage
 from dagster_gapfit.metadata import provenance_metadata
-from dagster_gapfit.names import ACTION, ADVICE, ALERT, DECISION, REASON, SCORED, SEGMENT, VERSION
+from dagster_gapfit.names import ACTION, ADVICE, ALERT, DECISION, JUDGED, REASON, SCORED, SEGMENT, VERSION
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.steps import Made
-from gapfit.core.formats import counted
+from gapfit.core.formats import counted, in_words
 from gapfit.errors import DamagedError, StudyError, listing
+from gapfit.evaluation.monitoring.result import ALL, COUNTS
 from gapfit.graph.runs import Run
 from gapfit.graph.segments import open_store
 from gapfit.publishing import audit
-from gapfit.publishing.decisions import score_rows, scores_address
+from gapfit.publishing.champions import SegmentedModel, published
+from gapfit.publishing.decisions import evaluate_rows, score_rows, scores_address
 from gapfit.publishing.model import DriftError, Model, Scored
 from gapfit.publishing.promotion import publish
 from gapfit.publishing.registry import MODELS, read_registry
 from gapfit.report.summaries import escaped, estimates_table, markdown_table
-from gapfit.study import Partition
+from gapfit.study import Partition, Study
 
 
 def make_model(session: Session, log: logging.Logger, _: pd.DataFrame | None) -> Made:
@@ -95,17 +98,28 @@ def _its_run(session: Session, champion: Model) -> dict[str, Any]:
     return {}
 
 
-def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
-    """Score the study's new rows with the champion, or each with that of its segment."""
+def load_model(study: Study) -> Model | SegmentedModel:
+    """The champion of the study's segment, if it stands for one; else what scores any row."""
+    return published(study) if study.partition.segment is None else Model.of(study)
+
+
+def _with_champion(session: Session, key: str) -> Run | None:
+    """The run in which to apply the champion to the rows of the study's `key`. None in an experiment."""
     trains = session.has_run("model") or session.has_run("raw")
     if trains and not session.publishes:  # older Dagsters do not skip it for a skipped `model`
-        return Made(None)
+        return None
     if session.changed and not trains:
         raise StudyError(
-            f"The launchpad changed {listing(session.changed)}, which only training uses, and this run only scores. "
-            "Set that to `unchanged`. To score other rows, use `gapfit score`, or change the study's `score`."
+            f"The launchpad changed {listing(session.changed)}, which only training uses, and this run only {key}s. "
+            f"Set that to `unchanged`. To {key} other rows, use `gapfit {key}`, or change the study's `{key}`."
         )
-    run = Run(session.whole, session.dagster_run.run_id)
+    return Run(session.whole, session.dagster_run.run_id)
+
+
+def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    """Score the study's new rows with the champion, or each with that of its segment."""
+    if (run := _with_champion(session, "score")) is None:
+        return Made(None)
     try:
         scored = score_rows(run, frame)
     except DriftError as error:
@@ -122,6 +136,28 @@ def make_scores(session: Session, log: logging.Logger, frame: pd.DataFrame | Non
         "dagster/uri": dg.MetadataValue.path(out),
     }
     return Made(metadata, None, scored.checks, {} if run.study.is_partitioned else {"model": scored.version})
+
+
+def make_evaluation(session: Session, log: logging.Logger, frame: pd.DataFrame | None) -> Made:
+    """Judge the champion, or each segment's, on the study's rows with outcomes."""
+    if (run := _with_champion(session, "evaluate")) is None:
+        return Made(None)
+    found, page = evaluate_rows(run, frame)
+    check, address = found.check, Path(page).as_uri() if run.store.files.is_local else page
+    log.info(f"{check.message} The report is {address}")
+    whole = found.side_by_side().loc[ALL].dropna()
+    metadata: dict[str, Any] = {
+        JUDGED: check.message,
+        **({"Rows": " ".join(found.notes)} if found.notes else {}),
+        "Report": dg.MetadataValue.md(f"[{escaped(address)}](<{address}>)"),
+        "Groups": dg.MetadataValue.md(markdown_table(found.glance().rename(columns=in_words))),
+        **{COUNTS.get(str(name), in_words(str(name))): float(f"{value:.7g}") for name, value in whole.items()},
+        "gapfit/model_version": found.version,
+        ALERT: check.judged and not check.passed,
+        "dagster/row_count": len(found.metrics),
+        "dagster/uri": dg.MetadataValue.url(address),
+    }
+    return Made(metadata, None, (check,), {} if run.study.is_partitioned else {"model": found.version})
 
 
 def _scorers(session: Session, scored: Scored) -> dict[str, Any]:

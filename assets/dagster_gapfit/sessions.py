@@ -16,6 +16,7 @@ from dagster_gapfit.names import RECIPE, VERSION, identifier, resource_key, writ
 from dagster_gapfit.partitions import partition_of
 from dagster_gapfit.resource import StudyResource, changes
 from dagster_gapfit.specs import Layout
+from dagster_gapfit.traits import traits_of
 from dagster_gapfit.upstream import upstream_key
 from gapfit.errors import GapfitError, StoreError
 from gapfit.graph.runs import Run, recipe_version
@@ -138,6 +139,6 @@ class Session:
     def _is_pending(self, stage: str) -> bool:
         key, step = self.layout.key(stage), identifier(self.whole.name, stage)
         assets, steps = self.dagster_run.asset_selection, self.dagster_run.step_keys_to_execute
-        if stage == "scores" or key not in (assets or [key]) or step not in (steps or [step]):
+        if traits_of(stage).whole or key not in (assets or [key]) or step not in (steps or [step]):
             return False
-        return not self.has_run(stage) and (stage != "model" or self.publishes)
+        return not self.has_run(stage) and (traits_of(stage).is_stored or self.publishes)

@@ -9,6 +9,7 @@ import dagster as dg
 
 from dagster_gapfit.names import STAGE, asset_key, identifier, io_manager_key
 from dagster_gapfit.partitions import partitions_def
+from dagster_gapfit.traits import traits_of
 from dagster_gapfit.upstream import upstream_dep
 from gapfit.errors import GapfitError, StudyError
 from gapfit.graph.runs import recipe_version
@@ -25,7 +26,6 @@ IO_MANAGER = "dagster/io_manager_key"
 
 # A node shows only its key's last part, so kinds tell `imputed/mean` from `fits/mean`. `table` has an icon.
 _KINDS = {"validated": ["greatexpectations"], "imputed": ["imputed", "table"], "fits": ["fits"]}
-_WHOLE = ("segments", "scores")  # these are about all of a study's partitions at once
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Layout:
     @property
     def retrained(self) -> list[str]:
         """The stages of the job that retrains. Where that has a run for each partition, it does not score."""
-        return [name for name in self.stages if not (self.study.is_partitioned and name in _WHOLE)]
+        return [name for name in self.stages if not (self.study.is_partitioned and traits_of(name).whole)]
 
     def key(self, stage: str) -> dg.AssetKey:
         """A stage's asset key."""
@@ -122,7 +122,7 @@ class Layout:
 
     def source(self, stage: str) -> Source | None:
         """What a stage reads from outside the study."""
-        return {"raw": self.study.source, "segments": self.study.source, "scores": self.study.score}.get(stage)
+        return self.study.sources.get(str(traits_of(stage).source))
 
     @cached_property
     def _partitions(self) -> dg.PartitionsDefinition | None:
@@ -130,8 +130,8 @@ class Layout:
 
     def _translated(self, stage: Stage) -> dg.AssetSpec:
         study, name = self.study, stage.name
-        source = self.source(name)
-        if source and name == "segments":
+        source, traits = self.source(name), traits_of(name)
+        if source and source is study.source and traits.whole:
             source = source.model_copy(update={"partitions": None})
         default = dg.AssetSpec(
             asset_key(study, name),
@@ -139,9 +139,9 @@ class Layout:
             deps=[*(asset_key(study, each) for each in (*stage.inputs, *stage.after)), *upstream_dep(study, source)],
             group_name=identifier(study.name),
             kinds={"gapfit", *_KINDS.get(name.partition("/")[0], ())},
-            code_version=None if name in ("model", *_WHOLE) else _code_version(study, stage),
-            partitions_def=None if name in _WHOLE else self._partitions,
-            skippable=name in ("model", *_WHOLE),  # an experiment leaves these as they are
+            code_version=_code_version(study, stage) if traits.is_stored else None,
+            partitions_def=None if traits.whole else self._partitions,
+            skippable=not traits.is_stored,
         )
         spec = self.translator.get_asset_spec(StageData(study, name, default))
         if spec.partitions_def != default.partitions_def:

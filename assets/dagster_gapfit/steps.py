@@ -17,6 +17,7 @@ from dagster_gapfit.metadata import check_results, check_specs, within_page
 from dagster_gapfit.names import ERROR, INPUTS, STORE, identifier, io_manager_key, resource_key, written
 from dagster_gapfit.sessions import Session
 from dagster_gapfit.specs import IO_MANAGER, Layout
+from dagster_gapfit.traits import traits_of
 from dagster_gapfit.upstream import TABLE, as_table, require_within, upstream_key
 from gapfit.core.formats import counted
 from gapfit.core.interrupts import interruptible
@@ -78,7 +79,7 @@ WATCHER: ContextVar[Watcher] = ContextVar("watcher")
 
 def declare(layout: Layout, name: str, make: Make) -> dg.AssetsDefinition:
     """The asset of one stage."""
-    spec, source = layout.specs[name], layout.source(name)
+    spec, source, traits = layout.specs[name], layout.source(name), traits_of(name)
 
     @dg.multi_asset(
         name=identifier(layout.study.name, name),
@@ -100,9 +101,9 @@ def declare(layout: Layout, name: str, make: Make) -> dg.AssetsDefinition:
         watcher = WATCHER.get(Watcher())
         watcher.began(name)
         with _working(context, layout, watcher) as (session, log):
-            wanted = source and inputs and (name == "scores" or upstream_key(session.whole.source))
+            wanted = inputs and upstream_key(session.whole.sources.get(str(traits.source)))  # or the launchpad's
             frame = _table(context, log, inputs["source"], source) if source and wanted else None
-            if frame is not None and source and source.partitions == "window" and name == "raw":
+            if frame is not None and source and source.partitions == "window" and not traits.whole:
                 require_within(context, frame, session.whole)
             made = make(session, log, frame)
             results = _results(session, name, made)

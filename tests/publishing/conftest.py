@@ -57,7 +57,10 @@ class Desk:
         return gapfit.load_study(self.path)
 
     def ready(self, frame, **keys):
-        run = RunInMemory(self.write(frame, **keys))
+        return self.run_of(self.write(frame, **keys))
+
+    def run_of(self, study):
+        run = RunInMemory(study)
         run.pin(gapfit.ingest.content_hash(run["raw"].frame)[:16])
         run.finish()
         return run

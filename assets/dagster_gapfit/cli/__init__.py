@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from dagster_gapfit.cli import explore, operate, run, ui
+from dagster_gapfit.cli import evaluate, explore, operate, run, ui
 from gapfit.core.limits import spare_address_space
 from gapfit.errors import CheckError, FitError, GapfitError, redacted
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate, *operate.COMMANDS):
+for command in (run.run, ui.ui, explore.profile, explore.init, explore.simulate, evaluate.evaluate, *operate.COMMANDS):
     app.command()(command)
 
 

@@ -15,6 +15,7 @@ from dagster_gapfit.names import REUSE, REUSED, named
 from dagster_gapfit.partitions import add_segments, partition_key
 from dagster_gapfit.resource import StudyResource
 from dagster_gapfit.steps import WATCHER, Made, Watcher
+from dagster_gapfit.traits import traits_of
 from gapfit import errors
 from gapfit.study import Study
 
@@ -38,20 +39,25 @@ class Outcome:
     warnings: list[tuple[str, str]]
     error: BaseException | None
 
+    def said(self, *stages: str) -> list[str]:
+        """What some assets have to tell the user."""
+        titles = ((self.metadata.get(stage, {}), title) for stage in stages for title in traits_of(stage).says)
+        return [metadata[title] for metadata, title in titles if title in metadata]
+
 
 def launch(study: Study, entry: Entry, *, force: bool) -> Outcome:
     """Retrain a study, or the one partition that it stands for, on the local instance."""
     return _execute(study, entry, "retrain", force)
 
 
-def launch_scoring(study: Study, entry: Entry) -> Outcome:
-    """Score a study's new rows on the local instance. Retraining does that too, unless the study has partitions."""
-    return _execute(study.whole, entry, "score", False)
+def launch_alone(stage: str, study: Study, entry: Entry) -> Outcome:
+    """Run an asset that applies the champion. Retraining does that too, unless the study has partitions."""
+    return _execute(study.whole, entry, str(traits_of(stage).job), False)
 
 
 def _execute(study: Study, entry: Entry, job: str, force: bool) -> Outcome:
-    for source in (study.source, study.score):
-        if source and source.asset:
+    for source in study.sources.values():
+        if source.asset:
             raise errors.StudyError(f"{source.asset} is a Dagster asset: run this study in its project.")
     definitions = build_definitions(study.whole, resource=StudyResource(force=force), publish=entry.publishes)
     run_id, partition = str(uuid.uuid4()), study.partition

@@ -19,13 +19,13 @@ Version = Annotated[str | None, typer.Option(help="A version such as v3; by defa
 Variant = Annotated[str | None, typer.Option(help="A variant of the model; by default, the published one.")]
 
 
-def _words(usage: str = "") -> Any:
+def words_argument(usage: str = "") -> Any:
     """Positional arguments, among which a study file may stand anywhere."""
     found = "The study is by default study.yaml, else the only one that was run from this folder."
     return typer.Argument(metavar=f"[STUDY.yaml] {usage}".strip(), help=found, show_default=False)
 
 
-def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple["Study", list[str]]:
+def study_among(words: list[str] | None, store: str | None, usage: str = "") -> tuple["Study", list[str]]:
     """The study that a command is about, and its other arguments, which must fit `usage`."""
     from dagster_gapfit.home import remembered
 
@@ -47,10 +47,10 @@ def _study(words: list[str] | None, store: str | None, usage: str = "") -> tuple
 
 
 def _one(words: list[str] | None, store: str | None, segment: str | None, usage: str = "") -> tuple["Study", list[str]]:
-    """As `_study`, for a command about one registry: that of the study, or of one of its segments."""
+    """As `study_among`, for a command about one registry: that of the study, or of one of its segments."""
     from gapfit.graph.segments import one_segment
 
-    study, others = _study(words, store, usage)
+    study, others = study_among(words, store, usage)
     return one_segment(study, segment), others
 
 
@@ -66,7 +66,7 @@ def _show(tables: "Tables", nothing: str) -> None:
 
 
 def score(
-    words: Annotated[list[str], _words("NEW_DATA")],
+    words: Annotated[list[str], words_argument("NEW_DATA")],
     out: Annotated[str, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
     variant: Variant = None,
     version: Version = None,
@@ -85,7 +85,7 @@ def score(
     from gapfit.publishing.champions import published
     from gapfit.publishing.model import Model, rows_to_score
 
-    study, (data,) = _study(words, store, "NEW_DATA")
+    study, (data,) = study_among(words, store, "NEW_DATA")
     source = rows_to_score(study, located(data, Path.cwd()))
     assert source is not None
     model = published(study, version, segment)
@@ -100,7 +100,7 @@ def score(
 
 
 def history(
-    words: Annotated[list[str] | None, _words()] = None, segment: Segment = None, store: StoreOption = None
+    words: Annotated[list[str] | None, words_argument()] = None, segment: Segment = None, store: StoreOption = None
 ) -> None:
     """List every version, the data that it came from, and why it was published, held or blocked."""
     from dagster_gapfit.cli import display
@@ -109,7 +109,7 @@ def history(
     from gapfit.publishing.registry import read_registry
     from gapfit.scoring.building import why_unscorable
 
-    study, _ = _study(words, store)
+    study, _ = study_among(words, store)
     nothing = f"Nothing has been published in the store {study.store}. Run the study, or check --store."
     sources: dict[Any, None] = {}
     damaged = []
@@ -132,7 +132,9 @@ def history(
         raise DamagedError("\n".join(map(str, damaged)))
 
 
-def promote(words: Annotated[list[str], _words("VERSION")], segment: Segment = None, store: StoreOption = None) -> None:
+def promote(
+    words: Annotated[list[str], words_argument("VERSION")], segment: Segment = None, store: StoreOption = None
+) -> None:
     """Make a version the champion: roll back, accept one that was held or blocked, or rebuild a lost registry."""
     from dagster_gapfit.cli.display import plain
     from gapfit.graph.segments import open_store
@@ -146,7 +148,7 @@ def promote(words: Annotated[list[str], _words("VERSION")], segment: Segment = N
 
 
 def explain(
-    words: Annotated[list[str] | None, _words("[TERM|VERSION]")] = None,
+    words: Annotated[list[str] | None, words_argument("[TERM|VERSION]")] = None,
     variant: Variant = None,
     version: Version = None,
     segment: Segment = None,
@@ -167,7 +169,9 @@ def explain(
 
 
 def diff(
-    words: Annotated[list[str] | None, _words("[A] [B]")] = None, segment: Segment = None, store: StoreOption = None
+    words: Annotated[list[str] | None, words_argument("[A] [B]")] = None,
+    segment: Segment = None,
+    store: StoreOption = None,
 ) -> None:
     """Say what changed from version A to B. By default B is the newest, and A the champion that B met."""
     from gapfit.graph.segments import open_store
@@ -184,7 +188,7 @@ def diff(
 
 
 def export(
-    words: Annotated[list[str] | None, _words()] = None,
+    words: Annotated[list[str] | None, words_argument()] = None,
     sql: Annotated[bool, typer.Option("--sql", help="The published model as one SQL expression.")] = False,
     points: Annotated[
         bool, typer.Option("--points", help="For SQL: a scorecard's points, not its probability.")
@@ -205,7 +209,7 @@ def export(
     from gapfit.publishing.exports import latest_imputations, model_sql
     from gapfit.publishing.model import Model
 
-    study, _ = _study(words, store)
+    study, _ = study_among(words, store)
     if points and not sql:
         raise StudyError("--points goes with --sql. The table of points is scorecard.csv, from `gapfit run --out`.")
     if sql == bool(imputations):
@@ -232,7 +236,7 @@ def export(
 
 
 def gc(
-    words: Annotated[list[str] | None, _words()] = None,
+    words: Annotated[list[str] | None, words_argument()] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
     store: StoreOption = None,
 ) -> None:
@@ -240,7 +244,7 @@ def gc(
     from gapfit.graph.segments import open_store
     from gapfit.publishing.garbage import collect_all
 
-    collection = collect_all(open_store(_study(words, store)[0].whole), dry_run=dry_run)
+    collection = collect_all(open_store(study_among(words, store)[0].whole), dry_run=dry_run)
     for path in collection.garbage if dry_run else ():
         typer.echo(path)
     amount = f"{counted(len(collection.garbage), 'item')} ({sum(collection.garbage.values()) / 1e6:,.1f} MB)"

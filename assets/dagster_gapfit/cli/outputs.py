@@ -23,7 +23,7 @@ _HEAD = 1 << 20
 def require_free(out: str | Path, is_own: IsOwn, study: "Study", *inputs: str | None) -> None:
     """Refuse a place that the command reads, that is in the store, or that holds a file which `is_own` disowns."""
     place = str(out)
-    if any(is_within(place, read) for read in (*inputs, *(s.path for s in (study.source, study.score) if s)) if read):
+    if any(is_within(place, read) for read in (*inputs, *(each.path for each in study.sources.values())) if read):
         raise StudyError(f"--out would replace the data in {out}, which this command reads. Name another place.")
     if study.store and is_within(place, f"{study.store.rstrip('/')}/studies"):
         raise StudyError(f"--out {out} is inside the store. Name another place.")

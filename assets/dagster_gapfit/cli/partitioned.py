@@ -8,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from dagster_gapfit.cli import display, results
-from dagster_gapfit.cli.launching import Outcome, launch, launch_scoring
+from dagster_gapfit.cli.launching import Outcome, launch, launch_alone
 from dagster_gapfit.cli.outputs import table_output
 from dagster_gapfit.home import Entry, local_folder
-from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
+from dagster_gapfit.names import ADVICE, DECISION, REASON
+from dagster_gapfit.traits import WITH_CHAMPION
 from gapfit.core.formats import counted
 from gapfit.errors import CheckError, DamagedError, FitError, GapfitError, StudyError, listing
 from gapfit.graph.choosing import choose
@@ -27,7 +28,7 @@ _SUMMARY = "partitions.csv"
 def run_partitions(
     study: Study, entry: Entry, segments: Sequence[str], period: str | None, out: Path | None, *, force: bool
 ) -> None:
-    """Run the chosen partitions on one reading of the source, and then score. It raises at the end if any failed."""
+    """Run some partitions on one reading of the source, then apply the champions. It raises at the end if any fail."""
     if study.source and study.source.asset:
         raise StudyError(f"{study.source.asset} is a Dagster asset: run this study in its project.")
     if out:
@@ -56,9 +57,10 @@ def run_partitions(
     if out:
         with table_output(out / _SUMMARY, "run", study):
             write_table([summary], out / _SUMMARY)
-    scoring = _score(study, entry) if study.score and entry.publishes and len(failures) < len(chosen) else None
-    if failures or scoring:
-        raise _as_one(failures, len(chosen), scoring)
+    asked = [name for name, traits in WITH_CHAMPION.items() if traits.source in study.sources]
+    errors = {name: _apply(name, study, entry) for name in asked if entry.publishes and len(failures) < len(chosen)}
+    if (later := {name: error for name, error in errors.items() if error}) or failures:
+        raise _as_one(failures, len(chosen), later)
 
 
 def _until(study: Study, segment: str | None) -> str | None:
@@ -96,23 +98,23 @@ def _line(partition: Partition, outcome: Outcome, error: BaseException | None) -
     }
 
 
-def _score(study: Study, entry: Entry) -> BaseException | None:
-    display.heading(f"{study.name}: scoring")
-    outcome = launch_scoring(study, entry)
-    display.sentences(filter(None, [outcome.metadata.get("scores", {}).get(SCORED)]))
-    display.sentences((why for _, why in outcome.warnings), "yellow")
+def _apply(stage: str, study: Study, entry: Entry) -> BaseException | None:
+    display.heading(f"{study.name}: {stage}")
+    outcome = launch_alone(stage, study, entry)
+    display.sentences(said := outcome.said(stage))
+    display.sentences((why for _, why in outcome.warnings if why not in said), "yellow")
     return outcome.error
 
 
-def _as_one(failures: dict[str, BaseException], total: int, scoring: BaseException | None) -> BaseException:
+def _as_one(failures: dict[str, BaseException], total: int, later: dict[str, BaseException]) -> BaseException:
     """The error to end with. It is bad input, with exit status 2, only if that stopped every partition."""
-    if not failures and scoring:
-        return scoring
+    if not failures:
+        return next(iter(later.values()))
     alike: dict[str, list[str]] = {}
     for name, error in failures.items():
         alike.setdefault(str(error) or repr(error), []).append(name)
     lines = [f"{len(failures):,} of {counted(total, 'partition')} failed."]
     lines += [f"{listing(names)}: {message}" for message, names in alike.items()]
-    lines += [f"So did the scoring: {scoring}"] * bool(scoring)
+    lines += [f"So did the {name}: {error}" for name, error in later.items()]
     bad_input = len(failures) == total and not any(isinstance(e, CheckError | FitError) for e in failures.values())
     return (GapfitError if bad_input else CheckError)("\n".join(lines))

@@ -14,8 +14,8 @@ from dagster_gapfit.cli import display
 from dagster_gapfit.cli.launching import Outcome
 from dagster_gapfit.cli.outputs import is_free, is_page, is_within, require_free
 from dagster_gapfit.home import local_folder
-from dagster_gapfit.names import ADVICE, DECISION, REASON, SCORED
 from dagster_gapfit.reports import report_file
+from dagster_gapfit.traits import WITH_CHAMPION
 from gapfit.core.atomic import write_atomically
 from gapfit.core.formats import number
 from gapfit.design.learning import FILLED
@@ -34,7 +34,16 @@ from gapfit.study import Study
 
 _FILES = ("coefficients.csv", "fits.csv", "comparison.csv", "tests.csv", "report.html")
 _POINTS, _GROUPS, _RELATIVITIES, _RECORD = "scorecard.csv", "group_effects.csv", "relativities.csv", "run.json"
-_OF_SOME_FITS = (_POINTS, _GROUPS, _RELATIVITIES, "selection.csv", "path.csv", "path_estimates.csv")
+_OF_SOME_FITS = (
+    _POINTS,
+    _GROUPS,
+    _RELATIVITIES,
+    "selection.csv",
+    "path.csv",
+    "path_estimates.csv",
+    "by_variable.csv",
+    "roc.csv",
+)
 _ACROSS = 4  # variants in one table
 
 
@@ -79,22 +88,16 @@ def show(run: Run, outcome: Outcome) -> None:
     if decided:
         display.heading("How the data was read")
         display.sentences(decided[:12] + ([f"The report lists {len(decided) - 12} more."] * (len(decided) > 12)))
-    said = (*pooled.failures.values(), " ".join(_decision(outcome)))
+    said = (*pooled.failures.values(), " ".join(outcome.said("model")), *outcome.said(*WITH_CHAMPION))
     if warnings := {why: name for name, why in outcome.warnings if why not in said}:
         display.heading("Warnings")
         display.sentences((f"{name}: {why}" for why, name in warnings.items()), "yellow")
     if why := why_unscorable(run.study):
         display.heading("No model is published")
         display.sentences([why])
-    elif decision := _decision(outcome):
+    elif decision := outcome.said("model"):
         display.heading(decision[0])
-        display.sentences([*decision[1:], *filter(None, [outcome.metadata.get("scores", {}).get(SCORED)])])
-
-
-def _decision(outcome: Outcome) -> list[str]:
-    """What was done about the model, why, and what to do next."""
-    metadata = outcome.metadata.get("model", {})
-    return [metadata[title] for title in (DECISION, REASON, ADVICE) if title in metadata]
+        display.sentences([*decision[1:], *outcome.said(*WITH_CHAMPION)])
 
 
 def _coefficients(pooled: Pooled) -> None:
@@ -178,7 +181,8 @@ def write(run: Run, outcome: Outcome, out: Path | None) -> Path:
     if out:
         pooled = run["pooled"]
         tables = {"coefficients": pooled.coefficients, "fits": pooled.fits, "tests": pooled.tests}
-        tables["comparison"] = run["comparison"].metrics
+        tables["comparison"] = (comparison := run["comparison"]).metrics
+        tables |= {name: table for name in ("by_variable", "roc") if len(table := getattr(comparison, name))}
         if len(pooled.selection):
             along = {name: run[f"fits/{name}"].path_estimates for name in pooled.selection["variant"].unique()}
             tables |= {"selection": pooled.selection, "path": pooled.path}

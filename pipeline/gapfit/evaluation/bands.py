@@ -112,10 +112,10 @@ def by_variable(
     held: HeldOut,
     predicted: Predicted,
     bands: Mapping[str, tuple[Sequence[str], np.ndarray]],
-    dispersion: float | None = None,
+    variance: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """The columns `BY_VARIABLE`, given each variable's `Bands.names` and codes. Empty bands are left out."""
-    variance, parts = predicted.variance(family, held, dispersion), []
+    variance, parts = predicted.variance(family, held) if variance is None else variance, []
     levels = held.response.levels if predicted.values.ndim > 1 else ("",) * predicted.actual.shape[1]
     for name, (labels, band) in bands.items():
         for k, level in enumerate(levels):
@@ -127,6 +127,13 @@ def by_variable(
         return pd.DataFrame(columns=list(BY_VARIABLE))
     table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
     return table.assign(actual_over_expected=table["actual"] / table["expected"] if has_ratio(family) else np.nan)
+
+
+def worst_first(table: pd.DataFrame) -> list[tuple[str, str]]:
+    """The variables and levels of a `by_variable` table, by how far their bands are off beyond chance."""
+    squares = (((table["actual"] - table["expected"]) / table["std_error"]).astype(float) ** 2).fillna(0)
+    bands = squares.groupby([table["variable"], table["level"]], sort=False)
+    return list(((bands.sum() - bands.size()) / bands.size() ** 0.5).sort_values(ascending=False, kind="stable").index)
 
 
 def has_ratio(family: Family) -> bool:

@@ -30,7 +30,9 @@ class Predicted:
     @classmethod
     def of(cls, family: Family, response: Response, values: np.ndarray, estimate: Estimate) -> "Predicted":
         """From the predictions of a fit."""
-        if response.event is not None or family.support.censored:
+        if not len(values):
+            return cls(values, np.empty(0), *np.empty((2, 0, values.shape[1] if values.ndim > 1 else 1)))
+        if family.support.censored:
             # The loss of a censored row is the hazard that has built up by its time.
             events, censored = np.ones(len(values)), replace(response, event=np.zeros(len(values)))
             hazard = losses_of(family, censored, values, estimate)
@@ -45,6 +47,7 @@ class Predicted:
     @classmethod
     def joined(cls, parts: Sequence["Predicted"]) -> "Predicted":
         """The rows of several, one after another."""
+        parts = [part for part in parts if len(part.values)] or parts
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def take(self, rows: np.ndarray) -> "Predicted":
@@ -58,19 +61,24 @@ class Predicted:
 
     def dispersion(self, family: Family, held: HeldOut) -> float:
         """Pearson's, for a count or an amount. The variance of anything else follows from its mean."""
-        if family.support.classes or not family.predicts_mean:
+        if family.support.censored or is_share(family):
             return 1.0
         squares = (self.actual - self.expected) ** 2 / np.maximum(self._unit_variance(family, held), 1e-300)
-        return float(held.weights @ squares[:, 0] / held.size)
+        return float(held.weights @ squares[:, 0] / max(held.size, 1))
 
     def _unit_variance(self, family: Family, held: HeldOut) -> np.ndarray:
         expected, support = self.expected, family.support
         if support.censored:
             return expected
-        if support.classes or not family.predicts_mean:
+        if is_share(family):
             return expected * (1 - expected)
         power = 1 if support.whole else getattr(family, "power", 0)
         return np.abs(expected) ** power / np.reshape(family.per_exposure(held.response), (-1, 1))
+
+
+def is_share(family: Family) -> bool:
+    """Whether what is expected of a row is a probability."""
+    return family.support.scale == "logit" or not (family.predicts_mean or family.support.censored)
 
 
 def is_scored(predictions: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.models import family_for
 from gapfit.models.mixed import require_mixable
-from gapfit.study import Source, Study
+from gapfit.study import Study
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 
@@ -127,9 +127,8 @@ def located(place: str, folder: Path) -> str:
 
 def _anchored(study: Study, folder: Path) -> Study:
     changes: dict[str, Any] = {"store": located(study.store or STORE_FOLDER, folder)}
-    for key in ("source", "score"):
-        source: Source | None = getattr(study, key)
-        if source and source.path:
+    for key, source in study.sources.items():
+        if source.path:
             changes[key] = source.model_copy(update={"path": located(source.path, folder)})
     if study.suite:
         changes["suite"] = located(study.suite, folder)

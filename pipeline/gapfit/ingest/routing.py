@@ -23,10 +23,12 @@ def routed_batches(
     how: ColumnReading,
     wanted: Mapping[str, tuple[Reading, Sequence[str]]],
     key: str | None,
+    optional: Sequence[str] = (),
 ) -> Iterator[tuple[pd.DataFrame, dict[str, pd.DataFrame]]]:
     """Yield each batch's key and segments, and the rows of each segment that is `wanted`, as `batches` gives them.
 
-    All are indexed by position in the source. A segment's columns are needed only if it has rows.
+    All are indexed by position in the source. A segment's columns are needed only if it has rows. The `optional`
+    ones come too, if the source has them.
     """
     readings = [reading for reading, _ in wanted.values()]
     keys = {reading.columns[key].kind for reading in readings if key in reading.columns}
@@ -48,7 +50,8 @@ def routed_batches(
                     reading, columns = wanted[name]
                     try:
                         if name not in replays:
-                            replays[name] = Replay(source, cells, head, reading, Replay.names(cells, reading, columns))
+                            found = Replay.names(cells, reading, columns, optional)
+                            replays[name] = Replay(source, cells, head, reading, found)
                         parts[name] = replays[name].typed(batch.take(rows), 0).set_axis(start + rows)
                     except DataError as error:
                         raise DataError(f"For {column} {name!r}: {renumbered(error.marked, start + rows)}") from None

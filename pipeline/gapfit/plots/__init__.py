@@ -11,9 +11,10 @@ from gapfit.plots.fills import densities, traces
 from gapfit.plots.missingness import co_missingness, gap_map, missing_share, outcome_by_missingness, patterns
 from gapfit.plots.selection import path
 from gapfit.plots.trees import tree
+from gapfit.plots.validation import actual_against_expected, by_group, roc
 
 __all__ = [
-    "calibration", "co_missingness", "coefficients", "comparison", "densities", "effects", "gap_map", "lift",
-    "missing_information", "missing_share", "outcome_by_missingness", "path", "patterns", "simulation", "tipping",
-    "traces", "tree",
+    "actual_against_expected", "by_group", "calibration", "co_missingness", "coefficients", "comparison", "densities",
+    "effects", "gap_map", "lift", "missing_information", "missing_share", "outcome_by_missingness", "path", "patterns",
+    "roc", "simulation", "tipping", "traces", "tree",
 ]  # fmt: skip

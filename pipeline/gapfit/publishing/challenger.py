@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapfit.design.model_frame import where_condition
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.evaluation.comparison.labelled import as_compared
 from gapfit.evaluation.figures import HeldOut
-from gapfit.evaluation.predicted import is_scored, losses_of
+from gapfit.evaluation.predicted import Predicted, is_scored, losses_of
 from gapfit.fitting import Fits, variants_of
 from gapfit.fitting.weights import Weighting, read_weights
 from gapfit.graph.runs import Run
@@ -21,14 +22,17 @@ from gapfit.pooling.terms import coefficients
 from gapfit.publishing.balance import imbalance
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
-from gapfit.publishing.release import Loss, Release, TrainingRows
-from gapfit.publishing.row_hashes import data_digest, row_ids
+from gapfit.publishing.release import Benchmark, Loss, Release, TrainingRows
+from gapfit.publishing.row_hashes import data_digest, row_hashes, row_ids
 from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import digest
 from gapfit.table import Table
 
-_ELSEWHERE = {"name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler"}
-_GATES = ("source", "suite", "min_rows", "drift", "publish", "comparison", "partition")
+_ELSEWHERE = {
+    "name", "analysis", "simulation", "schedule", "sensor", "sensor_interval", "score", "store", "scheduler",
+    "evaluate", "evaluate_schedule", "evaluate_sensor",
+}  # fmt: skip
+_GATES = ("source", "suite", "min_rows", "drift", "monitoring", "publish", "comparison", "partition")
 """Settings that say where data comes from and whether a model gets through, but not what the model is."""
 
 CHOSEN = "chosen"
@@ -149,6 +153,8 @@ class Challenger:
             "id": self.row_ids(self.run.study.key, self.content_columns),
             "labelled": self.run.problem().has_outcome,
         }
+        if self.run.study.key:
+            rows["content"] = row_hashes(self.run.frame, None, self.content_columns)
         if (periods := self.run["raw"].periods) is not None:
             rows["period"] = periods
         return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
@@ -169,7 +175,8 @@ class Challenger:
         target[PREDICTS] = predicts = run["comparison"].predicts or ""
         losses, compared = {name: self.losses(name) for name in scorers}, as_compared(scorer, predicts)
         table, fits = scorer.encode(run.frame), self.fits[default]
-        chance = self.chance_losses(scorer, compared.predict(table), np.isfinite(losses[default]))
+        predictions = compared.predict(table)
+        chance = self.chance_losses(scorer, predictions, np.isfinite(losses[default]))
         release = Release(
             scorers=scorers,
             default=default,
@@ -191,6 +198,25 @@ class Challenger:
         )
         unfiltered = run["raw"].unfiltered
         return replace(release, unfiltered=release.count(scorer.encode(unfiltered))) if len(unfiltered) else release
+
+    def _benchmark(self, scorer: Scorer, predictions: np.ndarray) -> Benchmark:
+        run, family, weighting = self.run, scorer.family, self._weighting
+        rows = run.problem().has_outcome & is_scored(predictions)
+        response = run.problem().response().take(rows)
+        held = HeldOut(response, np.zeros(rows.sum(), np.intp), None, weighting.observations(response))
+        fitted = Predicted.of(family, response, predictions[rows], scorer.estimate)
+        actual, expected = (float((held.weights @ each).sum()) for each in (fitted.actual, fitted.expected))
+        where = where_condition(run.study)
+        read = {*self.columns, *self.content_columns, *(where.variables if where else ())}
+        return Benchmark(
+            reading=run["raw"].reading.select(read),
+            held_out=run["comparison"].metrics[["variant", "rows", "metric", "value", "std_error"]],
+            n_rows=held.size,
+            loss=held.mean(fitted.losses).value,
+            actual_over_expected=actual / expected if expected else 1.0,
+            dispersion=fitted.dispersion(family, held),
+            worth=weighting.worth if weighting.grouped else None,
+        )
 
     @cached_property
     def doubt(self) -> str | None:

@@ -18,6 +18,7 @@ from gapfit.ingest import write_table
 from gapfit.ingest.partitions import segment_reading
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.routing import routed_batches
+from gapfit.publishing.evaluation import Data, Evaluation, evaluate
 from gapfit.publishing.model import (
     Model,
     Scored,
@@ -70,7 +71,7 @@ class SegmentedModel(Mapping[str, Model]):
             advice = "`gapfit history` says why." if lacking else "Run the study file first."
             raise StoreError(f"No model has been published for any {column} in this store. {advice}")
         if study:
-            models = {name: replace(model, drift=study.drift) for name, model in models.items()}
+            models = {name: model.under(study) for name, model in models.items()}
             return cls(column, study.column(column), models, lacking)
         newest = max((model.manifest for model in models.values()), key=lambda manifest: manifest.created)
         return cls(column, ColumnSettings.parse(newest.settings["columns"].get(column)), models, lacking)
@@ -127,6 +128,12 @@ class SegmentedModel(Mapping[str, Model]):
         scored = Scored(self.version)
         write_table(self._scores(source, scored, variant, allow_drift, reasons, exposure=True), out)
         return scored
+
+    def evaluate(
+        self, rows: Data, variant: str | None = None, *, by: str | None = None, every: str | None = None
+    ) -> Evaluation:
+        """As `Model.evaluate`, with each row judged under its segment's champion, and each segment as a group."""
+        return evaluate(self.models, rows, variant, by, every, (self.column, self.segment_reading))
 
     @property
     def _key(self) -> str | None:

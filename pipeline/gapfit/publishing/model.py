@@ -27,6 +27,7 @@ from gapfit.ingest.replay import batch_rows
 from gapfit.ingest.sources.delimited import text_encoding
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.drift import ALL_ROWS, drift_checks
+from gapfit.publishing.evaluation import Data, Evaluation, evaluate
 from gapfit.publishing.registry import manifest_of, read_registry
 from gapfit.publishing.release import Release
 from gapfit.publishing.shifts import Reference
@@ -34,7 +35,7 @@ from gapfit.scoring import Scorer
 from gapfit.scoring.building import why_unscorable
 from gapfit.store import Manifest, Store
 from gapfit.study import Source, Study
-from gapfit.study.operations import DriftSettings
+from gapfit.study.operations import DriftSettings, MonitoringSettings
 
 
 class DriftError(CheckError):
@@ -67,15 +68,21 @@ class Model:
     manifest: Manifest
     release: Release
     drift: DriftSettings
+    monitoring: MonitoringSettings
+    store: Store
 
     @classmethod
     def open(cls, store: Store, version: str | int | None = None) -> "Model":
-        """A version in a store, by default the champion, with the drift settings that it was published under."""
+        """A version in a store, by default the champion, with the thresholds that it was published under."""
         registry = read_registry(store)
         name = registry.resolve(version)
         try:
             manifest = manifest_of(store, name)
-            return cls(manifest, store.result(manifest, Release), DriftSettings.parse(manifest.settings["drift"]))
+            drift, monitoring = (
+                manifest.settings["drift"],
+                MonitoringSettings.parse(manifest.settings.get("monitoring")),
+            )
+            return cls(manifest, store.result(manifest, Release), DriftSettings.parse(drift), monitoring, store)
         except DamagedError as error:
             others = listing(other for other in reversed(registry.versions) if other != name)
             raise DamagedError(
@@ -85,11 +92,15 @@ class Model:
 
     @classmethod
     def of(cls, study: Study, version: str | int | None = None) -> "Model":
-        """A version of a study from `load_study`, with the study's present drift settings."""
+        """A version of a study from `load_study`, with the study's present thresholds."""
         store = open_store(one_segment(study))
         if (why := why_unscorable(study)) and not read_registry(store).champion:
             raise StudyError(f"{why} So it publishes no model.")
-        return replace(cls.open(store, version), drift=study.drift)
+        return cls.open(store, version).under(study)
+
+    def under(self, study: Study) -> "Model":
+        """The same version with a study's present `drift` and `monitoring`."""
+        return replace(self, drift=study.drift, monitoring=study.monitoring)
 
     @property
     def version(self) -> str:
@@ -162,6 +173,38 @@ class Model:
         rows = self._read(source, list(scoring.scorer.inputs), self.release.key)
         write_table(self._scores(rows, scoring, scored, allow_drift), out)
         return scored
+
+    def evaluate(
+        self, rows: Data, variant: str | None = None, *, by: str | None = None, every: str | None = None
+    ) -> Evaluation:
+        """Judge the model on rows whose outcomes have come in. Drift is not checked.
+
+        Parameters
+        ----------
+        rows
+            A DataFrame, or a file's path, with the model's columns and its outcome, which may be blank.
+        variant
+            By default the published one.
+        by
+            A column whose values are judged one by one too. Dates are taken by period, and many numbers by tenth.
+        every
+            The length of those periods: `day`, `week`, `month` (the default), `quarter` or `year`.
+
+        Returns
+        -------
+        Evaluation
+            With the figures in `tidy()`, the verdict in `check`, and a `report()`.
+
+        Examples
+        --------
+        >>> import subprocess, sys, tempfile
+        >>> from gapfit import example, load_model
+        >>> study = example.write_example(tempfile.mkdtemp())
+        >>> _ = subprocess.check_output([sys.executable, "-m", "dagster_gapfit.cli", "run", study])  # gapfit run
+        >>> load_model(study).evaluate(example.loan_book(2_000, seed=1), by="purpose").check.passed
+        True
+        """
+        return evaluate({"": self}, rows, variant, by, every)
 
     def __repr__(self) -> str:
         return f"Model({self.version}, {self.scorer()!r})"
@@ -253,8 +296,8 @@ def warn(checks: tuple[Check, ...]) -> None:
             warnings.warn(check.message, GapfitWarning, stacklevel=3)
 
 
-def rows_to_score(study: Study, path: str | None = None) -> Source | None:
-    """The study's `score`, or the file `path` with the reader options of a `score` of its kind.
+def rows_to_score(study: Study, path: str | None = None, key: str = "score") -> Source | None:
+    """The study's `score` or `evaluate`, or the file `path` with the reader options of that `key` if it is of its kind.
 
     A file of the same kind as `source` falls back on its format and, unless it is in Unicode, its encoding. The
     decimal mark and the order of dates fall back on training's as each column is read.
@@ -263,7 +306,7 @@ def rows_to_score(study: Study, path: str | None = None) -> Source | None:
     def alike(source: Source | None) -> bool:
         return bool(path and source and source.path and Path(source.path).suffixes == Path(path).suffixes)
 
-    rows: Source | None = study.score
+    rows: Source | None = getattr(study, key)
     if path:
         rows = rows.model_copy(update={"path": path}) if rows and alike(rows) else Source.parse(path, "NEW_DATA")
     path = rows.path if rows else None

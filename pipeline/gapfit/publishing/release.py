@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,6 +21,31 @@ class Loss:
 
     value: float
     std_error: float
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """What a version is held to once the outcomes of new rows are known.
+
+    Attributes
+    ----------
+    reading
+        How to read every column that tells rows apart or gives their outcome.
+    held_out
+        The comparison's `variant, rows, metric, value, std_error`.
+    n_rows, loss, actual_over_expected, dispersion
+        The default variant's, on the observations that it was fitted to.
+    worth
+        In a table of counts, the observations that a unit of weight stands for.
+    """
+
+    reading: Reading
+    held_out: Frame
+    n_rows: int
+    loss: float
+    actual_over_expected: float
+    dispersion: float
+    worth: float | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +81,8 @@ class Release:
         The full address and the SHA-256 of the source that it was trained on. Formats 1 and 2 did not keep them.
     unfiltered
         In a study with `where`, `census` for the rows before it. A severity model goes on to score all of them.
+    benchmark
+        Formats 1 to 3 have none.
     """
 
     scorers: dict[str, Scorer]
@@ -77,6 +105,7 @@ class Release:
     newest_outcome: Baseline | None = None
     provenance: Provenance | None = None
     unfiltered: Baseline | None = None
+    benchmark: ClassVar[Benchmark | None] = None
 
     @property
     def scorer(self) -> Scorer:
@@ -105,7 +134,8 @@ class TrainingRows:
     """Kept beside a release, since scoring has no use for it.
 
     `rows` has `id`, a hash of each training row's key or content, and `labelled`, whether it had an outcome.
-    In a study with `periods`, it also has `period`, as `Raw.periods` does.
+    In a study with `periods`, it also has `period`, as `Raw.periods` does. In one with a key, it has
+    `content`, a hash of the row's values, unless it is from before format 4.
     """
 
     rows: Frame

@@ -17,6 +17,11 @@ def row_ids(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> np.
     Equal rows are numbered, so a third copy of a row that came twice before is new. Published versions hold these
     hashes, so they must never change.
     """
+    return numbered(row_hashes(frame, key, columns))
+
+
+def row_hashes(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> np.ndarray:
+    """The hashes before they are numbered, which can be taken a batch at a time."""
     if key:
         text = frame[key].map(label) if frame[key].dtype.kind == "f" else frame[key].astype(TEXT)
         hashes = pd.Series(pd.util.hash_array(text.to_numpy(object), categorize=False))
@@ -24,6 +29,12 @@ def row_ids(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> np.
         hashes = pd.Series(np.zeros(len(frame), np.uint64))
         for name in sorted(columns):
             hashes = _combined(hashes, _canonical(frame[name]))
+    return hashes.to_numpy()
+
+
+def numbered(given: np.ndarray) -> np.ndarray:
+    """Each hash combined with the number of equal ones before it."""
+    hashes = pd.Series(given)
     return _combined(hashes, hashes.groupby(hashes, sort=False).cumcount().to_numpy()).to_numpy()
 
 

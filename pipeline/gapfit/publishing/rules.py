@@ -212,6 +212,8 @@ def _champion_fails(case: Case) -> str | None:
         due = (usual_chance - usual.value) * np.clip((loss + skill) / (usual_chance or 1), 0, 1)
         fall = due - skill if due - skill > margin * skill_error else 0.0
         before, far = usual.value - release.optimism * (rows == old), _FAR * abs(usual.value)
+        if rows == old and release.benchmark:  # a holdout may be easier or harder than the other training rows
+            before = release.benchmark.loss
         rise = loss - before if loss - before > margin * min(error, usual.std_error * np.sqrt(n_all / n_rows)) else 0.0
         if fall > max(due / 2, 0) or rise > (far if rows == old or fall > far else 3 * abs(usual.value)):
             fitted = f" ({number(before)} as fitted)" * (rows == old)

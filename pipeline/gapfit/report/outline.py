@@ -16,6 +16,7 @@ from gapfit.report.limits import describe_limits
 from gapfit.report.missingness import describe_profile
 from gapfit.report.provenance import describe_reproduction
 from gapfit.report.selection import describe_selection
+from gapfit.report.validation import describe_every_band, describe_fit_to_outcomes
 from gapfit.report.verdict import describe_verdict
 
 Section = Callable[[Findings], list[Block]]
@@ -28,6 +29,7 @@ MAIN: dict[str, Section] = {
     "Model for prediction": variants.describe_chosen_learner,
     "Scorecard": lambda found: describe_scorecards(found.results),
     "Validation": lambda found: describe_held_out(found.results["comparison"]),
+    "Actual against expected": lambda found: describe_fit_to_outcomes(found.results["comparison"]),
     "Limits": describe_limits,
     "Decisions": overview.describe_decisions,
     "Sign-off": overview.describe_sign_off,
@@ -39,6 +41,7 @@ APPENDIX: dict[str, Section] = {
     "Variants": variants.describe_variants,
     "Relativities": describe_all_relativities,
     "Comparison": lambda found: describe_by_holes(found.results["comparison"]),
+    "Every band": lambda found: describe_every_band(found.results["comparison"]),
     "Groups": variants.describe_group_effects,
     "Learners": variants.describe_other_learners,
     "Contributions": variants.describe_other_contributions,

@@ -62,7 +62,7 @@ class Store:
 
     def __init__(self, location: str, study: str) -> None:
         self.files = Files(location)
-        self.home = f"studies/{study}"
+        self.study, self.home = study, f"studies/{study}"
 
     def within(self, folder: str) -> "Store":
         """A folder of this part that is laid out as a study's part is."""

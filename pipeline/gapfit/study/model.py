@@ -10,10 +10,10 @@ from gapfit.study.base import LEVEL, Name, Settings
 from gapfit.study.columns import ColumnSettings, reason_column
 from gapfit.study.evaluation import ComparisonSettings, OneOrMore, SimulationSettings
 from gapfit.study.families import FAMILIES, family_class
-from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
+from gapfit.study.operations import DriftSettings, MonitoringSettings, PublishSettings, Schedule
 from gapfit.study.partitions import Partition, Periods
 from gapfit.study.random_term import split_random_term
-from gapfit.study.source import Address, RowsToScore, Source
+from gapfit.study.source import Address, RowsToEvaluate, RowsToScore, Source
 
 DEFAULT_VARIANTS = ("listwise", "informative", "mean", "chained")
 
@@ -85,6 +85,10 @@ class Study(ModelSettings):
     score: RowsToScore | None = None
     score_schedule: Schedule | None = None
     score_sensor: bool = False
+    monitoring: MonitoringSettings = MonitoringSettings()
+    evaluate: RowsToEvaluate | None = None
+    evaluate_schedule: Schedule | None = None
+    evaluate_sensor: bool = False
     store: Address | None = None
     scheduler: Address | None = None
 
@@ -157,6 +161,11 @@ class Study(ModelSettings):
         if period and self.periods and (named := self.periods.named(period)) != period:
             raise ValueError(f"a period is named by its first day, so {period} must be {named}")
         return self
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """All that it reads from outside, by key."""
+        return {key: source for key in ("source", "score", "evaluate") if (source := getattr(self, key))}
 
     @property
     def partition_columns(self) -> tuple[str, ...]:

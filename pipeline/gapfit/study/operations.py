@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gapfit.study.base import Name, Settings
+from gapfit.study.columns import Label
+from gapfit.study.evaluation import OneOrMore
 
 _CRON_WORDS = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
 _CRON_FIELDS = {
@@ -83,3 +85,13 @@ class DriftSettings(Settings):
     psi: float = Field(default=0.10, gt=0, description="The population stability index of a column's values")
     significance: float = Field(default=0.001, gt=0, lt=1, description="The chance of a false alarm, over all columns")
     block: bool = Field(default=True, description="False makes a shift in blanks or values a warning")
+
+
+class MonitoringSettings(Settings):
+    """The `monitoring` block. A fault counts if it is both as large as its threshold and significant."""
+
+    tolerance: float = Field(default=0.10, ge=0, description="The share by which actual may differ from expected")
+    decline: float = Field(default=0.20, ge=0, description="The share of its ranking power that a model may lose")
+    significance: float = Field(default=0.01, gt=0, lt=1, description="The chance of a false alarm, over all groups")
+    pending: OneOrMore[Label] = Field(default=(), description="Values of the outcome that mean it has not come in")
+    block: bool = Field(default=False, description="Whether a fault fails the run, and is no mere warning")

@@ -106,12 +106,21 @@ class Source(Settings):
         return self
 
 
-class RowsToScore(Source):
-    """The study's `score`: a source, and what to say about each of its rows."""
-
-    reasons: int = Field(default=0, ge=0, le=limits.REASONS, description="How many reasons to give for each score")
-
+class _LaterRows(Source):
     @model_validator(mode="before")
     @classmethod
     def _any_source(cls, given: Any) -> Any:
         return dict(given) if isinstance(given, Source) else given
+
+
+class RowsToScore(_LaterRows):
+    """The study's `score`: a source, and what to say about each of its rows."""
+
+    reasons: int = Field(default=0, ge=0, le=limits.REASONS, description="How many reasons to give for each score")
+
+
+class RowsToEvaluate(_LaterRows):
+    """The study's `evaluate`: a source of rows with their outcomes, and how to divide them."""
+
+    by: str | None = Field(default=None, description="A column whose values or periods are judged one by one too")
+    every: Literal["day", "week", "month", "quarter", "year"] | None = None

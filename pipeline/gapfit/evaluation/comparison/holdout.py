@@ -1,7 +1,5 @@
 """One named test set in place of folds."""
 
-import ast
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +11,7 @@ from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import Problem, derived_columns, require_columns
 from gapfit.design.splitting import Split
 from gapfit.errors import DataError, StudyError, listing
-from gapfit.expressions import Expression, expression
+from gapfit.expressions import expression
 from gapfit.table import Column, Table
 
 PUBLISHED = "The coefficients and the published model are fitted to all the rows, these too."
@@ -48,28 +46,13 @@ def _holds(frame: pd.DataFrame, problem: Problem, rule: str) -> np.ndarray:
         if leaked := outcomes.intersection(parsed.variables):
             raise StudyError(f"It reads the outcome {listing(leaked)}, so it would be no fair test. Use other columns.")
         columns = {name: Column.learn(name, frame[name], study.column(name)) for name in parsed.variables}
-        holds = _with_dates(parsed, columns).evaluate(Table.encode(frame, columns))
-        if not isinstance(parsed.tree, ast.Compare) and not np.isin(holds[~np.isnan(holds)], (0, 1)).all():
+        table = Table.encode(frame, columns)
+        holds = table.numbers(parsed.column) if parsed.column else parsed.evaluate(table)
+        if not np.isin(holds[~np.isnan(holds)], (0, 1)).all():
             raise StudyError("It must be a condition, such as quarter == 4.")
     except (StudyError, DataError) as error:
         raise type(error)(f"In comparison.holdout ({rule}): {error.marked}") from None
-    if parsed.column and not columns[parsed.column].is_numeric:  # its values, not the codes of its levels
-        return Table.encode(frame, columns).numbers(parsed.column)
     return holds
-
-
-def _with_dates(parsed: Expression, columns: dict[str, Column]) -> Expression:
-    """The rule with each text that it compares a date with in days, as dates are held."""
-    tree = deepcopy(parsed.tree)
-    for node in ast.walk(tree):
-        match node:
-            case ast.Compare(ast.Name(name), _, [ast.Constant(str(text))]) if columns[name].time == "date":
-                try:
-                    days = columns[name].encode(pd.to_datetime(pd.Series([text]), format="ISO8601"))
-                except ValueError:
-                    raise StudyError(f"{text!r} is no date. Write it as '2024-10-01'.") from None
-                node.comparators = [ast.Constant(float(days[0]))]
-    return Expression.of(tree)
 
 
 def as_trained(problem: Problem, frame: pd.DataFrame, train: np.ndarray) -> Problem:

@@ -1,0 +1,1 @@
+"""How a published model does on rows whose outcomes have come in."""
