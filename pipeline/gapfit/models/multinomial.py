@@ -1,6 +1,6 @@
 """Multinomial logistic regression for an outcome whose levels have no order."""
 
-from functools import partial
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,11 +10,11 @@ import pandas as pd
 from gapfit.core.limits import TERMS, require_at_most
 from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns
+from gapfit.models.columns import Products, WorkingColumns
 from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
-from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import Reported, usable_start
+from gapfit.models.newton import Optimum, Point
+from gapfit.models.regression import Extent, Reported
 
 
 class Multinomial(LevelFamily):
@@ -28,30 +28,40 @@ class Multinomial(LevelFamily):
     twin = "MNLogit"
     links = ("logit",)
 
-    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
-        others, names, width = response.levels[1:], columns.names, len(columns.names)
-        require_at_most(len(others) * width, TERMS, "multinomial terms", "Merge levels of the outcome.")
-        levels = LevelsPresent(response)
-        terms = [f"{level}: {name}" for level in others for name in names]
+    def _terms(self, names: Sequence[str], levels: tuple[str, ...]) -> list[str]:
+        require_at_most((len(levels) - 1) * len(names), TERMS, "multinomial terms", "Merge levels of the outcome.")
+        return [f"{level}: {name}" for level in levels[1:] for name in names]
+
+    def _starts(
+        self, columns: WorkingColumns, levels: LevelsPresent, params: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         fitted = levels.present[1:] - 1
-        cold, warm = np.zeros((len(fitted), columns.size)), None
+        cold = np.zeros((len(fitted), columns.size))
         if columns.has_intercept:
             cold[:, 0] = np.log(levels.totals[1:] / levels.totals[0])
-        if start := usable_start(start, terms):
-            warm = columns.from_design(start.params.reshape(len(others), width)[fitted].T).T.ravel()
-        at = partial(_at, columns, levels, response.relative_weights)
-        optimum = maximize(at, columns.rows, cold.ravel(), warm, partial(_log_odds, columns, len(fitted)))
+        if params is None:
+            return cold.ravel(), None
+        return cold.ravel(), columns.from_design(params.reshape(len(levels.declared) - 1, -1)[fitted].T).T.ravel()
 
+    def _at(self, columns: Products, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+        return _at(columns, codes, weights, params)
+
+    def _predictors(self, columns: Products, params: np.ndarray) -> np.ndarray:
+        return _log_odds(columns, params)
+
+    def _summarise(self, optimum: Optimum, columns: WorkingColumns, levels: LevelsPresent, extent: Extent) -> Estimate:
+        declared, names, width, fitted = levels.declared, columns.names, len(columns.names), levels.present[1:] - 1
+        others, terms = declared[1:], self._terms(names, declared)
         reason, events = levels.absence, levels.events
         if levels.present[0]:
-            reference = f"The reference level is {response.levels[levels.present[0]]!r}, the first that has rows."
+            reference = f"The reference level is {declared[levels.present[0]]!r}, the first that has rows."
             reason, events = f"{reason} {reference}", (Event("reference_level", reference), *events)
         absent = {f"{others[j]}: {name}": reason for j in set(range(len(others))) - set(fitted) for name in names}
         jacobian = np.kron(np.eye(len(others))[:, fitted], columns.to_design())
         reported = Reported(terms, [*range(width)] * len(others), jacobian @ optimum.params, jacobian, absent)
-        statistics = levels.statistics(optimum.point.loglik * response.mean_weight)
-        nuisance = {"present": np.isin(np.arange(len(response.levels)), levels.present).astype(float)}
-        return self._conclude(optimum, columns, response, statistics, reported, nuisance=nuisance, events=events)
+        statistics = levels.statistics(optimum.point.loglik * extent.mean_weight)
+        nuisance = {"present": np.isin(np.arange(len(declared)), levels.present).astype(float)}
+        return self._conclude(optimum, columns, extent, statistics, reported, nuisance=nuisance, events=events)
 
     def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import MNLogit
@@ -80,18 +90,19 @@ def _log_softmax(eta: np.ndarray) -> np.ndarray:
     return eta - np.log(sum(np.exp(eta)))
 
 
-def _log_odds(columns: Columns, others: int, params: np.ndarray) -> np.ndarray:
+def _log_odds(columns: Products, params: np.ndarray) -> np.ndarray:
     """Shape (levels, n), with zeros for the reference."""
+    others = len(params) // max(columns.size, 1)
     eta = np.zeros((others + 1, columns.rows))
     eta[1:] = columns.times(params.reshape(others, columns.size).T).T
     return eta
 
 
-def _at(columns: Columns, levels: LevelsPresent, weights: np.ndarray, params: np.ndarray) -> Point:
-    count, size = len(levels.present), columns.size
-    logs = _log_softmax(_log_odds(columns, count - 1, params))
+def _at(columns: Products, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+    logs = _log_softmax(_log_odds(columns, params))
+    count, size = len(logs), columns.size
     probability = np.exp(logs)
-    residual = ((levels.codes == np.arange(1, count)[:, None]) - probability[1:]) * weights
+    residual = ((codes == np.arange(1, count)[:, None]) - probability[1:]) * weights
 
     def derivatives() -> tuple[np.ndarray, np.ndarray]:
         # Built from pairs of levels, the information needs no 1 − p, which loses its digits under separation.
@@ -107,4 +118,4 @@ def _at(columns: Columns, levels: LevelsPresent, weights: np.ndarray, params: np
         block = columns.block(rows)
         return np.hstack([block * own[rows, None] for own in residual])
 
-    return Point(weights @ logs[levels.codes, np.arange(columns.rows)], derivatives, scores)
+    return Point(weights @ logs[codes, np.arange(columns.rows)], derivatives, scores)

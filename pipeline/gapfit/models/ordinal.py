@@ -1,5 +1,6 @@
 """Cumulative-link regression for an ordered outcome: proportional odds, or ordered probit."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -9,11 +10,11 @@ import pandas as pd
 from scipy.special import log_ndtr, logit, ndtri
 
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns
+from gapfit.models.columns import Products, WorkingColumns
 from gapfit.models.levels import LevelFamily, LevelsPresent, labelled_levels
 from gapfit.models.links import linear_predictor
-from gapfit.models.newton import Point, maximize
-from gapfit.models.regression import Reported, usable_start
+from gapfit.models.newton import Optimum, Point
+from gapfit.models.regression import Extent, Reported
 
 _NEVER = 40.0  # how far out a threshold is put if no row lies beyond it
 _FAR = 1e100  # stands for infinity, but can be squared and multiplied by zero
@@ -30,20 +31,27 @@ class Ordinal(LevelFamily):
     has_intercept = False
     links = ("logit", "probit")
 
-    def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
-        names, levels = columns.names, LevelsPresent(response)
-        terms = [*names, *(f"{low}|{high}" for low, high in pairwise(response.levels))]
+    def _terms(self, names: Sequence[str], levels: tuple[str, ...]) -> list[str]:
+        return [*names, *(f"{low}|{high}" for low, high in pairwise(levels))]
+
+    def _starts(
+        self, columns: WorkingColumns, levels: LevelsPresent, params: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         shares = np.cumsum(levels.totals)[:-1] / levels.totals.sum()
         cold = np.r_[np.zeros(columns.size), (logit if self.link == "logit" else ndtri)(shares)]
-        warm = None
-        if start := usable_start(start, terms):
-            slopes = columns.from_design(start.params)
-            warm = np.r_[slopes, start.params[len(names) + levels.present[:-1]] - columns.centre @ slopes]
-        at = partial(self._at, columns, levels.codes, response.relative_weights)
-        optimum = maximize(at, columns.rows, cold, warm, lambda params: columns.times(params[: columns.size]))
-        reported = _reported(optimum.params, terms, columns, levels, len(names))
-        statistics = levels.statistics(optimum.point.loglik * response.mean_weight)
-        return self._conclude(optimum, columns, response, statistics, reported, events=levels.events)
+        if params is None:
+            return cold, None
+        slopes = columns.from_design(params)
+        return cold, np.r_[slopes, params[len(columns.names) + levels.present[:-1]] - columns.centre @ slopes]
+
+    def _predictors(self, columns: Products, params: np.ndarray) -> np.ndarray:
+        return columns.times(params[: columns.size])
+
+    def _summarise(self, optimum: Optimum, columns: WorkingColumns, levels: LevelsPresent, extent: Extent) -> Estimate:
+        terms = self._terms(columns.names, levels.declared)
+        reported = _reported(optimum.params, terms, columns, levels, len(columns.names))
+        statistics = levels.statistics(optimum.point.loglik * extent.mean_weight)
+        return self._conclude(optimum, columns, extent, statistics, reported, events=levels.events)
 
     def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -73,7 +81,7 @@ class Ordinal(LevelFamily):
             return -(z**2 + np.log(2 * np.pi)) / 2, -z
         return 2 * _log_expit(np.abs(z)) - np.abs(z), -np.tanh(z / 2)
 
-    def _at(self, columns: Columns, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+    def _at(self, columns: Products, codes: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
         cuts = len(params) - columns.size
         lower, upper = _bounds(params[columns.size :], codes, columns.times(params[: columns.size]))
         loglik = self._log_between(lower, upper)
@@ -126,7 +134,9 @@ def _bounds(thresholds: np.ndarray, codes: np.ndarray, eta: np.ndarray) -> tuple
     return edges[codes] - eta, edges[codes + 1] - eta
 
 
-def _reported(params: np.ndarray, terms: list[str], columns: Columns, levels: LevelsPresent, width: int) -> Reported:
+def _reported(
+    params: np.ndarray, terms: list[str], columns: WorkingColumns, levels: LevelsPresent, width: int
+) -> Reported:
     """The coefficients and a threshold for each pair of declared levels, present or not."""
     each = np.arange(len(terms) - width)
     fitted = np.searchsorted(levels.present, each, side="right") - 1

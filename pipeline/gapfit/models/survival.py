@@ -27,11 +27,18 @@ def require_events(response: Response) -> np.ndarray:
 def survival_statistics(response: Response, risk: np.ndarray, loglik: float, null: float) -> dict[str, float]:
     """Cox and Snell's R², the log-likelihoods that it compares, the events, and the concordance."""
     agreeing, known = map(np.sum, concordant_pairs(response, risk))
+    return statistics_of(loglik, null, len(risk) * response.mean_weight, event_flags(response).sum(), agreeing, known)
+
+
+def statistics_of(
+    loglik: float, null: float, weight: float, events: float, agreeing: float, known: float
+) -> dict[str, float]:
+    """The same from totals: the rows' weight, the events, and the sums of `concordant_pairs`."""
     return {
-        "r_squared": -np.expm1(2 * (null - loglik) / (len(risk) * response.mean_weight)),
+        "r_squared": -np.expm1(2 * (null - loglik) / weight),
         "loglik": loglik,
         "null_loglik": null,
-        "events": event_flags(response).sum(),
+        "events": events,
         "concordance": agreeing / known if known else np.nan,
     }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns
+from gapfit.models.columns import Columns, Products, WorkingColumns
 from gapfit.models.newton import Point, maximize
 from gapfit.models.regression import Regression, Reported, require_spare_rows, require_variation, usable_start
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
@@ -32,10 +32,7 @@ class Weibull(Regression):
         event, terms = require_events(response), [*columns.names, "Log(scale)"]
         require_variation(response)
         require_spare_rows(columns)
-        if response.y.min() <= 0:
-            raise FitError(
-                f"A Weibull time must be positive, but one is {response.y.min():g}. Correct it, or use 'cox'."
-            )
+        require_positive(response.y.min())
         n, log_time = columns.rows, np.log(response.y)
         weights = response.relative_weights
         origin = np.zeros(columns.size)
@@ -45,29 +42,20 @@ class Weibull(Regression):
         shape = 1 / max(log_time.std(), np.ptp(log_time) / 20)
         guess = np.array([np.log(weights @ np.exp(shape * (centred - centred.max())) / (weights @ event)), shape])
         guess[0] += shape * centred.max()
-        null = maximize(partial(_at, Columns(np.ones((n, 1)), ["Intercept"]), centred, event, weights), n, guess)
+        null = maximize(partial(loglik_at, Columns(np.ones((n, 1)), ["Intercept"]), centred, event, weights), n, guess)
         level = columns.regress(np.full(n, null.params[0]))
         warm = None
         if start := usable_start(start, terms):
             warm = np.r_[columns.from_design(start.params) - origin, 1] * np.exp(-start.params[-1])
-        at = partial(_at, columns, centred, event, weights)
+        at = partial(loglik_at, columns, centred, event, weights)
         optimum = maximize(at, n, np.r_[level, null.params[1]], warm, lambda params: columns.times(params[:-1]))
 
-        scale = 1 / optimum.params[-1]
-        if scale * shape < 1e-6:
-            raise FitError(
-                "The fit did not converge: the terms give every event's time exactly, which leaves no scale to "
-                "estimate. Remove any term that gives the time away, or use fewer terms."
-            )
-        slopes, to_design = optimum.params[:-1] * scale, columns.to_design()
-        jacobian = np.zeros((len(terms), columns.size + 1))
-        jacobian[:-1, :-1], jacobian[:, -1] = to_design * scale, -scale * np.r_[to_design @ slopes, 1]
-        params = np.r_[to_design @ (slopes + origin), np.log(scale)]
+        reported = reported_at(optimum.params, columns, origin, shape)
         loglik, null_loglik = (
             response.mean_weight * (fit.point.loglik - weights @ (event * log_time)) for fit in (optimum, null)
         )
-        statistics = survival_statistics(response, -columns.times(slopes), loglik, null_loglik)
-        reported = Reported(terms, [*range(len(terms) - 1), -1], params, jacobian)
+        scale = 1 / optimum.params[-1]
+        statistics = survival_statistics(response, -columns.times(optimum.params[:-1] * scale), loglik, null_loglik)
         return self._conclude(optimum, columns, response, statistics | {"scale": scale}, reported)
 
     def shift(self, estimate: Estimate) -> float:
@@ -88,6 +76,28 @@ class Weibull(Regression):
         return {"number of events": (event_flags(response), hazard)}
 
 
+def require_positive(least: float) -> None:
+    """Refuse times whose least is this."""
+    if least <= 0:
+        raise FitError(f"A Weibull time must be positive, but one is {least:g}. Correct it, or use 'cox'.")
+
+
+def reported_at(working: np.ndarray, columns: WorkingColumns, origin: np.ndarray, shape: float) -> Reported:
+    """The coefficients and the log of the scale, for times less an `origin`, whose own spread is 1 / `shape`."""
+    terms = [*columns.names, "Log(scale)"]
+    scale = 1 / working[-1]
+    if scale * shape < 1e-6:
+        raise FitError(
+            "The fit did not converge: the terms give every event's time exactly, which leaves no scale to "
+            "estimate. Remove any term that gives the time away, or use fewer terms."
+        )
+    slopes, to_design = working[:-1] * scale, columns.to_design()
+    jacobian = np.zeros((len(terms), columns.size + 1))
+    jacobian[:-1, :-1], jacobian[:, -1] = to_design * scale, -scale * np.r_[to_design @ slopes, 1]
+    params = np.r_[to_design @ (slopes + origin), np.log(scale)]
+    return Reported(terms, [*range(len(terms) - 1), -1], params, jacobian)
+
+
 def _log_density(response: Response, eta: np.ndarray, log_scale: float) -> np.ndarray:
     """The log of the density at an event, and of the survival function at a censored time."""
     log_time = np.log(response.y)
@@ -95,7 +105,9 @@ def _log_density(response: Response, eta: np.ndarray, log_scale: float) -> np.nd
     return event_flags(response) * (z - log_scale - log_time) - np.exp(np.minimum(z, 300))
 
 
-def _at(columns: Columns, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray, params: np.ndarray) -> Point:
+def loglik_at(
+    columns: Products, log_time: np.ndarray, event: np.ndarray, weights: np.ndarray, params: np.ndarray
+) -> Point:
     shape = params[-1]
     z = shape * log_time - columns.times(params[:-1])
     seen, expected = weights * event, weights * np.exp(z)

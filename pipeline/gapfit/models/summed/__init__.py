@@ -20,6 +20,9 @@ _FITS = {
     "gamma.Gamma": _GLM + "fit_glm",
     "tweedie.Tweedie": _GLM + "fit_glm",
     "negative_binomial.NegativeBinomial": _GLM + "fit_negative_binomial",
+    "ordinal.Ordinal": "gapfit.models.summed.levels:fit_levels",
+    "multinomial.Multinomial": "gapfit.models.summed.levels:fit_levels",
+    "weibull.Weibull": "gapfit.models.summed.weibull:fit_weibull",
 }
 """By the family's very class, since a subclass may fit something else."""
 

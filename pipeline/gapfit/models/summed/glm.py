@@ -126,7 +126,7 @@ class _Fit:
             return self._least_squares(first)
         spread, _ = together(lambda: self._deviance_at(self.intercept, thetas[0]), lambda: self.at(first, *thetas))
         scale = max(spread / columns.rows, 0) or 1.0
-        predictors = columns.times if family.has_free_predictor else None
+        predictors = columns.guide.times if family.has_free_predictor else None
         optimum, last = maximize_sums(lambda at: self.at(at, *thetas), columns.rows, cold, warm, predictors, scale)
         if family.has_edge:
             require_interior(last["least predictor"], last["predictors"] / columns.rows, family.link)

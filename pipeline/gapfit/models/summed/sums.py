@@ -79,11 +79,11 @@ def newton_sums(point: Point, family: Family, response: Response) -> Sums:
 
 
 class SummedColumns(WorkingColumns):
-    """The working columns of all the rows. `times` gives the linear predictors of the table's guide rows alone."""
+    """The working columns of all the rows. `guide` has them in the table's guide rows."""
 
     def __init__(self, table: "SummedTable", rows: int, sums: Sums) -> None:
         super().__init__(table.names, rows, table.centre, sums["gram"], not table.family.has_intercept)
-        self.times, self._sums = table.guide.only(self.kept).times, sums["sums"][self.kept]
+        self.guide, self._sums = table.guide.only(self.kept), sums["sums"][self.kept]
 
     def constant(self, value: float) -> np.ndarray:
         """The coefficients whose linear predictor is nearest to one value in every row."""
@@ -133,10 +133,15 @@ class SummedTable:
         extremes = np.array([counts["least outcome"], counts["most outcome"]])
         require_variation(Response(extremes, self.levels), int(counts["rows"]))
 
+    @property
+    def mean_weight(self) -> float:
+        """Over all the rows."""
+        counts = self.of_outcomes(census)
+        return float(counts["weight"] / counts["rows"])
+
     def extent(self, last: Sums, scale: float = 1.0) -> Extent:
         """For a fit whose `last` sums these are, once its log-likelihood is divided by `scale`."""
-        counts = self.of_outcomes(census)
-        observations, mean_weight = float(counts["observations"]), float(counts["weight"] / counts["rows"])
+        observations, mean_weight = float(self.of_outcomes(census)["observations"]), self.mean_weight
         return Extent(observations, mean_weight, self.clustered, lambda: (last["meat"] / scale**2, int(last["groups"])))
 
 
