@@ -13,7 +13,7 @@ from gapfit.imputation import METHODS
 from gapfit.models import FAMILIES, family_class
 from gapfit.study import ColumnSettings, Source, Study
 from gapfit.study.evaluation import ComparisonSettings, SimulationSettings
-from gapfit.study.operations import DriftSettings, PublishSettings, Schedule
+from gapfit.study.operations import DriftSettings, MonitoringSettings, PublishSettings, Schedule
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,6 +67,7 @@ def test_every_setting_is_documented():
         Schedule,
         PublishSettings,
         DriftSettings,
+        MonitoringSettings,
     ]
     manual = "".join(page.read_text() for page in PAGES)
     keys = {key for block in (*blocks, *options) for key in block.model_fields}

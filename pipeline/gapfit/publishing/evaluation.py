@@ -259,6 +259,8 @@ def _notes(rows: Rows, used: Mapping[str, Outcomes], seen: Mapping[str, Seen]) -
     notes = [text.replace("{}", counted(int(count), "row"), 1) for count, text in said if count]
     if doubt := next(filter(None, (each.doubt for each in seen.values())), None):
         notes.append(f"Rows that trained the model cannot be told apart: {doubt}.")
+    if not all(outcomes.release.benchmark for outcomes in used.values()):
+        notes.append("The model is from an earlier gapfit, which kept no held-out figure but its loss to compare with.")
     if first.cluster and rows.held.groups is None:
         notes.append(
             f"There is no column {first.cluster!r}, so the errors take the rows as independent, and may be low."

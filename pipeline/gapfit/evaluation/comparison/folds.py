@@ -9,9 +9,10 @@ import pandas as pd
 
 from gapfit.core.formats import counted, percent
 from gapfit.core.records import Event
+from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import Problem
 from gapfit.design.splitting import Dependence, Split
-from gapfit.errors import FitError
+from gapfit.errors import FitError, listing
 from gapfit.evaluation.comparison.groups import known_share, mixed_splits, whole_groups
 from gapfit.evaluation.comparison.holdout import PUBLISHED, holdout_split
 from gapfit.evaluation.comparison.order import flattery, not_begun
@@ -85,6 +86,9 @@ def _holdout(frame: pd.DataFrame, problem: Problem, dependence: Dependence) -> F
     study, (split, events) = problem.study, holdout_split(frame, problem)
     trained = min(len(split.train), study.comparison.max_rows)
     how = f"by {study.comparison.holdout}, and predicted from {counted(trained, 'other')} alone. {PUBLISHED}"
+    unused = [name for name in study.comparison.columns if name not in problem.formula.variables]
+    if has_dot(study.formula or ""):
+        how += f" The formula's `.` leaves out {listing(unused)}." * bool(unused)
     groups, name = dependence.groups, study.comparison.group or study.cluster
     if (
         groups is not None
