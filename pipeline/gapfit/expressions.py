@@ -35,9 +35,10 @@ _COMPARISONS: dict[type, Any] = {
 }  # fmt: skip
 _IN_R = {
     "factor": "Write C(column), as a term of its own.",
-    "offset": "Name the column under `exposure`, and its log becomes the offset.",
+    "offset": "In a formula, offset() must be a term of its own, with one argument.",
+    "strata": "In a formula, strata() must be a term of its own. For a slope in each stratum, write x:g.",
     "Surv": "Make the time the outcome, and name the event's column under `event`.",
-    "cbind": "Give a row for each trial, or one for each outcome with its count under `weights`.",
+    "cbind": "Make the count of events the outcome, and name the column of all trials under `trials`.",
 }
 _QUOTED = re.compile(r"""`((?:[^`]|``)+)`|"[^"]*"|'[^']*'""")
 _LONGEST = 1_000
@@ -137,6 +138,10 @@ class Expression:
             return table[self.column]
         with np.errstate(all="ignore"):
             return np.broadcast_to(_evaluate(self.tree, table), table.n_rows)
+
+    def numbers(self, table: Table) -> np.ndarray:
+        """As `evaluate`, but a column that holds levels gives what they are as numbers, not their codes."""
+        return self.evaluate(table) if self.column is None else table.numbers(self.column)
 
 
 @lru_cache(maxsize=16_384)

@@ -12,7 +12,8 @@ from gapfit.models import Response
 from gapfit.models.support import SUPPORTS
 
 
-def one_fold(y, **more):
+def one_fold(y, offset=None, **more):
+    more |= {} if offset is None else {"offset": offset, "exposure": np.exp(offset)}
     return HeldOut(Response(np.asarray(y, float), **more), np.zeros(len(y), int), None)
 
 

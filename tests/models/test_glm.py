@@ -43,6 +43,7 @@ def test_every_link_matches_statsmodels(name, link):
         weights=rng.uniform(0.5, 2, len(x)),
         offset=rng.normal(0, 0.2, len(x)) if "exposure" in model.roles else None,
     )
+    response = replace(response, exposure=None if response.offset is None else np.exp(response.offset))
     estimate = model.fit(x, names, response)
     if model.has_dispersion and response.offset is not None:  # a total is its rate, weighted by the exposure
         span = np.exp(response.offset)
@@ -123,7 +124,7 @@ def test_exposure_is_refused_where_it_means_nothing():
     x, names, response = sample("poisson")
     assert "exposure" in family("poisson").roles - family("poisson", link="identity").roles
     with pytest.raises(StudyError, match="nothing under the identity link"):
-        family("poisson", link="identity").fit(x, names, replace(response, offset=x[:, 1]))
+        family("poisson", link="identity").fit(x, names, replace(response, offset=x[:, 1], exposure=np.exp(x[:, 1])))
 
 
 def test_zeros_need_a_tweedie_power_below_two():

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from keyword import kwlist
@@ -22,6 +22,7 @@ CURVES = {"center": (), "scale": (), "poly": ("degree", "raw"), "bs": ("df", "kn
 
 _DOT = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])\.(?![\w.])""")
 _NAME = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.])[^\W\d][\w.]*(?![\w.]|\s*(\(|=[^=]))""")  # or text in quotes
+_SPECIAL = re.compile(r"(offset|strata)\s*\(")
 _SUM_OF_NAMES = re.compile(r"\s*[A-Za-z_][\w.]*(\s*\+\s*[A-Za-z_][\w.]*)*\s*")
 
 
@@ -88,6 +89,7 @@ class Formula:
     """`outcome ~ terms`, each term a product of factors. `removed` has the columns that only follow a minus.
 
     The group of a `random` term is not among the `predictors`: it is never imputed, and has no design column.
+    Nor are the columns of `offsets` and `strata`, which are the arguments of its `offset()` and `strata()` terms.
     """
 
     outcome: Factor | None
@@ -95,6 +97,8 @@ class Formula:
     intercept: bool = True
     removed: tuple[str, ...] = ()
     random: RandomEffects | None = None
+    offsets: tuple[Factor, ...] = ()
+    strata: tuple[Factor, ...] = ()
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -104,13 +108,18 @@ class Formula:
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns that the right-hand side reads."""
-        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.expression.variables))
+        return columns_of(self.factors)
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that either side reads."""
         left = self.outcome.expression.variables if self.outcome else ()
         return tuple(dict.fromkeys((*left, *self.predictors)))
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The columns of the `offsets` and the `strata`, which may have no hole."""
+        return columns_of((*self.offsets, *self.strata))
 
     @property
     def nonlinear(self) -> frozenset[str]:
@@ -122,6 +131,11 @@ class Formula:
             if len(term) > 1 or factor.expression.column is None or factor.curve in ("poly", "bs", "ns")
             for name in factor.expression.variables
         )
+
+
+def columns_of(factors: Iterable[Factor]) -> tuple[str, ...]:
+    """The distinct columns that some factors read."""
+    return tuple(dict.fromkeys(name for factor in factors for name in factor.expression.variables))
 
 
 def has_dot(text: str) -> bool:
@@ -180,23 +194,30 @@ def parse_formula(
         right = every or "1"
     right = _DOT.sub(lambda match: match[1] or f"({every or '_nothing_ - _nothing_'})", right)
 
-    def factor(code: str) -> Factor:
-        code = re.sub(r"_(quoted|other)\d+_", lambda m: quote(names.get(m[0], m[0])), code)
-        return _factor(code, dict(derived), dict(levels))
+    def named(code: str) -> str:
+        return re.sub(r"_(quoted|other)\d+_", lambda m: quote(names.get(m[0], m[0])), code)
 
-    codes = _expand(" ".join(right.split()), text)
+    def factor(code: str) -> Factor:
+        return _factor(named(code), dict(derived), dict(levels))
+
+    codes, special = list[tuple[str, ...]](), {"offset": list[Factor](), "strata": list[Factor]()}
+    for codes_of_term in _expand(" ".join(right.split()), text):
+        if len(codes_of_term) == 1 and (call := _SPECIAL.match(codes_of_term[0])):
+            special[call[1]] += _special(named(codes_of_term[0]), dict(derived), dict(levels))
+        else:
+            codes.append(codes_of_term)
     terms = tuple(dict.fromkeys(tuple(map(factor, term)) for term in codes if term != ("1",)))
     outcome = factor(left.strip()) if left.strip() else None
     if outcome and (outcome.curve or not outcome.expression.variables):
         raise StudyError(f"The outcome {outcome.label!r} must be a column, or arithmetic on columns.")
-    formula = Formula(outcome, terms, ("1",) in codes)
+    formula = Formula(outcome, terms, ("1",) in codes, (), None, tuple(special["offset"]), tuple(special["strata"]))
     if not terms and not formula.intercept:
         raise StudyError(f"The formula {text!r} has no term. Write 'y ~ 1' for the intercept alone.")
     if "-" not in right:
         return formula
     spelled = (match[0] for match in _NAME.finditer(right) if match[0][0] not in "\"'")
-    named = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist, *R_WORDS}
-    return replace(formula, removed=tuple(sorted(named.difference(formula.variables, others))))
+    found = {names.get(name, name) for name in spelled} - {"_nothing_", *kwlist, *R_WORDS}
+    return replace(formula, removed=tuple(sorted(found.difference(formula.variables, formula.given, others))))
 
 
 def _random_effects(group: str, effects: Formula, fixed: Formula, unexpanded: bool) -> RandomEffects:
@@ -206,6 +227,8 @@ def _random_effects(group: str, effects: Formula, fixed: Formula, unexpanded: bo
             f"{group!r} is the group of the random term, so it cannot also be the outcome or a predictor. "
             "Remove it from the rest of the formula."
         )
+    if effects.given:
+        raise StudyError("offset() and strata() go outside the brackets of the random term.")
     as_fixed = {frozenset(term): term for term in fixed.terms}
     for term in effects.terms:
         if frozenset(term) not in as_fixed and not unexpanded:
@@ -263,6 +286,20 @@ def _size(node: Any) -> int:
             raise SyntaxError(f"a single term to the power {power} is just that term; write I(x**{power}) for a power")
         return total + left ** int(power)
     return total + left * right + (0 if symbol == ":" else left + right)
+
+
+def _special(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[str, ...]]) -> list[Factor]:
+    """The argument of `offset()`, which is a number, or those of `strata()`, which hold levels."""
+    call, is_offset = parse_tree(code), code.startswith("offset")
+    if not isinstance(call, ast.Call) or call.keywords or not call.args or (is_offset and len(call.args) > 1):
+        raise StudyError(f"In {code}: offset() takes one column or expression, and strata() one or more columns.")
+    factors = [_factor(Expression.of(argument).text(quote), derived, levels) for argument in call.args]
+    for factor in factors:
+        if is_offset and factor.as_levels:
+            raise StudyError(f"{code} needs a number, but {factor.label} holds levels.")
+        if not (is_offset or factor.as_levels or factor.expression.column):
+            raise StudyError(f"In {code}: a stratum is a level of a column, or a band of cut().")
+    return [replace(factor, as_levels=not is_offset) for factor in factors]
 
 
 def _factor(code: str, derived: Mapping[str, str], levels: Mapping[str, tuple[str, ...]]) -> Factor:

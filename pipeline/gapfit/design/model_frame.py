@@ -11,8 +11,9 @@ from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.records import Event
 from gapfit.design.clusters import Clusters
-from gapfit.design.formula import Formula, has_dot, parse_formula, spell_out
+from gapfit.design.formula import Formula, columns_of, has_dot, parse_formula, spell_out
 from gapfit.design.references import with_references
+from gapfit.design.response import as_share, response_of, with_shares
 from gapfit.errors import DataError, StudyError, listing, suggestion
 from gapfit.expressions import Expression, expression, not_applicable, unknown
 from gapfit.models import family_for
@@ -46,7 +47,7 @@ def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[E
     stated = study_formula(study)
     if not has_dot(study.formula or "."):
         return stated, ()
-    taken = study.reserved
+    taken = study.reserved | {*stated.given}
     if stated.outcome:
         taken |= {stated.outcome.label, *stated.outcome.expression.variables}
     free = [name for name in frame.columns if name not in taken]
@@ -58,6 +59,14 @@ def resolve_formula(study: Study, frame: pd.DataFrame) -> tuple[Formula, tuple[E
     return study_formula(study, (name for name in free if name not in names)), events
 
 
+def outcome_alone(study: Study) -> Study:
+    """The study with no predictor and no offset, which binds to any rows that have the outcome and its roles."""
+    formula = study_formula(study)
+    assert formula.outcome is not None
+    strata = "".join(f" + strata({f.source})" for f in formula.strata)
+    return study.model_copy(update={"formula": f"{formula.outcome.source} ~ 1{strata}", "auxiliary": ()})
+
+
 def is_identifier(study: Study, name: str, series: pd.Series) -> bool:
     """Whether a column looks like an identifier, and the study does not say that it is wanted."""
     declared = study.column(name)
@@ -67,9 +76,17 @@ def is_identifier(study: Study, name: str, series: pd.Series) -> bool:
 
 
 def needed_columns(study: Study, formula: Formula, extra: Iterable[str] = ()) -> tuple[str, ...]:
-    """The source columns that a model reads: the formula's, the auxiliary ones, and those of their rules."""
+    """The source columns that a model reads: the formula's but for its offsets, the auxiliary ones, and those of
+    their rules.
+    """
     outcome = formula.outcome and formula.outcome.label
-    names = dict.fromkeys((*formula.variables, *study.auxiliary, *(name for name in extra if name != outcome)))
+    others = (name for name in extra if name != outcome)
+    return with_inputs(study, (*formula.variables, *columns_of(formula.strata), *study.auxiliary, *others))
+
+
+def with_inputs(study: Study, columns: Iterable[str]) -> tuple[str, ...]:
+    """The source columns among some columns, and those that their definitions and rules read."""
+    names = dict.fromkeys(columns)
     waiting = list(names)
     while waiting:
         declared = study.column(waiting.pop())
@@ -119,10 +136,13 @@ class Problem:
         """
         frozen = frozen or {}
         formula, events = (settled, ()) if settled else resolve_formula(study, frame)
+        formula = settled or as_share(formula, study.trials)
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
+        roles += with_inputs(study, formula.given)
         require_columns(frame, (*modelled, *roles, *(name for name in formula.removed if name not in study.columns)))
-        as_levels = {f.expression.column or f.label for f in (*formula.factors, formula.outcome) if f and f.as_levels}
+        factors = (*formula.factors, *formula.strata, formula.outcome)
+        as_levels = {f.expression.column or f.label for f in factors if f and f.as_levels}
         if formula.outcome and family_for(study).support.classes:
             as_levels.add(formula.outcome.label)
         columns = {name: frozen.get(name) or _learn(frame[name], name, study, name in as_levels) for name in modelled}
@@ -133,11 +153,17 @@ class Problem:
             if name not in columns:
                 columns[name] = frozen.get(name) or Column.learn(name, frame[name], study.column(name))
         table = Table.encode(frame, columns)
-        if formula.outcome and formula.outcome.expression.column is None:
+        if formula.outcome and study.trials:
+            table = with_shares(table, formula.outcome)
+            if empty := np.count_nonzero(table.numbers(study.trials) == 0):
+                message = f"{study.trials!r} is 0 in {counted(empty, 'row')}, and with no trial there is no outcome."
+                events += (Event("no_trials", message, study.trials),)
+        elif formula.outcome and formula.outcome.expression.column is None:
             table = _with_outcome(table, formula, formula.outcome.label in as_levels, frozen)
+        if formula.outcome and formula.outcome.expression.column is None:
             label = formula.outcome.label
             modelled = (label, *needed_columns(study, replace(formula, outcome=None), (n for n in extra if n != label)))
-            if np.isnan(table[label]).any():
+            if np.isnan(table[label]).any() and not study.trials:
                 events += (Event("outcome", f"The outcome is imputed as {label}; its inputs keep their holes."),)
         problem = cls(study, formula, table, modelled)
         formula, chosen = (formula, ()) if settled else with_references(formula, study, table, problem.has_outcome)
@@ -179,17 +205,8 @@ class Problem:
         return complete
 
     def response(self, table: Table | None = None) -> Response:
-        """The outcome with its offset, weights, event flag and clusters, from `table` or the problem's own."""
-        table, study = table or self.table, self.study
-        return Response(
-            y=table[self.outcome] if self.outcome else np.zeros(table.n_rows),
-            levels=table.columns[self.outcome].levels if self.outcome else (),
-            offset=np.log(table.numbers(study.exposure)) if study.exposure else None,
-            weights=table.numbers(study.weights) if study.weights else None,
-            event=table.numbers(study.event) if study.event else None,
-            cluster=pd.factorize(table[study.cluster])[0] if study.cluster else None,
-            group=table[self.formula.random.group].astype(np.intp) if self.formula.random else None,
-        )
+        """The outcome with its offset, weights, event flag, clusters and strata, from `table` or the problem's own."""
+        return response_of(self.study, self.formula, table or self.table, self.outcome)
 
     def with_table(self, table: Table) -> "Problem":
         """The same study on other rows or values, with the same frozen levels."""

@@ -14,7 +14,7 @@ from gapfit.study import Study
 from gapfit.table import Table
 
 LARGEST = "largest"
-"""The `reference` that stands for the level with the most exposure, else weight, else rows."""
+"""The `reference` that stands for the level with the most exposure, else weight or trials, else rows."""
 
 
 def with_references(
@@ -34,7 +34,7 @@ def with_references(
         wanted = str(study.column(name).reference)
         code = _named(wanted, factor, levels)
         if code is None and wanted == LARGEST:
-            own, name_of_measure = sizes[factor.label], study.exposure or study.weights
+            own, name_of_measure = sizes[factor.label], _measure(study)
             code = int(own.idxmax()) if len(own) else -1  # of equal ones, the first
             measure = repr(name_of_measure) if name_of_measure else "rows"
             message = f"The reference level of {factor.label!r} is {levels.get(code)!r}, which has the most {measure}."
@@ -85,7 +85,7 @@ def _number(text: str) -> float:
 
 def level_sizes(formula: Formula, study: Study, table: Table, rows: np.ndarray) -> dict[str, pd.Series]:
     """For each factor whose `reference` is the largest level, each level's size in a mask of rows, by its code."""
-    sizes, measure = {}, study.exposure or study.weights
+    sizes, measure = {}, _measure(study)
     for factor in formula.factors:
         name = _declaring_column(factor, study)
         if name is not None and study.column(name).reference == LARGEST and factor.levels(table):
@@ -94,6 +94,10 @@ def level_sizes(formula: Formula, study: Study, table: Table, rows: np.ndarray) 
             codes, which = np.unique(values[own], return_inverse=True)
             sizes[factor.label] = pd.Series(np.bincount(which, table.numbers(measure)[own] if measure else None), codes)
     return sizes
+
+
+def _measure(study: Study) -> str | None:
+    return study.exposure or study.weights or study.trials
 
 
 def _require_used(study: Study, formula: Formula, used: set[str]) -> None:

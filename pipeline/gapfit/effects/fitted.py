@@ -8,6 +8,7 @@ import numpy as np
 
 from gapfit import variants
 from gapfit.design import Coding
+from gapfit.design.formula import columns_of
 from gapfit.effects.axes import Axis, learn_axes
 from gapfit.effects.mixed import GroupSums
 from gapfit.effects.scales import Predictor
@@ -93,7 +94,7 @@ class Fitted:
     @cached_property
     def offset_columns(self) -> tuple[str, ...]:
         """The source columns that the offset is made from."""
-        return tuple(filter(None, [self.study.exposure]))
+        return tuple(dict.fromkeys([*filter(None, [self.study.exposure]), *columns_of(self.problem.formula.offsets)]))
 
     def offset(self, table: Table) -> np.ndarray:
         """What is added to each row's linear predictor, shape (n, 1), or (1, 1) if nothing is."""

@@ -76,7 +76,8 @@ class HeldOut:
     def exposure(self) -> np.ndarray:
         """The rows' exposures, likewise. A probability is not per unit of anything."""
         response = self.response
-        return np.ones(len(self.fold)) if response.offset is None or response.levels else np.exp(response.offset)
+        is_probability = response.levels or response.trials is not None
+        return np.ones(len(self.fold)) if response.exposure is None or is_probability else response.exposure
 
     @property
     def base(self) -> np.ndarray:

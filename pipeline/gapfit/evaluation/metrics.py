@@ -29,7 +29,7 @@ def measure(family: Family, held: HeldOut, predicted: Predicted) -> dict[str, Fi
 
     @cache
     def area() -> Figure:
-        return gini(held, predictions / held.exposure, y, 1 - y if support.scale == "logit" else held.exposure)
+        return gini(held, predictions / held.exposure, y, 1 - y if support.is_probability else held.exposure)
 
     def rmse() -> Figure:
         square = held.mean((y - predictions) ** 2)

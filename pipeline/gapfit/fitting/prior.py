@@ -32,6 +32,7 @@ def with_prior(
     donors = np.concatenate([_spread(rows, each) for rows in kinds])
     weights = np.ones(len(x)) if response.weights is None else response.weights
     prior = np.repeat([_PRIOR_ROWS * weights[rows].sum() / len(x) / each for rows in kinds], each)
+    prior /= 1 if response.trials is None else weights.mean()  # a prior's row is one trial
 
     rows = np.concatenate([np.arange(len(x)), np.tile(donors, len(groups))])
     augmented = x[rows]

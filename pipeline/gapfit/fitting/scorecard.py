@@ -72,7 +72,7 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
     for column, each in zip(x.T[1:], binned, strict=True):
         column[:] = -each.woe[each.bins(rows)]
     with one_blas_thread():
-        independent = Response(y, weights=weights / np.mean([*inflation.values()] or 1))
+        independent = Response(y, offset=response.offset, weights=weights / np.mean([*inflation.values()] or 1))
         params, covariance = _regression(x, fitter.problem.family.deviance(independent))
 
     per_point, unit = -log(2) / options.double_every, response.mean_weight / weights.mean()
@@ -86,7 +86,9 @@ def _learn(fitter: Fitter, options: ScorecardOptions, workers: Workers) -> tuple
     )
     base = round(options.points + (params[0] + log(options.odds)) / per_point)
     card = Scorecard(base, scaled, options.points, options.odds, options.double_every)
-    loglik = -_loss(card.log_odds(card.total(rows)), y, weights) * unit
+    loglik = (
+        -_loss(card.log_odds(card.total(rows)) + (0 if response.offset is None else response.offset), y, weights) * unit
+    )
     null = -_loss(np.full(len(y), log(weights @ y / (weights @ (1 - y)))), y, weights) * unit
     estimate = Estimate(
         terms=("Intercept", *(f"{each.name} WoE" for each in binned)),
@@ -147,7 +149,9 @@ def _binned(
     """A characteristic's bins and weights of evidence, with no points yet, and whether `auto` hides a turn in risk."""
 
     def tally(groups: np.ndarray, where: np.ndarray, size: int) -> np.ndarray:
-        return np.bincount(2 * groups + y[where].astype(np.intp), weights[where], 2 * size).reshape(size, 2)
+        return np.column_stack(
+            [np.bincount(groups, weights[where] * share, size) for share in (1 - y[where], y[where])]
+        )
 
     values, overall = factor.expression.evaluate(rows.table), np.array([weights @ (1 - y), weights @ y])
     seen = np.isfinite(values) & (weights > 0)
@@ -196,7 +200,7 @@ def _blanks(factor: Factor, rows: NewRows) -> tuple[BlankKind, ...]:
 
 
 def _loss(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    return float(weights @ np.logaddexp(0, (1 - 2 * y) * eta))
+    return float(weights @ (y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)))
 
 
 def _regression(x: np.ndarray, deviance: Deviance) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gapfit.core import limits
 from gapfit.core.addresses import holds_password, public
-from gapfit.design.formula import spell_out
+from gapfit.design.formula import has_dot, spell_out
 from gapfit.design.model_frame import derived_columns, study_formula, where_condition
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import expression
@@ -179,6 +179,10 @@ def check_study(study: Study, *, needs_model: bool = True) -> None:
                     raise StudyError(
                         f"the outcome is imputed as {outcome.label!r}, so shift that, not {listing(wrong)}."
                     )
+            if outcome and study.trials and outcome.label in variant.extra_columns():
+                raise StudyError(
+                    f"with `trials`, the outcome {outcome.label!r} takes no options of its own. Remove them."
+                )
             if derived := definitions.keys() & named:
                 raise StudyError(f"{listing(derived)} is derived, so it follows its inputs. Name those instead.")
         except StudyError as error:
@@ -223,6 +227,18 @@ def _check_model(study: Study) -> None:
             raise StudyError(f"The {study.family} family has no use for `{role}: {column}`. Remove it.")
         if study.column(column).derived:
             raise StudyError(f"The {role} {column!r} must be a column of the source, not a derived one.")
+    if study.trials and study.weights:
+        raise StudyError(
+            f"The trials are the weights of a binomial model, so it cannot take `weights: {study.weights}` too. If "
+            "they count rows, multiply the events and the trials by them."
+        )
+    for role, factors in (("offset", formula.offsets), ("strata", formula.strata)):
+        if factors and role not in family.roles:
+            raise StudyError(f"The {study.family} family takes no {role}(). Make {factors[0].label} an ordinary term.")
+    if formula.outcome and formula.outcome.expression.column in formula.given:
+        raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be in offset() or strata().")
+    if formula.strata and not (formula.terms or has_dot(study.formula)):
+        raise StudyError(f"The formula {study.formula!r} has only strata(), which leaves nothing to estimate.")
     if family.support.censored and not study.event:
         raise StudyError(
             f"The {study.family} family needs `event`: the column that is 1 for an event, 0 if censored. "

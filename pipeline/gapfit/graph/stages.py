@@ -23,7 +23,19 @@ from gapfit.pooling.pooled import pool_variants
 from gapfit.study import ModelSettings, Study
 from gapfit.validation import check_names, required_columns, validate
 
-_TABLE = ("formula", "family", "key", "exposure", "weights", "event", "cluster", "auxiliary", "columns", "reserved")
+_TABLE = (
+    "formula",
+    "family",
+    "key",
+    "exposure",
+    "weights",
+    "trials",
+    "event",
+    "cluster",
+    "auxiliary",
+    "columns",
+    "reserved",
+)
 
 
 def in_memory(study: Study, **results: Any) -> Walk:

@@ -13,7 +13,7 @@ from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
 from gapfit.design import Coding
 from gapfit.design.formula import spell_out
-from gapfit.design.model_frame import Problem, derived_columns
+from gapfit.design.model_frame import Problem, derived_columns, study_formula
 from gapfit.errors import DataError, StudyError
 from gapfit.expressions import expression, unknown
 from gapfit.imputation.base import Imputed
@@ -28,6 +28,8 @@ def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.D
         source = expression(spell_out(expression(definition), definitions))
         if table.columns.keys() >= set(source.variables):
             values[name] = source.evaluate(table)
+    if problem.study.trials and (events := study_formula(problem.study).outcome) and events.expression.column:
+        values[events.expression.column] = (table[str(problem.outcome)] * table.numbers(problem.study.trials)).round()
     result = frame.copy(deep=False)
     for name, column in values.items():
         if name not in frame:

@@ -7,10 +7,13 @@ import numpy as np
 from gapfit.design import learn_coding
 from gapfit.design.formula import Formula
 from gapfit.design.model_frame import Problem
+from gapfit.design.response import formula_offset
 from gapfit.expressions import rule_inputs
+from gapfit.models.strata import accumulate, time_ranks
 
 EVENT, HAZARD, WEIGHTS = "(event)", "(cumulative hazard)", "(weights)"
 EXPOSURE, LOG_EXPOSURE = "(exposure)", "(log exposure)"
+OFFSET, TRIALS = "(offset)", "(trials)"
 ROWS_PER_PREDICTOR = 3
 """With fewer observed rows than this, a column's model cannot be learned well."""
 
@@ -33,9 +36,9 @@ def curved(problem: Problem) -> list[str]:
 def fixed_predictors(problem: Problem) -> dict[str, np.ndarray]:
     """Complete float columns, shape (n,), under names of their own.
 
-    They are the interactions and transforms of complete columns, exposure and its log, the weights, and for
-    survival the event flag and the Nelson-Aalen cumulative hazard (White and Royston, 2009). The hazard takes the
-    place of the time itself as a predictor.
+    They are the interactions and transforms of complete columns, exposure and its log, the offset, the weights or
+    trials, and for survival the event flag and its stratum's Nelson-Aalen cumulative hazard (White and Royston, 2009).
+    The hazard takes the place of the time itself as a predictor.
     """
     study, table, found = problem.study, problem.table, {}
     if study.exposure:
@@ -43,11 +46,15 @@ def fixed_predictors(problem: Problem) -> dict[str, np.ndarray]:
         found[EXPOSURE] = table.numbers(study.exposure)
     if study.weights:
         found[WEIGHTS] = table.numbers(study.weights)
+    if study.trials:
+        found[TRIALS] = np.log1p(table.numbers(study.trials))
+    if (offset := formula_offset(problem.formula, table)) is not None:
+        found[OFFSET] = offset
     if study.event and problem.outcome:
         response = problem.response()
         assert response.event is not None
         found[EVENT] = response.event
-        found[HAZARD] = nelson_aalen(response.y, response.event)
+        found[HAZARD] = nelson_aalen(response.y, response.event, response.stratum)
     return found | _complete_terms(problem)
 
 
@@ -71,23 +78,28 @@ def _complete_terms(problem: Problem) -> dict[str, np.ndarray]:
 
 
 class RiskSets:
-    """Who is still at risk at each row's time. A row whose time is blank must be given no weight."""
+    """Who in its stratum is still at risk at each row's time. A row whose time is blank must be given no weight."""
 
-    def __init__(self, time: np.ndarray, event: np.ndarray) -> None:
-        self.event, self.position = event, np.unique(time, return_inverse=True)[1]
+    def __init__(self, time: np.ndarray, event: np.ndarray, stratum: np.ndarray | None = None) -> None:
+        self.event, self._stratum = event, stratum
+        self.position, self._starts = time_ranks(time, stratum)
+
+    def take(self, rows: np.ndarray) -> "RiskSets":
+        """Those of some of the rows."""
+        return RiskSets(self.position[rows], self.event[rows], None if self._stratum is None else self._stratum[rows])
 
     def at_risk(self, weights: np.ndarray) -> np.ndarray:
         """For each distinct time, the sum over the rows that last as long."""
-        return np.bincount(self.position, weights)[::-1].cumsum()[::-1]
+        return accumulate(np.bincount(self.position, weights), self._starts, backward=True)
 
     def hazard(self, risk: np.ndarray | float, weights: np.ndarray) -> np.ndarray:
         """Breslow's cumulative hazard at each row's own time, which for equal risks is Nelson and Aalen's."""
         events = np.bincount(self.position, self.event * weights)
-        return (events / np.maximum(self.at_risk(risk * weights), 1e-300)).cumsum()[self.position]
+        return accumulate(events / np.maximum(self.at_risk(risk * weights), 1e-300), self._starts)[self.position]
 
 
-def nelson_aalen(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+def nelson_aalen(time: np.ndarray, event: np.ndarray, stratum: np.ndarray | None = None) -> np.ndarray:
     """The cumulative hazard at each row's own time; their mean where the time is blank."""
     known = ~np.isnan(time)
-    hazard = RiskSets(time, event).hazard(1.0, 1.0 * known)
+    hazard = RiskSets(time, event, stratum).hazard(1.0, 1.0 * known)
     return np.where(known, hazard, hazard[known].mean())

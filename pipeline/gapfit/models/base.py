@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 class Response:
     """The outcome and what goes with it. Every array has shape (n,) and no hole.
 
-    `y` holds 0 or 1 for a binary outcome, codes into `levels` for an ordered or nominal one, and the time for
-    survival. `offset` is the log of exposure, `weights` are variance weights, `cluster` holds codes, and `group` the
-    codes of the levels of a random term's column. In a table of counts, `copies` is how many observations each row is.
+    `y` holds 0 or 1 for a binary outcome, or the share of events among its `trials`; codes into `levels` for an ordered
+    or nominal one; and the time for survival. `offset` is the log of `exposure` plus the formula's `offset()` terms.
+    `weights` are variance weights, as the trials are. `cluster` holds codes, `group` the codes of the levels of a
+    random term's column, and `stratum` a number for each of the formula's `strata()`. In a table of counts, `copies` is
+    how many observations each row is.
     """
 
     y: np.ndarray
@@ -36,6 +38,9 @@ class Response:
     cluster: np.ndarray | None = None
     group: np.ndarray | None = None
     copies: np.ndarray | None = None
+    exposure: np.ndarray | None = None
+    trials: np.ndarray | None = None
+    stratum: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Response":
         """The same for some rows, given by position or by mask."""
@@ -127,7 +132,7 @@ class Family(ABC):
     has_intercept: ClassVar[bool] = True
     """False where thresholds or a baseline take its place: `x` then has no `Intercept` column."""
     roles: frozenset[str] = frozenset({"weights", "cluster"})
-    """Which of `exposure`, `weights`, `event` and `cluster` the family can use."""
+    """Which of `exposure`, `weights`, `trials`, `event`, `cluster`, `offset` and `strata` the family can use."""
     has_likelihood: ClassVar[bool] = True
     has_deviance: ClassVar[bool] = False
     """Whether it writes `deviance`, which selection and penalties need."""
@@ -177,9 +182,7 @@ class Family(ABC):
 
     def per_exposure(self, response: Response) -> np.ndarray | float:
         """That factor, shape (n,), or 1 for all rows."""
-        return (
-            1.0 if response.offset is None or not self.exposure_power else np.exp(self.exposure_power * response.offset)
-        )
+        return 1.0 if response.exposure is None or not self.exposure_power else response.exposure**self.exposure_power
 
     def equations(self, levels: int) -> int:
         """How many linear predictors a row has, for an outcome with this many levels."""

@@ -1,5 +1,6 @@
 """Cox's proportional hazards model, with Efron's (1977) treatment of tied times."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,44 +14,64 @@ from gapfit.models.deviance import Deviance, Tangent
 from gapfit.models.links import linear_predictor
 from gapfit.models.newton import Point, maximize
 from gapfit.models.regression import Regression, rows_with_weight, usable_start
+from gapfit.models.strata import accumulate, rows_by_stratum, time_ranks
 from gapfit.models.survival import ROLES, event_flags, require_events, survival_statistics
 
 _LOSS_PIECES = 10
 
+Baseline = tuple[np.ndarray, np.ndarray]
+"""Event times, and the cumulative hazard at each."""
+
 
 class Cox(Regression):
-    """hazard(t) = baseline(t) · exp((x − centre) @ beta). It predicts that relative hazard.
+    """hazard(t) = baseline(t) · exp((x − centre) @ beta + offset). It predicts that relative hazard.
 
     `nuisance` holds the `centre`, which is the mean row of the fit, and the baseline's `cumulative_hazard` at
-    the event `times`. `loglik` is the partial log-likelihood.
+    the event `times`. Each stratum has both again, with its number after their names; the first
+    pair is then of all strata together, and serves any other. `loglik` is the partial log-likelihood.
     """
 
     outcome = "time"
     twin = "PHReg"
     has_intercept = False
     has_deviance = True
-    roles = ROLES
+    roles = ROLES | {"offset", "strata"}
     links = ("log",)
     log_link_ratio = "hazard ratio"
     loss_name = "survival_loss"
 
     def for_scoring(self, nuisance: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The baseline hazard has a step at each training row's time. Its deciles are all that the loss reads."""
-        steps = np.unique(np.linspace(0, len(nuisance["times"]) - 1, _LOSS_PIECES + 1).round().astype(int))
-        return nuisance | {name: nuisance[name][steps] for name in ("times", "cumulative_hazard")}
+        kept = dict(nuisance)
+        for suffix in _suffixes(nuisance):
+            times, hazard = _baseline(nuisance, suffix)
+            steps = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1).round().astype(int))[: len(times)]
+            kept |= _named(suffix, times[steps], hazard[steps])
+        return kept
 
     def mean_nuisance(self, each: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Baseline hazards are step functions, which must first share their steps."""
-        times = np.unique(np.concatenate([one["times"] for one in each]))
-        shared = [one | {"times": times, "cumulative_hazard": _baseline_at(times, one)} for one in each]
+        shared = [dict(one) for one in each]
+        for suffix in _suffixes(each[0]):
+            baselines = [_baseline(one, suffix) for one in each]
+            times = np.unique(np.concatenate([own for own, _ in baselines]))
+            for one, baseline in zip(shared, baselines, strict=True):
+                one |= _named(suffix, times, _hazard_at(times, baseline))
         return super().mean_nuisance(shared)
 
     def _fit(self, columns: Columns, response: Response, start: Estimate | None) -> Estimate:
-        sets, names = _RiskSets(response), columns.names
+        sets, names, x = _RiskSets(response), columns.names, columns.design
+        if response.stratum is not None:  # only differences within a stratum count, so a column with none is aliased
+            _, firsts, which = np.unique(response.stratum, return_index=True, return_inverse=True)
+            columns = Columns(x - x[firsts[which]], names, implied=True)
+            columns.aliased = {
+                j: why.replace("in the rows fitted", "within strata") for j, why in columns.aliased.items()
+            }
         warm = columns.from_design(start.params) if (start := usable_start(start, names)) else None
         cold, times = np.zeros(columns.size), columns.times
         optimum = maximize(lambda params: sets.at(columns, times(params)), columns.rows, cold, warm, times)
-        statistics, nuisance = sets.describe(response, columns.design, times(optimum.params), columns.size)
+        eta = times(optimum.params) if response.stratum is None else x @ (columns.to_design() @ optimum.params)
+        statistics, nuisance = sets.describe(response, x, eta, columns.size)
         estimate = self._conclude(optimum, columns, response, statistics, nuisance=nuisance)
         # The information comes from the events, however many rows are censored.
         return replace(estimate, df_residual=min(estimate.df_residual, max(len(sets.failed) - columns.size, 1.0)))
@@ -59,7 +80,7 @@ class Cox(Regression):
         from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
         self._twin_lacks(weights=response.weights)
-        model = PHReg(y, x, event_flags(response), ties="efron")
+        model = PHReg(y, x, event_flags(response), strata=response.stratum, offset=response.offset, ties="efron")
         result = model.fit(start_params=estimate.params)
         if "cov_type" in errors:  # its own sandwich ignores Efron's ties, and is NaN if a row is never at risk
             model.groups = response.cluster
@@ -74,7 +95,9 @@ class Cox(Regression):
 
     def row_loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> np.ndarray:
         eta = x @ estimate.params + self.shift(estimate)
-        expected = _baseline_at(response.y, estimate.nuisance) * np.exp(np.minimum(eta, 300))
+        eta, expected = eta if response.offset is None else eta + response.offset, np.empty(len(eta))
+        for rows, baseline in _by_baseline(response, estimate):
+            expected[rows] = _hazard_at(response.y[rows], baseline) * np.exp(np.minimum(eta[rows], 300))
         return response.weigh(event_flags(response) * eta - expected)
 
     def loglik(self, x: np.ndarray, response: Response, estimate: Estimate) -> float:
@@ -87,15 +110,11 @@ class Cox(Regression):
         A step function gives a new event time no density, so the baseline hazard is made constant on each of a
         few intervals that hold equal numbers of event times. The last of them never ends.
         """
-        times, hazard = estimate.nuisance["times"], estimate.nuisance["cumulative_hazard"]
-        knots = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1)[1:].round().astype(int))
-        knots = knots[times[knots] > 0] if times[-1] > 0 else knots
-        knots = knots[: max(len(knots) - 1, 1)]  # the last steps rest on a handful of rows
-        times, hazard = np.r_[0, times[knots]], np.r_[0, hazard[knots]]
-        rates = np.maximum(np.diff(hazard) / np.maximum(np.diff(times), 1e-100), 1e-300)
-        piece = (np.searchsorted(times, response.y) - 1).clip(0, len(rates) - 1)
-        baseline = hazard[piece] + rates[piece] * (response.y - times[piece])
-        return baseline * predictions - event_flags(response) * (np.log(rates[piece]) + np.log(predictions))
+        built_up, rate = np.empty((2, len(predictions)))
+        for rows, baseline in _by_baseline(response, estimate):
+            usable = baseline if len(baseline[0]) else _baseline(estimate.nuisance, "")  # no event yet is no guarantee
+            built_up[rows], rate[rows] = _smoothed(response.y[rows], usable)
+        return built_up * predictions - event_flags(response) * (np.log(rate) + np.log(predictions))
 
     def actual_and_expected(
         self, response: Response, predictions: np.ndarray, estimate: Estimate
@@ -105,33 +124,76 @@ class Cox(Regression):
         A scorer keeps few of the baseline's steps, and a tied event lies anywhere within its own. So a row's hazard is
         known only to be between two steps, and is taken where the totals agree best.
         """
-        times, hazard = estimate.nuisance["times"], np.append(0, estimate.nuisance["cumulative_hazard"])
-        step, event = np.searchsorted(times, response.y), event_flags(response)
-        least, most = hazard[step] * predictions, hazard[np.minimum(step + 1, len(times))] * predictions
+        event, (least, most) = event_flags(response), np.empty((2, len(predictions)))
+        for rows, (times, hazard) in _by_baseline(response, estimate):
+            step = np.searchsorted(times, response.y[rows])
+            least[rows], most[rows] = (
+                np.r_[0, hazard][np.array([step, np.minimum(step + 1, len(times))])] * predictions[rows]
+            )
         part = response.weigh(event - least).sum() / (response.weigh(most - least).sum() or 1)
         return {"number of events": (event, least + np.clip(part, 0, 1) * (most - least))}
 
 
-def _baseline_at(times: np.ndarray, nuisance: dict[str, np.ndarray]) -> np.ndarray:
-    return np.append(0, nuisance["cumulative_hazard"])[np.searchsorted(nuisance["times"], times, side="right")]
+def _suffixes(nuisance: dict[str, np.ndarray]) -> list[str]:
+    """What follows the names of each baseline's arrays: nothing, or a stratum's number."""
+    return [name.removeprefix("times") for name in nuisance if name.startswith("times")]
+
+
+def _named(suffix: str, times: np.ndarray, hazard: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"times{suffix}": times, f"cumulative_hazard{suffix}": hazard}
+
+
+def _baseline(nuisance: dict[str, np.ndarray], suffix: str) -> Baseline:
+    suffix = suffix if f"times{suffix}" in nuisance else ""
+    return nuisance[f"times{suffix}"], nuisance[f"cumulative_hazard{suffix}"]
+
+
+def _by_baseline(response: Response, estimate: Estimate) -> Iterator[tuple[np.ndarray | slice, Baseline]]:
+    """The rows of each stratum, with its baseline."""
+    if response.stratum is None:
+        yield slice(None), _baseline(estimate.nuisance, "")
+    else:
+        for number, rows in rows_by_stratum(response.stratum).items():
+            yield rows, _baseline(estimate.nuisance, f" {number}")
+
+
+def _hazard_at(when: np.ndarray, baseline: Baseline) -> np.ndarray:
+    return np.append(0, baseline[1])[np.searchsorted(baseline[0], when, side="right")]
+
+
+def _smoothed(when: np.ndarray, baseline: Baseline) -> tuple[np.ndarray, np.ndarray]:
+    """The cumulative hazard and the hazard at some times, if that is constant on each of a few intervals."""
+    times, hazard = baseline
+    knots = np.unique(np.linspace(0, len(times) - 1, _LOSS_PIECES + 1)[1:].round().astype(int))
+    knots = knots[times[knots] > 0] if times[-1] > 0 else knots
+    knots = knots[: max(len(knots) - 1, 1)]  # the last steps rest on a handful of rows
+    times, hazard = np.r_[0, times[knots]], np.r_[0, hazard[knots]]
+    rates = np.maximum(np.diff(hazard) / np.maximum(np.diff(times), 1e-100), 1e-300)
+    piece = (np.searchsorted(times, when) - 1).clip(0, len(rates) - 1)
+    return hazard[piece] + rates[piece] * (when - times[piece]), rates[piece]
 
 
 class _RiskSets:
     """Who is at risk at each event time. After one sort, every sum over them takes linear time.
 
-    A row's `slot` counts the distinct event times up to its own, so it is at risk in slots 1 to that. Of d events
-    tied in a slot, Efron takes the r-th to find a `share` r/d of their risk already gone.
+    From 1, the slots are the distinct event times of one stratum after another. A row's `slot` is the last of its
+    stratum's that it lasts until, or else 0, and it is at risk in that one and those before. Of d events tied in a
+    slot, Efron takes the r-th to find a `share` r/d of their risk already gone.
     """
 
     def __init__(self, response: Response) -> None:
         self.event = require_events(response)
         self._mean_weight = response.mean_weight
         self.weights = response.relative_weights
-        order = np.argsort(response.y)
-        self.failed = order[self.event[order]]
-        self.times, first, ties = np.unique(response.y[self.failed], return_index=True, return_counts=True)
-        self.slot = np.empty(len(order), np.intp)
-        self.slot[order] = np.searchsorted(self.times, response.y[order], side="right")
+        self._offset = 0.0 if response.offset is None else response.offset
+        rank, starts = time_ranks(response.y, response.stratum)
+        self.failed = np.flatnonzero(self.event)[np.argsort(rank[self.event])]
+        ranks, first, ties = np.unique(rank[self.failed], return_index=True, return_counts=True)
+        self.times = response.y[self.failed[first]]
+        slots = np.searchsorted(ranks, np.arange(rank.max() + 1), side="right")
+        before = np.searchsorted(ranks, starts)  # how many slots the earlier strata have
+        self.slot = np.where(slots > before.repeat(np.diff(starts, append=len(slots))), slots, 0)[rank]
+        self._starts = np.unique(np.r_[0, before + 1])
         self._failed_slot = self.slot[self.failed]
         self.share = (np.arange(len(self.failed)) - first.repeat(ties)) / ties.repeat(ties)
         self.tie_weight = (self._by_slot(self.weights[self.failed])[1:] / ties).repeat(ties)
@@ -144,9 +206,10 @@ class _RiskSets:
 
     def _risks(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Each row's weighted risk, the risk that each event competes with, and the partial log-likelihood."""
-        eta = eta - eta.max()
+        eta = eta + self._offset
+        eta -= eta.max()
         risk = self.weights * np.exp(eta)
-        at_risk = np.bincount(self.slot, risk)[::-1].cumsum()[::-1]
+        at_risk = accumulate(np.bincount(self.slot, risk), self._starts, backward=True)
         competing = at_risk[self._failed_slot] - self.share * self._by_slot(risk[self.failed])[self._failed_slot]
         return risk, competing, self.weights[self.failed] @ eta[self.failed] - self.tie_weight @ np.log(competing)
 
@@ -155,23 +218,38 @@ class _RiskSets:
         return float(self._mean_weight * (self._risks(eta)[2] - self.tie_weight.sum() * np.log(self._mean_weight)))
 
     def cumulative_hazard(self, eta: np.ndarray) -> np.ndarray:
-        """The cumulative hazard at each event time, of a row whose eta is zero."""
-        return self._by_slot(self.tie_weight / self._risks(eta)[1])[1:].cumsum() * np.exp(-eta.max())
+        """The cumulative hazard at each event time, of a row whose eta and offset are zero."""
+        steps = self._by_slot(self.tie_weight / self._risks(eta)[1])
+        return accumulate(steps, self._starts)[1:] * np.exp(-np.max(eta + self._offset))
+
+    def baselines(self, response: Response, eta: np.ndarray) -> dict[str, np.ndarray]:
+        """The arrays of `Cox`'s nuisance that hold the baseline hazards."""
+        hazard = self.cumulative_hazard(eta)
+        if response.stratum is None:
+            return _named("", self.times, hazard)
+        together, strata = replace(response, stratum=None), np.empty(len(self.times), np.int64)
+        found, strata[self._failed_slot - 1] = (
+            _RiskSets(together).baselines(together, eta),
+            response.stratum[self.failed],
+        )
+        eventless = dict.fromkeys(np.unique(response.stratum).tolist(), np.empty(0, np.intp))
+        for number, slots in (eventless | rows_by_stratum(strata)).items():
+            found |= _named(f" {number}", self.times[slots], hazard[slots])
+        return found
 
     def describe(
         self, response: Response, x: np.ndarray, eta: np.ndarray, size: float
     ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """The statistics and the nuisance of a fit that has `size` coefficients. As in R, BIC counts the events."""
         loglik, null = (self.unscaled_loglik(each) for each in (eta, np.zeros(len(eta))))
-        statistics = survival_statistics(response, eta, loglik, null)
-        hazard = self.cumulative_hazard(eta - eta.mean())
-        nuisance = {"centre": x.mean(axis=0), "times": self.times, "cumulative_hazard": hazard}
+        statistics = survival_statistics(response, eta + self._offset, loglik, null)
+        nuisance = {"centre": x.mean(axis=0), **self.baselines(response, eta - eta.mean())}
         return statistics | information_criteria(loglik, size, len(self.failed)), nuisance
 
     def expected_events(self, risk: np.ndarray, competing: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Each row's expected events, and the sums over each slot's events of share ** j / competing."""
         rate = [self._by_slot(self.tie_weight * self.share**j / competing) for j in range(2)]
-        return risk * (rate[0].cumsum()[self.slot] - self.event * rate[1][self.slot]), rate
+        return risk * (accumulate(rate[0].copy(), self._starts)[self.slot] - self.event * rate[1][self.slot]), rate
 
     def at(self, columns: Columns | PlainColumns, eta: np.ndarray) -> Point:
         """The partial log-likelihood at a linear predictor, with its derivatives in the coefficients of `columns`."""
@@ -189,8 +267,7 @@ class _RiskSets:
                 block = columns.block(rows) * risk[rows, None]
                 add_rows(at_risk, self.slot[rows], block)
                 add_rows(failing, tie_row[self.slot[rows]] * self.event[rows], block)
-            np.cumsum(at_risk[::-1], axis=0, out=at_risk[::-1])
-            return at_risk, failing
+            return accumulate(at_risk, self._starts, backward=True), failing
 
         def blend(of_all: np.ndarray, of_failing: np.ndarray, slots: np.ndarray) -> np.ndarray:
             at_risk, failing = moments()
@@ -213,7 +290,7 @@ class _RiskSets:
             """For each slot, the mean z that has accrued with the hazard, and the weight of its events."""
             accrued = square[0][:, None] * moments()[0]
             accrued[tied] = blend(square[0], square[1], tied)
-            return accrued.cumsum(axis=0, out=accrued), np.maximum(self._by_slot(self.tie_weight), 1e-300)
+            return accumulate(accrued, self._starts), np.maximum(self._by_slot(self.tie_weight), 1e-300)
 
         def scores(rows: slice) -> np.ndarray:
             """The score residuals of Therneau and Grambsch (2000)."""

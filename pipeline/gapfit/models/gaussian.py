@@ -38,7 +38,7 @@ class Gaussian(GeneralisedLinear):
     def _fit_twin(self, y: pd.Series, x: pd.DataFrame, response: Response, estimate: Estimate, **errors: Any) -> Any:
         from statsmodels.api import OLS, WLS
 
-        if self.link != "identity":
+        if self.link != "identity" or response.offset is not None:
             return super()._fit_twin(y, x, response, estimate, **errors)
         model = OLS(y, x) if response.weights is None else WLS(y, x, response.weights)
         return model.fit("qr", "HC1", use_t=True) if errors.get("cov_type") == "HC0" else model.fit("qr", **errors)
@@ -62,8 +62,9 @@ def _least_squares(columns: Columns, response: Response) -> GlmSolution:
         inverse = cholesky_solve(columns.factor, np.eye(size))
     else:
         inverse = invert(columns.gram(response.weights))
-    mean = weigh(response.y).sum() / (columns.rows * response.mean_weight) if columns.has_intercept else 0.0
-    centred = response.y - mean
+    y = response.y if response.offset is None else response.y - response.offset
+    mean = weigh(y).sum() / (columns.rows * response.mean_weight) if columns.has_intercept else 0.0
+    centred = y - mean
     params = inverse @ columns.project(weigh(centred))
     params += inverse @ columns.project(weigh(centred - columns.times(params)))
     residual = centred - columns.times(params)

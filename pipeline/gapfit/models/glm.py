@@ -9,7 +9,7 @@ offset log(e) and a weight of e ** (p − 1), which is the model of the rate y /
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -83,8 +83,7 @@ class GeneralisedLinear(Regression):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
-        if self.link in _EXPOSURE_LINKS:
-            self.roles = self.roles | {"exposure"}
+        self.roles = self.roles | ({"offset", "exposure"} if self.link in _EXPOSURE_LINKS else {"offset"})
 
     @property
     def n_nuisance(self) -> int:
@@ -115,7 +114,7 @@ class GeneralisedLinear(Regression):
         """Each row's unweighted deviance."""
 
     def fit(self, x: np.ndarray, names: Sequence[str], response: Response, start: Estimate | None = None) -> Estimate:
-        if response.offset is not None and "exposure" not in self.roles:
+        if response.exposure is not None and "exposure" not in self.roles:
             raise StudyError(
                 f"Exposure multiplies a rate, which means nothing under the {self.link} link. Use the log link "
                 "(cloglog for a binomial outcome), or put the column in the formula."
@@ -177,16 +176,32 @@ class GeneralisedLinear(Regression):
             observed = np.maximum(expected + score * (elasticity - 1), 0)
         return RowDeviance(self._deviance(y, mu), score, expected, observed)
 
-    def _null_intercept(self, mean: float, has_offset: bool) -> float:
-        """The intercept that gives the outcome's mean for each unit of exposure."""
+    def _null_totals(self, response: Response) -> dict[str, float]:
+        """What `_null_intercept` needs of some rows. Under a link that takes an exposure, any offset acts like one."""
+        offset = np.zeros(len(response.y)) if response.offset is None else response.offset
+        factor, shift = (np.exp(offset), 0 * offset) if self.link in _EXPOSURE_LINKS else (np.ones(len(offset)), offset)
+        return {
+            "weighted": response.weigh(response.y).sum(),
+            "exposed": response.weigh(factor).sum(),
+            "offsets": float(response.offset is not None),
+            "shifts": response.weigh(shift).sum(),
+            "least shift": shift.min(initial=np.inf),
+        }
+
+    def _null_intercept(self, totals: Mapping[str, Any]) -> float:
+        """The intercept that gives the outcome's mean. With an offset, a start at which all means are possible."""
+        mean = totals["weighted"] / totals["exposed"]
         if self.link != "identity" and mean <= 0:
             raise FitError(f"The outcome's mean is {mean:g}, which the {self.link} link cannot give. Change the link.")
-        return np.log(mean) if self.link == "log" or has_offset else statsmodels_link(self.link)(mean)
+        if self.link == "log" or (totals["offsets"] and self.link in _EXPOSURE_LINKS):
+            return np.log(mean)
+        shift = totals["least shift"] if self.power else totals["shifts"] / totals["exposed"]
+        return statsmodels_link(self.link)(mean) - shift
 
     def _null_model(self, response: Response) -> tuple[float, float]:
         """The intercept and the deviance of the model that has nothing else but the offset."""
         y, offset, n = response.y, response.offset, len(response.y)
-        intercept = self._null_intercept(response.weigh(y).sum() / exposed(response), offset is not None)
+        intercept = self._null_intercept(self._null_totals(response))
         eta = np.full(n, intercept) if offset is None else intercept + offset
         deviance = response.weigh(self._rows(y, eta).deviance).sum()
         if offset is None or not deviance > 0:
@@ -308,11 +323,6 @@ class _Likelihood:
             lambda: (columns.project(score) / scale, columns.gram(response.weigh(rows.curvature)) / scale),
             lambda some: columns.block(some) * (score[some, None] / scale),
         )
-
-
-def exposed(response: Response) -> float:
-    """The weighted total of the exposure, or of the rows if there is none."""
-    return response.weigh(np.ones(len(response.y)) if response.offset is None else np.exp(response.offset)).sum()
 
 
 def require_interior(least: float, mean: float, link: str) -> None:

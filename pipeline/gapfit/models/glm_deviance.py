@@ -20,7 +20,7 @@ class GlmDeviance(Deviance):
     def __init__(self, family: "GeneralisedLinear", response: Response) -> None:
         super().__init__(family.weighted(response))
         self.family, self.n_nuisance = family, family.n_nuisance
-        self.can_separate = family.outcome == "binary"
+        self.can_separate = family.support.classes == 2
         self.has_units = family.link in ("identity", "sqrt", "inverse")
         self.is_quadratic = family.link == "identity" and not family.power
 

@@ -1,6 +1,6 @@
 """The kinds of outcome, each described by the values that it can take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
 
@@ -40,6 +40,11 @@ class Support:
     modelled: bool = True
 
     @property
+    def is_probability(self) -> bool:
+        """Whether a prediction is the chance of one event."""
+        return self.scale == "logit"
+
+    @property
     def unbounded(self) -> bool:
         """Whether any real number will do."""
         return self.modelled and not self.classes and self.least == -inf
@@ -56,3 +61,6 @@ SUPPORTS: dict[Outcome, Support] = {
     "time": Support(("concordance", "actual_over_expected"), least=0.0, above_least=True, censored=True),
     "none": Support((), modelled=False),
 }
+
+SHARES = replace(SUPPORTS["binary"], classes=0, least=0.0)
+"""A binary outcome that is counted over a row's `trials`, and held as the share of them."""

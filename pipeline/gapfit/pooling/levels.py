@@ -51,9 +51,9 @@ def _blank_levels(indicator: Part) -> list[str]:
 
 
 def _part_rows(fitter: Fitter, coding: Coding) -> dict[int, float]:
-    """How many fitted rows are seen to have each level and each kind of blank. A row with a count is so many."""
+    """How many fitted rows are seen to have each level and each kind of blank. A count, or trials, are so many."""
     table = fitter.problem.table.take(fitter.rows)
-    weights = fitter.problem.response(table).weights if fitter.weighting.counts else None
+    weights = fitter.problem.response(table).weights if fitter.weighting.counts or fitter.problem.study.trials else None
     by_level: dict[str, pd.Series] = {}
 
     def count(part: Part) -> float:

@@ -60,13 +60,20 @@ def outcome_measures(mask: MissingnessMask, outcome: Factor, most_levels: int) -
         return [Measure(f"share with {name} = {feature.level}", feature) for feature in features]
     if study.event:
         return [_event_rate(y, _numbers(mask, study.event), name)]
+    if study.trials:
+        base = _positive(_numbers(mask, study.trials)) + 0 * y
+        return [_rate(f"share of {name} among {study.trials}", name, y + 0 * base, base)]
     if not (study.exposure or study.weights):
         return [Measure(f"mean of {name}", Feature(name, y))]
     exposure, weights = (_positive(_numbers(mask, role)) if role else 1.0 for role in (study.exposure, study.weights))
     amount, base = weights * y, weights * exposure + 0 * y
-    rate = np.nansum(amount + 0 * base) / (np.nansum(base) or np.nan)
     title = f"rate of {name} per unit of {study.exposure}" if study.exposure else f"weighted mean of {name}"
-    return [Measure(title, Feature(name, amount - rate * base), amount, base)]
+    return [_rate(title, name, amount, base)]
+
+
+def _rate(title: str, name: str, amount: np.ndarray, base: np.ndarray) -> Measure:
+    rate = np.nansum(amount + 0 * base) / (np.nansum(base) or np.nan)
+    return Measure(title, Feature(name, amount - rate * base), amount, base)
 
 
 def _numbers(mask: MissingnessMask, name: str) -> np.ndarray:

@@ -241,8 +241,9 @@ def fitted_scorer(walk: Walk, variant: str) -> Scorer:
 
 def _census(scorer: Scorer, table: Table) -> Baseline:
     """An exposure may be as short as it likes, so it has no low fence."""
-    census = Baseline.learn(table, [*dict.fromkeys([*scorer.predictors, *filter(None, [scorer.exposure])])])
-    for name in census.columns.keys() - scorer.predictors:
+    names = (*scorer.predictors, *scorer.offset_columns)
+    census = Baseline.learn(table, [*dict.fromkeys([*names, *filter(None, [scorer.exposure])])])
+    for name in census.columns.keys() - names:
         fences = (max(census.columns[name].fences[-1], 1.0),)  # and may always be one unit
         census.columns[name] = replace(census.columns[name], fences=fences)
     return census.recount(table) if scorer.exposure else census

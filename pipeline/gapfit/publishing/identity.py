@@ -17,7 +17,7 @@ from gapfit.store import Manifest, code_version, digest
 from gapfit.store.codec import RESULT, encode
 from gapfit.study import Study
 
-_NO_NUMBERS = dict.fromkeys(("model", "fences", "typical"))  # settings, flags and reasons move no prediction
+_NO_NUMBERS = dict.fromkeys(("model", "fences", "typical", "where"))  # settings, flags and reasons move no prediction
 _FORMAT_1_DEFAULTS = {
     "family": "gaussian", "errors": "model", "seed": 0, "m": 20, "joint_test": "D1", "iterations": 10, "donors": 5,
     "prior": "jeffreys", "monotone": False, "estimator": "two_step", "maximum": "nearest",

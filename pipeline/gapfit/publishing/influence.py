@@ -20,6 +20,7 @@ def score_shift(
     """
     rng = np.random.default_rng(0)
     values = {each: np.full(_ROWS, np.nan) for each in (*scorer.columns, *scorer.inputs)}
+    values |= {each: np.full(_ROWS, scorer.typical[each]) for each in scorer.offset_columns}
     values |= {each: _draw(training.columns[each], rng) for each in scorer.predictors}
     table = Table({each: Column(each) for each in values} | scorer.columns, values, _ROWS)
     usual = _scores(scorer, table)
@@ -41,7 +42,7 @@ def _scores(scorer: Scorer, table: Table) -> np.ndarray:
     predictions = scorer.predict(table).reshape(table.n_rows, -1)
     if scorer.family.support.unbounded:
         return predictions
-    if scorer.levels and predictions.shape[1] == 1:
+    if scorer.family.support.is_probability:
         predictions = np.hstack([predictions, 1 - predictions])
     logs = np.log(np.maximum(predictions, 1e-15))
-    return logs - logs.mean(axis=1, keepdims=True) if scorer.levels else logs
+    return logs - logs.mean(axis=1, keepdims=True) if logs.shape[1] > 1 else logs

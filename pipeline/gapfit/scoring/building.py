@@ -8,7 +8,8 @@ import numpy as np
 from gapfit import variants
 from gapfit.core.workers import one_blas_thread
 from gapfit.design import Coding
-from gapfit.design.model_frame import Problem, needed_columns
+from gapfit.design.formula import columns_of
+from gapfit.design.model_frame import Problem, where_condition, with_inputs
 from gapfit.errors import FitError, StudyError, listing
 from gapfit.fitting import Fits, Fitter
 from gapfit.imputation import Options
@@ -47,7 +48,8 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
     groups = GroupEffects.of(random) if random else None
     kept = _outcome_equation(estimate, problem) if variant.fit.is_linear else list(range(len(estimate.terms)))
     names = [*inputs, *(name for name in map(reason_column, inputs) if name in problem.table.columns)]
-    grouping = [groups.name] if groups else []
+    offsets = problem.formula.offsets
+    beside = (*with_inputs(study, columns_of(offsets)), *([groups.name] if groups else []))
     return Scorer(
         variant=variant.name,
         method=variant.method_name,
@@ -55,22 +57,26 @@ def build_scorer(fitter: Fitter, fits: Fits) -> Scorer:
         model=study.model,
         outcome=problem.outcome,
         levels=problem.table.columns[problem.outcome].levels,
-        columns={name: problem.table.columns[name] for name in (*names, *grouping)},
+        columns={name: problem.table.columns[name] for name in (*names, *beside)},
         coding=coding,
         terms=tuple(estimate.terms[k] for k in kept),
         design_column=tuple(estimate.design_column[k] for k in kept),
         params=estimate.params[kept],
         nuisance=problem.family.for_scoring(estimate.nuisance) if variant.fit.is_linear else estimate.nuisance,
         exposure=study.exposure,
-        missing_codes=missing_codes(study, (*inputs, *grouping)),
+        missing_codes=missing_codes(study, (*inputs, *beside)),
         incomplete=tuple(name for name in inputs if name in fitter.outline.incomplete),
         fills={name: float(fitter.imputed.moments[name][0]) for name in inputs} if rule == "fill" else {},
         moments=_moments(fitter, coding) if rule == "conditional" else None,
         diverged=None if problem.family.support.unbounded else _diverged(coding, fitted, problem.family),
         kind=LINEAR if variant.fit.is_linear else variant.fit_name,
         fences=_fences(fitter.outline, inputs),
-        typical=_typical(problem.table.take(fitter.rows), (*inputs, *filter(None, [study.exposure]))),
+        typical=_typical(
+            problem.table.take(fitter.rows), (*inputs, *columns_of(offsets), *filter(None, [study.exposure]))
+        ),
         groups=groups,
+        offset_terms=tuple(factor.source for factor in offsets),
+        where=condition.text() if (condition := where_condition(study)) else None,
     )
 
 
@@ -117,8 +123,8 @@ def _typical(table: Table, names: tuple[str, ...]) -> dict[str, float]:
 def _inputs(problem: Problem) -> tuple[str, ...]:
     """The predictors, and the columns that their rules read."""
     formula, study = problem.formula, problem.study
-    inputs = needed_columns(study.model_copy(update={"auxiliary": ()}), replace(formula, outcome=None))
-    outcomes = {*formula.variables, *filter(None, [study.event])}.difference(formula.predictors)
+    inputs = with_inputs(study, formula.predictors)
+    outcomes = {*formula.variables, *filter(None, [study.event])}.difference(formula.predictors, [study.trials])
     if leaked := outcomes.intersection(inputs):
         raise StudyError(
             f"An applies_when rule of a predictor reads the outcome {listing(sorted(leaked))}, which new rows will "

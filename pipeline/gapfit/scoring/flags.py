@@ -1,12 +1,15 @@
 """What is unusual in a row that is scored: a first-time hole, a new level, a value far from all training rows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gapfit.design.new_rows import NewRows, holes_in
+from gapfit.errors import StudyError
 from gapfit.expressions import expression
+from gapfit.scoring.offsets import offset_label, offset_values
 from gapfit.table import Table
 
 if TYPE_CHECKING:
@@ -59,6 +62,14 @@ def row_flags(scorer: "Scorer", table: Table, rows: NewRows, with_groups: bool) 
         blank = np.isnan(table[groups.name])
         yield f"{groups.name}: blank, so it has no group effect", blank
         yield f"{groups.name}: new group, so its effect is zero", ~blank & ~groups.knows(table[groups.name])
+    for source in scorer.offset_terms:
+        yield (
+            f"{offset_label(source)}: blank or not finite, so there is no score",
+            np.isnan(offset_values(source, rows.table)),
+        )
+    if scorer.where and scorer.columns.keys() >= set((condition := expression(scorer.where)).variables):
+        with suppress(StudyError):  # it names a level that no training row had, and an unseen level has its own flag
+            yield f"not among the rows where {condition.text(str)}", condition.evaluate(table) == 0
     if scorer.exposure:
         yield f"{scorer.exposure}: no exposure, so the score is for one unit", ~is_exposure(table[scorer.exposure])
 

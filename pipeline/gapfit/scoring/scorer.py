@@ -15,6 +15,7 @@ from gapfit.design import Coding
 from gapfit.design.model_frame import require_columns
 from gapfit.design.new_rows import NewRows, holes_in
 from gapfit.errors import DataError, StudyError, listing
+from gapfit.expressions import expression
 from gapfit.fitting import fit_named
 from gapfit.fitting.points import KIND, Scorecard
 from gapfit.imputation import Imputed
@@ -25,6 +26,7 @@ from gapfit.scoring.conditional import DesignMoments
 from gapfit.scoring.contributions import level_code, model_contributions, presence_contributions, why_unexplained
 from gapfit.scoring.flags import flag_texts, is_exposure
 from gapfit.scoring.groups import GroupEffects
+from gapfit.scoring.offsets import offset_label, offset_shares, offset_values
 from gapfit.scoring.reasons import require_count, top_reasons
 from gapfit.scoring.rows import MissingCodes, encode
 from gapfit.scoring.separation import Diverged
@@ -75,6 +77,10 @@ class Scorer:
         Each input's training mean, or the code of its commonest level, for `contributions`.
     groups
         For a mixed model, each group's effects. The group's column is among `columns`, but not among `predictors`.
+    offset_terms
+        The expression of each `offset()`. Its columns are among `columns` too.
+    where
+        The condition that its training rows met.
     """
 
     variant: str
@@ -100,6 +106,8 @@ class Scorer:
     reading: Reading | None = None
     typical: dict[str, float] = field(default_factory=dict)
     groups: GroupEffects | None = None
+    offset_terms: tuple[str, ...] = ()
+    where: str | None = None
 
     def __post_init__(self) -> None:
         if self.model.family_options and self.model.family in FAMILIES:
@@ -117,6 +125,11 @@ class Scorer:
     def predictors(self) -> tuple[str, ...]:
         """The source columns that the design is made from."""
         return tuple(dict.fromkeys(name for part in self.coding.parts for name in part.variables))
+
+    @property
+    def offset_columns(self) -> tuple[str, ...]:
+        """The source columns of the `offset_terms`."""
+        return tuple(dict.fromkeys(name for source in self.offset_terms for name in expression(source).variables))
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -221,7 +234,7 @@ class Scorer:
         -------
         DataFrame
             With the index of `frame`: `Intercept`, which is the prediction for an average row, and a column for each
-            predictor and for the exposure. A row sums to its prediction on the link's scale.
+            predictor, the exposure and each column of an offset. A row sums to its prediction on the link's scale.
 
         Examples
         --------
@@ -288,8 +301,8 @@ class Scorer:
         return design
 
     def offsets(self, table: Table, rows: NewRows) -> dict[str, np.ndarray]:
-        """What is added to the model on the link's scale, by the column that it comes from."""
-        offsets = {}
+        """What is added to the model on the link's scale, by the column or the `offset()` that it comes from."""
+        offsets = {offset_label(source): offset_values(source, rows.table) for source in self.offset_terms}
         if self.exposure:
             exposure = np.where(is_exposure(table[self.exposure]), table[self.exposure], 1.0)
             offsets[self.exposure] = np.log(np.maximum(exposure, LEAST_EXPOSURE))
@@ -312,9 +325,10 @@ class Scorer:
         return predictions
 
     def refuses(self, table: Table) -> np.ndarray:
-        """Mask of the rows that get no score, since they have a hole and the `rule` is to refuse those."""
+        """Mask of the rows that get no score: they lack an offset, or have a hole and the `rule` is to refuse those."""
         holes = (holes_in(table, name) for name in self.predictors if self.rule == "refuse")
-        return np.any([np.zeros(table.n_rows, bool), *holes], axis=0)
+        lacking = (np.isnan(offset_values(source, self.rows(table).table)) for source in self.offset_terms)
+        return np.any([np.zeros(table.n_rows, bool), *holes, *lacking], axis=0)
 
     def _contributions(
         self,
@@ -330,7 +344,12 @@ class Scorer:
         if codes is None and self.family.outcome == "nominal":
             codes = (self._predict(table, rows) if predictions is None else predictions).argmax(axis=1)
         found = model_contributions(self, table, rows, self.design(rows), codes)
-        for name, offset in self.offsets(table, rows).items():
+        offsets = self.offsets(table, rows)
+        for source in self.offset_terms:
+            offsets.pop(offset_label(source), None)
+            shares = offset_shares(source, rows.table, self.typical)
+            found |= {name: found.get(name, 0.0) + share for name, share in shares.items()}
+        for name, offset in offsets.items():
             if with_exposure or name != self.exposure:
                 usual = np.log(self.typical.get(name, 1.0)) if name == self.exposure else 0.0
                 found |= {INTERCEPT: found[INTERCEPT] + usual, name: found.get(name, 0.0) + offset - usual}

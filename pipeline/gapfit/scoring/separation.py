@@ -37,7 +37,9 @@ class Diverged:
         both = (refitted, replace(refitted, params=self.params, nuisance=self.nuisance))
         predictions = np.array([family.predict(design, estimate) for estimate in both])
         if predictions.ndim == 2:
-            predictions = np.stack([predictions, 1 - predictions] if family.support.classes else [predictions], 2)
+            predictions = np.stack(
+                [predictions, 1 - predictions] if family.support.is_probability else [predictions], 2
+            )
         logs = np.log(np.maximum(predictions, 1e-300))
         moved = (np.abs(logs[0] - logs[1]) > _FAR).any(axis=1)
         own = {name: design[:, list(columns)].any(axis=1) for name, columns in self.columns.items()}

@@ -66,7 +66,10 @@ def to_sql(scorer: Scorer, *, points: bool = False) -> str:
     if scorer.exposure:
         exposure = finite(writer.stored(scorer.exposure))
         addends.append(f"CASE WHEN {exposure} >= 0 THEN ln(GREATEST({exposure}, {number(LEAST_EXPOSURE)})) ELSE 0 END")
-    prediction = _INVERSE_LINKS[link](writer.total(addends))
+    offsets = [finite(writer.value(expression(source).tree)) for source in scorer.offset_terms]
+    prediction = _INVERSE_LINKS[link](writer.total([*addends, *offsets]))
+    if offsets:
+        prediction = f"CASE WHEN {joined('+', offsets)} IS NOT NULL THEN {prediction} END"
     if scorer.rule == "refuse" and scorer.predictors:
         prediction = f"CASE WHEN NOT {joined('OR', list(map(writer.is_hole, scorer.predictors)))} THEN {prediction} END"
     return writer.over_cells(prediction)

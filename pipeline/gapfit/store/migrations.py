@@ -91,6 +91,8 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Comparison": [added("roc", None), added("by_variable", None), added("material", 0.0), added("level", 0.95)],
         "Design": [added("survey", None)],
         "Imputed": [added("shards", [])],
+        "ModelSettings": [added("trials", None)],
+        "Scorer": [added("offset_terms", []), added("where", None)],
         "Raw": [_one_shard, added("unfiltered", None)],
         "Release": [added("unfiltered", None)],
     },

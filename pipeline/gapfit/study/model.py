@@ -28,6 +28,7 @@ class ModelSettings(Settings):
 
     family: str = "gaussian"
     link: str | None = None
+    trials: str | None = Field(default=None, description="A binomial outcome counts events out of this column")
     errors: Literal["auto", "model", "robust"] = "auto"
 
     @model_validator(mode="before")
@@ -221,7 +222,7 @@ class Study(ModelSettings):
     @property
     def roles(self) -> dict[str, str]:
         """Role to column, for the columns that may have no hole."""
-        named = {role: getattr(self, role) for role in ("key", "exposure", "weights", "event", "cluster")}
+        named = {role: getattr(self, role) for role in ("key", "exposure", "weights", "trials", "event", "cluster")}
         if self.group != self.cluster:
             named["group"] = self.group
         return {role: column for role, column in named.items() if column is not None}

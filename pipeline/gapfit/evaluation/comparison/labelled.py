@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gapfit.design.model_frame import Problem, study_formula
+from gapfit.design.model_frame import Problem, outcome_alone
 from gapfit.evaluation.predicted import losses_of
 from gapfit.scoring import Scorer
 from gapfit.study import Study
@@ -21,10 +21,7 @@ def row_losses(scorer: Scorer, frame: pd.DataFrame, study: Study) -> np.ndarray:
 
     It is NaN where a row has no outcome, has an outcome level that the scorer does not know, or is refused.
     """
-    outcome = study_formula(study).outcome
-    assert outcome is not None
-    alone = study.model_copy(update={"formula": f"{outcome.source} ~ 1", "auxiliary": ()})
-    response = Problem.bind(frame, alone).response()
+    response = Problem.bind(frame, outcome_alone(study)).response()
     if scorer.levels:  # these rows may lack a level, which would shift the codes of the later ones
         codes = [scorer.levels.index(level) if level in scorer.levels else np.nan for level in response.levels]
         y = np.array([*codes, np.nan])[np.nan_to_num(response.y, nan=-1).astype(np.intp)]

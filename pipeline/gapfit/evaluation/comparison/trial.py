@@ -117,10 +117,10 @@ def _part(problem: Problem, rows: np.ndarray, shares: np.ndarray) -> Table:
 
 
 def _for_yardstick(problem: Problem, yardstick: Variant) -> Problem:
-    """The problem under its family's default link, which any learner takes, unless the exposure needs the study's.
+    """The problem under its family's default link, which any learner takes, unless an offset needs the study's.
 
     It has no random term, so a yardstick never reads the group.
     """
-    study = problem.study if problem.study.exposure else problem.study.model_copy(update={"link": None})
+    study = problem.study if problem.response().offset is not None else problem.study.model_copy(update={"link": None})
     yardstick.fit_options.check(study)
     return replace(problem, study=study, formula=replace(problem.formula, random=None))

@@ -1,7 +1,7 @@
 """The rows that a learner trains on, and the search for when it should stop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Protocol, TypeVar
@@ -12,7 +12,7 @@ from gapfit.core.records import Event
 from gapfit.errors import FitError
 from gapfit.fitting.fits import Fitter
 from gapfit.fitting.learners.objective import Objective
-from gapfit.models import Estimate, Response
+from gapfit.models import Estimate
 from gapfit.models.regression import require_variation
 from gapfit.table import Table
 
@@ -58,7 +58,7 @@ class Training:
         first = problem.response(self.tables[0])
         require_variation(first.take(first.relative_weights > 0))
         y = np.concatenate([problem.response(table).y for table in self.tables])
-        response = Response(y, first.levels, None if first.offset is None else np.tile(first.offset, copies))
+        response = replace(first.take(np.tile(np.arange(len(first.y)), copies)), y=y, weights=None)
         return Objective(problem.family, response, np.tile(self.fitter.evidence.weights / copies, copies))
 
     @cached_property

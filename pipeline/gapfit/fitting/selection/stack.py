@@ -190,6 +190,7 @@ class Stack:
         z = self.z.T[:, positions].T
         weights = None if weights is None else weights[positions]
         y = self.response.y[positions] - self.intercept * self.has_intercept  # a large mean would cost digits
+        y -= 0.0 if self.response.offset is None else self.response.offset[positions]
         size = np.abs(y).max() or 1.0
         y /= size
         weighted = y if weights is None else y * weights

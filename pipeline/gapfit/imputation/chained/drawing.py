@@ -12,6 +12,7 @@ from gapfit.imputation.chained.features import Predictors
 from gapfit.imputation.chained.likelihoods import Likelihood
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
+from gapfit.imputation.chained.shares import Shares
 from gapfit.imputation.chained.slicing import from_prior, slice_step
 
 RECIPES: dict[str, Callable[[Chain, Target, Matrix], np.ndarray]] = {
@@ -45,6 +46,10 @@ def from_model(
         return values
     if isinstance(model, Counts) and not likelihood:
         return model.sample(given, rng)
+    if isinstance(model, Shares):  # each row has its own possible values, so a likelihood judges a Metropolis step
+        drawn = model.sample(given, rng)
+        before, after = likelihood(np.array([current, drawn]), slice(None)) if likelihood else np.zeros((2, 1))
+        return np.where(after - before < -rng.standard_exponential(len(drawn)), current, drawn)
     classes, weights = model.probabilities(given)
     for start in range(0, len(current), step := max(_CELLS // len(classes), 64)) if likelihood else ():
         span = slice(start, start + step)

@@ -18,7 +18,17 @@ from gapfit.imputation.chained.effects import Effects
 from gapfit.imputation.chained.features import Basis, Dictionary, Feature, Margin
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.scales import Scale, segment_bics
-from gapfit.imputation.predictors import EVENT, EXPOSURE, HAZARD, LOG_EXPOSURE, WEIGHTS, RiskSets, has_outcome_model
+from gapfit.imputation.chained.shares import Shares
+from gapfit.imputation.predictors import (
+    EVENT,
+    EXPOSURE,
+    HAZARD,
+    LOG_EXPOSURE,
+    OFFSET,
+    WEIGHTS,
+    RiskSets,
+    has_outcome_model,
+)
 
 _LONGEST_COUNT = 100
 _PINNED = 4  # times the observed range
@@ -92,9 +102,9 @@ class Node:
         """A copy for some of the rows, given in order."""
         node = replace(self.copy(), target=self.target.take(rows), weights=self.weights[rows])
         if isinstance(model := node.model, Times):
-            model.events, model.censoring = (
-                RiskSets(s.position[rows], s.event[rows]) for s in (model.events, model.censoring)
-            )
+            model.events, model.censoring = model.events.take(rows), model.censoring.take(rows)
+        elif isinstance(model, Shares):
+            model.trials = model.trials[rows]
         return node
 
     def like(self, other: "Node") -> "Node":
@@ -102,6 +112,8 @@ class Node:
         model = other.model
         if isinstance(model, Times) and isinstance(self.model, Times):
             model = replace(model, events=self.model.events, censoring=self.model.censoring)
+        elif isinstance(model, Shares) and isinstance(self.model, Shares):
+            model = replace(model, trials=self.model.trials)
         return replace(self, model=model)
 
     def alternatives(self) -> list[Conditional]:
@@ -111,6 +123,8 @@ class Node:
             return [model.on(scale) for scale in self.scales if scale.title != model.scale.title]
         if isinstance(model, Times):
             return [] if model.censoring.event.sum() < _ROWS_PER_PARAMETER else [model.other()]
+        if isinstance(model, Shares):
+            return []
         equation, k = model.equations[0], len(target.classes)
         found: list[Conditional] = [model.other()] if isinstance(model, Counts) and model.may_inflate else []
         if target.recipe in ("multinomial", "discriminant") or k < 3:
@@ -203,7 +217,7 @@ class Modeller:
         name, table, support = str(problem.outcome), problem.table, problem.family.support
         analysed = set().union(*dictionary.term_sources)
         given = set(places) - {*analysed, name, EVENT, HAZARD}
-        equation, columns = self._equation({n for n in given if n in table.columns or n == LOG_EXPOSURE})
+        equation, columns = self._equation({n for n in given if n in table.columns or n in (LOG_EXPOSURE, OFFSET)})
         slots, terms = set(equation.slots), list(equation.features)
         for k, (term, sources) in enumerate(zip(dictionary.coding.terms, dictionary.term_sources, strict=True)):
             if len(sources) == 1 and term.group in sources and not table.columns[term.group].applies_when:
@@ -225,8 +239,16 @@ class Modeller:
         node = self._node(target, equation, columns, target.observed)
         if support.censored:
             event = table.numbers(problem.study.event) if problem.study.event else np.ones(table.n_rows)
-            model = Times([equation], RiskSets(target.values, event), RiskSets(target.values, 1 - event))
+            stratum = problem.response().stratum
+            model = Times(
+                [equation], RiskSets(target.values, event, stratum), RiskSets(target.values, 1 - event, stratum)
+            )
             node = replace(node, target=replace(target, classes=np.empty(0)), model=model)
+        elif problem.study.trials and support.is_probability:
+            shares = Shares(
+                BINARY_LINKS.get(problem.family.link, Multinomial), [equation], table.numbers(problem.study.trials)
+            )
+            node = replace(node, target=replace(target, classes=np.empty(0), whole_numbers=False), model=shares)
         elif len(target.classes) == 2 and (kind := BINARY_LINKS.get(problem.family.link)):
             node = replace(node, model=Levels(kind, [equation], target.classes))
         elif support.whole and len(target.classes) != 2:

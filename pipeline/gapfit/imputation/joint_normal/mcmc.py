@@ -135,7 +135,19 @@ def _caveats(problem: Problem, options: McmcOptions) -> Iterator[Event]:
 
 
 def _downgrade(problem: Problem) -> Downgrade | None:
-    if not (curved := [name for name in problem.incomplete if name in problem.formula.nonlinear]):
+    formula = problem.formula
+    uneven = {
+        "trials": problem.study.trials,
+        "strata": formula.strata,
+        "offsets": formula.offsets and problem.family.link != "identity",
+    }
+    if any(uneven.values()) and set(problem.incomplete).intersection(formula.predictors):
+        return Downgrade(
+            "biased",
+            f"What a row's outcome says of its holes depends on the {next(filter(uneven.get, uneven))}, but these "
+            "fills read every row's alike. That biases the slopes; chained imputes compatibly with the model.",
+        )
+    if not (curved := [name for name in problem.incomplete if name in formula.nonlinear]):
         return None
     return Downgrade(
         "biased",

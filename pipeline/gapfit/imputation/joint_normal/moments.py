@@ -29,6 +29,8 @@ def linear_model_obstacle(study: Study) -> str | None:
     """Why a study is not a plain linear regression with normal errors, if it is not."""
     if (family := family_for(study)).from_normal_moments != "regression":
         return f"its likelihood is that of a linear regression, not of {family.title}"
+    if study_formula(study).offsets:
+        return "its likelihood has no offset(), which you can instead subtract from the outcome, as in y - z ~ x"
     if study.weights or study.cluster or study.errors == "robust":
         asked = "weights" if study.weights else "clusters" if study.cluster else "robust errors"
         return f"its likelihood takes rows as independent and equally precise, which rules out {asked}"

@@ -14,6 +14,15 @@ _compiled = njit(cache=True, nogil=True, error_model="numpy")
 @_compiled
 def _row(link: int, y: float, eta: float) -> tuple[float, float, float, float, float]:
     """A row's log-likelihood, score, observed and expected information, and the slope of the last, in `eta`."""
+    if link == 0 or y == 0 or y == 1:
+        return _observation(link, y, eta)
+    a, b = _observation(link, 1.0, eta), _observation(link, 0.0, eta)  # y is a share of the row's trials
+    return y * a[0] + (1 - y) * b[0], y * a[1] + (1 - y) * b[1], y * a[2] + (1 - y) * b[2], a[3], a[4]
+
+
+@_compiled
+def _observation(link: int, y: float, eta: float) -> tuple[float, float, float, float, float]:
+    """The same for a count, or for a single trial."""
     if link == 0:
         mean = math.exp(eta)
         return y * eta - mean, y - mean, mean, mean, mean

@@ -10,6 +10,7 @@ from scipy.special import gammaln, stdtridf, stdtrit
 from gapfit.core.linalg import ALIAS_TOLERANCE, ordered_cholesky
 from gapfit.errors import FitError
 from gapfit.models.base import Estimate, Family, Response, information_criteria
+from gapfit.models.binomial import log_orderings
 from gapfit.models.columns import Columns, add_rows
 from gapfit.models.gaussian import Gaussian
 from gapfit.models.glm import GeneralisedLinear
@@ -38,7 +39,8 @@ def fit_mixed(family: Family, x: np.ndarray, names: Sequence[str], response: Res
     turn = _standardizing(z, response.relative_weights, grouping)
     rows, start = GroupedRows(columns, z @ turn, response.group, grouping.size), columns.from_design(plain.params)
     if isinstance(family, Gaussian):
-        solution = fit_reml(rows, response.y, response.relative_weights, start)
+        y = response.y if response.offset is None else response.y - response.offset
+        solution = fit_reml(rows, y, response.relative_weights, start)
     else:
         solution = fit_laplace(Likelihood(rows, response, family.link, bool(plain.separated)), start)
     dispersion, events = {}, plain.events
@@ -80,7 +82,8 @@ def fit_mixed(family: Family, x: np.ndarray, names: Sequence[str], response: Res
 def _require_groups(family: Family, response: Response, grouping: Grouping, counts: np.ndarray) -> None:
     if np.count_nonzero(counts) < 2:
         raise FitError(f"All the rows fitted have the same {grouping.name!r}. Remove the random term.")
-    if family.support.classes and counts.max() == 1:
+    single = family.support.is_probability and (response.trials is None or response.trials.max() == 1)
+    if single and counts.max() == 1:
         raise FitError(
             f"Every {grouping.name!r} has one row, and a single yes or no cannot show how groups differ. "
             "Remove the random term, or group by a coarser column."
@@ -188,7 +191,7 @@ def _statistics(
         family.deviance(response).at(x @ fixed.params + effects).deviance,
         fixed.statistics["null_deviance"],
     )
-    loglik = solution.loglik
+    loglik = solution.loglik + log_orderings(response)
     if isinstance(family, Poisson):
         loglik -= response.weigh(gammaln(response.y + 1.0)).sum()
     figures = {

@@ -10,7 +10,7 @@ from gapfit.core.lockstep import together
 from gapfit.errors import FitError
 from gapfit.models import negative_binomial
 from gapfit.models.base import Estimate
-from gapfit.models.glm import GeneralisedLinear, exposed, invert_like, require_interior
+from gapfit.models.glm import GeneralisedLinear, invert_like, require_interior
 from gapfit.models.links import INVERSE_LINKS
 from gapfit.models.negative_binomial import NegativeBinomial
 from gapfit.models.newton import Optimum, Point
@@ -36,12 +36,7 @@ def _given(family: Any, theta: float) -> GeneralisedLinear:
 
 def _outcomes(family: GeneralisedLinear, block: Block) -> Sums:
     family._require_possible(response := family.weighted(block.response))
-    return {
-        "weighted": response.weigh(response.y).sum(),
-        "exposed": exposed(response),
-        "plain": response.y.sum(),
-        "offsets": float(response.offset is not None),
-    }
+    return {**family._null_totals(response), "plain": response.y.sum()}
 
 
 def _null(family: GeneralisedLinear, block: Block, theta: float, intercept: np.ndarray) -> Sums:
@@ -100,7 +95,7 @@ class _Fit:
         if family.has_dispersion:
             require_spare_rows(columns)
         self.is_linear = family.from_normal_moments == "regression"
-        self.intercept = family._null_intercept(outcomes["weighted"] / outcomes["exposed"], bool(outcomes["offsets"]))
+        self.intercept = family._null_intercept(outcomes)
 
     def at(self, params: np.ndarray, *thetas: float) -> Sums:
         return self.table.total(_step, self.columns.kept, params, *thetas)

@@ -1,0 +1,68 @@
+"""What goes with the outcome besides the design: its trials, its offset and its stratum."""
+
+from dataclasses import replace
+from hashlib import blake2b
+
+import numpy as np
+import pandas as pd
+
+from gapfit.design.formula import Factor, Formula
+from gapfit.expressions import backquote
+from gapfit.models.base import Response
+from gapfit.study import Study
+from gapfit.table import Column, Table
+
+
+def as_share(formula: Formula, trials: str | None) -> Formula:
+    """The model of a count of events as one of their share of the `trials`, if there are any."""
+    if not (trials and (events := formula.outcome)):
+        return formula
+    label = events.label if events.expression.column else f"({events.label})"
+    return replace(formula, outcome=Factor(f"{label} / {trials}", f"({events.source}) / {backquote(trials)}"))
+
+
+def with_shares(table: Table, share: Factor) -> Table:
+    """The table with the outcome that `as_share` gave, which is blank where there is no trial."""
+    columns = {**table.columns, share.label: Column(share.label, minimum=0.0, maximum=1.0)}
+    return Table(columns, {**table.values, share.label: np.array(share.expression.evaluate(table))}, table.n_rows)
+
+
+def response_of(study: Study, formula: Formula, table: Table, outcome: str | None) -> Response:
+    """The `outcome` column with all that the study and the formula put beside it."""
+
+    def numbers(name: str | None) -> np.ndarray | None:
+        return table.numbers(name) if name else None
+
+    exposure, offset = numbers(study.exposure), formula_offset(formula, table)
+    if exposure is not None:
+        offset = np.log(exposure) if offset is None else offset + np.log(exposure)
+    return Response(
+        y=table[outcome] if outcome else np.zeros(table.n_rows),
+        levels=table.columns[outcome].levels if outcome else (),
+        offset=offset,
+        weights=numbers(study.weights or study.trials),
+        event=numbers(study.event),
+        cluster=pd.factorize(table[study.cluster])[0] if study.cluster else None,
+        group=table[formula.random.group].astype(np.intp) if formula.random else None,
+        exposure=exposure,
+        trials=numbers(study.trials),
+        stratum=_stratum_ids(formula.strata, table) if formula.strata else None,
+    )
+
+
+def formula_offset(formula: Formula, table: Table) -> np.ndarray | None:
+    """The sum of the formula's `offset()` terms, shape (n,), if it has any."""
+    terms = [factor.expression.numbers(table) for factor in formula.offsets]
+    return np.sum(terms, axis=0) if terms else None
+
+
+def _stratum_ids(strata: tuple[Factor, ...], table: Table) -> np.ndarray:
+    """A hash of each row's levels. Unlike their codes, it is the same in a table that has other levels."""
+    total = np.zeros(table.n_rows, np.int64)
+    for factor in strata:
+        ids = {
+            code: int.from_bytes(blake2b(f"{factor.label}={level}".encode(), digest_size=6).digest())
+            for code, level in factor.levels(table).items()
+        }
+        total += pd.Series(factor.expression.evaluate(table)).map(ids).fillna(0).to_numpy(np.int64)
+    return total
