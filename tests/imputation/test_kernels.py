@@ -5,6 +5,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from gapfit.imputation.chained import screening
@@ -14,6 +15,7 @@ from gapfit.imputation.chained.matching import match
 from gapfit.imputation.chained.matrix import Extended, Unchanging, lay_out
 from gapfit.imputation.chained.regressions import LogLinear, ProportionalHazards
 from gapfit.imputation.chained.scales import segments_of
+from gapfit.imputation.chained.trees import from_leaves
 from gapfit.imputation.predictors import RiskSets, nelson_aalen
 
 seeds = st.integers(0, 2**32 - 1)
@@ -209,3 +211,19 @@ def test_the_hazard_regression_agrees_with_statsmodels(decimals):
 def test_nelson_aalen_by_hand():
     hazard = nelson_aalen(np.array([2.0, 1, 2, 3]), np.array([1.0, 1, 0, 1]))
     np.testing.assert_allclose(hazard, [1 / 4 + 1 / 3, 1 / 4, 1 / 4 + 1 / 3, 1 / 4 + 1 / 3 + 1])
+
+
+@pytest.mark.parametrize("levels", [0, 4])
+def test_donors_come_from_the_leaves_of_scikit_learns_tree(levels):
+    rng = np.random.default_rng(levels)
+    x, new, weights = rng.normal(size=(3, 600)), rng.normal(size=(3, 40_000)), rng.uniform(1, 3, 600)
+    x[2] = x[2].round()
+    x, new, y = x.astype(np.float32), new.astype(np.float32), x[0] * x[2] + rng.normal(size=600)
+    classes = (np.digitize(y, [-1, 0, 1]) * bool(levels)).astype(np.uint32)
+    kind = DecisionTreeClassifier if levels else DecisionTreeRegressor
+    tree = kind(min_samples_leaf=20, min_impurity_decrease=1e-3).fit(x.T, classes if levels else y, weights)
+    chosen = from_leaves(x, classes, np.ones(600) if levels else y, weights, new, 20, 1e-3 * weights.sum(), rng)
+    leaves, wanted = tree.apply(x.T), tree.apply(new.T)
+    np.testing.assert_array_equal(leaves[chosen], wanted)
+    expected = np.bincount(wanted)[leaves] * weights / np.bincount(leaves, weights)[leaves]
+    assert np.mean(np.square(np.bincount(chosen, minlength=600) - expected) / expected) < 1.25

@@ -5,9 +5,9 @@ from numba import njit
 from scipy.linalg import lapack
 
 ALIAS_TOLERANCE = 1e-11
+_LARGE = 250  # columns, past which it pays to try LAPACK first, which cannot leave one out
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def ordered_cholesky(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """Factor a Gram matrix, pivoting out each column that the earlier ones explain.
 
@@ -19,6 +19,16 @@ def ordered_cholesky(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np
     factor, kept
         `kept` holds the positions that stay; `factor @ factor.T` is `gram[kept][:, kept]`.
     """
+    if len(gram) > _LARGE:
+        factor, failed = lapack.dpotrf(gram.T)
+        if not failed and (np.square(factor.diagonal()) > tolerance * gram.diagonal()).all():
+            return factor.T, np.arange(len(gram))
+    return cholesky_by_rows(gram, tolerance)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def cholesky_by_rows(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The same, for other compiled code to call."""
     size = len(gram)
     factor = np.zeros((size, size))
     kept = np.empty(size, np.int64)

@@ -41,7 +41,7 @@ def _invert(factor: np.ndarray, k: int, out: np.ndarray) -> None:
         diagonal = factor[j, j]
         for i in range(j + 1, k):
             total = 0.0
-            for h in range(j + 1, k):
+            for h in range(np.uintp(j + 1), np.uintp(k)):  # with no sign to check, the loop is vectorised
                 total -= out[i, h] * out[j, h]
             out[i, j] = total * factor[j, j]
             diagonal -= out[i, j] * out[j, i]
@@ -73,16 +73,22 @@ def _settle(factor: np.ndarray, i: int, value: float, w: np.ndarray) -> None:
 
 
 @_inlined
-def _record(rows: np.ndarray, r: int, holes: np.ndarray, k: int, y: np.ndarray, cross: np.ndarray) -> None:
-    """Add what the fills `y` of row r add to the Gram matrix, which gains `cross` and its transpose."""
+def _record(
+    rows: np.ndarray, r: int, holes: np.ndarray, k: int, y: np.ndarray, cross: np.ndarray, halfway: np.ndarray
+) -> None:
+    """Add what the fills `y` of row r add to the Gram matrix, which gains `cross` and its transpose.
+
+    That is their product with the row `halfway` to being filled, for which room is given.
+    """
     q, p = cross.shape
+    for c in range(p):
+        halfway[c] = rows[r, c]
+    for i in range(k):
+        halfway[p - q + holes[i]] += y[i] / 2
     for i in range(k):
         hole, value = holes[i], y[i]
         for c in range(p):
-            cross[hole, c] += value * rows[r, c]
-        for h in range(i):
-            cross[hole, p - q + holes[h]] += value * y[h]
-        cross[hole, p - q + hole] += 0.5 * value * value
+            cross[hole, c] += value * halfway[c]
 
 
 @_compiled
@@ -92,7 +98,7 @@ def expect(
     """The E-step: the holes' expected `cross` products, and the sum over rows of log det K[M, M]."""
     q, p = precision.shape
     holes, w, factor, covariance = np.empty(q + 1, np.uint32), np.empty(q), np.empty((q, q)), np.empty((q, q))
-    cross, log_det = np.zeros((q, p)), 0.0
+    cross, halfway, log_det = np.zeros((q, p)), np.empty(p), 0.0
     for g in range(len(counts)):
         k = _factor(precision, missing, g, holes, factor)
         _invert(factor, k, covariance)
@@ -109,7 +115,7 @@ def expect(
             _forward(precision, rows, r, holes, k, factor, w)
             for i in range(k - 1, -1, -1):
                 _settle(factor, i, w[i] * factor[i, i], w)
-            _record(rows, r, holes, k, w, cross)
+            _record(rows, r, holes, k, w, cross, halfway)
     return cross, log_det
 
 
@@ -186,15 +192,19 @@ def _level_weights(
     factor: np.ndarray, first: int, size: int, zero: np.ndarray, one: np.ndarray, w: np.ndarray, weights: np.ndarray
 ) -> None:
     """Turn `weights`, the log prior odds of `size` levels against the reference, into cumulative posterior odds."""
+    own = w[first : first + size]
     for i in range(size):
-        for h in range(i + 1):
-            w[first + h] -= zero[i] * (factor[first + i, first + h] if h < i else 1 / factor[first + i, first + i])
+        row = factor[first + i, first : first + i + 1]
+        for h in range(i):
+            own[h] -= zero[i] * row[h]
+        own[i] -= zero[i] / row[i]
     top = 0.0
     for i in range(size):
-        for h in range(i + 1):
-            entry = factor[first + i, first + h] if h < i else 1 / factor[first + i, first + i]
-            entry *= one[i] - zero[i]
-            weights[i] += entry * (w[first + h] - entry / 2)
+        row, step = factor[first + i, first : first + i + 1], one[i] - zero[i]
+        total = (own[i] - step / row[i] / 2) / row[i]
+        for h in range(i):
+            total += row[h] * (own[h] - step * row[h] / 2)
+        weights[i] += step * total
         top = max(top, weights[i])
     weights[size], total = 0.0, 0.0
     for i in range(size + 1):
@@ -225,7 +235,7 @@ def draw(
     """
     q, p = precision.shape
     holes, w, factor = np.empty(q + 1, np.uint32), np.empty(q), np.empty((q, q))
-    cross, weights, nothing = np.zeros((q, p)), np.empty(q + 1), np.zeros((1, p))
+    cross, halfway, weights, nothing = np.zeros((q, p)), np.empty(p), np.empty(q + 1), np.zeros((1, p))
     for g in range(len(counts)):
         k = _factor(precision, missing, g, holes, factor)
         for r in range(starts[g], starts[g + 1] if k else 0):
@@ -252,7 +262,7 @@ def draw(
                 fills[cursors[j]] = value
                 cursors[j] += 1
                 i -= max(size, 1)
-            _record(rows, r, holes, k, w, cross)
+            _record(rows, r, holes, k, w, cross, halfway)
         # The rows that were condensed away add noise alone. Its Wishart sum is k rows of Bartlett's factor.
         absent = counts[g] - (starts[g + 1] - starts[g])
         for r in range(k if absent else 0):
@@ -262,5 +272,5 @@ def draw(
                 if i > r:
                     w[i] += rng.standard_normal()
                 _settle(factor, i, w[i] * factor[i, i], w)
-            _record(nothing, 0, holes, k, w, cross)
+            _record(nothing, 0, holes, k, w, cross, halfway)
     return cross

@@ -1,5 +1,6 @@
 """Chained equations: draw each incomplete column from a model of it given the others, sweep after sweep."""
 
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -27,6 +28,9 @@ from gapfit.imputation.clusters import disagreements, with_copies
 from gapfit.imputation.panels import in_order
 from gapfit.imputation.predictors import curved
 from gapfit.imputation.shifts import is_two_level
+
+_NORMAL_CHECKS: dict[int, dict[tuple[int, bool], pd.DataFrame | None]] = {}
+"""By the identity of a problem, for as long as it lives."""
 
 
 def _run_chain(setup: Setup, imputation: int) -> Draw:
@@ -133,10 +137,16 @@ def check_normal_model(job: Job, options: Options) -> pd.DataFrame | None:
     """The self-check of a method that takes the columns to be jointly normal, as `regression` does column by column.
 
     Such a model's estimates rest on its conditional means and variances alone, so they are biased just where the
-    fills of `regression` are.
+    fills of `regression` are. So it is the same for all such variants of a problem, and is made once.
     """
-    keep = options.keeps_outcomes(job.problem) if isinstance(options, MultipleOptions) else None
-    return check("regression", job, ChainedOptions.parse({"compatible": False, "keep_missing_outcomes": keep}))
+    problem, plain = job.problem, ChainedOptions.parse({"compatible": False})
+    keep = (options if isinstance(options, MultipleOptions) else plain).keeps_outcomes(problem)
+    if id(problem) not in _NORMAL_CHECKS:
+        weakref.finalize(problem, _NORMAL_CHECKS.pop, id(problem), None)
+    if (key := (job.seed, keep)) not in (made := _NORMAL_CHECKS.setdefault(id(problem), {})):
+        settings = plain.model_copy(update={"keep_missing_outcomes": keep})
+        made[key] = check("regression", replace(job, variant="normal model"), settings)
+    return made[key]
 
 
 def _choices(sampler: Sampler) -> dict[str, str]:

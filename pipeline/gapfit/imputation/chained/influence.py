@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import qr
 
 from gapfit.imputation.chained.sampler import Sampler
@@ -131,7 +133,7 @@ class Analysis:
 
     def _by_row(self, scores: np.ndarray) -> np.ndarray:
         result = np.zeros((len(self.rows), len(self.terms)))
-        result[self._fitted] = scores.reshape(len(self.terms), -1).T @ self._inverse
+        result[self._fitted] = _thinned(scores.reshape(len(self.terms), -1)).T @ self._inverse
         return result
 
     def _loglik(self, response: Response, direction: np.ndarray | float) -> np.ndarray:
@@ -155,11 +157,19 @@ class Analysis:
         return np.array([ahead - behind for ahead, behind in sides]) / (2 * self._step)
 
     def _inverse_information(self, level: np.ndarray) -> np.ndarray:
-        wide, directions = self._wide, self._directions
+        wide, directions = _thinned(self._wide), self._directions
         bends = {(a, a): self._bend(level, direction) for a, direction in enumerate(directions)}
         for a, b in combinations(range(len(directions)), 2):
             bends[a, b] = (self._bend(level, directions[a] + directions[b]) - bends[a, a] - bends[b, b]) / 2
-        blocks, each = {pair: np.dot(wide * bend, wide.T) for pair, bend in bends.items()}, range(len(directions))
+        blocks = {pair: wide * bend @ wide.T for pair, bend in bends.items()}
+        blocks = {pair: block.toarray() if sparse.issparse(block) else block for pair, block in blocks.items()}
+        each = range(len(directions))
         information = np.block([[blocks[min(a, b), max(a, b)] for b in each] for a in each])
         unit = 1 / np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-300))
         return np.linalg.pinv(information * np.outer(unit, unit), 1e-11, hermitian=True) * np.outer(unit, unit)
+
+
+def _thinned(matrix: np.ndarray) -> Any:
+    """A matrix in sparse form, if it is nearly all zeros, as the dummies of many levels are."""
+    sample = matrix[:, :: 1 + matrix.shape[1] // 100]
+    return sparse.csr_array(matrix) if np.count_nonzero(sample) < sample.size / 25 else matrix

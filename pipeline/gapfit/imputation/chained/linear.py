@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from gapfit.core.linalg import ordered_cholesky
+from gapfit.core.linalg import cholesky_by_rows
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.matching import match
 from gapfit.imputation.chained.matrix import Matrix
@@ -49,7 +49,7 @@ def _solve(
             system[a, a] = 0.0
         elif a:
             system[a, a] += ridge
-    factor, kept = ordered_cholesky(system, ALIASED)
+    factor, kept = cholesky_by_rows(system, ALIASED)
     rank, left = len(kept), gram[column, column]
     solved, shaken = np.empty(rank), np.empty(rank)
     for a in range(rank):

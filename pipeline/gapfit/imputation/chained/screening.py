@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from gapfit.imputation.chained.features import Feature
 from gapfit.imputation.chained.matrix import Design
 
-_KEPT_CELLS, _KEPT_FEATURES = 1 << 26, 4_096
+_KEPT_CELLS, _KEPT_FEATURES = 1 << 24, 4_096
 _ROWS_AT_ONCE = 16_384  # whose features stay in cache while they are made
 _TILE = 1_024  # rows, over which a sum is taken in single precision
 _SPANNED = 1e-5  # of a candidate's variance; with less left, the design already holds it
