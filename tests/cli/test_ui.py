@@ -21,7 +21,7 @@ def test_the_ui_shows_a_run_materializes_all_and_stops_on_ctrl_c(tmp_path, monke
     def fresh_from(run):
         assets = server.graphql(ASSETS)["assetNodes"]
         found = {(asset["staleStatus"], asset["assetMaterializations"][0]["runId"]) for asset in assets}
-        return len(assets) == 9 and found == {("FRESH", run["runId"])}
+        return len(assets) == 10 and found == {("FRESH", run["runId"])}
 
     def ended():
         runs = server.graphql(RUNS)["runsOrError"]["results"]

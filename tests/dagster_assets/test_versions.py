@@ -22,7 +22,7 @@ def checks(result):
 
 def test_a_rerun_reuses_everything_and_still_emits_every_check(study, instance):
     first, second = (job_of(study).execute_in_process(instance=instance) for _ in range(2))
-    assert metadata(second, "Stages") == {"report": "Reused 9 of 9 stages."}
+    assert metadata(second, "Stages") == {"report": "Reused 10 of 10 stages."}
     assert set(reused(first).values()) == {False} and set(reused(second).values()) == {True}
     assert versions(first) == versions(second) == walk(study, "raw")[0].versions()
     declared = build_definitions(study, publish=False).resolve_asset_graph().asset_check_keys

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from gapfit.core.records import Event, Frame
+from gapfit.core.records import Event, Failure, Frame
 from gapfit.effects.fitted import Fitted
 from gapfit.effects.means import mean_figures, setting_of
 from gapfit.effects.quantities import as_frame
 from gapfit.effects.relativities import cell_totals, relativities
-from gapfit.errors import GapfitError
 from gapfit.study.base import LEVEL
 
 ROWS = 1_000
 """A curve is the mean over at most so many rows, evenly spaced. More would move its height a little, not its shape."""
 
 _MOST_LEVELS = 12
+_TRUST = ("valid", "doubtful", "selection", "complete_cases", "biased")
 
 
 @dataclass(frozen=True)
@@ -34,32 +34,45 @@ class Effects:
         where the variant codes them. `outcome` is the level whose probability it is, if there are several.
     measure
         What a curve shows, in words.
+    leading
+        The variant whose curves are shown first, since they can be trusted most.
     """
 
     relativities: Frame = field(default_factory=pd.DataFrame)
     curves: Frame = field(default_factory=pd.DataFrame)
     measure: str = ""
     level: float = LEVEL
+    leading: str = ""
     events: tuple[Event, ...] = ()
+
+    @property
+    def shown(self) -> list[str]:
+        """The `leading` variant and, unless it codes blanks, the first that does."""
+        coding = self.curves.loc[self.curves["is_blank"] & self.curves["estimate"].notna(), "variant"].tolist()
+        return [self.leading, *coding[:1] * (self.leading not in coding)]
 
 
 def effects_stage(models: Iterable[Fitted]) -> Effects:
     """The relativities and curves of each model that has them."""
     tables: dict[str, dict[str, pd.DataFrame]] = {"relativities": {}, "curves": {}}
-    events, measure, level = [], "", LEVEL
+    events, measure, level, doubts = [], "", LEVEL, {}
     for model in (model for model in models if model.is_linear and model.family.can_score):
         measure, level = _measure(model), model.study.level
+        fits, is_whole = model.fits, not model.problem.incomplete and model.fits.inference == "complete_cases"
+        doubts[fits.variant] = not fits.has_intervals, fits.shifted, not is_whole, _TRUST.index(fits.inference)
         for name, compute in (("relativities", relativities), ("curves", _curves))[not model.family.ratio :]:
             try:
                 if model.axes:
                     tables[name][model.fits.variant] = compute(model)
-            except GapfitError as error:
-                events.append(Event("effects", f"{model.fits.variant!r} has no {name}. {error.recorded}"))
+            except Exception as error:  # the report must not be lost for it
+                why = Failure.of(error, f"the {name} of {fits.variant!r}").message
+                events.append(Event("effects", f"{fits.variant!r} has no {name}. {why}"))
     stacked = (
         pd.concat(each, names=["variant"]).reset_index(0).reset_index(drop=True) if each else pd.DataFrame()
         for each in tables.values()
     )
-    return Effects(next(stacked), next(stacked), measure, level, tuple(events))
+    leading = min(tables["curves"], key=doubts.__getitem__, default="")
+    return Effects(next(stacked), next(stacked), measure, level, leading, tuple(events))
 
 
 def _measure(model: Fitted) -> str:

@@ -37,7 +37,7 @@ def contrasts(model: Fitted, combinations: Sequence[Combination]) -> pd.DataFram
         )
     figures = linear(model, weights, vectors[:, -1])
     if model.family.ratio:
-        figures = with_ratios(figures, ~weights[:, ~slopes].any(axis=1))
+        figures = with_ratios(figures, np.all(weights[:, ~slopes] == 0, axis=1))
     return as_frame([each if isinstance(each, str) else _written(each) for each in combinations], figures)
 
 
@@ -45,7 +45,7 @@ def _names(model: Fitted) -> dict[str, np.ndarray]:
     """Each name's weights, followed by a constant of zero. A reference level has no term, and stands for zero."""
     first = model.estimates[0]
     units = dict(zip(first.terms, np.eye(len(first.terms), len(first.terms) + 1), strict=True))
-    names = {}
+    names: dict[str, np.ndarray] = {}
     if model.family.can_score:
         parts, references = model.coding.parts, dict[str | None, str]()
         for part in (part for part in parts if part.level is not None):

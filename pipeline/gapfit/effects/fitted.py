@@ -55,8 +55,16 @@ class Fitted:
 
     @cached_property
     def predictors(self) -> list[Predictor]:
-        """One for each completed table."""
-        return [Predictor(self.family, estimate, len(self.coding.terms)) for estimate in self.estimates]
+        """One for each completed table. A registered family that predicts in some other way is refused."""
+        each = [Predictor(self.family, estimate, len(self.coding.terms)) for estimate in self.estimates]
+        x = self.coding.matrix(self.problem.table.take(self.spaced(5)), strict=False)
+        ours, theirs = each[0].at(x @ each[0].slopes).value, self.family.predict(x, self.estimates[0])
+        if not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, equal_nan=True):
+            raise StudyError(
+                f"The predictions of {self.family.title} are not the inverse link of its linear predictor, so their "
+                "errors are not known. Use contrast(), or a scorer."
+            )
+        return each
 
     @property
     def outcomes(self) -> tuple[str, ...]:

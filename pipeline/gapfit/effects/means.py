@@ -160,7 +160,7 @@ class _Batch:
         """The table under a setting. A column that no longer applies is blank; one that now does is at its base."""
         new = table.updated({name: np.full(table.n_rows, float(value)) for name, value in setting.items()})
         for name in self.dependent:
-            bases = (axis.levels[axis.base].setting.get(name) for axis in self.model.axes if name in axis.inputs)
+            bases = (axis.levels[axis.base].setting[name] for axis in self.model.axes if name in axis.inputs)
             values = np.where(not_applicable(table, name), next(bases, np.nan), table[name])
             new = new.updated({name: np.where(self.rules[name].evaluate(new) == 0, np.nan, values)})
         for name in (name for name in setting if name in self.rules and not np.isnan(setting[name])):

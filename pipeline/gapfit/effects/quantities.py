@@ -50,7 +50,8 @@ def pooled(model: Fitted, each: Iterable[Quantities], scale: str = "identity", *
     A quantity that the data do not determine in some table is NaN, and its note says why.
     """
     estimates, m = model.estimates, len(model.estimates)
-    values, within, of_holes, shared = [], np.zeros(1), np.zeros(1), np.zeros(estimates[0].covariance.shape)
+    values: list[np.ndarray] = []
+    within, of_holes, shared = np.zeros(1), np.zeros(1), np.zeros(estimates[0].covariance.shape)
     for i, (estimate, found) in enumerate(zip(estimates, each, strict=True)):
         if not values:
             first, note = found.gradient, np.full(len(found.value), "", object)

@@ -42,10 +42,10 @@ def relativities(model: Fitted) -> pd.DataFrame:
         np.vstack([np.empty((0, len(model.coding.terms))), *blocks.values()]),
         model.predictors[0].positions,
     )
-    weights = np.zeros((len(positions), len(design), len(model.estimates[0].params)))
-    for equation, own in zip(weights, positions, strict=True):
+    stacked = np.zeros((len(positions), len(design), len(model.estimates[0].params)))
+    for equation, own in zip(stacked, positions, strict=True):
         equation[:, own] = design
-    weights = weights.reshape(len(positions) * len(design), weights.shape[2])
+    weights = np.concatenate(stacked)
     figures = linear(model, weights)
     for name in ("df", "p_value", "fmi"):
         figures[name][~weights.any(axis=1)] = np.nan
@@ -90,7 +90,7 @@ def _labels(axes: Sequence[Axis]) -> list[tuple[str, str, str, str, bool]]:
 def _sets(model: Fitted) -> list[tuple[int, ...]]:
     """Each variable, and then each set of them that some design column joins."""
     axis_of = {name: k for k, axis in enumerate(model.axes) for name in axis.inputs}
-    found = {(k,) for k in range(len(model.axes))}
+    found: set[tuple[int, ...]] = {(k,) for k in range(len(model.axes))}
     parts = model.coding.parts
     # An indicator that several variables share is the sum of one for each.
     sources = [[part.source] if part.source else [each.source for each in part.blanks] for part in parts]
@@ -140,7 +140,7 @@ def _design(model: Fitted, axes: Sequence[Axis], cells: list[tuple[Level, ...]])
 
 def exposures(model: Fitted, sets: Sequence[tuple[int, ...]]) -> np.ndarray:
     """The fitted rows and their exposure in each cell, shape (cells, 2): with fills, the mean over the tables."""
-    filled, totals = model.imputed.fills.keys(), {}
+    filled, totals = model.imputed.fills.keys(), dict[tuple[int, ...], np.ndarray]()
     moving = [own for own in sets if any(filled & model.axes[k].inputs for k in own)]
     for i, table in enumerate(model.tables()):
         if i and not moving:

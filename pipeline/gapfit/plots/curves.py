@@ -31,8 +31,10 @@ if TYPE_CHECKING:
 
 _MOST_CURVES, _MOST_ROWS = 8, 26
 
+Names = Sequence[str] | str | None
 
-def effects(result: Any, variables: Sequence[str] | str | None = None, outcome: str | None = None) -> "Figure":
+
+def effects(result: Any, variables: Names = None, variants: Names = None, outcome: str | None = None) -> "Figure":
     """Plot the mean prediction along each variable, with that of its blanks beside it.
 
     Parameters
@@ -41,6 +43,8 @@ def effects(result: Any, variables: Sequence[str] | str | None = None, outcome: 
         From `gapfit.analyze`, or its `effects()`. The numbers are in the latter's `curves`.
     variables
         Which to show; by default those that move the prediction most.
+    variants
+        Whose; by default the most trustworthy one, and one that codes blanks.
     outcome
         For an ordered or nominal outcome, the level whose probability is shown; by default the last.
 
@@ -54,6 +58,8 @@ def effects(result: Any, variables: Sequence[str] | str | None = None, outcome: 
     if table.empty or table["estimate"].isna().all():
         return Layout(title, "No variant has coefficients that predict.").figure
     outcome = _known(table["outcome"].iloc[-1] if outcome is None else str(outcome), table["outcome"], "level")
+    whose = [variants] if isinstance(variants, str) else variants or found.shown
+    table = table[table["variant"].isin([_known(name, table["variant"], "variant") for name in whose])]
     table = table[table["outcome"] == outcome]
     asked = [variables] if isinstance(variables, str) else variables
     ranked = by_importance(table) if asked is None else [_known(name, table["variable"], "variable") for name in asked]

@@ -17,22 +17,19 @@ _MOST_ROWS = 40
 
 
 def describe_effects(found: Findings) -> list[Block]:
-    """The plot for the chosen variants, and the leading one's relativities of the variables that matter most."""
+    """The plot, and the leading variant's relativities of the variables that matter most."""
     effects: Effects = found.results["effects"]
     if effects.curves.empty:
         return []
-    curves = effects.curves
-    coding_blanks = curves.loc[curves["is_blank"] & curves["estimate"].notna(), "variant"].unique().tolist()
-    shown = [name for name in found.chosen if (curves["variant"] == name).any()] or [curves["variant"].iloc[0]]
-    shown += [] if set(shown) & set(coding_blanks) else coding_blanks[:1]
-    curves = curves[curves["variant"].isin(shown if found.has_holes else shown[:1])]
-    blocks = picture(plots.effects, replace(effects, curves=curves))
-    if (own := _of(effects, shown[0])).empty:
+    if found.leading != effects.leading and found.leading in set(effects.curves["variant"]):
+        effects = replace(effects, leading=str(found.leading))
+    blocks, curves = picture(plots.effects, effects), effects.curves[effects.curves["variant"].isin(effects.shown)]
+    if (own := _of(effects, effects.leading)).empty:
         return [*blocks, *(Text("Left out", event.message) for event in effects.events)]
     sizes = own.groupby("variable").size().reindex([BASE, *by_importance(curves)]).dropna()
     kept = own[own["variable"].isin(sizes.index[sizes.cumsum() <= _MOST_ROWS])]
     more = f" The appendix has all {len(own):,} rows." * (len(kept) < len(own))
-    return blocks + _relativities(effects, shown[0], kept, more, _MOST_ROWS)
+    return blocks + _relativities(effects, effects.leading, kept, more, _MOST_ROWS)
 
 
 def describe_all_relativities(found: Findings) -> list[Block]:
@@ -40,17 +37,16 @@ def describe_all_relativities(found: Findings) -> list[Block]:
     effects, blocks = found.results["effects"], list[Block]()
     for place, name in enumerate(name for name in found.chosen if len(_of(effects, name))):
         own = _of(effects, name)
-        if found.has_holes if place else len(own) > _MOST_ROWS or not _are_main_effects(effects, own):
+        is_cut = len(own) > _MOST_ROWS or not _are_main_effects(effects, own)
+        if found.has_holes if place else is_cut:
             blocks += _relativities(effects, name, own)
     return blocks
 
 
 def describe_stage(effects: Effects) -> list[Block]:
-    """The last variant's relativities, for an asset's metadata."""
-    if effects.relativities.empty:
-        return []
-    name = effects.relativities["variant"].iloc[-1]
-    return _relativities(effects, name, _of(effects, name))
+    """The plot and the leading variant's relativities, for an asset's metadata."""
+    own = _of(effects, effects.leading)
+    return picture(plots.effects, effects) + (_relativities(effects, effects.leading, own) if len(own) else [])
 
 
 def _of(effects: Effects, variant: str) -> pd.DataFrame:
