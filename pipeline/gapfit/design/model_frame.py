@@ -136,7 +136,7 @@ class Problem:
         """
         frozen = frozen or {}
         formula, events = (settled, ()) if settled else resolve_formula(study, frame)
-        formula = settled or as_share(formula, study.trials)
+        formula = as_share(formula, study.trials)
         modelled = needed_columns(study, formula, extra)
         roles = [name for role, name in study.roles.items() if role != "key"]
         roles += with_inputs(study, formula.given)

@@ -14,11 +14,12 @@ from gapfit.table import Column, Table
 
 
 def as_share(formula: Formula, trials: str | None) -> Formula:
-    """The model of a count of events as one of their share of the `trials`, if there are any."""
-    if not (trials and (events := formula.outcome)):
+    """The model of a count of events as one of their share of the `trials`, unless it is so already."""
+    if not (trials and (events := formula.outcome)) or ("trials", trials) in events.arguments:
         return formula
     label = events.label if events.expression.column else f"({events.label})"
-    return replace(formula, outcome=Factor(f"{label} / {trials}", f"({events.source}) / {backquote(trials)}"))
+    share = Factor(f"{label} / {trials}", f"({events.source}) / {backquote(trials)}", arguments=(("trials", trials),))
+    return replace(formula, outcome=share)
 
 
 def with_shares(table: Table, share: Factor) -> Table:

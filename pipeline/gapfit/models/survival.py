@@ -1,10 +1,13 @@
 """What the survival families share: the event flag, and the figures that describe a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 from numba import njit
 
 from gapfit.errors import FitError
 from gapfit.models.base import Response
+from gapfit.models.strata import rows_by_stratum
 
 ROLES = frozenset({"weights", "cluster", "event"})
 
@@ -47,8 +50,14 @@ def concordant_pairs(response: Response, risk: np.ndarray) -> tuple[np.ndarray, 
     """For each row, the weight of its pairs in which the riskier row fails first, and of all whose order is known.
 
     Harrell's C is the ratio of their sums, found in O(n log n). Tied risks count a half. A row censored at a time
-    outlives the events at that time. A pair's weight is the product of its rows' weights.
+    outlives the events at that time. A pair's weight is the product of its rows' weights. Pairs are
+    within strata.
     """
+    if response.stratum is not None:
+        sums, plain = np.empty((2, len(risk))), replace(response, stratum=None)
+        for rows in rows_by_stratum(response.stratum).values():
+            sums[:, rows] = concordant_pairs(plain.take(rows), risk[rows])
+        return sums[0], sums[1]
     event, weights = event_flags(response), response.weigh(np.ones(len(risk)))
     when = 2 * np.unique(response.y, return_inverse=True)[1] + ~event
     rank, order, failing = np.unique(risk, return_inverse=True)[1], np.argsort(-when), weights * event

@@ -10,7 +10,7 @@ import pandas as pd
 from gapfit.core import limits
 from gapfit.core.records import Event
 from gapfit.core.workers import Workers
-from gapfit.design.model_frame import Problem, needed_columns, require_columns
+from gapfit.design.model_frame import Problem, needed_columns, require_columns, with_inputs
 from gapfit.design.references import level_sizes
 from gapfit.design.survey import Survey
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR
@@ -30,6 +30,7 @@ def source_columns(shards: Shards, frame: pd.DataFrame) -> list[str]:
     study = shards.study
     modelled = needed_columns(study, shards.formula, shards.extra)
     roles = [name for role, name in study.roles.items() if role != "key"]
+    roles += with_inputs(study, shards.formula.given)
     wanted = {*modelled, *map(reason_column, modelled), *roles, *shards.formula.removed, *study.columns}
     return [name for name in frame.columns if name in wanted]
 
