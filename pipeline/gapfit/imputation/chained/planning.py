@@ -20,6 +20,7 @@ from gapfit.imputation.chained.matrix import Matrix, Place, lay_out
 from gapfit.imputation.chained.options import ColumnOptions, SweepOptions
 from gapfit.imputation.predictors import HAZARD, ROWS_PER_PREDICTOR, fixed_predictors
 
+_KEPT = 100  # rows
 _SAMPLE = 40_000  # rows that are enough to tell how columns relate
 
 
@@ -44,6 +45,23 @@ class Plan:
     one_pass: bool
     events: tuple[Event, ...]
     clusters: Clusters | None = None
+
+    def some_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A mask of about so many random rows, which hold every column's holes and observed values."""
+        n = len(self.matrix)
+        if (clusters := self.clusters) and n < _KEPT * clusters.count:  # small clusters are kept whole
+            chosen = (rng.random(clusters.count) < count / n)[clusters.codes]
+        elif clusters and clusters.waves is not None:  # neighbours stay together
+            chosen = clusters.positions < count / n * clusters.sizes[clusters.codes]
+        else:
+            chosen = np.zeros(n, bool)
+            chosen[rng.choice(n, count, replace=False)] = True
+        for target in self.targets:  # no column may come out with no holes, or nothing else
+            chosen[target.holes[:_KEPT]] = chosen[np.flatnonzero(target.observed)[:_KEPT]] = True
+        for target in self.targets:
+            if clusters and target.firsts is not None:
+                chosen |= target.firsts & (clusters.sums(chosen) > 0)[clusters.codes]
+        return chosen
 
     def take(self, rows: np.ndarray) -> "Plan":
         """The same for some of the rows, given in order."""

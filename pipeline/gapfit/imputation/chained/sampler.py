@@ -28,7 +28,6 @@ from gapfit.imputation.chained.planning import Plan
 _REFITTED = 0.3  # a model is refitted about as often as this share of its column has been drawn anew
 _REFUSED = 0.25  # of a column's new values, past which its clusters' means need another way to move
 MOST_ROWS = 300_000
-_KEPT = 100  # rows
 
 Watcher = Callable[[Target, Matrix, np.ndarray], None]
 """Is shown a column, the matrix's rows at its holes, and its new fills before they are put in."""
@@ -62,20 +61,9 @@ class Sampler:
 
         Choosing and checking the models take many times a table's memory, and so work on this.
         """
-        if (n := self.problem.table.n_rows) <= MOST_ROWS:
+        if self.problem.table.n_rows <= MOST_ROWS:
             return self
-        if (clusters := self.plan.clusters) and n < _KEPT * clusters.count:  # small clusters are kept whole
-            chosen = (self.chain.rng.random(clusters.count) < MOST_ROWS / n)[clusters.codes]
-        elif clusters and clusters.waves is not None:  # neighbours stay together
-            chosen = clusters.positions < MOST_ROWS / n * clusters.sizes[clusters.codes]
-        else:
-            chosen = np.zeros(n, bool)
-            chosen[self.chain.rng.choice(n, MOST_ROWS, replace=False)] = True
-        for target in self.plan.targets:  # no column may come out with no holes, or nothing else
-            chosen[target.holes[:_KEPT]] = chosen[np.flatnonzero(target.observed)[:_KEPT]] = True
-        for target in self.plan.targets:
-            if clusters and target.firsts is not None:
-                chosen |= target.firsts & (clusters.sums(chosen) > 0)[clusters.codes]
+        chosen = self.plan.some_rows(MOST_ROWS, self.chain.rng)
         rows, other = np.flatnonzero(chosen), copy(self)
         other.problem, other.plan = self.problem.with_table(self.problem.table.take(rows)), self.plan.take(rows)
         other.dictionary = self.dictionary.on(other.problem, other.plan.clusters)

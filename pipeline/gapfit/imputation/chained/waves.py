@@ -18,7 +18,7 @@ from gapfit.imputation.chained.matrix import Place
 from gapfit.imputation.chained.modelling import Node
 
 _SIDES = ("before", "after")
-_FURTHEST = 4  # waves; each one more adds a turn to a column's draw
+_FURTHEST = 12  # waves, which takes monthly ones a year back
 
 
 def parts(feature: Feature) -> tuple[Feature, Feature]:
@@ -59,21 +59,23 @@ def candidates(
     if clusters is None or clusters.waves is None or node.target.firsts is not None:
         return []
     found: list[Feature] = [(each,) for each in spacings(node, clusters, at_least=1)]
+    reads = [feature for feature in node.features if feature[0].kind in _SIDES and not parts(feature)[1]]
     barred = {*clusters.constant, clusters.time, problem.outcome if problem.family.support.censored else None}
     for name in problem.modelled:
         if name in barred or problem.table.columns[name].applies_when:
             continue
         is_given, is_main = name in node.columns and name != own, name in (own, problem.outcome, *leading)
         for side in ["before"] * (is_given or is_main) + ["after"] * (is_given and name not in in_sequence):
-            furthest = min(max(reach(node, side), 1) + 1, _FURTHEST, clusters.sizes.max() - 1) if is_main else 1
+            furthest = min(_FURTHEST, clusters.sizes.max() - 1) if is_main else 1
             found += [(Basis(name, side, k), line) for k in range(1, furthest + 1) for line in dictionary.lines(name)]
+            reads += [(Basis(name, side, 1), line) for line in dictionary.lines(name) if is_main]
             if is_main and dictionary.margin(name).scales:
-                curves = Basis(name, "scale", 0), *(Basis(name, "wave", k) for k in range(1, 5))
-                found += [(Basis(name, side, 1), *curve) for curve in (*zip(curves), (dictionary.lines(name)[0],) * 2)]
+                line, bends = dictionary.lines(name)[0], [Basis(name, "wave", k) for k in range(1, 5)]
+                curves = (Basis(name, "scale", 0),), *zip(bends), (line, bends[0])  # the last is a rounded kink
+                found += [(Basis(name, side, 1), *curve) for curve in curves]
     spaced, partners = spacings(node, clusters), [line for name in leading for line in dictionary.lines(name)]
     factors = [*spaced, *(line for line in partners if dictionary.sources((line,)).isdisjoint(problem.incomplete))]
-    for read in (feature for feature in node.features if feature[0].kind in _SIDES and not parts(feature)[1]):
-        found += [(*read, factor) for factor in factors if factor.column != read[0].column]
+    found += [(*read, factor) for read in reads for factor in factors if factor.column != read[0].column]
     return list(dict.fromkeys([*found, *((each, line) for each in spaced for line in partners)]))
 
 
