@@ -68,6 +68,15 @@ def test_a_predictor_that_acts_on_the_next_wave_is_told_by_it(times):
     assert "'x' in the wave before" in assert_like_the_full_data(full, holes, formula).choices["x"]
 
 
+def test_a_predictor_that_acts_late_and_by_a_curve_is_told_by_it():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((7, 600))
+    full = long(x=x[3:], y=x[:-3] + np.abs(x[2:-1]) + 0.5 * x[3:] + 0.5 * rng.standard_normal((4, 600)))
+    holes = {"x": expit(2 * full.groupby("g")["y"].shift(-3) - 1) > rng.random(len(full))}
+    choice = assert_like_the_full_data(full, holes, "y ~ x + t").choices["x"]
+    assert "'x' in the wave before, 'x' 3 waves before" in choice
+
+
 def test_a_predictor_that_follows_the_last_outcome_keeps_its_random_slope():
     rng = np.random.default_rng(0)
     (x, y), (level, slope, own) = rng.standard_normal((2, 5, 1500)), 0.5 * rng.standard_normal((3, 1500))
@@ -80,19 +89,24 @@ def test_a_predictor_that_follows_the_last_outcome_keeps_its_random_slope():
     assert "'y' in the wave before" in choice and "weighed by the analysis model" in choice
 
 
-@pytest.mark.parametrize("case", ["drop-out", "returns", "absent rows"])
+@pytest.mark.parametrize("case", ["drop-out among absent rows", "returns"])
 def test_autocorrelated_waves_keep_their_means_and_their_correlation(case):
     rng = np.random.default_rng(0)
-    full = long(y=autocorrelated(rng, 0.7, (6, 2500)))
-    full = full[rng.random(len(full)) > 0.3 * (case == "absent rows")]
+    full = long(y=autocorrelated(rng, 0.7, (6, 2000)))
+    full = full[rng.random(len(full)) > 0.3 * (case != "returns")]
     leaves = expit(1.5 * full["y"] - 2) > rng.random(len(full))
-    holes = after_leaving(full, leaves)
+    holes, steps = after_leaving(full, leaves), full.groupby("g")["t"].diff().clip(upper=2)
     if case == "returns":
         holes = leaves.groupby(full["g"]).shift(fill_value=False) & (full["t"] % 2 == 1)
-    full = shuffled(full.assign(t="visit " + full["t"].astype(str)))
-    filled = assert_like_the_full_data(full, {"y": holes}, "y ~ t").complete(0)
-    found, expected = (each.pivot(index="g", columns="t", values="y").corr() for each in (filled, full))
-    np.testing.assert_allclose(found, expected, atol=0.08)
+    full = full.assign(t="visit " + full["t"].astype(str))
+    imputations = assert_like_the_full_data(shuffled(full), {"y": holes}, "y ~ t")
+
+    def correlations(frame):
+        """Of the holes with the row before, one wave back and further."""
+        return frame["y"][holes].groupby(steps).corr(frame.groupby("g")["y"].shift())
+
+    found = np.mean([correlations(imputations.complete(k).sort_index()) for k in range(5)], axis=0)
+    np.testing.assert_allclose(found, correlations(full), atol=0.1)
 
 
 def test_a_level_that_follows_its_last_value_is_not_taken_for_a_trait_of_the_unit():
@@ -104,7 +118,18 @@ def test_a_level_that_follows_its_last_value_is_not_taken_for_a_trait_of_the_uni
     holes = after_leaving(full, 0.04 + 0.45 * full["y"] > rng.random(len(full)))
     imputations = assert_like_the_full_data(full, {"y": holes}, "y ~ C(t)", family="binomial")
     filled = np.hstack([imputations.complete(k)["y"].to_numpy().reshape(-1, 5).T for k in range(5)])
-    assert np.corrcoef(filled)[0, 4] == pytest.approx(np.corrcoef(y)[0, 4], abs=0.05)
+    gone = np.tile(holes.to_numpy().reshape(-1, 5)[:, 4], 5)
+    relapses = filled[4, gone & (filled[:3].sum(axis=0) > 1) & (filled[3] == 0)]
+    assert relapses.mean() == pytest.approx(expit(-1.8), abs=0.07)  # a trait would make them twice as common
+
+
+def test_a_bias_from_lags_that_no_model_can_learn_is_doubted():
+    rng = np.random.default_rng(0)
+    x, z = rng.standard_normal((2, 5, 1500))
+    frame = long(x=x[1:], z=z[1:], y=x[:-1] * z[:-1] + 0.5 * x[1:] + 0.5 * rng.standard_normal((4, 1500)))
+    holes = expit(2 * frame.groupby("g")["y"].shift(-1) * frame["z"] - 1) > rng.random(len(frame))
+    found = analyzed(frame.assign(x=frame["x"].mask(holes)), "y ~ x + z + t").glance().iloc[0]
+    assert found["inference"] == "doubtful" and "The fills of 'x' bias 'Intercept'" in found["summary"]
 
 
 def test_named_waves_follow_the_rows():

@@ -180,7 +180,7 @@ class Sampler:
             if self._lagging(target.name):
                 self._draw_in_turns(target, watcher)
                 continue
-            if node and self.chain.memory.get((target.name, "refused"), 0.0) > _REFUSED:
+            if node and self.is_pinned(target.name):
                 self._redraw_one_in_each_cluster(node)
             block = self.chain.matrix.take(target.holes)
             fills = self.draw(target, block, to_put=True)
@@ -256,8 +256,7 @@ class Sampler:
         context = likelihoods.index_of(equations, slopes, target, given, self.dictionary, self.values)
         both = context(np.array([current, drawn]), slice(None))
         kept = self._kept_by_context(readers, both[:, 1] - both[:, 0], rows, in_turn=to_put)
-        if to_put:
-            self.chain.memory[target.name, "refused"] = (~kept).sum() / max((drawn != current).sum(), 1)
+        self.chain.memory[target.name, "refused"] = (~kept).sum() / max((drawn != current).sum(), 1)
         if target.name in self.chain.latents:
             self.chain.latents[target.name][~kept & (drawn != current)] *= -1
         return np.where(kept, drawn, current)
@@ -290,11 +289,8 @@ class Sampler:
             drawn = RECIPES[target.recipe](self.chain, target, self.chain.matrix.take(target.holes))[first]
             owners_of_latents = first[owners]
         else:
-            whole, rules = (
-                self._whole_clusters(readers, target, which, to_put=to_put)[0],
-                self._rules(replace(target, holes=rows)),
-            )
-
+            whole = self._whole_clusters(readers, target, which, to_put=to_put)[0]
+            rules = self._rules(replace(target, holes=rows))
             likelihood = likelihoods.together([*([whole.loglik_of_one_value] if readers else []), *rules])
             drawn = from_model(
                 self.chain, node, self.values(target.name)[rows], self.predictors(rows=rows), likelihood, steps
@@ -306,14 +302,23 @@ class Sampler:
             self.chain.latents[target.name] = self.chain.latents[target.name][owners_of_latents]
         return drawn[owners]
 
+    def is_pinned(self, name: str) -> bool:
+        """Whether effects that follow a column's means closely held its last draw back, and can be made to give way."""
+        return self.chain.memory.get((name, "refused"), 0.0) > _REFUSED and not self._lagging(name)
+
+    def draw_unpinned(self, target: Target, steps: int, *, to_put: bool = False) -> np.ndarray:
+        """`draw` for rows that are each in another cluster, as the effects give way."""
+        node = self.nodes[target.name]
+        return self._draw_clusters(node, self._readers_of(node), target, steps, to_put=to_put)
+
     def _redraw_one_in_each_cluster(self, node: Node) -> None:
-        """Draw a random hole of each cluster as the effects give way. Those that follow the means closely pin them."""
+        """Draw and put a random hole of each cluster."""
         target, clusters = node.target, self.plan.clusters
         assert clusters is not None
         order = self.chain.rng.permutation(len(target.holes))
         chosen = np.sort(order[np.unique(clusters.codes[target.holes[order]], return_index=True)[1]])
         fills, some = self.chain.fills[target.name].copy(), replace(target, holes=target.holes[chosen])
-        fills[chosen] = self._draw_clusters(node, self._readers_of(node), some, 1, to_put=True)
+        fills[chosen] = self.draw_unpinned(some, 1, to_put=True)
         self.put(target, self.chain.matrix.take(target.holes), fills)
 
     def _shift_clusters(self, node: Node) -> None:

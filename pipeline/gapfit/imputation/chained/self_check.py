@@ -31,6 +31,7 @@ from gapfit.imputation.predictors import has_outcome_model
 COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
 _DRAWS = 2
 _FEWEST_CASES, _CASES_PER_SLOPE = 6_000, 200
+_UNPINNED = 16  # rows of each cluster, every one of which costs a pass over the table
 _STEPS = 3  # of the slice sampler, which starts from the true value
 
 
@@ -67,7 +68,10 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         odds, rows = _odds(sampler, enricher, target), np.flatnonzero(counted := target.observed & model.rows)
         block = sampler.chain.matrix.take(rows)
         draws = [_redrawn(sampler, target, rows, block) for _ in range(_DRAWS)]
-        biases.append(model.add_change(target.name, draws, odds * counted))
+        weights = odds * counted
+        if sampler.plan.clusters:  # one row's huge odds would swamp the error, and pass any bias (Ionides, 2008)
+            weights = np.minimum(weights, np.sqrt(len(rows)) * len(target.holes) / max(len(rows), 1))
+        biases.append(model.add_change(target.name, draws, weights))
         beyond = target.holes[odds[target.holes] > (odds * target.observed).max()]
         beyond = np.union1d(beyond, _blind(sampler.plan, target))
         unseen[beyond] = True
@@ -137,4 +141,8 @@ def _redrawn(sampler: Sampler, target: Target, rows: np.ndarray, block: Matrix) 
         sampler.refit(sampler.nodes.get(target.name))
     values = sampler.values(target.name).copy()
     values[rows] = target.finished(sampler.draw(replace(target, holes=rows), block, _STEPS))
+    if (clusters := sampler.plan.clusters) and sampler.is_pinned(target.name):  # such draws would hide any fault
+        places = clusters.take(rows).positions
+        for some in (rows[places == place] for place in range(min(places.max() + 1, _UNPINNED))):
+            values[some] = target.finished(sampler.draw_unpinned(replace(target, holes=some), _STEPS))
     return values
