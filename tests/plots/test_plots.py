@@ -17,7 +17,8 @@ from gapfit import plots
 from gapfit.errors import StudyError
 from gapfit.evaluation.comparison import Comparison
 from gapfit.example import loan_book
-from gapfit.plots.layout import MISSING, OBSERVED
+from gapfit.plots.layout import MISSING, OBSERVED, png
+from gapfit.plots.ticks import stamp_ticks
 
 OF_PROFILE = ["missing_share", "gap_map", "patterns", "co_missingness", "outcome_by_missingness"]
 TAKES = {
@@ -53,6 +54,14 @@ def test_each_plot_is_a_figure_that_fits_its_page(name, loans):
     assert isinstance(figure, Figure)
     assert figure.axes
     assert not off_the_page(figure)
+
+
+@pytest.mark.parametrize("name", ["coefficients", "lift", "patterns"])
+def test_stamped_ticks_are_the_same_pixels(name, loans):
+    figure = draw(name, loans)
+    usual = png(figure)
+    stamp_ticks(figure)
+    assert png(figure) == usual
 
 
 @pytest.mark.parametrize("name", plots.__all__)

@@ -101,9 +101,12 @@ def png(figure: "Figure") -> bytes:
     pixels = io.BytesIO()
     figure.savefig(pixels, format="rgba", dpi=_DPI, bbox_inches=figure.bbox_inches, facecolor="white")
     across = round(figure.get_figwidth() * _DPI)
-    image = Image.frombytes("RGBA", (across, pixels.tell() // (4 * across)), pixels.getvalue()).convert("RGB")
-    image = image.crop((0, round(vars(figure).get("_blank_top", 0) * _DPI), *image.size))
-    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
+    drawn = pixels.getbuffer()[4 * across * round(vars(figure).get("_blank_top", 0) * _DPI) :]
+    image = Image.frombytes("RGB", (across, len(drawn) // (4 * across)), drawn, "raw", "RGBX")
+    image = image.quantize(256, Image.Quantize.FASTOCTREE)
+    # Each colour is the mean of some that are alike, so the page's white has to be put back.
+    image.putpalette([255 if value >= 252 else value for value in image.getpalette() or ()])
+    image.save(file := io.BytesIO(), "png")
     return file.getvalue()
 
 

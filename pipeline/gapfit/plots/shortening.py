@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import and_
 
 MOST_LETTERS = 40
@@ -64,6 +64,7 @@ def distinct_labels(
     return [labels[name] for name in names]
 
 
+@lru_cache(4096)
 def _words(name: str) -> dict[tuple[str, int], tuple[str, str]]:
     """Each word with the marks that follow it, by the word and how many times it has come so far."""
     seen, words = Counter[str](), {}

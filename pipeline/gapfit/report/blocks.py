@@ -144,6 +144,9 @@ def picture(plot: Callable[[Any], "Figure"], result: Any) -> list[Block]:
     if plot.__name__ not in drawn:
         figure, pictures = plot(result), []
         if figure.axes:
+            from gapfit.plots.ticks import stamp_ticks
+
+            stamp_ticks(figure)
             note = take_caption(figure)
             uri = f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"
             pictures.append(Picture(str(figure.get_label()), uri, note))
