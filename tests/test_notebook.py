@@ -83,6 +83,7 @@ def test_a_model_of_imputations_is_the_pooled_fits_to_their_tables(table, imputa
         ("y ~ x + I(x**2) + w", {}, r"the terms 'I\(x \*\* 2\)', 'w'"),
         ("high ~ x", {"family": "binomial"}, "the outcome 'high'"),
         ("y ~ x + (1 | site)", {}, "the clusters of 'site'"),
+        ("y ~ x + offset(w)", {}, r"offset\(w\)"),
         ("y ~ x", {"where": "w > 0"}, "a model of its own where w > 0"),
     ],
 )
@@ -109,3 +110,5 @@ def test_a_scorers_methods_take_a_dataframe(table):
     scorer = gapfit.analyze(table, "y ~ x + g").scorer()
     np.testing.assert_array_equal(scorer.predict(table), scorer.score(table)["prediction"])
     pd.testing.assert_frame_equal(pd.DataFrame(scorer.explain(table)), scorer.contributions(table))
+    np.testing.assert_allclose(scorer.design(table) @ scorer.params, scorer.predict(table))
+    assert scorer.offsets(table) == {} and not scorer.refuses(table).any()

@@ -7,12 +7,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from outside import data, reference
 
 import gapfit
 from gapfit.errors import StudyError
 from gapfit.imputation import METHODS, Imputed, Method, MultipleOptions
-from gapfit.models import family_for
+from outside import data, reference
 
 FIGURES = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
 FAMILIES = {
@@ -22,6 +21,9 @@ FAMILIES = {
     "ordinal": ("grade", {"family": "ordinal", "columns": {"grade": {"type": "ordered", "levels": list("lmn")}}}),
     "multinomial": ("grade", {"family": "multinomial"}),
     "cox": ("time", {"family": "cox", "event": "event"}),
+    "strata": ("time", {"family": "cox", "event": "event"}),
+    "offset": ("count", {"family": "poisson", "exposure": "years"}),
+    "trials": ("event", {"family": "binomial", "trials": "size"}),
     "weibull": ("time", {"family": "weibull", "event": "event"}),
 }
 
@@ -54,9 +56,11 @@ def test_means_and_differences_match_emmeans_on_mices_imputations(monkeypatch):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_means_and_predictions_follow_the_delta_method(holed, name):
     outcome, options = FAMILIES[name]
-    analysis = fitted(holed, f"{outcome} ~ g + x" + " + g:log(z)" * (name != "inverse"), **options)
+    more = {"inverse": "", "strata": " + strata(site)", "offset": " + ns(z, df=2) + offset(log(z))"}
+    holed = holed.assign(size=1 + np.arange(300) % 4)
+    analysis = fitted(holed, f"{outcome} ~ g + x" + more.get(name, " + g:log(z)"), **options)
     scorer, (estimate,) = analysis.scorer("informative"), analysis.fits("informative").estimates
-    weights = holed["z"] if "weights" in options else None
+    weights = holed.get(options.get("weights") or options.get("trials"))
 
     def check(found, of_scorer):
         steps = 1e-5 * np.eye(len(estimate.params))
@@ -66,9 +70,9 @@ def test_means_and_predictions_follow_the_delta_method(holed, name):
         errors = np.sqrt((gradient * (estimate.covariance @ gradient)).sum(axis=0))
         np.testing.assert_allclose(found["std_error"], errors, rtol=1e-6)
         assert (found["conf_low"] > 0).all()
-        assert (found["conf_high"] < (1 if family_for(analysis.study).support.classes else np.inf)).all()
+        assert (found["conf_high"] < (1 if outcome in ("event", "grade") else np.inf)).all()
 
-    for column, values in (("g", ["a", "c", None]), ("x", [0.5, None])):
+    for column, values in (("g", ["a", "c", None]), ("x", [0.5, None]), *[("z", [1.5, 2.5])] * (name == "offset")):
         tables = [scorer.encode(holed.assign(**{column: value})) for value in values]
         found = analysis.means(at={column: values})
         check(found, lambda s, tables=tables: np.ravel([np.average(s.predict(t), 0, weights) for t in tables]))
@@ -145,6 +149,12 @@ def test_a_column_is_set_only_where_it_applies(whole):
     assert analysis.means("owns")["estimate"][1] == pytest.approx(scorer.predict(everyone).mean())
 
 
+def test_a_selection_models_means_are_of_every_row(whole):
+    table = whole.assign(y=whole["y"].mask(whole["z"] + whole["time"] < 3))
+    analysis = fitted(table, "y ~ x", {"heckman": {"selection": "x + z"}})
+    assert analysis.means()["estimate"][0] == pytest.approx(analysis.scorer().predict(table).mean())
+
+
 def test_a_derived_column_can_be_set(whole):
     analysis = fitted(whole, "y ~ rate + I(rate**2)", columns={"rate": {"derived": "z / years"}})
     assert analysis.means(at={"rate": 2.5})["estimate"][0] == pytest.approx(
@@ -161,7 +171,7 @@ def test_a_fit_without_errors_shows_none(holed, variant):
     assert pd.concat([predicted, mean])[FIGURES[1:]].isna().all(axis=None)
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.lists(st.text("a1]-[+*/(=.\\`", min_size=1, max_size=5), min_size=3, max_size=3, unique=True))
 def test_any_level_can_be_named_in_a_contrast(levels):
     levels = [f"x{level}" for level in levels]

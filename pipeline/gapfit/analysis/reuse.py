@@ -136,14 +136,19 @@ def _unallowed(old: Problem, new: Problem) -> list[str]:
         faults.append(f"the outcome {outcome.label!r}")
     elif outcome and not is_plain and not (same and form[0] == form[1]):
         faults.append(f"{new.family.title} for {outcome.label!r}")
-    had = [set(map(_shape, term)) for term in old.formula.terms] if same else []
+    spans = [set(map(_shape, term)) for term in old.formula.terms] if same else []
     terms = [
         ":".join(factor.label for factor in term)
         for term in new.formula.terms
         if not (len(term) == 1 and _shape(term[0]) in {_shape(Factor(n, f"`{n}`")) for n in known})
-        and not any(set(map(_shape, term)) <= each for each in had)
+        and not any(set(map(_shape, term)) <= each for each in spans)
     ]
     faults += [f"the term{'s' * (len(terms) > 1)} {listing(terms)}"] * bool(terms)
+    for name, added, had in (
+        ("offset", new.formula.offsets, old.formula.offsets),
+        ("strata", new.formula.strata, old.formula.strata),
+    ):
+        faults += [f"{name}({each.expression.text(str)})" for each in added if not (same and each in had)]
     if new.study.where not in (None, old.study.where):
         faults.append(f"a model of its own where {new.study.where}")
     clusters = (old.study.cluster, old.study.group)

@@ -57,6 +57,8 @@ class Fitted:
     def predictors(self) -> list[Predictor]:
         """One for each completed table. A registered family that predicts in some other way is refused."""
         each = [Predictor(self.family, estimate, len(self.coding.terms)) for estimate in self.estimates]
+        if self.fitter.variant.method.estimate:  # its parameters are laid out as the method's, not the family's
+            return each
         x = self.coding.matrix(self.problem.table.take(self.spaced(5)), strict=False)
         ours, theirs = each[0].at(x @ each[0].slopes).value, self.family.predict(x, self.estimates[0])
         if not np.allclose(ours.ravel(), theirs.ravel(), rtol=1e-6, equal_nan=True):

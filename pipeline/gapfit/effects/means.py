@@ -69,7 +69,7 @@ def setting_of(levels: Collection[Level]) -> Setting:
 
 
 def _remark(model: Fitted, levels: Collection[Level]) -> str:
-    """Say so if a blank brings other columns' blanks with it, or if a value is given to a column that does not apply."""
+    """Say so if a blank brings other columns' blanks with it, or if a column that is set does not apply."""
     if others := [name for level in levels for name, value in level.along.items() if np.isnan(value)]:
         return f"It is always blank together with {listing(others)}, so this is the effect of all of them."
     setting, columns = setting_of(levels), model.problem.table.columns
@@ -92,6 +92,8 @@ def _axis(model: Fitted, name: str, has_values: bool) -> Axis:
         return learn_axis(name, backquote(name), model.coding, table.take(model.problem.has_outcome))
     if name == study.group:
         raise StudyError(f"Means are for a typical {name!r}. For each one, use group_effects() or predict().")
+    if name in model.problem.formula.given:
+        raise StudyError(f"{name!r} sets the strata, each of which has its own baseline, so it has no effect to show.")
     if isinstance(name, str) and (derived := study.column(name).derived):
         inputs = listing(expression(derived).variables)
         raise StudyError(f"{name!r} cannot be set, since the model also reads its inputs. Set {inputs} instead.")

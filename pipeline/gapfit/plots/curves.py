@@ -68,6 +68,8 @@ def effects(result: Any, variables: Names = None, variants: Names = None, outcom
     sizes = table.groupby("variable")["term"].nunique()[[name for name in ranked if name not in numbers]]
     levelled = list(sizes.index[(sizes.cumsum() <= _MOST_ROWS) | bool(asked)])
     series = variant_marks(table["variant"])
+    # Shares are those of the variant with the most levels, since one that drops rows has no blanks.
+    table = table.sort_values("variant", key=lambda names: -names.map(names.value_counts()), kind="stable")
     note = f"The mean {found.measure}{f' = {outcome}' * bool(outcome)} if every row had that value, with "
     note += f"{formats.confidence(found.level)} intervals, over up to {ROWS:,} rows. Blanks are on red, with their "
     note += "share of the exposure. Only a variant that codes them has a point there."
@@ -93,7 +95,7 @@ def effects(result: Any, variables: Names = None, variants: Names = None, outcom
             ax.axhspan(row - 0.5, row + 0.5, color=MISSING, alpha=0.1, lw=0, zorder=0)
         for row in np.flatnonzero(~rows["variable"].duplicated())[1:]:
             ax.axhline(row - 0.5, color=RULE, lw=0.6)
-        annotate_rows(ax, "exposure", map(formats.percent, table.groupby("term")["share"].last()[terms]))
+        annotate_rows(ax, "share", map(formats.percent, table.groupby("term")["share"].first()[terms]))
     return layout.figure
 
 
@@ -139,7 +141,7 @@ def _curve(ax: "Axes", table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
         ax.set_xticks(ticks, list(map(tick, ticks)))
     ax.set_xlim(low - 0.1 * strip, start + strip * len(kinds))
     for place, kind in enumerate(kinds):
-        left, share = start + strip * place, blanks.loc[blanks["level"] == kind, "share"].iloc[-1]
+        left, share = start + strip * place, blanks.loc[blanks["level"] == kind, "share"].iloc[0]
         ax.axvspan(left, left + 0.94 * strip, color=MISSING, alpha=0.1, lw=0, zorder=0)
         text = f"{share:.0%}" if share >= 0.005 else "<1%"
         text = f"n/a\n{text}" if kind == "Not Applicable" else text

@@ -279,8 +279,9 @@ class Scorer:
     def __repr__(self) -> str:
         return f"Scorer({self.variant!r}: a {self.model.family} model of {self.outcome!r} on {listing(self.inputs)})"
 
-    def blocks(self, table: Table) -> Iterator[tuple[np.ndarray, Table]]:
+    def blocks(self, frame: pd.DataFrame | Table) -> Iterator[tuple[np.ndarray, Table]]:
         """Blocks of rows small enough for their design matrix, with the scorer's input columns alone."""
+        table = self.encode(frame)
         names = [name for name in table.columns if name in self.columns or name == self.exposure]
         size = max(_BLOCK_CELLS // max(len(self.coding.terms), 1), 1_000)
         for first in range(0, max(table.n_rows, 1), size):
@@ -288,20 +289,22 @@ class Scorer:
             values = {name: table[name][first : first + size] for name in names}
             yield positions, Table({name: table.columns[name] for name in names}, values, len(positions))
 
-    def rows(self, table: Table) -> NewRows:
-        """An encoded table as the coding reads it, with any constant fills."""
+    def rows(self, frame: pd.DataFrame | Table) -> NewRows:
+        """Rows as the coding reads them, with any constant fills."""
         fills = {name: np.array([value]) for name, value in self.fills.items()}
-        return NewRows(self.coding, Imputed(fills=fills).complete(table, 0))
+        return NewRows(self.coding, Imputed(fills=fills).complete(self.encode(frame), 0))
 
-    def design(self, rows: NewRows) -> np.ndarray:
+    def design(self, rows: pd.DataFrame | NewRows) -> np.ndarray:
         """The design matrix of some rows, with every hole settled by the `rule`."""
-        design = rows.matrix(leave_open=self.moments is not None)
+        design = (rows if isinstance(rows, NewRows) else self.rows(rows)).matrix(leave_open=self.moments is not None)
         if self.moments:
             self.moments.fill(design)
         return design
 
-    def offsets(self, table: Table, rows: NewRows) -> dict[str, np.ndarray]:
+    def offsets(self, frame: pd.DataFrame | Table, read: NewRows | None = None) -> dict[str, np.ndarray]:
         """What is added to the model on the link's scale, by the column or the `offset()` that it comes from."""
+        table = self.encode(frame)
+        rows = read or self.rows(table)
         offsets = {offset_label(source): offset_values(source, rows.table) for source in self.offset_terms}
         if self.exposure:
             exposure = np.where(is_exposure(table[self.exposure]), table[self.exposure], 1.0)
@@ -324,8 +327,9 @@ class Scorer:
         predictions[self.refuses(table)] = np.nan
         return predictions
 
-    def refuses(self, table: Table) -> np.ndarray:
+    def refuses(self, frame: pd.DataFrame | Table) -> np.ndarray:
         """Mask of the rows that get no score: they lack an offset, or have a hole and the `rule` is to refuse those."""
+        table = self.encode(frame)
         holes = (holes_in(table, name) for name in self.predictors if self.rule == "refuse")
         lacking = (np.isnan(offset_values(source, self.rows(table).table)) for source in self.offset_terms)
         return np.any([np.zeros(table.n_rows, bool), *holes, *lacking], axis=0)
