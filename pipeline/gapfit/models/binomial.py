@@ -8,8 +8,7 @@ from scipy.special import betaln, chdtrc, entr, log_ndtr
 
 from gapfit.core.records import Event
 from gapfit.models.base import Estimate, Response
-from gapfit.models.columns import Columns
-from gapfit.models.glm import GeneralisedLinear, GlmSolution, RowDeviance, statsmodels_link
+from gapfit.models.glm import GeneralisedLinear, RowDeviance, statsmodels_link
 from gapfit.models.links import LEAST_PROBABILITY, bounded_exp
 from gapfit.models.support import SHARES
 from gapfit.study import ModelSettings
@@ -79,10 +78,8 @@ class Binomial(GeneralisedLinear):
     def _loglik(self, response: Response, deviance: float, nuisance: dict[str, np.ndarray]) -> float:
         return saturated_loglik(response) - deviance / 2
 
-    def _summarise(self, solution: GlmSolution, columns: Columns, response: Response) -> Estimate:
-        estimate, df = super()._summarise(solution, columns, response), columns.rows - columns.size
-        allowed_for = response.cluster is not None or response.group is not None or self.settings.errors == "robust"
-        if response.trials is None or allowed_for or df < 1:
+    def _remarked(self, estimate: Estimate, df: int, *, is_grouped: bool) -> Estimate:
+        if not self.settings.trials or is_grouped or self.settings.errors == "robust" or df < 1:
             return estimate
         if (pearson := estimate.statistics["pearson_chi2"]) < 1.2 * df or chdtrc(df, pearson) > 0.001:
             return estimate

@@ -243,7 +243,13 @@ class GeneralisedLinear(Regression):
         optimum, rows, scale, deviance, null_deviance = solution
         statistics, nuisance = self._describe(response, rows, deviance, null_deviance, columns.size)
         variance, t_based = statistics["dispersion"] / scale, self.has_dispersion
-        return self._conclude(optimum, columns, response, statistics, None, variance, nuisance, t_based=t_based)
+        estimate = self._conclude(optimum, columns, response, statistics, None, variance, nuisance, t_based=t_based)
+        is_grouped = response.cluster is not None or response.group is not None
+        return self._remarked(estimate, columns.rows - columns.size, is_grouped=is_grouped)
+
+    def _remarked(self, estimate: Estimate, df: int, *, is_grouped: bool) -> Estimate:
+        """The estimate with any event that its statistics call for, on so many degrees of freedom."""
+        return estimate
 
     def _describe(
         self, response: Response, rows: RowDeviance, deviance: float, null_deviance: float, size: float

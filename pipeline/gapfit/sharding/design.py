@@ -17,7 +17,8 @@ from gapfit.design.survey import Survey
 from gapfit.design.totals import Totals
 from gapfit.ingest import Raw
 from gapfit.sharding.shards import Shards
-from gapfit.sharding.surveying import frozen, source_columns, survey
+from gapfit.sharding.surveying import source_columns, survey
+from gapfit.sharding.witnesses import frozen
 from gapfit.study import Study
 from gapfit.table import Column
 
@@ -51,7 +52,7 @@ class ShardedTable:
         sample = (rows := raw.first if found.sample == 1 else shards.rows(shards.all[: found.sample])).frame
         outline = shards.bind(pd.concat([sample[list(found.witnesses)], found.witnesses], ignore_index=True))
         sizes = {label: pd.Series(own[1], own[0]) for label, own in found.level_sizes.items()}
-        formula, chosen = with_references(formula, study, outline.table, outline.has_outcome, sizes)
+        formula, chosen = with_references(outline.formula, study, outline.table, outline.has_outcome, sizes)
         outline = replace(outline, formula=formula, events=(*events, *chosen, *found.events))
         return cls(replace(shards, formula=formula, columns=frozen(outline)), found, sample, rows.places, outline)
 

@@ -16,9 +16,9 @@ from gapfit.design.survey import Survey
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR
 from gapfit.models.summed import Sums, added
 from gapfit.sharding.shards import Run, Shards, merged_events
-from gapfit.sharding.witnesses import firsts, witnesses
+from gapfit.sharding.witnesses import firsts, frozen, witnesses
 from gapfit.study.columns import reason_column
-from gapfit.table import is_number
+from gapfit.table import Column, is_number
 
 _FEWEST_ROWS = 10
 _FEWEST_CLUSTERS = 100  # in the shards that are imputed together
@@ -33,12 +33,6 @@ def source_columns(shards: Shards, frame: pd.DataFrame) -> list[str]:
     roles += with_inputs(study, shards.formula.given)
     wanted = {*modelled, *map(reason_column, modelled), *roles, *shards.formula.removed, *study.columns}
     return [name for name in frame.columns if name in wanted]
-
-
-def frozen(problem: Problem) -> dict:
-    """The columns that every shard shares. A cluster's codes, and an expression's levels, may be a shard's own."""
-    roles = set(problem.study.roles.values()).difference(problem.modelled)
-    return {name: column for name, column in problem.table.columns.items() if name not in roles}
 
 
 def survey(shards: Shards, first: pd.DataFrame, workers: Workers) -> Survey:
@@ -70,9 +64,12 @@ def survey(shards: Shards, first: pd.DataFrame, workers: Workers) -> Survey:
     )
 
 
-def _levels(shards: Shards, first: pd.DataFrame, workers: Workers) -> dict:
+def _levels(shards: Shards, first: pd.DataFrame, workers: Workers) -> dict[str, Column]:
     """The source columns' types and levels. Any column with few values in the first shard may be one of levels."""
-    require_columns(first, modelled := needed_columns(shards.study, shards.formula, shards.extra))
+    study, formula = shards.study, shards.formula
+    require_columns(
+        first, modelled := (*needed_columns(study, formula, shards.extra), *with_inputs(study, formula.given))
+    )
     glimpse = first.iloc[:: 1 + len(first) // (10 * limits.LEVELS)]
     few = [name for name in modelled if not is_number(first[name]) or glimpse[name].nunique() <= limits.LEVELS]
     names = source_columns(shards, first)

@@ -14,7 +14,7 @@ from gapfit.design.coding import BlankKind
 from gapfit.design.formula import Factor
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, unknown
-from gapfit.table import Table
+from gapfit.table import Column, Table
 
 
 def witnesses(problem: Problem) -> np.ndarray:
@@ -31,17 +31,21 @@ def witnesses(problem: Problem) -> np.ndarray:
     return np.unique(np.concatenate(found))
 
 
+def frozen(problem: Problem) -> dict[str, Column]:
+    """The columns that every shard shares. The codes of a role, such as the cluster, are a shard's own."""
+    roles = set(problem.study.roles.values()).difference(problem.modelled)
+    return {name: column for name, column in problem.table.columns.items() if name not in roles}
+
+
 def firsts(values: np.ndarray | pd.Series) -> np.ndarray:
     """The position at which each value first occurs."""
     return np.flatnonzero(~pd.Series(values, copy=False).duplicated().to_numpy())
 
 
 def _keys(problem: Problem) -> Iterator[np.ndarray]:
-    """Codes of which each must be shown: the levels and holes of a column, and the cells of a term."""
+    """Codes of which each must be shown: the levels of a column, and the cells of a term."""
     table = problem.table
-    for name in problem.modelled:
-        if not table.columns[name].is_numeric:
-            yield table[name]
+    yield from (table[name] for name, column in frozen(problem).items() if not column.is_numeric)
     for factors in problem.formula.terms:
         if len(factors) > 1 or factors[0].expression.column is None:
             key = np.zeros(table.n_rows, np.intp)

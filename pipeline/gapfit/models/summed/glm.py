@@ -1,6 +1,7 @@
 """Generalised linear models from sums over shards: the steps of `models.glm`, each of which is one pass."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,12 +70,19 @@ def _step(family: GeneralisedLinear, block: Block, kept: np.ndarray, params: np.
     return sums
 
 
-def _described(family: GeneralisedLinear, block: Block, theta: float, mean_deviance: float, dispersion: float) -> Sums:
-    """The log-likelihood, and the nuisance times the rows, if every row has the same share of the deviance."""
+def _described(
+    family: GeneralisedLinear, block: Block, theta: float, mean_deviance: float, dispersion: float, *common: float
+) -> Sums:
+    """The log-likelihood if every row has the same share of the deviance, and the nuisance that follows times the rows.
+
+    Under uneven weights that nuisance may differ a little between shards. The `common` values then stand for it.
+    """
     response, family = family.weighted(block.response), _given(family, theta)
     nuisance = family._nuisance(response, deviance := mean_deviance * len(response.y), dispersion)
+    nuisance |= dict(zip(nuisance, map(np.array, common), strict=False))
     loglik = family._loglik(response, deviance, nuisance) if family.has_likelihood else np.nan
-    return {"loglik": loglik} | {name: value * len(response.y) for name, value in nuisance.items()}
+    own = np.array(list(nuisance.values()))
+    return {"loglik": loglik, "least": own, "most": own} | {name: v * len(response.y) for name, v in nuisance.items()}
 
 
 class _Solution(NamedTuple):
@@ -145,12 +153,14 @@ class _Fit:
             sums = self.table.of_outcomes(_described, theta, 0.0, 1.0)
             return deviance, pearson, 1.0, sums | {"loglik": sums["loglik"] - deviance / 2}
         dispersion = pearson / max(self.table.extent(solution.last).observations - self.columns.size, 1)
-        return (
-            deviance,
-            pearson,
-            dispersion,
-            self.table.of_outcomes(_described, theta, deviance / self.columns.rows, dispersion),
-        )
+        describe = partial(self.table.of_outcomes, _described, theta, deviance / self.columns.rows, dispersion)
+        if not np.allclose((sums := describe())["least"], sums["most"], 1e-12, 0):
+            sums = describe(*self._nuisance(sums).values())
+        return deviance, pearson, dispersion, sums
+
+    def _nuisance(self, sums: Sums) -> dict[str, np.ndarray]:
+        totals = (name for name in sums if name not in ("loglik", "least", "most"))
+        return {name: np.array(sums[name] / self.columns.rows) for name in totals}
 
     def conclude(self, solution: _Solution, theta: float) -> Estimate:
         """The estimate, as `GeneralisedLinear._summarise` gives it."""
@@ -158,11 +168,12 @@ class _Fit:
         null, (deviance, pearson, dispersion, sums) = together(
             lambda: self.null_deviance(theta), lambda: self.described(solution, theta)
         )
-        nuisance = {name: np.array(total / columns.rows) for name, total in sums.items() if name != "loglik"}
+        nuisance = self._nuisance(sums)
         figures = float(sums["loglik"]), deviance, null, pearson, dispersion
         statistics, extent = family._statistics(columns.rows, columns.size, *figures), self.table.extent(last, scale)
         variance, t_based = dispersion / scale, family.has_dispersion
-        return family._conclude(optimum, columns, extent, statistics, None, variance, nuisance, t_based=t_based)
+        estimate = family._conclude(optimum, columns, extent, statistics, None, variance, nuisance, t_based=t_based)
+        return family._remarked(estimate, columns.rows - columns.size, is_grouped=extent.clustered)
 
 
 def _warm(columns: SummedColumns, start: Estimate | None) -> np.ndarray | None:
