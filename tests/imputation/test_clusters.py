@@ -187,6 +187,14 @@ def test_a_column_that_is_observed_once_in_each_cluster_is_doubtful(name):
     assert f"{name!r} is never observed again in the same 'g'" in glance["summary"].item()
 
 
+def test_a_predictor_that_is_observed_once_in_each_cluster_keeps_its_slope():
+    d = Draws(400, 4)
+    x = d.cluster() + 0.5 * d.row()
+    holed = d.tables({"x": np.arange(1600) % 4 > 0}, y=x + 0.7 * d.cluster() + d.row(), x=x)[1]
+    found = analyzed(holed, "y ~ x + (1 | g)", {"m": 3}).tidy().set_index("term")["estimate"]
+    assert found["x"] == pytest.approx(1, abs=0.12)
+
+
 def test_sampling_weights_inform_the_outcomes_that_stay_in_the_fit():
     d = Draws(900, 6)
     x = d.row()

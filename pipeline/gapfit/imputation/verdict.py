@@ -137,8 +137,8 @@ def _too_few_clusters(problem: Problem, clusters: Clusters, name: str) -> str | 
     often = f"only {counted(repeats, 'time')}" if repeats else "never"
     return (
         f"{name!r} is {often} observed again in the same {clusters.name!r}, so nothing shows how it varies within a "
-        "cluster. If it describes the cluster, copy it to the cluster's other rows. Otherwise keep only the rows that "
-        "have it, or leave it out."
+        "cluster, and its fills rest on assumptions that cannot be checked. If it describes the cluster, copy it to "
+        "the cluster's other rows. Otherwise keep only the rows that have it, or leave it out."
     )
 
 

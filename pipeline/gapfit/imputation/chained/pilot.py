@@ -108,7 +108,7 @@ class Pilot:
         sampler.use(nodes, outcome)
         sampler.chain.forget_grams()
         self._enrich()
-        if shortcut and sampler.plan.clusters and sampler.outcome:
+        if shortcut and sampler.plan.clusters and sampler.outcome and not sampler.plan.seen_once:
             self._take_two_level_shortcut(modeller, sampler.outcome)
 
     def _take_two_level_shortcut(self, modeller: Modeller, outcome: Node) -> None:
@@ -231,12 +231,13 @@ class Pilot:
     def _burn_in(self) -> None:
         """Sweep in stretches, until one moves nothing further than a random walk would.
 
-        The spread of random effects can creep on unseen, so each must also have both risen and fallen. Where it
-        competes with a column's own last value it creeps for long, so it must end a long stretch near its start.
+        The spread of random effects can creep on unseen, so each must also have both risen and fallen. It creeps for
+        long if it competes with a column's last value, or if the column is seen once in each cluster. Then it must end
+        a long stretch near its start.
         """
         if self.is_direct:
             return
-        creeps = self.sampler.reads_own_past
+        creeps = self.sampler.reads_own_past or bool(self.sampler.plan.seen_once)
         stretch = min(max(self.fewest_sweeps, _CREEP if creeps else 3), self.most)
         self._spreads = []
         self._run(1)

@@ -1,6 +1,7 @@
 """Decide, once for all chains, how each incomplete column is imputed and from what."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -10,7 +11,7 @@ from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.linalg import ordered_cholesky
 from gapfit.core.records import Event
-from gapfit.design.clusters import Clusters
+from gapfit.design.clusters import STRAYS, Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, rule_inputs, unknown
 from gapfit.imputation.chained.chain import Target
@@ -45,6 +46,12 @@ class Plan:
     one_pass: bool
     events: tuple[Event, ...]
     clusters: Clusters | None = None
+
+    @cached_property
+    def seen_once(self) -> frozenset[str]:
+        """The columns of rows that are hardly ever observed twice in one cluster."""
+        clusters, of_rows = self.clusters, (t for t in self.targets if t.firsts is None and t.outside is t.holes)
+        return frozenset(t.name for t in of_rows if clusters and clusters.share_of_repeats(t.observed) < STRAYS)
 
     def some_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A mask of about so many random rows, which hold every column's holes and observed values."""

@@ -19,6 +19,7 @@ from gapfit.imputation.chained import categorical, cluster_moves, likelihoods, w
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.conditionals import Discrete
+from gapfit.imputation.chained.context import set_context
 from gapfit.imputation.chained.drawing import RECIPES, from_model
 from gapfit.imputation.chained.features import ACROSS_ROWS, Dictionary, Feature, Predictors
 from gapfit.imputation.chained.matrix import Matrix
@@ -216,7 +217,8 @@ class Sampler:
         """Draw a model's parameters, given the completed table."""
         if node:
             self._look_across(node.features)
-            waves.tie_effects(node, self.nodes, self.outcome, self.plan.places, self.dictionary)
+            if self.outcome and node.effects:
+                set_context(node, self.nodes, self.outcome, self.plan, self.dictionary)
             name, weights = node.target.name, node.weights
             if self._lagging(name):  # a fill that a later wave rests on is part of the likelihood
                 weights = np.where(weights > 0, weights, ~np.isnan(self._heeded(name)))

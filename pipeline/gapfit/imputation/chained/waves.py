@@ -14,7 +14,6 @@ from gapfit.design.clusters import Clusters
 from gapfit.imputation.chained import likelihoods
 from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.features import SPACINGS, Basis, Dictionary, Feature, Predictors, Values
-from gapfit.imputation.chained.matrix import Place
 from gapfit.imputation.chained.modelling import Node
 
 _SIDES = ("before", "after")
@@ -130,22 +129,3 @@ def turns(clusters: Clusters, target: Target, heeded: np.ndarray, lagging: Seque
 def fed_back(nodes: Mapping[str, Node], outcome: Node | None) -> dict[str, Node]:
     """The predictors that follow the outcome of an earlier wave."""
     return {name: node for name, node in nodes.items() if outcome and lags(node, outcome.target.name)}
-
-
-def tie_effects(
-    node: Node, nodes: Mapping[str, Node], outcome: Node | None, places: Mapping[str, Place], dictionary: Dictionary
-) -> None:
-    """Under feedback, let the random effects of the outcome and of the predictors that follow it predict one another.
-
-    They stand in for those predictors' means, which hold the outcome's own errors and so cannot be its context.
-    """
-    if not (outcome and (names := fed_back(nodes, outcome))):
-        return
-    others = list(names.values()) if node is outcome else [outcome] * (node.target.name in names)
-    theirs = [effects.own for other in others for effects in other.effects]
-    for equation in node.model.equations:
-        if equation.effects and theirs:
-            equation.effects.tied = np.hstack(theirs)
-        if equation.effects and node is outcome:
-            features = [k for k, each in enumerate(equation.features) if names.keys() & dictionary.sources(each)]
-            equation.effects.barred = np.concatenate([places[name].slots for name in names]), features
