@@ -20,7 +20,7 @@ from gapfit.imputation.completed import Imputations
 from gapfit.publishing.garbage import latest_versions
 from gapfit.study import Partition, Study
 
-_TABLES = {"raw": "frame", "design": "matrix", "pooled": "coefficients", "comparison": "metrics", "simulation": "terms"}
+_TABLES = {"design": "matrix", "pooled": "coefficients", "comparison": "metrics", "simulation": "terms"}
 
 
 def value_of(study: Study, stage: str, version: str | None, inputs: Mapping[str, str]) -> Any:
@@ -33,6 +33,8 @@ def value_of(study: Study, stage: str, version: str | None, inputs: Mapping[str,
         return store.load(name, str(of), resolve_name(graph[name].result))
 
     result = load(stage, version)
+    if stage == "raw":
+        return result.whole()
     if not stage.startswith("imputed/"):
         return getattr(result, _TABLES[stage]) if stage in _TABLES else result
     if result.failure:

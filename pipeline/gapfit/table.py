@@ -125,10 +125,12 @@ def is_number(series: pd.Series) -> bool:
 
 def is_mostly_unique(series: pd.Series) -> bool:
     """Whether a column is text in which most rows have a value of their own, so that it cannot be a predictor."""
-    if is_number(series):
-        return False
-    distinct = series.nunique()
-    return distinct >= _IDENTIFIER_LEVELS and distinct > series.count() / 2
+    return not is_number(series) and are_mostly_unique(series.nunique(), series.count())
+
+
+def are_mostly_unique(distinct: int, rows: int) -> bool:
+    """`is_mostly_unique`, from the numbers of different values and of rows that have one."""
+    return distinct >= _IDENTIFIER_LEVELS and distinct > rows / 2
 
 
 def looks_like_identifier(series: pd.Series) -> bool:
@@ -138,16 +140,19 @@ def looks_like_identifier(series: pd.Series) -> bool:
     and 20 among 200 or more. However many rows each has, it is also so for e-mail addresses, for 20 or more
     values that are nearly all written like "Ann Lee", and under a heading such as `customer_name`.
     """
-    if is_number(series):
-        return False
-    counts = series.value_counts(sort=False).loc[lambda rows: rows > 0]
+    return not is_number(series) and look_like_identifiers(series.value_counts(sort=False).rename(series.name))
+
+
+def look_like_identifiers(counts: pd.Series) -> bool:
+    """`looks_like_identifier`, from the number of rows of each value, in a series that has the column's name."""
+    counts = counts[counts > 0]
     values = counts.index.astype(str)
     if len(counts) >= _IDENTIFIER_LEVELS and (
         counts.median() <= min(len(counts) / 10, _FEW_ROWS)
         or np.mean([bool(_FULL_NAME.fullmatch(v)) and (v.istitle() or v.isupper()) for v in values]) > 0.8
     ):
         return True
-    return bool(_NAME_HEADING.fullmatch(str(series.name))) or values.str.contains(_EMAIL).sum() > len(counts) / 2
+    return bool(_NAME_HEADING.fullmatch(str(counts.name))) or values.str.contains(_EMAIL).sum() > len(counts) / 2
 
 
 def _sorted(levels: set[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A part of a result that is read only when it is asked for, so that a result can be larger than memory."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, get_args
 
@@ -40,6 +41,20 @@ class Held(Lazy[Value]):
     def load(self) -> Value:
         """The value itself."""
         return self.value
+
+
+@dataclass(frozen=True)
+class Made(Lazy[Value]):
+    """A value that is made anew from what this process has. Another process is sent the value itself."""
+
+    make: Callable[[], Value]
+
+    def load(self) -> Value:
+        """Make the value."""
+        return self.make()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Held, (self.load(),)
 
 
 class Keep(Protocol):

@@ -10,6 +10,7 @@ from gapfit.errors import LimitError
 
 COLUMNS = 5_000
 LEVELS = 2_000
+CATEGORIES = 250_000  # a column with more different words is kept as text
 TERMS = 5_000
 IMPUTATIONS = 1_000
 ITERATIONS = 1_000

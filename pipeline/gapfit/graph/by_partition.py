@@ -14,6 +14,7 @@ from gapfit.ingest import apply_rules
 from gapfit.ingest.names import respelled
 from gapfit.ingest.partitions import Partitioned
 from gapfit.ingest.sources.cells import frame_cells
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.study import Partition, Study
 
 
@@ -21,7 +22,8 @@ def divided(data: pd.DataFrame, study: Study) -> Partitioned:
     """The segment and the period of each row, with a warning of the rows that have none."""
     names = respelled(list(data.columns), study.partition_columns)
     wanted = [name in study.partition_columns for name in names]
-    rows = Partitioned(frame_cells(data.loc[:, wanted] if any(wanted) else data), "The DataFrame", study)
+    cells = frame_cells(data.loc[:, wanted] if any(wanted) else data)
+    rows = Partitioned(cells, Sheet(cells.blocks), "The DataFrame", study)
     for event in rows.left_out():
         warnings.warn(event.message, GapfitWarning, stacklevel=3)
     return rows

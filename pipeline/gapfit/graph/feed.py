@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import pandas as pd
@@ -14,15 +14,13 @@ from gapfit.graph.walk import modelled_rows
 from gapfit.ingest import Raw, fingerprint, ingest
 from gapfit.ingest.partitions import Partitioned, segment_identity
 from gapfit.ingest.sources import origin
-from gapfit.ingest.sources.cells import Cells, packed, unpacked_cells
+from gapfit.ingest.sources.cells import Cells
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.ingest.training import parse
-from gapfit.store import code_version, digest
+from gapfit.store import code_version, digest, parsed
 from gapfit.study import Partition, Source, Study
 
 Parsed = TypeVar("Parsed")
-
-CELLS = "cells.arrow"
-"""The file, in a partitioned study's part of the store, that holds the latest source parsed."""
 
 _TRIES = 3
 _SHARED: ContextVar["Feed | None"] = ContextVar("shared feed", default=None)
@@ -74,7 +72,7 @@ class Feed:
         if study.segments and (own := study.partition.segment) is not None:
             declared = study.column(study.segments)
             known = [own, *(n for n in known if segment_identity(n, declared) != segment_identity(own, declared))]
-        return Partitioned(self._cells(), origin(self.source), study, known)
+        return Partitioned(*self._cells(), origin(self.source), study, known)
 
     def segments(self) -> list[str]:
         """The names of the segments that have rows, sorted."""
@@ -84,19 +82,19 @@ class Feed:
         """The typed table of the partition that `study` names, or of the whole source if it names none."""
         if study.partition != Partition():
             return modelled_rows(self.rows.read(study.partition, self.rows.rows(study.partition), only), study)
-        raw = self.steadily(lambda: ingest(self.source, study.columns, key=study.key, only=only, options=study.source))
+        read = partial(ingest, key=study.key, only=only, options=study.source, chunk_rows=study.shard_rows)
+        raw = self.steadily(lambda: read(self.source, study.columns))
         return modelled_rows(raw, study)
 
-    def _cells(self) -> Cells:
+    def _cells(self) -> tuple[Cells, Sheet]:
         """From the store if these bytes were parsed before, by whichever process."""
         study, source = self.study, self.source
         if not isinstance(source, Source) or self.sha256 is None:
-            return parse(source, study.columns)
+            return parse(source, study.columns, study.shard_rows)
         store = open_store(study.whole)
-        settings = study.model_dump(mode="json", include={"source", "columns"})
-        path = f"{store.home}/{CELLS}"
-        if cells := unpacked_cells(store.files.read(path) or b"", digest(self.sha256, code_version(), settings)):
-            return cells
-        cells = self.steadily(lambda: parse(source, study.columns))
-        store.files.write(path, packed(cells, digest(self.sha256, code_version(), settings)))
-        return cells
+        settings = study.model_dump(mode="json", include={"source", "columns", "shard_rows"})
+        if found := parsed.latest(store, digest(self.sha256, code_version(), settings)):
+            return found
+        cells, sheet = self.steadily(lambda: parse(source, study.columns, study.shard_rows))
+        parsed.keep(store, digest(self.sha256, code_version(), settings), cells, sheet)
+        return cells, sheet

@@ -29,7 +29,8 @@ from gapfit.graph.feed import Feed
 from gapfit.graph.segments import label, open_store
 from gapfit.graph.stages import stage_graph, used_columns, workers_for
 from gapfit.graph.walk import Stage, Walk
-from gapfit.ingest import Raw, content_hash
+from gapfit.ingest import Raw
+from gapfit.ingest.dealing import whole_columns
 from gapfit.ingest.sources.provenance import Provenance, address
 from gapfit.models import family_class
 from gapfit.models.own import analysis_source
@@ -177,13 +178,16 @@ class Run(Walk):
 
     def _keep_raw(self, raw: Raw) -> Step:
         notes: list[Any] = [[asdict(event) for event in raw.events], raw.tokens.to_json(), repr(raw.reading)]
-        notes += [content_hash(raw.unfiltered)] if len(raw.unfiltered) else []
-        contents = []
-        for rows in raw.each():
-            notes += [hashlib.sha256(a.tobytes()).hexdigest() for a in (rows.positions, rows.periods) if a is not None]
-            contents.append(content_hash(rows.frame))
-        self._content = hashlib.sha256("".join(contents).encode()).hexdigest() if raw.is_sharded else contents[0]
+        study = self.study
+        if study.periods:
+            notes += [hashlib.sha256(np.asarray(rows.periods).tobytes()).hexdigest() for rows in raw.each()]
+        if study.where:
+            notes.append(study.model_dump(mode="json", include={"where", "columns"}))
+        if raw.is_sharded:
+            notes += [study.shard_rows, whole_columns(study)]
+        self._content = raw.sha256
         self.pin(digest(code_version(), self._content, notes))
+        raw = replace(raw, content=self._content)
         self.results["raw"] = raw
         step = self._materialize(self.stages["raw"], lambda: raw)
         if raw.is_sharded:  # from here on, its shards are read from the store

@@ -205,7 +205,7 @@ def _profile(walk: Walk) -> Any:
 
 
 def _validated(walk: Walk) -> Any:
-    return validate(walk["raw"].frame, walk.study, great_expectations=walk.thorough, rows=walk.frame_rows())
+    return validate(walk["raw"], walk.study, great_expectations=walk.thorough, rows=walk.source_rows())
 
 
 def _design(walk: Walk) -> Any:

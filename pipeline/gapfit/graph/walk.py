@@ -92,16 +92,11 @@ class Walk:
 
     def with_values(self, message: str) -> str:
         """A message about failed rules, which names rows by number, with their values instead."""
-        return with_values(message, self["raw"].frame, self.study, self.frame_rows())
+        return with_values(message, self["raw"], self.study, self.source_rows())
 
     def source_rows(self) -> np.ndarray | None:
         """The position in the source of each row, if they are a partition of it."""
         return self.rows
-
-    def frame_rows(self) -> np.ndarray | None:
-        """The position in the source of each row of `raw`'s frame, if those are not all its rows."""
-        rows, places = self.source_rows(), self["raw"].first.positions
-        return rows if places is None else places if rows is None else rows[places]
 
     def problem(self, variant: Variant | None = None) -> Problem:
         """The validated data under the design's levels, with any further columns that a variant asks for."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,9 +85,14 @@ class Blanks:
         moved = np.append(np.where(missing, -1, np.cumsum(~missing) - 1), -1).astype(np.int32)
         return pc.filter(text, ~missing), moved[positions]
 
-    def counts(self, missing: int) -> dict[str, int]:
-        """How often each token stood in a column that has `missing` blanks. An empty cell's token is ""."""
-        counts = {token: len(rows) for token, rows in sorted(self.rows.items())}
+    def counts(self, missing: int, weights: np.ndarray | None = None) -> dict[str, int]:
+        """How often each token stood in a column that has `missing` blanks. An empty cell's token is "".
+
+        `weights` are the numbers of rows that the column's cells stand for, if not one each.
+        """
+        counts = {
+            t: len(rows) if weights is None else int(weights[rows].sum()) for t, rows in sorted(self.rows.items())
+        }
         empty = missing - sum(counts.values())
         return {"": empty, **counts} if empty else counts
 
@@ -94,8 +100,16 @@ class Blanks:
         """Each row's reason for being blank: that of its missing code, else the one in an existing column `given`."""
         reasons = how.reasons
         by_code = dict(zip(fold(strings(how.missing)).to_pylist(), how.missing.values(), strict=True))
-        positions = np.full(size, -1) if given is None else pd.Index(reasons).get_indexer(given)
+        positions = np.full(size, -1)
         for folded, rows in zip(fold(strings(self.rows)).to_pylist(), self.rows.values(), strict=True):
             if (reason := by_code.get(folded)) is not None:
                 positions[rows] = reasons.index(reason)
-        return pd.Categorical.from_codes(positions, pd.Index(reasons, dtype=TEXT))
+        return with_given_reasons(pd.Categorical.from_codes(positions, pd.Index(reasons, dtype=TEXT)), given)
+
+
+def with_given_reasons(reasons: pd.Categorical, given: Any) -> pd.Categorical:
+    """The reasons, and where a row has none, the one in an existing column `given`, if there is such a column."""
+    if given is None:
+        return reasons
+    codes = np.where(reasons.codes < 0, pd.Index(list(reasons.categories)).get_indexer(given), reasons.codes)
+    return pd.Categorical.from_codes(codes, dtype=reasons.dtype)

@@ -17,6 +17,7 @@ from gapfit.core import limits
 from gapfit.core.dtypes import TEXT
 from gapfit.core.records import Event
 from gapfit.ingest.blanks import Blanks, na_is_a_place
+from gapfit.ingest.census import Census
 from gapfit.ingest.dates import Dates
 from gapfit.ingest.kinds import FALSE, TRUE, guess_kind, stray_values_error
 from gapfit.ingest.locale import Locale
@@ -25,12 +26,17 @@ from gapfit.ingest.reading import ColumnReading, UnreadableColumn
 from gapfit.ingest.sentinels import check_levels, numbers_among
 from gapfit.ingest.text import as_mask, fold, integer_form, is_in, is_text, matches, merge_spellings, strings, trim
 from gapfit.study.columns import label
-from gapfit.table import is_mostly_unique, looks_like_identifier
+from gapfit.table import are_mostly_unique, look_like_identifiers
+
+HEAD_CELLS = 100
 
 
 @dataclass
 class ColumnReader:
-    """Parses one column. `read` completes `how` with what it infers, and fills in `blanks` and `events`."""
+    """Parses one column. `read` completes `how` with what it infers, and fills in `blanks` and `events`.
+
+    `head` is the column's first cells, where it is read a chunk at a time.
+    """
 
     name: str
     how: ColumnReading
@@ -41,12 +47,23 @@ class ColumnReader:
     blanks: Blanks = field(default_factory=Blanks)
     events: list[Event] = field(default_factory=list)
     by_labels: bool = False
+    head: pa.ChunkedArray | None = None
+    census: Census | None = None
 
     def read(self, cells: pa.ChunkedArray) -> Any:
         """The typed values, as an array that a DataFrame takes."""
-        cells = self._simplified(cells)
+        cells = self.simplified(cells)
         if self.labels and self.training:
             self._miss_labelled_codes()
+        return self._by_distinct_value(cells) if (values := self.read_plain(cells)) is None else values
+
+    def read_census(self, census: Census) -> Any:
+        """The typed value of each cell in a census, decided as if all the column's rows were read."""
+        self.census = census
+        return self._by_distinct_value(pa.chunked_array([census.cells]))
+
+    def read_plain(self, cells: pa.ChunkedArray) -> Any:
+        """The values of `simplified` cells that are plainly numbers, dates or whole keys. None for any others."""
         if self.how.kind in (None, "number") and not self.labels:
             numbers = self._plain_numbers(cells) if is_text(cells) else _native_numbers(cells, self.how.kind)
             if numbers is not None:
@@ -61,10 +78,17 @@ class ColumnReader:
             and not self.how.missing
         ):
             return cells.to_numpy().astype(np.int64)
-        return self._by_distinct_value(cells)
+        return None
 
     def _note(self, kind: str, message: str) -> None:
         self.events.append(Event(kind, message, self.name))
+
+    def _strays(
+        self, holds: str, text: pa.Array, wrong: np.ndarray, codes: np.ndarray, other_mark: np.ndarray | None = None
+    ) -> UnreadableColumn:
+        return stray_values_error(
+            self.name, self.how, holds, text, wrong, codes, self.first_row, other_mark, self.census
+        )
 
     def _miss_labelled_codes(self) -> None:
         """Add to the missing codes each code whose value label is among them."""
@@ -73,7 +97,7 @@ class ColumnReader:
         codes = {code: declared[text] for code, text in labels if text in declared and not numbers_among([text])}
         self.how = replace(self.how, missing=codes | self.how.missing)
 
-    def _simplified(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    def simplified(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         """Cast the cells to one of four types: text, numbers, booleans or timestamps in microseconds."""
         if pa.types.is_dictionary(cells.type):
             if self.how.kind is None:
@@ -106,7 +130,7 @@ class ColumnReader:
 
     def _plain_numbers(self, cells: pa.ChunkedArray) -> np.ndarray | None:
         """The fast path for numbers with no grouping or units. None if the column needs the general one."""
-        sample = self.locale.sample(cells.slice(0, 100))
+        sample = self.locale.sample(cells.slice(0, HEAD_CELLS) if self.head is None else self.head)
         if not matches(sample, r"[-+.,\deE]+").all():
             return None
         decimal = self.locale.decimal or (self.how.decimal if not self.training else Numerals.split(sample).decimal)
@@ -114,7 +138,7 @@ class ColumnReader:
         is_token = pc.is_in(cells, strings(tokens))
         text = pc.if_else(is_token, None, cells) if pc.any(is_token).as_py() else cells
         numbers = plain_numbers(text, decimal or ".")
-        if numbers is None or (self.how.kind is None and text.null_count == len(text)):
+        if numbers is None or (self.how.kind is None and self.head is None and text.null_count == len(text)):
             return None
         if decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
             return None  # 1.234 may be 1234, which the other columns' decimal mark decides
@@ -148,7 +172,7 @@ class ColumnReader:
                 )
         text, codes = self.blanks.mask_text(text, codes, self._tokens(), self.how.missing)
         text = self._labelled(text)
-        counts = np.bincount(codes + 1, minlength=len(text) + 1)[1:]
+        counts = np.bincount(codes + 1, self.census and self.census.counts, len(text) + 1)[1:].astype(np.int64)
         if self.how.kind is None:
             self.how = replace(self.how, kind=guess_kind(text, counts))
             if self.how.kind == "text":
@@ -196,9 +220,7 @@ class ColumnReader:
             (numerals.decimal or self.locale.usual_decimal) if self.training else self.how.decimal
         )
         if not (fits := numerals.fits[decimal or "."]).all():
-            raise stray_values_error(
-                self.name, self.how, "numbers", text, ~fits, codes, self.first_row, other_mark=numerals.is_number
-            )
+            raise self._strays("numbers", text, ~fits, codes, numerals.is_number)
         if decimal is None:
             numerals.require_unambiguous(self.name, point_is_usual=self.locale.point_is_usual)
         elif not (self.locale.decimal or numerals.decimal) and numerals.ambiguous.any():
@@ -242,7 +264,7 @@ class ColumnReader:
             dates.require_unambiguous(self.name)
         values = dates.values(order)
         if (wrong := np.isnat(values)).any():
-            raise stray_values_error(self.name, self.how, "dates", text, wrong, codes, self.first_row)
+            raise self._strays("dates", text, wrong, codes)
         if order and dates.swappable.any():
             self._note("date_order", f"The dates in {self.name!r} are read with the {order.replace('_', ' ')}.")
         self.how = replace(self.how, date_order=order)
@@ -252,12 +274,15 @@ class ColumnReader:
         folded = fold(text)
         true = is_in(folded, TRUE)
         if (wrong := ~(true | is_in(folded, FALSE))).any():
-            raise stray_values_error(self.name, self.how, "true and false", text, wrong, codes, self.first_row)
+            raise self._strays("true and false", text, wrong, codes)
         values = np.append(true, False)[codes]
         return values if self.training and (codes >= 0).all() else pd.arrays.BooleanArray(values, codes < 0)
 
     def _levels(self, text: pa.Array, codes: np.ndarray, counts: np.ndarray, *, from_numbers: bool) -> Any:
         known = self.how.levels
+        if self.training and (len(text) > limits.CATEGORIES or (self.census and not self.census.complete)):
+            self.how = replace(self.how, kind="text")  # every shard would carry all the categories
+            return self._identifiers(text, codes)
         if from_numbers:  # a spreadsheet drops the zero of 01
             padded = {label(int(level)): level for level in known if level.isdecimal()}
             text = strings(v if v in known else padded.get(v, v) for v in text.to_pylist()) if padded else text
@@ -273,11 +298,12 @@ class ColumnReader:
         values = pd.Categorical.from_codes(positions[codes], pd.Index(categories, dtype=TEXT), validate=False)
         if not self.training:
             return values
-        if not known and is_mostly_unique(pd.Series(values)):
+        rows = pd.Series(np.bincount(positions[:-1], counts, len(categories)), values.categories, name=self.name)
+        if not known and are_mostly_unique(len(rows), rows.sum()):
             self.how = replace(self.how, kind="text")
             return self._identifiers(text, codes)
         check_levels(self.name, text, counts, self.how)
-        if events and not known and looks_like_identifier(pd.Series(values, name=self.name)):
+        if events and not known and look_like_identifiers(rows):
             message = f"In {self.name!r}, spellings that differ only in case or spacing were merged."
             events = [replace(events[0], message=message)]
         self.events += events

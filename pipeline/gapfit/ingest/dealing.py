@@ -7,19 +7,26 @@ any others, and nothing depends on how the table was read.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
+from gapfit.core import limits
 from gapfit.core.formats import counted
+from gapfit.core.progress import counting
 from gapfit.core.records import Event
-from gapfit.ingest.raw import Raw, Shard
+from gapfit.core.spill import Piles, hashed, rows_by_pile
+from gapfit.ingest.raw import Raw, Rows, Shard, stacked
+from gapfit.ingest.sources.cells import block_of
+from gapfit.ingest.typed import packed, unpacked
 from gapfit.study import Study
 
 _SEED = np.uint64(0x5EED_0F_5A4D5)  # not the study's, so that another seed reuses the stored table
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BITS = 16
 _FEW_CLUSTERS = 30
+_CELL_BYTES = 3 * 8  # while a shard is put together and written
 
 Chunks = Callable[[], Iterable[pd.DataFrame]]
 """Gives a table's rows in their order, some at a time, as often as it is called."""
@@ -28,11 +35,6 @@ Chunks = Callable[[], Iterable[pd.DataFrame]]
 def whole_columns(study: Study) -> list[str]:
     """The columns each of whose values stays within one shard."""
     return [*dict.fromkeys(filter(None, (study.cluster, study.group, study.comparison.group)))]
-
-
-def _hashed(values: pd.Series) -> np.ndarray:
-    """A hash of each value, which no other row bears on."""
-    return pd.util.hash_pandas_object(values + 0.0 if values.dtype.kind == "f" else values, index=False).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class _Clusters:
     def _own(self, chunk: pd.DataFrame, alone: np.ndarray) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """The hash of one value in each row, or else `alone`; and each column's hashes, with where it has a value."""
         each = [
-            (_hashed(chunk[name]) + np.uint64(at), chunk[name].notna().to_numpy())
+            (hashed(chunk[name]) + np.uint64(at), chunk[name].notna().to_numpy())
             for at, name in enumerate(self.columns)
         ]
         for node, held in each:
@@ -108,12 +110,9 @@ class Dealer:
         events = _told(sizes[sizes > 0], np.bincount(shard, counts > 0), columns, shard_rows)
         return cls(clusters, shard, sizes[sizes > 0], events)
 
-    def deal(self, chunk: pd.DataFrame, start: int) -> list[np.ndarray]:
-        """For each shard, the positions in `chunk` of its rows, in order."""
-        shards = self.shard_of_lot[_lots(self.clusters, chunk, start)]
-        return np.split(
-            np.argsort(shards, kind="stable"), np.cumsum(np.bincount(shards, minlength=len(self.sizes)))[:-1]
-        )
+    def deal(self, chunk: pd.DataFrame, start: int) -> np.ndarray:
+        """The shard of each row of a chunk. `start` is the position of its first."""
+        return self.shard_of_lot[_lots(self.clusters, chunk, start)]
 
 
 def _lots(clusters: _Clusters, chunk: pd.DataFrame, start: int) -> np.ndarray:
@@ -138,12 +137,62 @@ def _told(sizes: np.ndarray, lots: np.ndarray, columns: Sequence[str], shard_row
 
 
 def dealt(raw: Raw, study: Study) -> Raw:
-    """A table that is in memory as one shard, in as many as the study asks for."""
+    """A table whose shards are runs of rows in its order, or just one, in the shards that the study asks for."""
     if raw.n_rows <= study.shard_rows:
-        return raw
-    whole = raw.first
-    dealer = Dealer.of(
-        lambda: [whole.frame], [name for name in whole_columns(study) if name in whole.frame], study.shard_rows
-    )
-    shards = tuple(Shard.of(whole.take(rows)) for rows in dealer.deal(whole.frame, 0))
-    return replace(raw, shards=shards if len(shards) > 1 else raw.shards, events=(*raw.events, *dealer.events))
+        return replace(raw, shards=(Shard.of(stacked(list(raw.each()))),)) if raw.is_sharded else raw
+    frame = raw.frame
+    columns = [name for name in whole_columns(study) if name in frame]
+
+    def chunks() -> Iterable[pd.DataFrame]:
+        if columns:
+            return (rows.frame for rows in raw.each("counting the clusters of"))
+        return (pd.DataFrame(index=range(len(shard))) for shard in raw.shards)
+
+    dealer = Dealer.of(chunks, columns, study.shard_rows)
+    events, sizes = (*raw.events, *dealer.events), dealer.sizes.tolist()
+    if len(sizes) == len(raw.shards) == 1:
+        return replace(raw, events=events)
+    way_out = "Lower shard_rows, or use fewer columns."
+    if max(sizes) > 2 * study.shard_rows:
+        way_out = f"Rows that share a value of {' or '.join(map(repr, columns))} stay together: name smaller clusters."
+    limits.require_memory(_CELL_BYTES * max(sizes) * frame.shape[1], f"A shard of {max(sizes):,} rows", way_out)
+    if raw.is_sharded:
+        make = _Shuffle(raw.shards, dealer, frame.iloc[:0].copy()).rows
+    else:
+        make = partial(_taken, raw.first, rows_by_pile(dealer.deal(frame, 0), len(sizes)))
+    shards = tuple(Shard.made_by(size, partial(make, number)) for number, size in enumerate(sizes))
+    return replace(raw, shards=shards, events=events, content=raw.sha256)
+
+
+def _taken(whole: Rows, positions: list[np.ndarray], number: int) -> Rows:
+    return whole.take(positions[number])
+
+
+@dataclass
+class _Shuffle:
+    """Deals the `chunks` of a source on disk, once a shard is asked for. Their frames are `like` an empty one."""
+
+    chunks: Sequence[Shard]
+    dealer: Dealer
+    like: pd.DataFrame
+
+    @cached_property
+    def _piles(self) -> Piles:
+        piles, start = Piles(len(self.dealer.sizes)), 0
+        for chunk in counting(self.chunks, len(self.chunks), "dealing chunk"):
+            rows = chunk.load()
+            columns = [packed(values) for _, values in rows.frame.items()]
+            marks = [packed(each) for each in (rows.positions, rows.periods) if each is not None]
+            piles.add(block_of([*columns, *marks]), self.dealer.deal(rows.frame, start))
+            start += len(chunk)
+        self.chunks = ()  # frees their space on disk
+        return piles
+
+    def rows(self, number: int) -> Rows:
+        pile = self._piles.get(number)
+        assert pile is not None
+        values = {name: unpacked(pile.column(at), dtype) for at, (name, dtype) in enumerate(self.like.dtypes.items())}
+        positions, *periods = (marks.to_numpy() for marks in pile.columns[len(values) :])
+        frame = pd.DataFrame(values, pd.Index(positions), copy=False)
+        frame.attrs = self.like.attrs
+        return Rows(frame, positions, *periods)

@@ -104,7 +104,8 @@ def _settled(place: str, source: dict[str, str]) -> _Survey:
     doubts: dict[str, list[UnreadableColumn]] = {}
     for rounds_left in reversed(range(_ROUNDS)):
         declared = {name: ColumnSettings.parse(settings) for name, settings in columns.items()}
-        frame, found, _ = read_columns(Source.parse({"path": place, **source}, "source"), declared, None, None)
+        table = read_columns(Source.parse({"path": place, **source}, "source"), declared, None, None)
+        frame, found = table.rows(0).frame, table.builder
         for name, fault in found.faults.items():
             if str(fault) not in map(str, doubts.setdefault(name, [])):
                 doubts[name].append(fault)

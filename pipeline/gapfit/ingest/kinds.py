@@ -1,10 +1,13 @@
 """Infer the type of a column of text, and report the stray values that do not fit it."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.errors import listing, private
+from gapfit.ingest.census import Census
 from gapfit.ingest.dates import looks_like_date
 from gapfit.ingest.numbers import Numerals, are_identifiers
 from gapfit.ingest.reading import ColumnReading, Kind, UnreadableColumn, missing_codes_setting, study_line
@@ -63,14 +66,21 @@ def stray_values_error(
     codes: np.ndarray,
     first_row: int = 0,
     other_mark: np.ndarray | None = None,
+    census: Census | None = None,
 ) -> UnreadableColumn:
-    """The error for a column of `holds` whose distinct values `text[wrong]` do not parse. `codes` index `text`."""
+    """The error for a column of `holds` whose distinct values `text[wrong]` do not parse.
+
+    `codes` index `text`, for each row or else for each cell of a `census`.
+    """
     words = pc.filter(text, wrong).to_pylist()
     rows = np.flatnonzero(np.append(wrong, False)[codes])
     shown = listing(word[:40] for word in words)
-    where = f"data row {first_row + rows[0] + 1:,}" + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
+    if census and not census.complete and len(words) > _FEW:  # how many there are is not known
+        shown = re.sub(r"[\d,]+ more$", "more", shown)
+    first, count = (census.first[rows[0]], census.counts[rows].sum()) if census else (first_row + rows[0], len(rows))
+    where = f"data row {first + 1:,}" + (f" and {count - 1:,} more" if count > 1 else "")
     found = f"Column {name!r} holds {holds}, but also {private(shown, 'other text')} ({where})."
-    if first_row == rows[-1] == 0 and len(codes) > 1:
+    if (first, count) == (0, 1) and len(codes) > 1:
         found += " If that row holds units or more headings, remove it."
     if other_mark is not None and other_mark[wrong].all():
         return UnreadableColumn(

@@ -12,7 +12,7 @@ from gapfit.ingest.reading import Reading
 from gapfit.ingest.text import is_text, trim
 from gapfit.study import Source
 
-_SAMPLE_ROWS = 2_000
+LOCALE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Locale:
     @classmethod
     def of(cls, source: Source | None, rows: pa.Table, separator: str | None, before: Reading) -> "Locale":
         """The locale of a source that begins with `rows`. Its options override those of the earlier reading."""
-        head = rows.slice(0, _SAMPLE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
+        head = rows.slice(0, LOCALE_ROWS).select([at for at, column in enumerate(rows.columns) if is_text(column)])
         if source is None:
             return cls(head, before.missing_tokens, separator, percent=before.percent)
         tokens = before.missing_tokens if source.missing_tokens is None else source.missing_tokens
@@ -44,7 +44,7 @@ class Locale:
         """The distinct text among the first cells of a column."""
         if not is_text(column):
             return pa.array([], pa.string())
-        text = trim(pc.unique(column.slice(0, _SAMPLE_ROWS)).drop_null().cast(pa.string()))
+        text = trim(pc.unique(column.slice(0, LOCALE_ROWS)).drop_null().cast(pa.string()))
         return text.filter(pc.invert(pc.is_in(text, pa.array(["", *self.tokens]))))
 
     @cached_property

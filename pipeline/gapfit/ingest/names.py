@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapfit.core.records import Event
+from gapfit.core.spill import Repeats
 from gapfit.errors import DataError, listing
 from gapfit.ingest.sources.layout import is_blank
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.ingest.text import fold, strings
 
 
@@ -43,7 +45,7 @@ def require_once(name: str, names: Sequence[str]) -> None:
 
 
 def named_columns(
-    header: Sequence[str], table: pa.Table, known: Collection[str], only: Collection[str] | None
+    header: Sequence[str], sheet: Sheet, known: Collection[str], only: Collection[str] | None
 ) -> tuple[dict[str, int], list[Event]]:
     """Each column's name and position, without the nameless columns that hold no data."""
     names = respelled(header, known)
@@ -51,9 +53,9 @@ def named_columns(
     seen: Counter[str] = Counter()
     events = []
     for position, (written, name) in enumerate(zip(header, names, strict=True)):
-        if not name and is_blank(table.column(position)).all():
+        if not name and all(is_blank(cells).all() for cells in sheet.column(position)):
             continue
-        if not name and position == 0 and _holds_row_numbers(table.column(0)):
+        if not name and position == 0 and _begins_with_row_numbers(sheet):
             events.append(Event("row_numbers", "The first column has no name and numbers the rows. It was skipped."))
             continue
         seen[name] += 1
@@ -68,7 +70,11 @@ def named_columns(
     return positions, events
 
 
-def _holds_row_numbers(column: pa.ChunkedArray) -> bool:
-    """Whether a column holds distinct whole numbers, as the row names that R and pandas write do."""
-    text = column.cast(pa.string())
-    return bool(np.all(pc.utf8_is_digit(text).fill_null(False))) and len(pc.unique(text)) == len(text)
+def _begins_with_row_numbers(sheet: Sheet) -> bool:
+    """Whether the first column holds distinct whole numbers, as the row names that R and pandas write do."""
+    if not all(np.all(pc.utf8_is_digit(cells.cast(pa.string())).fill_null(False)) for cells in sheet.column(0)):
+        return False
+    repeats = Repeats(len(sheet.sizes))
+    for cells in sheet.column(0):
+        repeats.add(cells.to_pandas(), np.arange(len(cells)))
+    return not any(map(len, repeats.found()))

@@ -6,7 +6,7 @@ were all the source had, so that neither a change nor a fault in other rows can 
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,12 @@ from gapfit.errors import DataError, listing, private, suggestion
 from gapfit.ingest.blanks import na_is_a_place
 from gapfit.ingest.column import ColumnReader
 from gapfit.ingest.dates import Dates
-from gapfit.ingest.locale import Locale
+from gapfit.ingest.locale import LOCALE_ROWS, Locale
 from gapfit.ingest.names import require_once, respelled
 from gapfit.ingest.raw import Raw, Rows, Shard
 from gapfit.ingest.reading import ColumnReading, Reading
 from gapfit.ingest.sources.cells import Cells
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.ingest.text import fold, matches, merge_spellings, rewrite, strings
 from gapfit.ingest.training import read_cells
 from gapfit.study import ColumnSettings, Partition, Study
@@ -36,7 +37,6 @@ _WITHOUT_DAYS = (
     (r"^(\d{4})[-/]?(\d\d)(?:\.0)?$", r"\1-\2-01"),
     (r"^(\d{4})(\d\d)(\d\d)(?:\.0)?$", r"\1-\2-\3"),
 )
-_LOCALE_ROWS = 2_000
 
 
 def segment_identity(name: str, declared: ColumnSettings) -> str:
@@ -52,13 +52,13 @@ def segment_reading(declared: ColumnSettings, known: Sequence[str]) -> ColumnRea
 
 
 def segment_names(
-    cells: Cells, at: int, block: pa.Table, how: ColumnReading, locale: Locale, *, learn: bool
+    cells: Cells, at: int, column: pa.ChunkedArray, how: ColumnReading, locale: Locale, *, learn: bool
 ) -> pd.Categorical:
     """Each row's segment, read as a level is. With `learn`, values that are not in `how.levels` are merged too."""
     maybe_real = ("NA",) if learn and "NA" not in (*how.real, *how.levels) else ()
     missing = dict.fromkeys(cells.missing.get(at, ())) | how.missing
     how = replace(how, real=(*how.real, *maybe_real), missing=missing)
-    names = ColumnReader("", how, locale, training=False, labels=cells.labels.get(at, {})).read(block.column(at))
+    names = ColumnReader("", how, locale, training=False, labels=cells.labels.get(at, {})).read(column)
     if not learn:
         return names
     found = strings(names.categories)
@@ -72,25 +72,21 @@ def segment_names(
 
 @dataclass(frozen=True)
 class Partitioned:
-    """A source's cells, in one block, with the segment and the period of each row.
+    """A source's cells, with the segment and the period of each row.
 
     `known` has the names that segments had before, which they keep whatever spelling is the commonest today.
     """
 
     cells: Cells
+    sheet: Sheet
     origin: str
     study: Study
     known: Sequence[str] = ()
 
     @cached_property
-    def table(self) -> pa.Table:
-        """All the rows."""
-        return next(iter(self.cells.blocks))
-
-    @cached_property
     def locale(self) -> Locale:
         """From rows all over the source, since a partition may have too few to show its order of day and month."""
-        spread = self.table.take(np.arange(0, len(self.table), len(self.table) // _LOCALE_ROWS + 1))
+        spread = pa.concat_tables(self.sheet.rows(np.arange(0, len(self.sheet), len(self.sheet) // LOCALE_ROWS + 1)))
         return Locale.of(self.study.source, spread, self.cells.separator, Reading({}))
 
     def _position(self, name: str, key: str) -> int:
@@ -106,7 +102,8 @@ class Partitioned:
         """Each row's segment, or a blank."""
         name = str(self.study.segments)
         how = segment_reading(self.study.column(name), self.known)
-        names = segment_names(self.cells, self._position(name, "segments"), self.table, how, self.locale, learn=True)
+        at = self._position(name, "segments")
+        names = segment_names(self.cells, at, self.sheet.whole_column(at), how, self.locale, learn=True)
         way_out = "Group them, or name another column in `segments`."
         limits.require_at_most(len(names.categories), limits.LEVELS, f"segments in {name!r}", way_out)
         return names
@@ -122,7 +119,7 @@ class Partitioned:
         periods = self.study.periods
         assert periods is not None
         at = self._position(periods.column, "periods")
-        column, how = self.table.column(at), ColumnReading.declared(self.study.column(periods.column))
+        column, how = self.sheet.whole_column(at), ColumnReading.declared(self.study.column(periods.column))
         how = replace(how, missing=dict.fromkeys(self.cells.missing.get(at, ())) | how.missing, levels=())
         column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -145,7 +142,7 @@ class Partitioned:
 
     def _within(self, segment: str | None) -> np.ndarray:
         if segment is None:
-            return np.ones(len(self.table), bool)
+            return np.ones(len(self.sheet), bool)
         names = self.segments.categories
         if segment not in names or not (within := self.segments.codes == names.get_loc(segment)).any():
             hint = private(f" {suggestion(segment, self.segment_names)}")
@@ -166,7 +163,7 @@ class Partitioned:
         chosen = self._within(partition.segment)
         if (periods := self.study.periods) and partition.period:
             if len(wrong := np.flatnonzero(self._dated[1] & chosen)):
-                text = pc.unique(self.table.column(self._position(periods.column, "periods")).take(wrong[:100]))
+                text = pc.unique(self.sheet.whole_column(self._position(periods.column, "periods")).take(wrong[:100]))
                 raise DataError(
                     f"Column {periods.column!r} must hold dates, but has {private(listing(text.to_pylist()), 'others')}"
                     f" ({data_rows(wrong)}). Correct them, or declare them in its missing_codes."
@@ -200,31 +197,38 @@ class Partitioned:
     def marked(self, raw: Raw, partition: Partition, rows: np.ndarray) -> Raw:
         """A partition's table, with the period of each row and a note of which rows these are."""
         events = [Event("partition", f"This model is of the {counted(len(rows), 'row')} {self._which(partition)}.")]
-        days = None
+        shards = raw.shards
         if (periods := self.study.periods) and partition.period:
             numbers = self._dated[0][rows]
-            days = periods.first_days(numbers).astype(np.int32)
+            days = np.split(periods.first_days(numbers).astype(np.int32), np.cumsum([*map(len, shards)])[:-1])
+            shards = tuple(
+                Shard.made_by(len(own), partial(_in_periods, shard, own))
+                for shard, own in zip(shards, days, strict=True)
+            )
             if numbers.max() < periods.number(partition.period):
                 message = f"No row is dated in the {periods.every} from {partition.period}: all are from before it."
                 events.append(Event("empty_period", message, periods.column, warns=True))
-        return replace(raw, shards=(Shard.of(Rows(raw.frame, periods=days)),), events=(*events, *raw.events))
+        return replace(raw, shards=shards, events=(*events, *raw.events))
 
     def read(self, partition: Partition, rows: np.ndarray, only: Collection[str] | None) -> Raw:
         """A partition's `rows` as a typed table. Errors number them as the source does."""
-        study, cells, table = self.study, self.cells, self.table.take(rows)
+        study, cells, blocks = self.study, self.cells, self.sheet.rows(rows)
         columns = dict(study.columns)
         if (name := study.segments) and partition.segment is not None:  # in its one spelling, whatever that looks like
             at, value = self._position(name, "segments"), partition.segment
-            table = table.set_column(at, table.field(at).name, pa.repeat(value, len(rows)))
+            blocks = (block.set_column(at, block.field(at).name, pa.repeat(value, len(block))) for block in blocks)
             cells = replace(cells, labels={other: labels for other, labels in cells.labels.items() if other != at})
             columns[name] = ColumnSettings(levels=(value,), real_codes=(value,))
         try:
-            frame, builder, reading = read_cells(
-                replace(cells, blocks=[table], events=()), columns, study.key, only, self.locale
-            )
-            return self.marked(builder.result(frame, self.origin, reading), partition, rows)
+            sheet = Sheet(blocks, self.sheet.chunk_rows)
+            table = read_cells(replace(cells, events=()), sheet, columns, study.key, only, self.locale)
+            return self.marked(table.raw(self.origin), partition, rows)
         except DataError as error:
             raise DataError(renumbered(error.marked, rows)) from None
+
+
+def _in_periods(shard: Shard, days: np.ndarray) -> Rows:
+    return replace(shard.load(), periods=days)
 
 
 def _on_the_clock(times: np.ndarray, zoned: np.ndarray, zone: str) -> np.ndarray:

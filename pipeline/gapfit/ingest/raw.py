@@ -1,6 +1,6 @@
 """The `raw` stage's result, and its builder."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -8,13 +8,15 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from gapfit.core import limits
 from gapfit.core.dtypes import TEXT
-from gapfit.core.lazy import Held, Lazy
+from gapfit.core.lazy import Held, Lazy, Made
+from gapfit.core.progress import counting
 from gapfit.core.records import Array, Event, Frame
 from gapfit.errors import DataError
-from gapfit.ingest.blanks import Blanks
+from gapfit.ingest.hashing import content_hash
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-from gapfit.ingest.sentinels import Sentinels, check_sentinels, numbers_among, one_message
+from gapfit.ingest.sentinels import Sentinels, Suspects, check_sentinels, numbers_among, one_message
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class Rows:
         return Rows(self.frame.take(rows), positions, None if self.periods is None else self.periods[rows])
 
 
+def stacked(parts: Sequence[Rows]) -> Rows:
+    """Different rows of one table together, in its order."""
+    parts = [part for part in parts if len(part.frame)] or parts[:1]
+    frame, places = pd.concat([part.frame for part in parts]), np.concatenate([part.places for part in parts])
+    frame.attrs = parts[0].frame.attrs
+    periods = [part.periods for part in parts if part.periods is not None]
+    rows = Rows(frame, places, np.concatenate(periods) if periods else None)
+    return rows if (np.diff(places) > 0).all() else rows.take(np.argsort(places))
+
+
 @dataclass(frozen=True)
 class Shard:
     """A handle on some rows, which can be sent to a worker. `size` is None in a store from before shards."""
@@ -55,6 +67,11 @@ class Shard:
     def of(cls, rows: Rows) -> "Shard":
         """Rows that are in memory."""
         return cls(len(rows.frame), Held(rows))
+
+    @classmethod
+    def made_by(cls, size: int, make: Callable[[], Rows]) -> "Shard":
+        """Rows that are made each time they are asked for."""
+        return cls(size, Made(make))
 
     def __len__(self) -> int:
         return len(self.load().frame) if self.size is None else self.size
@@ -80,6 +97,8 @@ class Raw:
         What `batches` needs to read new data in the same way.
     unfiltered
         In a study with `where`, a random sample of all the rows, whether they meet it or not.
+    content
+        The `sha256`. It may be None where `frame` holds just the rows that were read.
     """
 
     shards: tuple[Shard, ...]
@@ -88,6 +107,12 @@ class Raw:
     events: tuple[Event, ...]
     reading: Reading
     unfiltered: Frame = field(default_factory=pd.DataFrame)
+    content: str | None = None
+
+    @cached_property
+    def sha256(self) -> str:
+        """The content hash of the typed table as it was read: of every row, before `where` and before dealing."""
+        return self.content or content_hash(self.frame)
 
     @cached_property
     def first(self) -> Rows:
@@ -114,21 +139,18 @@ class Raw:
         """The number of rows in all the shards."""
         return sum(map(len, self.shards)) if self.is_sharded else len(self.frame)
 
-    def each(self) -> Iterator[Rows]:
-        """Every shard's rows, read one shard at a time."""
-        yield self.first
-        for shard in self.shards[1:]:
-            yield shard.load()
+    def each(self, doing: str = "reading") -> Iterator[Rows]:
+        """Every shard's rows, read one shard at a time. The progress that is told begins with `doing`."""
+        for number in counting(range(len(self.shards)), len(self.shards), f"{doing} shard"):
+            yield self.shards[number].load() if number else self.first
 
     def whole(self) -> pd.DataFrame:
         """The whole table in its own order, all in memory."""
         if not self.is_sharded:
             return self.frame
-        shards = list(self.each())
-        order = np.argsort(np.concatenate([rows.places for rows in shards]))
-        table = pd.concat([shards.pop(0).frame for _ in self.shards]).take(order)
-        table.attrs = self.frame.attrs
-        return table
+        size = 3 * self.frame.memory_usage().sum() / len(self.frame) * self.n_rows  # read, stacked and sorted
+        limits.require_memory(size, f"The whole table of {self.n_rows:,} rows", "Read the study's source instead.")
+        return stacked(list(self.each())).frame
 
 
 @dataclass
@@ -141,25 +163,24 @@ class RawBuilder:
     faults: dict[str, UnreadableColumn] = field(default_factory=dict)
     counts: list[tuple[str, str, int]] = field(default_factory=list)
 
-    def add(self, name: str, how: ColumnReading, blanks: Blanks, missing: int) -> None:
-        """Record a column that has `missing` blanks."""
+    def add(self, name: str, how: ColumnReading, tokens: Mapping[str, int]) -> None:
+        """Record a column with the number of blanks that each token gave."""
         self.columns[name] = how
-        self.counts += [(name, token, count) for token, count in blanks.counts(missing).items()]
+        self.counts += [(name, token, count) for token, count in tokens.items()]
 
-    def check_shared_codes(self, frame: pd.DataFrame) -> None:
+    def check_shared_codes(self, suspects: Callable[[str], Suspects]) -> None:
         """Look for each column's negative codes in the others, where a row or two would not give them away."""
         found = [fault.codes for fault in self.faults.values() if isinstance(fault, Sentinels)]
         every = numbers_among(chain(*found, *(how.missing for how in self.columns.values())))
         codes = {value: code for value, code in every.items() if value < 0}
         for name, how in self.columns.items():
             if codes and how.span and how.span[0] <= max(codes):
-                values = frame[name].to_numpy(np.float64, na_value=np.nan)
                 try:
-                    check_sentinels(name, values, replace(how, span=None), dict.fromkeys(codes.values(), ""))
+                    check_sentinels(name, suspects(name), replace(how, span=None), dict.fromkeys(codes.values(), ""))
                 except Sentinels as fault:
                     self.faults[name] = fault
 
-    def result(self, frame: pd.DataFrame, origin: str, reading: Reading) -> Raw:
+    def result(self, shards: tuple[Shard, ...], origin: str, reading: Reading) -> Raw:
         """The finished table, unless a column that the study uses has a fault."""
         if used := {name: fault for name, fault in self.faults.items() if self.only is None or name in self.only}:
             raise DataError(one_message(used))
@@ -173,4 +194,4 @@ class RawBuilder:
             "token": pd.array(tokens, TEXT),
             "count": np.array(counts, np.int64),
         }
-        return Raw((Shard.of(Rows(frame)),), origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)
+        return Raw(shards, origin, pd.DataFrame(table, copy=False), (*self.events, *unused), reading)

@@ -15,10 +15,11 @@ from gapfit.ingest.locale import Locale
 from gapfit.ingest.names import require_once, respelled
 from gapfit.ingest.numbers import Numerals, are_whole_keys
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-from gapfit.ingest.sentinels import check_sentinels
+from gapfit.ingest.sentinels import Suspects, check_sentinels
 from gapfit.ingest.sources import opened, origin
-from gapfit.ingest.sources.cells import Cells, block_of, concat_blocks
+from gapfit.ingest.sources.cells import Cells, block_of, rebatched
 from gapfit.ingest.sources.layout import ends_in_totals, total_word, without_blank_rows
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.study import Source
 from gapfit.study.columns import reason_column
 
@@ -133,26 +134,14 @@ def records(cells: Cells, keyed: bool) -> Iterator[pa.Table]:
     first = next(blocks, block_of([pa.array([], pa.string()) for _ in cells.names]))
     for block, following in pairwise(chain([first], blocks, [None])):
         assert block is not None
-        if following is None and cells.laid_out and (word := total_word(block)):
+        if following is None and cells.laid_out and (word := total_word(sheet := Sheet([block]))):
             if block is not first:  # earlier blocks are gone, so the sum cannot be checked
                 raise DataError(
                     f"The last row says {word!r}, and may hold totals. If it does, remove it; if it is a record, "
                     "move it up."
                 )
-            block = block.slice(0, len(block) - ends_in_totals(block))
+            block = block.slice(0, len(block) - ends_in_totals(sheet))
         yield block
-
-
-def rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows, in blocks of at most `rows`."""
-    held: list[pa.Table] = []
-    for block in blocks:
-        held.append(block)
-        while sum(map(len, held)) > rows:
-            table = concat_blocks(held)
-            yield table.slice(0, rows)
-            held = [table.slice(rows)]
-    yield concat_blocks(held)
 
 
 def _for_source(
@@ -187,7 +176,7 @@ def _typed(
         )
         try:
             values[name] = reader.read(batch.column(positions[name]))
-            check_sentinels(name, values[name], how)
+            check_sentinels(name, Suspects(values[name]), how)
         except UnreadableColumn as fault:
             advice = "\nA change to the study's columns takes effect once the study has run again."
             raise DataError(f"{fault.marked}{advice if fault.column else ''}") from None

@@ -12,8 +12,9 @@ from gapfit.errors import DataError
 from gapfit.ingest.locale import Locale
 from gapfit.ingest.partitions import segment_names
 from gapfit.ingest.reading import ColumnReading, Reading
-from gapfit.ingest.replay import Replay, batch_rows, numbers_as_stored, positions_of, rebatched, records
+from gapfit.ingest.replay import Replay, batch_rows, numbers_as_stored, positions_of, records
 from gapfit.ingest.sources import opened, origin
+from gapfit.ingest.sources.cells import rebatched
 from gapfit.study import Source
 
 
@@ -42,7 +43,7 @@ def routed_batches(
         own_key, replays, start = Replay(source, cells, head, shared, keyed, locale), {}, 0
         size = batch_rows(max(len(names) for _, names in wanted.values()), len(wanted))
         for batch in rebatched(chain([head], blocks), size):
-            names = segment_names(cells, at, batch, how, locale, learn=False)
+            names = segment_names(cells, at, batch.column(at), how, locale, learn=False)
             parts, order = {}, np.argsort(names.codes, kind="stable")
             starts = np.searchsorted(names.codes[order], np.arange(len(names.categories) + 1))
             for name, rows in zip(names.categories, np.split(order, starts)[1:], strict=False):

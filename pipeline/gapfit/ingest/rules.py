@@ -13,9 +13,9 @@ from gapfit.core.records import Event
 from gapfit.ingest.blanks import Blanks
 from gapfit.ingest.kinds import guess_kind, stray_values_error
 from gapfit.ingest.numbers import Numerals
-from gapfit.ingest.raw import Raw, RawBuilder
+from gapfit.ingest.raw import Raw, RawBuilder, Rows, Shard
 from gapfit.ingest.reading import ColumnReading, Reading, UnreadableColumn
-from gapfit.ingest.sentinels import check_levels, check_sentinels
+from gapfit.ingest.sentinels import Suspects, check_levels, check_sentinels
 from gapfit.ingest.sources.cells import require_few_columns
 from gapfit.ingest.text import strings, trim
 from gapfit.study import ColumnSettings
@@ -49,7 +49,7 @@ def apply_rules(
                 how = replace(how, kind="key" if is_number(series) else "text")
             elif values.dtype.kind == "M":
                 values = _without_codes(values, how, blanks)
-                how = check_sentinels(name, _timestamps(values), replace(how, kind="date"))
+                how = check_sentinels(name, Suspects(_timestamps(values)), replace(how, kind="date"))
             elif series.dtype.kind == "b":
                 how = replace(how, kind=how.kind or "boolean")
             else:
@@ -63,9 +63,9 @@ def apply_rules(
             result[name] = values
         if how.reasons:
             result[reason_column(name)] = blanks.reasons(how, len(frame), frame.get(reason_column(name)))
-        builder.add(name, how, blanks, int(np.count_nonzero(pd.isna(values.array))))
-    builder.check_shared_codes(result)
-    return builder.result(result, "DataFrame", Reading(builder.columns))
+        builder.add(name, how, blanks.counts(int(np.count_nonzero(pd.isna(values.array)))))
+    builder.check_shared_codes(lambda name: Suspects(_floats(result[name])))
+    return builder.result((Shard.of(Rows(result)),), "DataFrame", Reading(builder.columns))
 
 
 def with_plain_dtype(series: pd.Series, *, as_written: bool) -> pd.Series:
@@ -147,7 +147,7 @@ def _column_reading(name: str, series: pd.Series, how: ColumnReading) -> ColumnR
     """How to read the same column from a file, after checking its numbers."""
     if how.kind != "level" and is_number(series):
         how = replace(how, kind="number")
-        return how if series.dtype.kind == "m" else check_sentinels(name, _floats(series), how)
+        return how if series.dtype.kind == "m" else check_sentinels(name, Suspects(_floats(series)), how)
     text, codes = _distinct(series)
     coded = pd.Series(pd.Categorical.from_codes(codes, pd.RangeIndex(len(text)), validate=False))
     if len(text) > limits.LEVELS or (how.kind is None and is_mostly_unique(coded)):

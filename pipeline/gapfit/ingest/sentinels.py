@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,43 @@ _NEAR = 10  # the distinct values next to a code, against whose spacing and coun
 _TAIL = 20  # the largest values, from which the tail index is estimated
 _UNLIKELY = 10.0  # -log of the probability below which real values are not believed to reach so far
 _FAULTS_SHOWN = 5
+_ENDS = 1_000  # the distinct values that are kept at each end of a long column: many more than any test looks at
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """A typed column's values, or those that could give a sentinel away, with the `counts` of their rows if not 1."""
+
+    values: Any
+    counts: np.ndarray | None = None
+
+    def rows(self, mask: np.ndarray) -> int:
+        """How many rows have the values in a mask."""
+        return int(np.count_nonzero(mask) if self.counts is None else self.counts[mask].sum())
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The different numbers or dates, ascending, and the rows of each."""
+        order = None if self.counts is None else np.argsort(self.values)
+        values = np.sort(self.values) if order is None else self.values[order]
+        values = values[: len(values) - np.count_nonzero(np.isnan(values))]  # blanks sort last
+        is_new = np.ones(len(values) + 1, bool)
+        np.not_equal(values[1:], values[:-1], out=is_new[1:-1])
+        edges = np.flatnonzero(is_new)
+        rows = edges if self.counts is None else np.append(0, self.counts[order].cumsum())[edges]
+        return values[edges[:-1]], rows[1:] - rows[:-1]
+
+    def beside(self, others: "Suspects | None") -> "Suspects":
+        """The suspects among these and some other rows of a column: its odd dates, or the ends of its numbers."""
+        values = self.values
+        if is_date := values.dtype.kind == "M":
+            values = values.astype("M8[D]")[_is_odd(values)]
+        elif others and len(others.values) == 2 * _ENDS:
+            values = values[(values <= others.values[_ENDS - 1]) | (values >= others.values[_ENDS])]
+        values, counts = Suspects(values if is_date else values.astype(np.float64, copy=False)).distinct()
+        if others and others.counts is not None:
+            values, counts = Suspects(np.append(others.values, values), np.append(others.counts, counts)).distinct()
+        kept = slice(None) if is_date or len(values) <= 2 * _ENDS else np.r_[:_ENDS, -_ENDS:0]
+        return Suspects(values[kept], counts[kept])
 
 
 class Sentinels(UnreadableColumn):
@@ -60,16 +97,17 @@ def one_message(faults: Mapping[str, UnreadableColumn]) -> str:
     return "\n\n".join(parts)
 
 
-def check_sentinels(name: str, values: Any, how: ColumnReading, labels: Mapping[str, str] = {}) -> ColumnReading:
+def check_sentinels(name: str, column: Suspects, how: ColumnReading, labels: Mapping[str, str] = {}) -> ColumnReading:
     """Refuse a typed column's sentinels and infinities, and return its reading with the span of its numbers.
 
     A value among `labels` is a sentinel, however rare, if it stands apart. Its label may be empty.
     """
     if how.kind == "date":
-        _check_dates(name, values, how)
+        _check_dates(name, column, how)
     if how.kind != "number":
         return how
-    return replace(how, span=_check_numbers(name, values.astype(np.float64, copy=False), how, labels))
+    column = Suspects(column.values.astype(np.float64, copy=False), column.counts)
+    return replace(how, span=_check_numbers(name, column, how, labels))
 
 
 def check_levels(name: str, levels: pa.Array, counts: np.ndarray, how: ColumnReading) -> None:
@@ -83,42 +121,46 @@ def check_levels(name: str, levels: pa.Array, counts: np.ndarray, how: ColumnRea
 
 
 def _check_numbers(
-    name: str, values: np.ndarray, how: ColumnReading, labels: Mapping[str, str]
+    name: str, column: Suspects, how: ColumnReading, labels: Mapping[str, str]
 ) -> tuple[float, float] | None:
     """Refuse infinities and undeclared sentinels, and return the column's span.
 
     Training values are judged against one another; new values, against the span in `how`.
     """
-    low, high = _extremes(values)
+    low, high = _extremes(values := column.values)
     if low > high:
         return None
     if math.isinf(low) or math.isinf(high):
-        rows = np.flatnonzero(np.isinf(values))
-        setting = missing_codes_setting(how, map(label, np.unique(values[rows]).tolist()))
+        signs, rows = np.unique(values[np.isinf(values)]).tolist(), column.rows(np.isinf(values))
+        setting = missing_codes_setting(how, map(label, signs))
         raise UnreadableColumn(
-            f"Column {name!r} is infinite ({values[rows[0]]}) in {counted(len(rows), 'row')}, which no model can use. "
+            f"Column {name!r} is infinite ({signs[0]}) in {counted(rows, 'row')}, which no model can use. "
             f"Correct the data, or call such cells missing in the study:{study_line(name, setting)}".rstrip(),
             setting,
         )
     real = list(numbers_among(how.real))
     named = {value: labels[code] for value, code in numbers_among(labels).items()}
-    found = _scoring_sentinels(values, how.span, real) if how.span else _training_sentinels(values, real, named)
+    found = _scoring_sentinels(values, how.span, real) if how.span else _training_sentinels(column, real, named)
     if found:
         hit, codes = np.isin(values, found), [_spelled(code) for code in sorted(found)]
         low, high = how.span or _extremes(values[~hit])
         why = f"far from its {'training' if how.span else 'other'} values ({low:,.10g} to {high:,.10g})"
         if said := [repr(named[code]) for code in sorted(found) if named.get(code)]:
             why = f"which the file labels {', '.join(said)}"
-        raise Sentinels(name, f"{', '.join(codes)} in {counted(int(hit.sum()), 'row')}, {why}", codes, how)
+        raise Sentinels(name, f"{', '.join(codes)} in {counted(column.rows(hit), 'row')}, {why}", codes, how)
     return _round_outwards(low, -1), _round_outwards(high, 1)
 
 
-def _check_dates(name: str, values: np.ndarray, how: ColumnReading) -> None:
+def _is_odd(dates: np.ndarray) -> np.ndarray:
+    days = dates.astype("M8[D]")
+    return (days < _FIRST_DAY) | (days > _LAST_DAY)
+
+
+def _check_dates(name: str, column: Suspects, how: ColumnReading) -> None:
     """Refuse dates such as 9999-12-31, which databases use for "never" or "unknown"."""
-    days = values.astype("M8[D]")
-    odd = days[(days < _FIRST_DAY) | (days > _LAST_DAY)]
-    if codes := [day for day in np.unique(odd).astype(str).tolist() if day not in how.real]:
-        found = f"{', '.join(codes[:5])} in {counted(len(odd), 'row')}, far from the present"
+    days = np.unique(column.values[odd := _is_odd(column.values)].astype("M8[D]"))
+    if codes := [day for day in days.astype(str).tolist() if day not in how.real]:
+        found = f"{', '.join(codes[:5])} in {counted(column.rows(odd), 'row')}, far from the present"
         raise Sentinels(name, found, codes[:5], how)
 
 
@@ -141,24 +183,30 @@ def _is_code(value: float) -> bool:
     return abs(value) >= _HUGE or bool(_CODE.fullmatch(_spelled(value)))
 
 
-def _training_sentinels(values: np.ndarray, real: list[float], labels: Mapping[float, str]) -> list[float]:
+def _training_sentinels(column: Suspects, real: list[float], labels: Mapping[float, str]) -> list[float]:
     """The codes in a column. Each group that is found is set aside, since it may hide another."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    judged = ~np.isin(distinct, real) & ~np.isin(distinct.clip(-_HUGE, _HUGE).round(4), real)
-    refusals = [code for code, text in labels.items() if _NO_ANSWER.search(text)]
-    found = judged & np.isin(distinct, refusals)
+    rest, rows = column.distinct()
+    if real:
+        judged = ~np.isin(rest, real) & ~np.isin(rest.clip(-_HUGE, _HUGE).round(4), real)
+        rest, rows = rest[judged], rows[judged]
+    found: list[float] = []
+    group = [code for code, text in labels.items() if _NO_ANSWER.search(text)]
     while True:
-        rest, rows = distinct[judged & ~found], counts[judged & ~found]
-        group = _group(-1, -rest[::-1], rows[::-1], labels) + _group(1, rest, rows, labels)
-        if not group:
-            return list(distinct[found].tolist())
-        found |= np.isin(distinct, group)
+        if group:
+            hit = np.isin(rest, group)
+            found, rest, rows = found + rest[hit].tolist(), rest[~hit], rows[~hit]
+        if not (group := _group(-1, -rest[::-1], rows[::-1], labels) + _group(1, rest, rows, labels)):
+            return found
 
 
 def _group(sign: int, sizes: np.ndarray, counts: np.ndarray, labels: Mapping[float, str]) -> list[float]:
     """The codes at a column's low (`sign` -1) or high end. `sizes` are its distinct values times `sign`, ascending."""
+    if len(sizes) < 2 or sizes[-1] <= 0:
+        return []
+    named = bool(labels) or _is_code(sign * float(sizes[-1]))
     for at in range(max(1, len(sizes) - _GROUP), len(sizes)):
-        if sizes[at] <= 0:
+        # Values that are neither labelled nor spelled like codes must be twice the next, or across zero from it.
+        if sizes[at] <= 0 or not (named or sizes[at] / 2 >= sizes[at - 1]):
             continue
         group, near = (sign * sizes[at:]).tolist(), sizes[max(0, at - _NEAR - 1) : at].tolist()
         # The empty stretch before the group, in steps between the values next to it.

@@ -36,6 +36,8 @@ class McarTest:
 class Profile:
     """What is missing in a table. Its counts are of holes: structural blanks count only as `not_applicable`.
 
+    Of a table in shards, the counts cover every row. The tests use the first shard, and the verdict says so.
+
     Attributes
     ----------
     n_rows, n_complete
@@ -139,4 +141,4 @@ class Profile:
         for title, table in (("Read as missing", written), ("Reasons", self.reasons)):
             if counts := [f"{text!r} in {name!r} ({count:,})" for name, text, count in table.to_numpy()]:
                 notes.append(f"{title}: {', '.join(counts)}.")
-        return [*notes, *(event.message for event in self.events)]
+        return [*notes, *(event.message for event in self.events if event.message not in self.verdict)]

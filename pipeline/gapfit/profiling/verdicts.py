@@ -12,8 +12,13 @@ _PREDICTORS_NAMED = 3
 _UNKNOWABLE = "No test can show whether a hole depends on the value that it hides."
 
 
-def column_verdict(column: Any, predictors: list[Any], outcome: Any | None, n_rows: int) -> tuple[str, str]:
-    """A column's finding and verdict, from its rows in the profile's `columns`, `predictors` and `outcomes`."""
+def column_verdict(
+    column: Any, predictors: list[Any], outcome: Any | None, n_rows: int, too_few: bool
+) -> tuple[str, str]:
+    """A column's finding and verdict, from its rows in the profile's `columns`, `predictors` and `outcomes`.
+
+    `too_few` says whether the rows that were tested have too few of its holes, or of its values.
+    """
     structural = [f"It does not apply in {column.not_applicable:,} rows."] if column.not_applicable else []
     if not column.missing:
         return "complete", " ".join(["No holes.", *structural])
@@ -21,8 +26,10 @@ def column_verdict(column: Any, predictors: list[Any], outcome: Any | None, n_ro
     if column.blank_with:
         sentences.append(f"It tends to be blank together with {column.blank_with!r}.")
     if not predictors and outcome is None:
-        if min(column.missing, n_rows - column.missing - column.not_applicable) < FEWEST_ROWS:
-            why = f"A test needs {FEWEST_ROWS} holes and {FEWEST_ROWS} observed values."
+        if too_few:
+            in_all = min(column.missing, n_rows - column.missing - column.not_applicable)
+            where = " in the sample" * (in_all >= FEWEST_ROWS)
+            why = f"A test needs {FEWEST_ROWS} holes and {FEWEST_ROWS} observed values{where}."
         else:
             why = "Nothing else could be compared between its blank and observed rows."
         return "untested", " ".join([*sentences, why])

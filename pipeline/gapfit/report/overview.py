@@ -1,9 +1,7 @@
 """The report's sections on the study as a whole: its model and data, its checks, and what was decided."""
 
-import hashlib
 
 from gapfit.core import formats
-from gapfit.ingest.hashing import content_hash
 from gapfit.report.blocks import Block, Cell, Particulars, Signatures, Text, checks_table, events_table
 from gapfit.report.findings import Findings
 
@@ -24,14 +22,9 @@ def describe_model(found: Findings) -> list[Block]:
         "Segment": Cell(study.partition.segment or "", "name", f"of {study.segments}"),
         "Only rows where": Cell(study.where or "", "code"),
         "Data": Cell(formats.counted(profile.n_rows, "row") + predictors),
-        "SHA-256 of the table": Cell(_table_hash(found), "code"),
+        "SHA-256 of the table": Cell(found.results["raw"].sha256, "code"),
     }
     return [Particulars("Model and data", {name: cell for name, cell in entries.items() if cell.text})]
-
-
-def _table_hash(found: Findings) -> str:
-    hashes = [content_hash(rows.frame) for rows in found.results["raw"].each()]
-    return hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
 
 
 def describe_sign_off(found: Findings) -> list[Block]:

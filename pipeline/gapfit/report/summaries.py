@@ -6,7 +6,7 @@ The tables and plots are the report's own, set in markdown. None of them holds a
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -128,13 +128,15 @@ def _summary(
 
 
 def _raw(raw: Any, _: "Walk") -> Summary:
-    blank = [int(values.isna().sum()) for _name, values in raw.frame.items()]
+    each = ([int(values.isna().sum()) for _name, values in rows.frame.items()] for rows in raw.each("describing"))
+    blank = list(map(sum, zip(*each, strict=True)))
     columns = {"Column": names(raw.frame), "Type": names(map(str, raw.frame.dtypes)), "Blank cells": counts(blank)}
     blocks = [
         *table("Blank cells by column", columns),
         *missingness.describe_tokens(raw.tokens),
     ]
-    return _summary(raw, {"Columns": len(blank), "Blank cells": sum(blank)}, blocks, raw.frame, schema=True)
+    figures = {"Columns": len(blank), "Blank cells": sum(blank), "Shards": len(raw.shards) if raw.is_sharded else None}
+    return replace(_summary(raw, figures, blocks, raw.frame, schema=True), row_count=raw.n_rows)
 
 
 def _profile(profile: Any, _: "Walk") -> Summary:
@@ -159,7 +161,7 @@ def _validated(verdict: Any, results: "Walk") -> Summary:
         "Finding": each["message"],
     }
     blocks = [*checks_table({"": verdict.checks}), *table("Every expectation", columns)]
-    return _summary(verdict, figures, blocks, results["raw"].frame)
+    return replace(_summary(verdict, figures, blocks), row_count=results["raw"].n_rows)
 
 
 def _design(design: Any, _: "Walk") -> Summary:

@@ -93,7 +93,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "Imputed": [added("shards", [])],
         "ModelSettings": [added("trials", None)],
         "Scorer": [added("offset_terms", []), added("where", None)],
-        "Raw": [_one_shard, added("unfiltered", None)],
+        "Raw": [_one_shard, added("unfiltered", None), added("content", None)],
         "Release": [added("unfiltered", None)],
     },
 }

@@ -11,6 +11,7 @@ from gapfit.core.formats import counted
 from gapfit.design.model_frame import derived_columns, needed_columns, study_formula
 from gapfit.errors import GapfitError
 from gapfit.fitting import variants_of
+from gapfit.ingest.exemplars import Trait, level_traits
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules
@@ -31,14 +32,13 @@ class Declared:
     success: str
     makers: Mapping[str, Maker]
 
-    def rules(self, frame: pd.DataFrame, study: Study) -> Rules:
-        """The rules. What cannot be checked, as its column is absent or unreadable, gets a rule that fails."""
-        for subject, make in self.makers.items():
-            try:
-                yield from make(frame, study)
-            except GapfitError as error:
-                why = f"{subject!r} cannot be checked. {error.marked}"
-                yield faultless(subject, "cannot be checked", np.ones(len(frame), bool), why)
+    def rules(self, subject: str, frame: pd.DataFrame, study: Study) -> Rules:
+        """A subject's rules. What cannot be checked, as its column is absent or unreadable, gets a rule that fails."""
+        try:
+            yield from self.makers[subject](frame, study)
+        except GapfitError as error:
+            why = f"{subject!r} cannot be checked. {error.marked}"
+            yield faultless(subject, "cannot be checked", np.ones(len(frame), bool), lambda _: why)
 
 
 def check_names(study: Study) -> dict[str, bool]:
@@ -94,7 +94,7 @@ def _columns(frame: pd.DataFrame, study: Study) -> Rules:
 
 
 def _row_count(frame: pd.DataFrame, study: Study) -> Rules:
-    yield enough_rows(len(frame), study.min_rows)
+    yield enough_rows(study.min_rows)
 
 
 def _outcome(study: Study) -> dict[str, Maker]:
@@ -121,9 +121,8 @@ def _positive(role: str, values: CheckedColumn) -> Rules:
     if values.has_numbers:
         way_out = f"Every {role} must be positive and finite: correct or remove those rows."
         yield values.bounded("min", 0.0, way_out, strict=True)
-        infinite = np.isposinf(values.numbers)
-        fault = f"Column {values.name!r} is infinite {in_rows(infinite)}."
-        yield faultless(values.name, "is infinite", infinite, f"{fault} {way_out}")
+        complaint = in_rows(f"Column {values.name!r} is infinite", way_out)
+        yield faultless(values.name, "is infinite", np.isposinf(values.numbers), complaint)
 
 
 def _event(values: CheckedColumn) -> Rules:
@@ -131,7 +130,7 @@ def _event(values: CheckedColumn) -> Rules:
     way_out = "Recode it as 1 for an event and 0 for a censored row."
     flags = values.among(("0", "1", "False", "True"), way_out)
     yield flags
-    if flags.holds and not values.is_boolean:
+    if flags.picks_none and not values.is_boolean:
         yield values.numeric()
 
 
@@ -147,7 +146,7 @@ def _missing_share(name: str, frame: pd.DataFrame, study: Study) -> Rules:
 
 def _bounds(values: CheckedColumn) -> Rules:
     declared = values.declared
-    if declared.type != "numeric" and not (text := values.no_text()).holds:
+    if declared.type != "numeric" and not (text := values.no_text()).picks_none:
         yield text
     if values.has_numbers:
         way_out = "Correct the values, declare them in missing_codes, or change the column's {}."
@@ -170,8 +169,31 @@ def _derived(name: str, frame: pd.DataFrame, study: Study) -> Rules:
     yield stated.no_text()
     given = stated.numbers.astype(np.float64)
     # The source may have rounded the column, so allow half a unit of its last decimal.
-    rounded_to = (d for d in range(_MOST_DECIMALS) if np.array_equal(given.round(d), given, equal_nan=True))
-    close = np.isclose(given, computed, rtol=1e-6, atol=0.5 * 10.0 ** -next(rounded_to, _MOST_DECIMALS))
+    close = np.isclose(given, computed, rtol=1e-6, atol=0.5 * 10.0 ** -float(_decimals(given).max(initial=0)))
     wrong = ~close & ~np.isnan(given) & ~np.isnan(computed)
-    fault = f"Column {name!r} differs from {stated.declared.derived!r} {in_rows(wrong)}."
-    yield faultless(name, "contradicts its definition", wrong, f"{fault} Correct the column or its definition.")
+    complaint = in_rows(
+        f"Column {name!r} differs from {stated.declared.derived!r}", "Correct the column or its definition."
+    )
+    yield faultless(name, "contradicts its definition", wrong, complaint)
+
+
+def _decimals(numbers: np.ndarray) -> np.ndarray:
+    """How many decimals each number has, up to the most that count."""
+    decimals = np.where(np.isnan(numbers), 0, _MOST_DECIMALS)
+    for count in reversed(range(_MOST_DECIMALS)):
+        decimals[numbers.round(count) == numbers] = count
+    return decimals
+
+
+def rule_traits(frame: pd.DataFrame, study: Study) -> dict[str, Trait]:
+    """What the rules ask of a whole column before they judge its rows: its levels, any value at all, its decimals."""
+    names = tuple(name for name in required_columns(study) if name in frame)
+    traits: dict[str, Trait] = dict.fromkeys(names, pd.Series.notna)
+    for name in derived_columns(study):
+        if name in frame:
+            traits[name] = lambda values: pd.Series(
+                _decimals(CheckedColumn("", values, study.column("")).numbers * 1.0)
+            )
+    outcome = study_formula(study).outcome if family_for(study).support.classes else None
+    coded = (study.event, outcome and outcome.expression.column)  # numbers that stand for levels
+    return traits | level_traits(frame, study, names) | {name: pd.Series for name in names if name in coded}

@@ -1,8 +1,10 @@
 """Running suites in Great Expectations. Importing this module imports it, which takes seconds."""
 
 import json
+import re
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import fsspec
 import great_expectations as gx
@@ -15,28 +17,62 @@ from great_expectations.data_context.types.base import (
     ProgressBarsConfig,
 )
 from great_expectations.exceptions import DataContextRequiredError, SuiteParameterError
+from great_expectations.expectations.expectation import (
+    ColumnMapExpectation,
+    ColumnPairMapExpectation,
+    MulticolumnMapExpectation,
+)
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
 
 from gapfit.core import limits
-from gapfit.core.formats import counted, data_rows, short
+from gapfit.core.formats import counted, short
 from gapfit.errors import StudyError, suggestion
+from gapfit.validation.tally import Tally
 
 Suite = dict[str, Any]
 
 _AGGREGATES = ("_count_", "_mean_", "_stdev_", "_proportion_")
+_ACROSS_ROWS = ("_to_be_unique", "_increasing", "_decreasing", "_z_scores_to_be_less_than")
 _RUN_OPTIONS = ("catch_exceptions", "result_format", "batch_id")
 
 
-class Finding(NamedTuple):
-    """How one expectation fared. `detail` holds counts, row numbers and aggregates, never a cell's value."""
+@dataclass(frozen=True)
+class Finding:
+    """How one expectation fared: a `note`, which never holds a cell's value, or the `unexpected` rows."""
 
     passed: bool
-    detail: str
+    note: str = ""
+    unexpected: Tally = field(default_factory=Tally)
+
+    def __add__(self, other: "Finding") -> "Finding":
+        return Finding(self.passed and other.passed, self.note or other.note, self.unexpected + other.unexpected)
+
+    @property
+    def detail(self) -> str:
+        """In words."""
+        if self.note or not (found := self.unexpected).count:
+            return self.note
+        return counted(found.count, "unexpected value") + (f" ({found.which})" if len(found.first) else "")
 
 
-def run_suite(frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Finding]:
-    """A finding for each expectation, in order, from an in-memory context that contacts nothing and writes nothing."""
+def is_about_each_row(item: dict[str, Any]) -> bool:
+    """Whether an expectation holds for a table exactly if it holds for each row by itself."""
+    kind = type(_build(item, 0))
+    return (
+        issubclass(kind, ColumnMapExpectation | ColumnPairMapExpectation | MulticolumnMapExpectation)
+        and kind.__module__.startswith("great_expectations.")  # what a user's own class compares is not known
+        and not item["type"].endswith(_ACROSS_ROWS)
+        and item.get("kwargs", {}).get("mostly", 1) == 1
+        and "(" not in re.sub(r"col\(.*?\)", "", str(item.get("kwargs", {}).get("row_condition")))  # as in x.mean()
+    )
+
+
+def run_suite(frame: pd.DataFrame, suite: Suite, result_format: str, places: np.ndarray) -> list[Finding]:
+    """A finding for each expectation, in order, from an in-memory context that contacts nothing and writes nothing.
+
+    `places` are the positions by which the rows are named.
+    """
     config = DataContextConfig(
         store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         analytics_enabled=False,
@@ -60,7 +96,7 @@ def run_suite(frame: pd.DataFrame, suite: Suite, result_format: str) -> list[Fin
         raise StudyError(f"In the suite: {error}. Give it a value under `suite_parameters`.") from None
     finally:
         project_manager.set_project(before)
-    found = {result.expectation_config.meta["position"]: _finding(result) for result in results.results}
+    found = {result.expectation_config.meta["position"]: _finding(result, places) for result in results.results}
     return [found.get(position, Finding(False, "it was not evaluated")) for position in range(len(items))]
 
 
@@ -105,15 +141,15 @@ def _build(item: dict[str, Any], position: int) -> Any:
     return configuration.to_domain_obj().copy(update={"meta": {"position": position}})
 
 
-def _finding(result: Any) -> Finding:
+def _finding(result: Any, places: np.ndarray) -> Finding:
     trouble = result.exception_info or {}
     if trouble.get("raised_exception", bool(trouble)):  # if a metric raised, it is keyed by that metric
         return Finding(False, "it raised an error; check that its column is there and has the right type")
     figures = result.result or {}
     if count := figures.get("unexpected_count"):
         first = np.array(figures.get("partial_unexpected_index_list") or [])
-        where = f" ({data_rows(first, count)})" if first.dtype.kind == "i" else ""
-        return Finding(bool(result.success), f"{counted(count, 'unexpected value')}{where}")
+        first = places[first] if first.dtype.kind == "i" else places[:0]
+        return Finding(bool(result.success), unexpected=Tally(len(places), count, first))
     observed = figures.get("observed_value")
     shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
     return Finding(bool(result.success), f"observed {short(observed)}" if shown else "")

@@ -12,7 +12,8 @@ from gapfit.models.support import Support
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import IN_CODE_ORDER
 from gapfit.table import Column
-from gapfit.validation.rules import CheckedColumn, Rule, evaluate, examples, faultless, in_rows
+from gapfit.validation.rules import CheckedColumn, Rule, evaluate, faultless, in_rows
+from gapfit.validation.tally import examples
 
 _ALL_BUT_ONE = 1 - 1e-12
 
@@ -48,9 +49,9 @@ def outcome_rules(outcome: Factor, wanted: Support, frame: pd.DataFrame, study: 
         yield y.bounded("min", wanted.least, way_out, strict=strict)
     if wanted.whole and not study.weights:  # a rate, weighted by its exposure, is the same model
         fraction = np.floor(y.numbers) < y.numbers
-        fault = f"Column {y.name!r} is not a whole number {y.such_as(y.numbers, fraction)}."
         way_out = f"{family} needs counts. For a rate, name its `weights`, or model the count with `exposure`."
-        yield faultless(y.name, "is a fraction", fraction, f"{fault} {way_out}")
+        complaint = in_rows(f"Column {y.name!r} is not a whole number", way_out)
+        yield faultless(y.name, "is a fraction", fraction, complaint, y.shown(y.numbers))
 
 
 def event_level(y: CheckedColumn) -> Event:
@@ -65,16 +66,20 @@ def event_level(y: CheckedColumn) -> Event:
 
 def _defined(y: CheckedColumn, inputs: pd.DataFrame) -> Rule:
     wrong = ~np.isfinite(y.numbers) & inputs.notna().all(axis=1).to_numpy()
-    fault = f"The outcome {y.name!r} is undefined {in_rows(wrong)}, as a division by zero would be."
-    way_out = "Remove those rows, or declare the values that cause it in missing_codes."
-    return faultless(y.name, "is undefined", wrong, f"{fault} {way_out}")
+    name, way_out = y.name, "Remove those rows, or declare the values that cause it in missing_codes."
+    return faultless(
+        name,
+        "is undefined",
+        wrong,
+        lambda found: f"The outcome {name!r} is undefined {found}, as a division by zero would be. {way_out}",
+    )
 
 
 def _in_known_order(y: CheckedColumn) -> Rule:
     coded = y.name in y.series.attrs.get(IN_CODE_ORDER, ())
     typed = isinstance(y.series.dtype, pd.CategoricalDtype) and (y.series.dtype.ordered or coded)
-    known = y.declared.levels or typed or y.is_boolean or y.no_text().holds
+    known = y.declared.levels or typed or y.is_boolean or y.no_text().picks_none
     words = private(f": {examples(sorted(y.labels.categories))}")
     fault = f"The order of the outcome {y.name!r} is not known, as it holds words{words}."
     way_out = "Declare its levels under `columns`, from lowest to highest."
-    return faultless(y.name, "has no order", y.series.notna().to_numpy() & (not known), f"{fault} {way_out}")
+    return faultless(y.name, "has no order", y.series.notna().to_numpy() & (not known), lambda _: f"{fault} {way_out}")

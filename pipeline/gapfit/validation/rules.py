@@ -3,7 +3,7 @@
 Most are expectations on an aggregate, since those that map over rows copy the whole batch.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,8 +11,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gapfit.core import limits
 from gapfit.core.dtypes import TEXT
-from gapfit.core.formats import counted, data_rows
+from gapfit.core.formats import counted
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import derived_columns, require_columns
 from gapfit.errors import DataError, listing, private, suggestion
@@ -20,24 +21,46 @@ from gapfit.expressions import expression
 from gapfit.study import ColumnSettings, Study
 from gapfit.study.columns import label
 from gapfit.table import Column, Table, is_number
+from gapfit.validation.tally import VALUES_SHOWN, Tally, examples
 
-_VALUES_SHOWN = 5
-_LONGEST_VALUE = 40
+LEVEL_COUNT = "expect_column_unique_value_count_to_be_between"
+
+_MOST_LABELS = 10 * limits.LEVELS  # that are counted in a column which should have few
 
 
 @dataclass(frozen=True)
 class Rule:
-    """An expectation, whether it `holds`, and the `complaint` that says what is wrong if it does not.
+    """An expectation on some rows, and the `complaint` that says from its tally what is wrong if it does not hold.
 
-    `views` are the columns that it reads and the source does not have. `metrics` are worth plotting from run to run.
+    Attributes
+    ----------
+    picked, values, keeps
+        A mask of the rows to tally, and their values, of which the tally keeps so many.
+    test
+        Whether it holds, from the whole table's tally. By default it holds if no row is picked.
+    unique
+        A column whose repeated values pick the rows, in whichever shards they are.
+    views
+        The columns that it reads and the source does not have.
+    metrics
+        What is worth plotting from run to run.
     """
 
     expectation: str
     arguments: dict[str, Any]
-    holds: bool
-    complaint: str
+    complaint: Callable[[Tally], str]
+    picked: np.ndarray | None = None
+    values: Any = None
+    keeps: int = VALUES_SHOWN
+    test: Callable[[Tally], bool] | None = None
+    unique: pd.Series | None = None
     views: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: Callable[[Tally], dict[str, float]] = lambda _: {}
+
+    @property
+    def picks_none(self) -> bool:
+        """Whether none of these rows is picked."""
+        return self.picked is None or not self.picked.any()
 
     def on(self, column: str, view: str, values: Any) -> "Rule":
         """The rule about some values. `view` says how they come from `column`, and is empty if they are its own."""
@@ -45,34 +68,31 @@ class Rule:
         return replace(self, arguments={"column": name, **self.arguments}, views={name: values} if view else {})
 
 
-def examples(values: Any) -> str:
-    """A few distinct values, for a message."""
-    distinct = pd.unique(np.asarray(values, object))[:_VALUES_SHOWN]
-    return ", ".join(repr(v[:_LONGEST_VALUE]) if isinstance(v, str) else label(v)[:_LONGEST_VALUE] for v in distinct)
-
-
-def in_rows(wrong: np.ndarray, shown: str = "") -> str:
-    """How many rows a mask has, and which are the first."""
-    rows = np.flatnonzero(wrong)
-    return f"in {counted(len(rows), 'row')}{shown} ({data_rows(rows)})"
+def in_rows(fault: str, way_out: str) -> Callable[[Tally], str]:
+    """The complaint that says in which rows there is a fault."""
+    return lambda found: f"{fault} {found}. {way_out}"
 
 
 def exists(column: str, columns: Collection[str]) -> Rule:
     complaint = "" if column in columns else f"The data has no column {column!r}. {suggestion(column, columns)}"
-    return Rule("expect_column_to_exist", {"column": column}, not complaint, complaint)
+    return Rule("expect_column_to_exist", {"column": column}, lambda _: complaint, test=lambda _: not complaint)
 
 
-def enough_rows(rows: int, least: int) -> Rule:
-    complaint = f"The table has {rows:,} rows, and min_rows is {least:,}. Check the source, or lower min_rows."
-    if not rows:
-        complaint = "The table has no rows. Check the source."
-    rule = Rule("expect_table_row_count_to_be_between", {"min_value": least}, rows >= least, complaint)
-    return replace(rule, metrics={"rows": float(rows)})
+def enough_rows(least: int) -> Rule:
+    def complaint(found: Tally) -> str:
+        if not found.rows:
+            return "The table has no rows. Check the source."
+        return f"The table has {found.rows:,} rows, and min_rows is {least:,}. Check the source, or lower min_rows."
+
+    rule = Rule("expect_table_row_count_to_be_between", {"min_value": least}, complaint)
+    return replace(rule, test=lambda found: found.rows >= least, metrics=lambda found: {"rows": float(found.rows)})
 
 
-def faultless(column: str, view: str, faulty: np.ndarray, complaint: str) -> Rule:
-    """A mask of faulty rows is all False."""
-    rule = Rule("expect_column_sum_to_be_between", {"max_value": 0}, not faulty.any(), complaint)
+def faultless(
+    column: str, view: str, faulty: np.ndarray, complaint: Callable[[Tally], str], values: Any = None
+) -> Rule:
+    """A mask of faulty rows is all False. The complaint may show a few of their `values`."""
+    rule = Rule("expect_column_sum_to_be_between", {"max_value": 0}, complaint, faulty, values)
     return rule.on(column, view, faulty.view(np.int8))
 
 
@@ -130,84 +150,94 @@ class CheckedColumn:
         merged, texts = pd.factorize(np.array([label(value) for value in distinct], object))
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(texts, dtype=TEXT))
 
-    def such_as(self, values: Any, wrong: np.ndarray) -> str:
-        """How many rows a mask has, the first ones' numbers and, but for what is stored, a few of their values."""
-        rows = np.flatnonzero(wrong)
-        shown = "" if self.private else private(f", such as {examples(np.asarray(values[rows]))}")
-        return in_rows(wrong, shown)
+    def shown(self, values: Any) -> Any:
+        """Values for a complaint to show, unless they are private."""
+        return None if self.private else values
 
     def filled(self, way_out: str, most: float = 0.0) -> Rule:
         """At most a share of the values is missing."""
-        rows, missing = len(self.series), len(blank := np.flatnonzero(self.series.isna()))
-        share, mostly = missing / max(rows, 1), round(1 - most, 12)  # 1 - 0.7 is above 0.3 in binary
+        name, mostly = self.name, round(1 - most, 12)  # 1 - 0.7 is above 0.3 in binary
         return Rule(
             "expect_column_values_to_not_be_null",
             {"mostly": mostly},
-            not rows or (rows - missing) / rows >= mostly,
-            f"Column {self.name!r} is missing in {missing:,} of {rows:,} rows ({share:.1%}): {data_rows(blank)}. "
-            f"{way_out}",
-            metrics={f"share missing: {self.name}": share},
-        ).on(self.name, self.view, self.series)
+            lambda found: (
+                f"Column {name!r} is missing in {found.count:,} of {found.rows:,} rows "
+                f"({found.count / max(found.rows, 1):.1%}): {found.which}. {way_out}"
+            ),
+            self.series.isna().to_numpy(),
+            test=(lambda found: not found.rows or (found.rows - found.count) / found.rows >= mostly) if most else None,
+            metrics=lambda found: {f"share missing: {name}": found.count / max(found.rows, 1)},
+        ).on(name, self.view, self.series)
 
     def unique(self, way_out: str) -> Rule:
         """No value occurs twice. The values are never shown."""
-        rows = np.flatnonzero([] if self.series.is_unique else self.series.duplicated(keep=False) & self.series.notna())
-        repeated, which = len(rows), data_rows(rows)
-        complaint = f"{repeated:,} rows share their value of the key {self.name!r} with another row: {which}. {way_out}"
-        rule = Rule("expect_column_values_to_be_unique", {}, not repeated, complaint)
-        return replace(rule, metrics={"rows with a repeated key": float(repeated)}).on(
-            self.name, self.view, self.series
-        )
+        fault = f"rows share their value of the key {self.name!r} with another row"
+        return Rule(
+            "expect_column_values_to_be_unique",
+            {},
+            lambda found: f"{found.count:,} {fault}: {found.which}. {way_out}",
+            test=lambda found: not found.count,
+            unique=self.series,
+            metrics=lambda found: {"rows with a repeated key": float(found.count)},
+        ).on(self.name, self.view, self.series)
 
     def bounded(self, side: Literal["min", "max"], bound: float, way_out: str, *, strict: bool = False) -> Rule:
         """The numbers, which must not all be NaN, stay on one side of a bound."""
         beyond = self.numbers < bound if side == "min" else self.numbers > bound
-        wrong = beyond | (self.numbers == bound) if strict else beyond
-        where = f"{'at or ' * strict}{'below' if side == 'min' else 'above'} {label(bound)}"
+        fault = f"Column {self.name!r} is {'at or ' * strict}{'below' if side == 'min' else 'above'} {label(bound)}"
         return Rule(
             f"expect_column_{side}_to_be_between",
             {f"{side}_value": bound, f"strict_{side}": strict},
-            not wrong.any(),
-            f"Column {self.name!r} is {where} {self.such_as(self.numbers, wrong)}. {way_out}",
+            in_rows(fault, way_out),
+            beyond | (self.numbers == bound) if strict else beyond,
+            self.shown(self.numbers),
         ).on(self.name, self.view if self._plain else "as numbers", self.numbers)
 
     def among(self, levels: tuple[str, ...], way_out: str) -> Rule:
         """Every label is one of `levels`."""
-        wrong = ~self.labels.isin(levels) & self.labels.notna()
-        complaint = (
-            f"Column {self.name!r} is not one of {listing(levels)} {self.such_as(self.labels, wrong)}. {way_out}"
-        )
-        rule = Rule(
-            "expect_column_distinct_values_to_be_in_set", {"value_set": list(levels)}, not wrong.any(), complaint
-        )
-        return rule.on(self.name, "as levels", self.labels)
+        return Rule(
+            "expect_column_distinct_values_to_be_in_set",
+            {"value_set": list(levels)},
+            in_rows(f"Column {self.name!r} is not one of {listing(levels)}", way_out),
+            ~self.labels.isin(levels) & self.labels.notna(),
+            self.shown(self.labels),
+        ).on(self.name, "as levels", self.labels)
 
     def level_count(self, most: int, way_out: str) -> Rule:
         """There are at least two labels, and at most `most`."""
-        seen = self.labels.categories
-        shown = private(f", such as {examples(seen)}") if len(seen) else ""
+        name = self.name
+
+        def complaint(found: Tally) -> str:
+            count = "at least " * (len(found.values) == found.keeps) + counted(len(found.values), "different value")
+            shown = private(f", such as {examples([*found.values])}") if found.values else ""
+            return f"Column {name!r} has {count}{shown}. {way_out}"
+
         return Rule(
-            "expect_column_unique_value_count_to_be_between",
+            LEVEL_COUNT,
             {"min_value": 2, "max_value": most},
-            2 <= len(seen) <= most,
-            f"Column {self.name!r} has {counted(len(seen), 'different value')}{shown}. {way_out}",
-        ).on(self.name, "as levels", self.labels)
+            complaint,
+            self.labels.notna(),
+            self.labels,
+            max(_MOST_LABELS, most + 1),
+            lambda found: 2 <= len(found.values) <= most,
+        ).on(name, "as levels", self.labels)
 
     def no_text(self) -> Rule:
         """Every value can be read as a number."""
         text = np.isnan(self.numbers) & self.series.notna().to_numpy()
-        fault = f"Column {self.name!r} must be numeric, but holds text {self.such_as(self.series.array, text)}."
-        return faultless(self.name, "is text", text, f"{fault} Correct the values, or declare them in missing_codes.")
+        way_out = "Correct the values, or declare them in missing_codes."
+        complaint = in_rows(f"Column {self.name!r} must be numeric, but holds text", way_out)
+        return faultless(self.name, "is text", text, complaint, self.shown(self.series.array))
 
     def numeric(self) -> Rule:
         """The model takes the values for numbers, rather than for the codes of levels."""
         rule, declared = self.no_text(), self.declared
         taken = declared.type == "numeric" or (not declared.type and not declared.levels and is_number(self.series))
-        if taken or not rule.holds:
+        if taken or not rule.picks_none:
             return rule
         fault = f"Column {self.name!r} must be numeric, but it is read as categorical."
-        levels = self.series.notna().to_numpy()
-        return faultless(self.name, "is a level", levels, f"{fault} Declare it with type: numeric, and no levels.")
+        complaint = f"{fault} Declare it with type: numeric, and no levels."
+        return faultless(self.name, "is a level", self.series.notna().to_numpy(), lambda _: complaint)
 
 
 def evaluate(source: str, frame: pd.DataFrame, study: Study) -> np.ndarray:

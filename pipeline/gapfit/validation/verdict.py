@@ -1,22 +1,23 @@
 """Evaluate the rules, and keep the verdict."""
 
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 import pandas as pd
 
-from gapfit.core.dtypes import TEXT
-from gapfit.core.formats import counted, renumbered
+from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
 from gapfit.design.model_frame import study_formula
 from gapfit.errors import CheckError, DataError, recorded
+from gapfit.ingest import Raw, Reading, Rows, Shard
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.declared import USER_CHECKS, declared_checks
+from gapfit.validation.judging import as_suite, judge
 from gapfit.validation.outcome import event_level, outcome_values
-from gapfit.validation.rules import Rule
+from gapfit.validation.rules import LEVEL_COUNT
 
 _COMPLAINTS_SHOWN = 10
 
@@ -57,8 +58,10 @@ class Verdict:
         return pd.DataFrame(map(astuple, self.results), columns=[field.name for field in fields(Result)])
 
 
-def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool, rows: np.ndarray | None = None) -> Verdict:
-    """Apply the study's rules, and its `suite` file if it has one.
+def validate(
+    table: Raw | pd.DataFrame, study: Study, *, great_expectations: bool, rows: np.ndarray | None = None
+) -> Verdict:
+    """Apply the study's rules, and its `suite` file if it has one, to every row.
 
     Parameters
     ----------
@@ -68,27 +71,24 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool, row
     rows
         Where each row is in the source, if the table is only a part of it. Messages number rows as the source does.
     """
-    declared = declared_checks(study)
-    rules = [(name, rule) for name, check in declared.items() for rule in check.rules(frame, study)]
-    items = [{"type": rule.expectation, "kwargs": rule.arguments, "meta": {"check": name}} for name, rule in rules]
-    suite = {"name": study.name, "expectations": items}
-    passed = [rule.holds for _, rule in rules]
-    if great_expectations:
-        from gapfit.validation.gx import run_suite
-
-        batch = _batch(frame, (rule for _, rule in rules))
-        passed = [finding.passed for finding in run_suite(batch, suite, "BOOLEAN_ONLY")]
+    raw, declared = _as_raw(table), declared_checks(study)
+    judged, seen = judge(raw, study, rows, great_expectations=great_expectations)
     results = [
-        Result(name, rule.expectation, rule.arguments.get("column", ""), held, recorded(complaint))
-        for (name, rule), held in zip(rules, passed, strict=True)
-        for complaint in ["" if held else renumbered(rule.complaint, rows)]
+        Result(
+            each.check,
+            each.rule.expectation,
+            each.rule.arguments.get("column", ""),
+            each.held,
+            recorded(each.complaint),
+        )
+        for each in judged
     ]
     checks = {}
     for name, check in declared.items():
-        metrics = {key: value for of, rule in rules if of == name for key, value in rule.metrics.items()}
-        checks[name] = _check(name, results, check.success, True, metrics)
+        own = (each.rule.metrics(each.tally) for each in judged if each.check == name)
+        checks[name] = _check(name, results, check.success, True, {k: v for each in own for k, v in each.items()})
     if study.suite:
-        results += [replace(r, message=renumbered(r.message, rows)) for r in _user_results(frame, study.suite)]
+        results += _user_results(raw, study.suite, rows)
         for name, blocking in USER_CHECKS.items():
             count = sum(result.check == name for result in results)
             success = f"The suite holds: {counted(count, ('critical' if blocking else 'other') + ' expectation')}."
@@ -98,8 +98,14 @@ def validate(frame: pd.DataFrame, study: Study, *, great_expectations: bool, row
     if "outcome" in checks and checks["outcome"].passed and family_for(study).support.classes == 2:
         outcome = study_formula(study).outcome
         assert outcome is not None
-        events = (event_level(outcome_values(outcome, frame, study)),)
-    return Verdict(tuple(checks.values()), events, tuple(results), json.dumps(suite))
+        if (y := outcome_values(outcome, seen, study)).view:  # these rows may not show both values of an expression
+            y.series = pd.Series([*next(each.tally.values for each in judged if each.rule.expectation == LEVEL_COUNT)])
+        events = (event_level(y),)
+    return Verdict(tuple(checks.values()), events, tuple(results), json.dumps(as_suite(study, judged)))
+
+
+def _as_raw(table: Raw | pd.DataFrame) -> Raw:
+    return table if isinstance(table, Raw) else Raw((Shard.of(Rows(table)),), "", pd.DataFrame(), (), Reading({}))
 
 
 def require_passed(verdict: Verdict, quote: Callable[[str], str] = str) -> None:
@@ -111,21 +117,12 @@ def require_passed(verdict: Verdict, quote: Callable[[str], str] = str) -> None:
         raise CheckError(quote("\n".join(failed.values())))
 
 
-def with_values(message: str, frame: pd.DataFrame, study: Study, rows: np.ndarray | None = None) -> str:
+def with_values(message: str, table: Raw | pd.DataFrame, study: Study, rows: np.ndarray | None = None) -> str:
     """A verdict's complaints with the values at fault put back as `private` parts, for an error to show."""
-    for check in declared_checks(study).values():
-        for rule in check.rules(frame, study):
-            if not rule.holds:
-                complaint = renumbered(rule.complaint, rows)
-                message = message.replace(recorded(complaint), complaint)
+    for each in judge(_as_raw(table), study, rows, great_expectations=False)[0]:
+        if not each.held:
+            message = message.replace(recorded(each.complaint), each.complaint)
     return message
-
-
-def _batch(frame: pd.DataFrame, rules: Iterable[Rule]) -> pd.DataFrame:
-    """The table with the rules' views beside it. No column is copied."""
-    views = {name: getattr(values, "array", values) for rule in rules for name, values in rule.views.items()}
-    columns = {name: series.array for name, series in frame.items()}
-    return pd.DataFrame(columns | views, copy=False)
 
 
 def _check(name: str, results: list[Result], success: str, blocking: bool, metrics: dict[str, float]) -> Check:
@@ -137,16 +134,13 @@ def _check(name: str, results: list[Result], success: str, blocking: bool, metri
     return Check(name, not complaints, "\n".join(shown) or success, blocking, metrics)
 
 
-def _user_results(frame: pd.DataFrame, place: str) -> list[Result]:
+def _user_results(raw: Raw, place: str, rows: np.ndarray | None) -> list[Result]:
     """The user's suite runs on the table alone, so that its expectations on the set of columns see no view."""
-    from gapfit.validation.gx import read_suite, run_suite
+    from gapfit.validation.gx import read_suite
+    from gapfit.validation.user_suite import suite_findings
 
     suite, results = read_suite(place), []
-    # To Great Expectations, only a column of objects holds values of the type `str`.
-    frame = frame.astype({name: object for name, kind in frame.dtypes.items() if kind in ("category", TEXT)})
-    for item, finding in zip(
-        suite["expectations"], run_suite(frame.reset_index(drop=True), suite, "SUMMARY"), strict=True
-    ):
+    for item, finding in zip(suite["expectations"], suite_findings(raw, suite, rows), strict=True):
         arguments = item.get("kwargs", {})
         named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
         column = ", ".join(map(str, named))

@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from gapfit.core.formats import counted, data_rows
 from gapfit.core.records import Event
 from gapfit.design.model_frame import require_columns, where_condition
 from gapfit.errors import DataError, StudyError
-from gapfit.ingest.raw import Raw, Shard
+from gapfit.ingest.exemplars import exemplars, level_traits
+from gapfit.ingest.raw import Raw, Rows, Shard, stacked
 from gapfit.study import Study
 from gapfit.study.columns import label
 from gapfit.table import Column, Table
@@ -30,34 +32,51 @@ def meets_where(frame: pd.DataFrame, study: Study) -> np.ndarray:
 
 
 def narrowed(raw: Raw, study: Study) -> Raw:
-    """A table that is still one shard, less the rows that do not meet `where`. Events count them."""
-    if study.where is None:
+    """A table that is not yet dealt, less the rows that do not meet `where`. Events count them."""
+    if (condition := where_condition(study)) is None:
         return raw
-    rows, total = raw.first, len(raw.frame)
-    truth = _truth(rows.frame, study, is_part=study.is_partitioned)
-    kept, blank = np.flatnonzero(truth == 1), np.flatnonzero(np.isnan(truth))
-    if not len(kept):
+    total = raw.n_rows
+    sample = np.sort(np.random.default_rng(0).choice(total, min(total, _SAMPLE), replace=False))
+    levels = exemplars(raw, level_traits(raw.frame, study, condition.variables)).frame if raw.is_sharded else None
+    shards, drawn, blanks, n_blank = [], [], [], 0
+    for shard, rows in zip(raw.shards, raw.each("filtering"), strict=True):
+        truth, places = _truth(rows.frame, study, levels, is_part=study.is_partitioned), rows.places
+        if size := int(np.count_nonzero(meets := truth == 1)):
+            shards.append(Shard.made_by(size, partial(_kept, shard, np.packbits(meets))))
+        drawn.append(rows.take(sample[(sample >= places[0]) & (sample <= places[-1])] - places[0]) if total else rows)
+        blanks.append(places[np.isnan(truth)][:100])  # more than a message names
+        n_blank += int(np.isnan(truth).sum())
+    if not (kept := sum(map(len, shards))):
         raise DataError(f"None of the {counted(total, 'row')} meets `where: {study.where}`. Change the condition.")
-    message = f"{len(kept):,} of {total:,} rows meet `where: {study.where}`, and the other {total - len(kept):,} "
+    message = f"{kept:,} of {total:,} rows meet `where: {study.where}`, and the other {total - kept:,} "
     events = [Event("where", message + "are left out of the model.")]
-    if len(blank):
-        which = "" if study.is_partitioned else f" ({data_rows(blank)})"
+    if n_blank:
+        which = "" if study.is_partitioned else f" ({data_rows(np.concatenate(blanks), n_blank)})"
         message = (
-            f"A blank leaves `where: {study.where}` open in {counted(len(blank), 'row')}{which}. They are among those "
+            f"A blank leaves `where: {study.where}` open in {counted(n_blank, 'row')}{which}. They are among those "
             "left out, and no method makes up for that."
         )
         events.append(Event("where", message, warns=True))
-    sample = np.sort(np.random.default_rng(0).choice(total, min(total, _SAMPLE), replace=False))
-    shards, unfiltered = (Shard.of(rows.take(kept)),), rows.frame.take(sample).reset_index(drop=True)
-    return replace(raw, shards=shards, events=(*raw.events, *events), unfiltered=unfiltered)
+    unfiltered = stacked(drawn).frame.reset_index(drop=True)
+    return replace(raw, shards=tuple(shards), events=(*raw.events, *events), unfiltered=unfiltered, content=raw.sha256)
 
 
-def _truth(frame: pd.DataFrame, study: Study, *, is_part: bool) -> np.ndarray:
-    """1, 0, or NaN where a blank leaves it open. Only a whole table can show that a level is misspelled."""
+def _kept(shard: Shard, meets: np.ndarray) -> Rows:
+    return shard.load().take(np.flatnonzero(np.unpackbits(meets)))
+
+
+def _truth(frame: pd.DataFrame, study: Study, levels: pd.DataFrame | None = None, *, is_part: bool) -> np.ndarray:
+    """1, 0, or NaN where a blank leaves it open. Only a whole table can show that a level is misspelled.
+
+    `levels` are rows that show those of the whole table, if the frame is a chunk of it.
+    """
     if (condition := where_condition(study)) is None:
         return np.ones(len(frame))
     require_columns(frame, condition.variables)
-    columns = {name: Column.learn(name, frame[name], study.column(name)) for name in condition.variables}
+    seen = {name: frame[name] for name in condition.variables}
+    if levels is not None and len(levels):
+        seen = {name: pd.concat([values, levels[name]]) for name, values in seen.items()}
+    columns = {name: Column.learn(name, values, study.column(name)) for name, values in seen.items()}
     if is_part:
         named = [label(node.value) for node in ast.walk(condition.tree) if isinstance(node, ast.Constant)]
         for name, column in columns.items():

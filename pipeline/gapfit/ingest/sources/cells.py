@@ -1,9 +1,7 @@
 """A source's cells before they are typed, whatever its format."""
 
-import json
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -53,34 +51,6 @@ class Cells:
         require_few_columns(len(self.names))
 
 
-def packed(cells: Cells, key: str) -> bytes:
-    """Cells in one block as bytes: a line of JSON, the block in Arrow's stream format, and a checksum."""
-    (table,), sink = cells.blocks, pa.BufferOutputStream()
-    labels = {"missing": list(cells.missing.items()), "labels": list(cells.labels.items())}
-    fields = {"key": key, "names": list(cells.names), "separator": cells.separator, **labels}
-    sink.write(json.dumps(fields | {"events": list(map(asdict, cells.events))}).encode() + b"\n")
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-        writer.write_table(table)
-    data = sink.getvalue()
-    return b"".join([data, zlib.crc32(data).to_bytes(4)])
-
-
-def unpacked_cells(data: bytes, key: str) -> Cells | None:
-    """The cells that were `packed`, unless that was under another key or the bytes are damaged."""
-    body, start = memoryview(data)[:-4], data.find(b"\n") + 1
-    if not data.startswith(json.dumps({"key": key})[:-1].encode()) or zlib.crc32(body).to_bytes(4) != data[-4:]:
-        return None
-    fields = json.loads(data[:start])
-    return Cells(
-        fields["names"],
-        [pa.ipc.open_stream(pa.py_buffer(body[start:])).read_all()],
-        separator=fields["separator"],
-        missing=dict(fields["missing"]),
-        labels=dict(fields["labels"]),
-        events=[Event(**event) for event in fields["events"]],
-    )
-
-
 def require_few_columns(count: int) -> None:
     """Refuse a table that is wider than the limit."""
     limits.require_at_most(count, limits.COLUMNS, "columns", "Export only the columns that the study needs.")
@@ -115,8 +85,12 @@ def _column(values: Any) -> pa.Array:
                 return array  # else periods or intervals
     except (pa.ArrowException, OverflowError, TypeError):
         pass  # values that no one Arrow type holds
-    text = pa.array(series.astype(object).map(_spelling, na_action="ignore").astype(TEXT), pa.string())
-    return text.dictionary_encode() if series.dtype == "category" else text
+    return as_text(series).dictionary_encode() if series.dtype == "category" else as_text(series)
+
+
+def as_text(values: Any) -> pa.Array:
+    """Python values of any types, each as it is spelled."""
+    return pa.array(pd.Series(values, dtype=object).map(_spelling, na_action="ignore").astype(TEXT), pa.string())
 
 
 def _spelling(value: Any) -> str:
@@ -137,3 +111,15 @@ def concat_blocks(blocks: Sequence[pa.Table]) -> pa.Table:
         except pa.ArrowException:
             columns.append(block_of([[value for part in parts for value in part[0].to_pylist()]]).column(0))
     return block_of(columns)
+
+
+def rebatched(blocks: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows, in blocks of at most `rows`."""
+    held: list[pa.Table] = []
+    for block in blocks:
+        held.append(block)
+        while sum(map(len, held)) > rows:
+            table = concat_blocks(held)
+            yield table.slice(0, rows)
+            held = [table.slice(rows)]
+    yield concat_blocks(held)

@@ -17,6 +17,7 @@ from gapfit.errors import DataError, listing, private
 from gapfit.ingest.numbers import Numerals
 from gapfit.ingest.reading import MISSING_TOKENS, UnreadableColumn
 from gapfit.ingest.sources.cells import header
+from gapfit.ingest.sources.sheet import Sheet
 from gapfit.ingest.text import is_text, trim
 from gapfit.study import Source
 from gapfit.study.columns import label
@@ -143,51 +144,60 @@ def _still_blank(rows: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
     return rows[is_blank(column.take(rows))] if rows.size else rows
 
 
-def total_word(block: pa.Table) -> str | None:
+def total_word(sheet: Sheet) -> str | None:
     """The last row's label, if it is a word such as "Total", is that row's only word and is new to its column."""
-    if len(block) < 3:
+    if len(sheet) < 3:
         return None
-    last = [(column, column[-1].as_py()) for column in block.columns]
-    filled = [(column, cell) for column, cell in last if str(cell or "").strip()]
-    words = [(column, cell) for column, cell in filled if re.search(r"[^\W\d]{2}", str(cell))]
+    last = [column[-1].as_py() for column in sheet.chunk(-1).columns]
+    filled = [(at, cell) for at, cell in enumerate(last) if str(cell or "").strip()]
+    words = [(at, cell) for at, cell in filled if re.search(r"[^\W\d]{2}", str(cell))]
     if len(words) != 1 or not _TOTAL.fullmatch(str(words[0][1])):
         return None
-    column, word = words[0]
-    return str(word) if len(filled) > 1 and pc.sum(pc.equal(column, word)).as_py() == 1 else None
+    at, word = words[0]
+    times = sum(pc.sum(pc.equal(cells, word)).as_py() or 0 for cells in sheet.column(at))
+    return str(word) if len(filled) > 1 and times == 1 else None
 
 
-def ends_in_totals(table: pa.Table) -> bool:
+def ends_in_totals(sheet: Sheet) -> bool:
     """Whether in some column, with either decimal mark, the last cell is the sum of several numbers above it."""
-    for column in table.columns:
-        text = trim(column.cast(pa.string()).fill_null("").combine_chunks())
-        for mark, fits in Numerals.split(text).fits.items():
-            if fits[-1]:
-                values = Numerals.split(pc.filter(text, fits)).values(mark)
-                if np.count_nonzero(values[:-1]) > 1 and np.isclose(values[:-1].sum(), values[-1], _ROUNDED, 0):
+    for at, column in enumerate(sheet.chunk(-1).columns):
+        for mark in ".,":
+            if len(last := _numbers(column.slice(len(column) - 1), mark)):
+                each = [(np.count_nonzero(n), n.sum()) for n in (_numbers(cells, mark) for cells in sheet.column(at))]
+                count, total = np.sum(each, axis=0) - (last[0] != 0, last[0])
+                if count > 1 and np.isclose(total, last[0], _ROUNDED, 0):
                     return True
     return False
 
 
-def records_only(table: pa.Table) -> tuple[pa.Table, list[Event]]:
-    """A whole sheet without its empty rows and totals row, and the events that say so."""
+def _numbers(cells: pa.ChunkedArray, mark: str) -> np.ndarray:
+    """The cells that are numbers with this decimal mark."""
+    numerals = Numerals.split(trim(cells.cast(pa.string()).fill_null("").combine_chunks()))
+    return numerals.values(mark)[numerals.fits[mark]]
+
+
+def records_only(sheet: Sheet) -> tuple[Sheet, list[Event]]:
+    """A sheet without its empty rows and totals row, and the events that say so."""
     events = []
-    kept = without_blank_rows(table)
-    if blank := len(table) - len(kept):
+    if blank := sum(len(chunk) - len(without_blank_rows(chunk)) for chunk in sheet):
+        kept = Sheet(map(without_blank_rows, sheet), sheet.chunk_rows)
+        full = (not any(is_blank(cells).any() for cells in kept.column(at)) for at in range(kept.width))
         # Where every column has blanks, an empty row is a record like any other.
-        if table.num_columns > 1 and any(not is_blank(column).any() for column in kept.columns):
-            table = kept
+        if sheet.width > 1 and (not len(kept) or any(full)):
+            sheet = kept
             events.append(Event("empty_rows", f"Empty rows were skipped: {blank:,}.", warns=True))
         else:
             events.append(
                 Event("empty_rows", f"Empty rows were kept, with every value missing: {blank:,}.", warns=True)
             )
-    if (word := total_word(table)) and not ends_in_totals(table):
+    if (word := total_word(sheet)) and not ends_in_totals(sheet):
         events.append(
             Event(
                 "total_kept", f"The last row says {word!r} but sums no column, so it is kept as a record.", warns=True
             )
         )
     elif word:
-        table = table.slice(0, len(table) - 1)
+        chunks = zip(sheet, sheet.starts, strict=True)
+        sheet = Sheet((chunk.slice(0, len(sheet) - 1 - start) for chunk, start in chunks), sheet.chunk_rows)
         events.append(Event("total_row", "The last row holds totals, and was skipped.", warns=True))
-    return table, events
+    return sheet, events
