@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 import gapfit
-from gapfit.errors import StudyError
+from gapfit.errors import GapfitWarning, StudyError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.scoring import to_sql
 from outside import data, reference
@@ -79,6 +79,33 @@ def test_a_filled_count_is_among_its_trials(rows):
     filled = gapfit.impute(frame, formula="events ~ x", m=2, **GROUPED).complete(1)[::4]
     assert filled["events"].between(0, filled["size"]).all() and not (filled["events"] % 1).any()
     assert np.corrcoef(filled["events"], filled["size"] * expit(filled["x"] - 0.5))[0, 1] > 0.6
+
+
+@pytest.mark.parametrize("model", ["trials", "offset", "strata"])
+def test_chained_fills_recover_the_slope_and_mcmc_says_that_it_cannot(model):
+    """Rows with high outcomes lose their x, and what an outcome says of x depends on the trials, offset or stratum."""
+    rng, n = np.random.default_rng(0), 600
+    x, known = rng.normal(size=(2, n))
+    size, site = np.ceil(np.exp(3 + known)), known + x > 0
+    formula, keys, y, telling = {
+        "trials": ("y ~ x", GROUPED, events := rng.binomial(size.astype(int), expit(x - 2)), events / size),
+        "offset": ("y ~ x + offset(known)", {"family": "poisson"}, count := rng.poisson(np.exp(x + known)), count),
+        "strata": ("y ~ x + strata(site)", COX, time := (rng.exponential(np.exp(-x))) ** (0.3 + 2 * site), time),
+    }[model]
+    blank = rng.random(n) < 0.7 * pd.Series(telling).rank(pct=True)
+    frame = pd.DataFrame(
+        {"y": y, "x": np.where(blank, np.nan, x), "size": size, "site": site, "known": known, "seen": 1}
+    )
+    analysis = gapfit.analyze(frame, formula, variants={"chained": {"m": 5}, "mcmc": {"m": 2}}, **keys)
+    slope = analysis.tidy().set_index(["variant", "term"]).loc["chained", "x"]
+    assert abs(slope["estimate"] - 1) < 2.5 * slope["std_error"]
+    assert analysis.fits("mcmc").inference == "biased"
+
+
+def test_fills_that_were_made_without_an_offset_say_so(rows):
+    imputations = gapfit.impute(rows.assign(x=rows["x"].mask(rows.index < 9)), "regression", formula="y ~ x", m=2)
+    with pytest.warns(GapfitWarning, match=r"do not allow for offset\(z\)"):
+        gapfit.analyze(imputations, "y ~ x + offset(z)")
 
 
 @pytest.mark.parametrize("variant", ["informative", "stepwise", "lasso", "tree"])

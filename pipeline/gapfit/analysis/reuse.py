@@ -149,6 +149,12 @@ def _unallowed(old: Problem, new: Problem) -> list[str]:
         ("strata", new.formula.strata, old.formula.strata),
     ):
         faults += [f"{name}({each.expression.text(str)})" for each in added if not (same and each in had)]
+    for call, wanted, held in (
+        ("offset", new.formula.offsets, old.formula.offsets),
+        ("strata", new.formula.strata, old.formula.strata),
+    ):
+        sources = {factor.source for factor in held if same}
+        faults += [f"{call}({factor.label})" for factor in wanted if factor.source not in sources]
     if new.study.where not in (None, old.study.where):
         faults.append(f"a model of its own where {new.study.where}")
     clusters = (old.study.cluster, old.study.group)

@@ -8,6 +8,7 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
+from gapfit.core.bands import Bands
 from gapfit.core.dtypes import TEXT
 from gapfit.core.formats import counted
 from gapfit.core.records import Check, Event
@@ -23,17 +24,18 @@ from gapfit.table import Column, Table
 def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.DataFrame:
     """`frame` with its blanks taken from `table`, and its derived columns computed where they are blank."""
     values = {name: table[name] for name in problem.modelled if name in frame}
-    definitions = derived_columns(problem.study)
+    definitions, bands = derived_columns(problem.study), dict[str, Bands | None]()
     for name, definition in definitions.items():
         source = expression(spell_out(expression(definition), definitions))
         if table.columns.keys() >= set(source.variables):
             values[name] = source.evaluate(table)
+            bands[name] = source.bands
     if problem.study.trials and (events := study_formula(problem.study).outcome) and events.expression.column:
         values[events.expression.column] = (table[str(problem.outcome)] * table.numbers(problem.study.trials)).round()
     result = frame.copy(deep=False)
     for name, column in values.items():
         if name not in frame:
-            result[name] = column
+            result[name] = _banded(column, cut) if (cut := bands.get(name)) else column
         elif len(rows := np.flatnonzero(frame[name].isna().to_numpy() & ~np.isnan(column))):
             cells = frame[name].array.copy()
             cells[rows] = table.columns.get(name, Column(name)).decode(column[rows], frame[name]).array
@@ -48,6 +50,10 @@ def fills_in_rows(imputed: Imputed, table: Table, rows: np.ndarray) -> Imputed:
     holes = {name: unknown(table, name) for name in imputed.fills}
     places = {name: (np.cumsum(mask) - 1)[rows[mask[rows]]] for name, mask in holes.items()}
     return replace(imputed, fills={name: fills[:, places[name]] for name, fills in imputed.fills.items()}, latents={})
+
+
+def _banded(codes: np.ndarray, bands: Bands) -> pd.Categorical:
+    return pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(np.intp), list(bands.labels), ordered=True)
 
 
 def informative_frame(frame: pd.DataFrame, table: Table, coding: Coding) -> pd.DataFrame:
