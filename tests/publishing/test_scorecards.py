@@ -17,6 +17,8 @@ def test_a_published_scorecard_scores_with_points_and_reasons_everywhere(desk, b
     assert model.contributions(book[:9]).columns.tolist() == ["Intercept", *model.scorer().predictors]
     written = pd.read_csv("out/scorecard.csv").drop(columns="variant")
     pd.testing.assert_frame_equal(written, table, check_dtype=False)
+    rated = pd.read_csv("out/relativities.csv")
+    assert set(rated["variant"]) == {"informative"} and "debt_to_income[Missing]" in set(rated["term"])
 
     assert command("score", "loans.csv", "--out", "scores.parquet").status == 0
     for path in ("scores.parquet", next(desk.folder.glob("**/studies/*/scores.parquet"))):

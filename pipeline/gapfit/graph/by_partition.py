@@ -92,6 +92,10 @@ class Analyses(Mapping[Any, Any]):
         """Every partition's `glance()`, as for `tidy`."""
         return self._stacked(lambda analysis: analysis.glance())
 
+    def relativities(self, variant: str | None = None) -> pd.DataFrame:
+        """Every partition's `relativities(variant)`, as for `tidy`."""
+        return self._stacked(lambda analysis: analysis.relativities(variant))
+
     def _stacked(self, table_of: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
         tables, failures = [], []
         for partition in self._partitions:

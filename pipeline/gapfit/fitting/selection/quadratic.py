@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from gapfit.core.linalg import ordered_cholesky
+from gapfit.core.linalg import cholesky_by_rows
 
 _MOST_SWEEPS = 10_000
 
@@ -66,7 +66,7 @@ def _solve_active(hessian: np.ndarray, slope: np.ndarray, b: np.ndarray, l1: np.
         for k in range(size):
             block[i, k] = hessian[active[i], active[k]]
         block[i, i] += l2[active[i]]
-    factor, kept = ordered_cholesky(block, 1e-12)
+    factor, kept = cholesky_by_rows(block, 1e-12)
     step = np.empty(len(kept))
     for i in range(len(kept)):
         j = active[kept[i]]
