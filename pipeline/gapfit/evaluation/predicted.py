@@ -78,7 +78,7 @@ class Predicted:
 
 def is_share(family: Family) -> bool:
     """Whether what is expected of a row is a probability."""
-    return family.support.scale == "logit" or not (family.predicts_mean or family.support.censored)
+    return family.support.is_probability or not (family.predicts_mean or family.support.censored)
 
 
 def is_scored(predictions: np.ndarray) -> np.ndarray:

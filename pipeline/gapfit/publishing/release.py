@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -105,7 +104,7 @@ class Release:
     newest_outcome: Baseline | None = None
     provenance: Provenance | None = None
     unfiltered: Baseline | None = None
-    benchmark: ClassVar[Benchmark | None] = None
+    benchmark: Benchmark | None = None
 
     @property
     def scorer(self) -> Scorer:

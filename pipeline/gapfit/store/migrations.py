@@ -94,7 +94,7 @@ MIGRATIONS: dict[int, dict[str, list[Step]]] = {
         "ModelSettings": [added("trials", None)],
         "Scorer": [added("offset_terms", []), added("where", None)],
         "Raw": [_one_shard, added("unfiltered", None), added("content", None)],
-        "Release": [added("unfiltered", None)],
+        "Release": [added("benchmark", None), added("unfiltered", None)],
     },
 }
 
