@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 import gapfit
-from gapfit.errors import GapfitWarning, StudyError
+from gapfit.errors import CheckError, GapfitWarning, StudyError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.scoring import to_sql
 from outside import data, reference
@@ -157,6 +157,23 @@ def test_each_stratum_is_judged_by_its_own_baseline_and_a_new_one_by_that_of_all
     np.testing.assert_allclose(row_losses(scorer, frame[of_b], analysis.study), losses[of_b])
     unseen = row_losses(scorer, frame.assign(site="new"), analysis.study)
     assert np.isfinite([losses, unseen]).all() and losses.mean() < unseen.mean()
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "change", "message"),
+    [
+        ("events ~ x", GROUPED, {"events": 9}, "'events' is above 'size' in 1 row"),
+        ("events ~ x", GROUPED, {"events": 0.5}, "not a count"),
+        ("events ~ x", GROUPED, {"size": np.nan}, "needs its number of trials"),
+        ("y ~ x + offset(z)", {}, {"z": np.nan}, r"offset\(z\) is blank or not finite in 1 row \(data row 1\)"),
+        ("y ~ x + offset(log(z))", {}, {"z": 0.0}, "not finite in 1 row"),
+        ("time ~ x + strata(size)", COX, {"size": np.nan}, "needs its stratum"),
+    ],
+)
+def test_rows_that_cannot_be_modelled_fail_a_check(rows, formula, keys, change, message):
+    frame = rows.assign(**{name: rows[name].mask(rows.index == 0, value) for name, value in change.items()})
+    with pytest.raises(CheckError, match=message):
+        analyze(frame, formula, **keys).tidy()
 
 
 @pytest.mark.parametrize(

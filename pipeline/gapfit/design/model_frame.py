@@ -64,7 +64,12 @@ def outcome_alone(study: Study) -> Study:
     formula = study_formula(study)
     assert formula.outcome is not None
     strata = "".join(f" + strata({f.source})" for f in formula.strata)
-    return study.model_copy(update={"formula": f"{formula.outcome.source} ~ 1{strata}", "auxiliary": ()})
+    # In a few rows, many strata would look like an identifier.
+    names = (factor.label for factor in formula.strata if factor.expression.column == factor.label)
+    columns = study.columns | {name: study.column(name).model_copy(update={"type": "categorical"}) for name in names}
+    return study.model_copy(
+        update={"formula": f"{formula.outcome.source} ~ 1{strata}", "auxiliary": (), "columns": columns}
+    )
 
 
 def is_identifier(study: Study, name: str, series: pd.Series) -> bool:

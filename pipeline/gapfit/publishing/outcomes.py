@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.formats import counted, data_rows
-from gapfit.design.model_frame import Problem, needed_columns, study_formula, where_condition
+from gapfit.design.model_frame import Problem, outcome_alone, study_formula, where_condition, with_inputs
 from gapfit.design.new_rows import holes_in
 from gapfit.errors import DamagedError, DataError, listing, private
 from gapfit.evaluation.bands import Bands
@@ -56,10 +56,11 @@ class Outcomes:
         outcome = study_formula(study).outcome
         assert outcome is not None
         self.cluster = (settings.get("comparison") or {}).get("group") or settings.get("cluster")
-        self.study = study.model_copy(update={"formula": f"{outcome.source} ~ 1", "cluster": None})
-        self.outcomes = (*needed_columns(self.study, study_formula(self.study)), *filter(None, [study.event]))
+        self.study = outcome_alone(study).model_copy(update={"cluster": None})
+        self.outcomes = (*with_inputs(study, outcome.expression.variables), *filter(None, [study.event]))
         self.conditions = where.variables if (where := where_condition(study)) else ()
         needed = [*self.scorer.inputs, *self.outcomes, *self.study.roles.values(), *self.conditions]
+        needed += with_inputs(study, study_formula(self.study).given)
         self.required = list(dict.fromkeys(needed))
         self.optional = [*self.release.columns, *filter(None, [self.release.key, self.cluster])]
         self.reading = self._reading(outcome.source)
@@ -106,6 +107,8 @@ class Outcomes:
         scorer, table = self.scorer, self.scorer.encode(frame)
         predictions, every = scorer.predict(table), pd.DataFrame(index=frame.index)
         included, known = meets_where(frame, self.study), frame[list(self.outcomes)].notna().all(axis=1).to_numpy()
+        if self.study.trials:  # with no trial there is no outcome
+            known = known & (frame[self.study.trials] != 0).to_numpy(bool, na_value=True)
         if {*self.conditions} & {*self.outcomes}:  # then a row with no outcome may yet meet it
             included = included | ~known
         judged = included & known & is_scored(predictions)

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.formats import counted
+from gapfit.design.formula import Factor, columns_of
 from gapfit.design.model_frame import derived_columns, needed_columns, study_formula
 from gapfit.errors import GapfitError
 from gapfit.fitting import variants_of
 from gapfit.ingest.exemplars import Trait, level_traits
 from gapfit.models import family_for
 from gapfit.study import Study
-from gapfit.validation.outcome import outcome_rules
+from gapfit.validation.outcome import outcome_rules, outcome_values
 from gapfit.validation.rules import CheckedColumn, Rule, enough_rows, evaluate, exists, faultless, in_rows
 
 USER_CHECKS = {"user_suite": True, "user_suite_warnings": False}
@@ -50,7 +51,8 @@ def required_columns(study: Study) -> tuple[str, ...]:
     """The source columns that a study names, or that its rules and definitions read."""
     extra = [name for variant in variants_of(study).values() for name in variant.extra_columns()]
     folds = study.comparison.columns
-    return needed_columns(study, study_formula(study), (*extra, *study.roles.values(), *folds, *study.columns))
+    formula = study_formula(study)
+    return needed_columns(study, formula, (*extra, *formula.given, *study.roles.values(), *folds, *study.columns))
 
 
 def declared_checks(study: Study) -> dict[str, Declared]:
@@ -59,6 +61,7 @@ def declared_checks(study: Study) -> dict[str, Declared]:
     def each(make: Callable[[CheckedColumn], Rules], *names: str | None) -> dict[str, Maker]:
         return {name: partial(_on_column, make, name) for name in names if name is not None}
 
+    formula = study_formula(study)
     checks = {
         "columns": Declared("Every column that the study names is there.", {"columns": _columns}),
         "row_count": Declared(f"The table has at least {counted(study.min_rows, 'row')}.", {"rows": _row_count}),
@@ -83,6 +86,9 @@ def declared_checks(study: Study) -> dict[str, Declared]:
         "outcome": Declared(f"The outcome suits the {study.family} family.", _outcome(study)),
         "exposure": Declared("Every exposure is positive.", each(partial(_positive, "exposure"), study.exposure)),
         "weights": Declared("Every weight is positive.", each(partial(_positive, "weight"), study.weights)),
+        "trials": Declared("Every row's events are among its trials.", {study.trials: _trials} if study.trials else {}),
+        "offset": Declared("Every offset is finite.", {f.label: partial(_offset, f) for f in formula.offsets}),
+        "strata": Declared("Every row has a stratum.", each(partial(_no_hole, "stratum"), *columns_of(formula.strata))),
         "event": Declared("Every event flag is 0 or 1.", each(_event, study.event)),
         "cluster": Declared("Every row has a cluster.", each(partial(_no_hole, "cluster"), study.cluster, study.group)),
     }
@@ -123,6 +129,29 @@ def _positive(role: str, values: CheckedColumn) -> Rules:
         yield values.bounded("min", 0.0, way_out, strict=True)
         complaint = in_rows(f"Column {values.name!r} is infinite", way_out)
         yield faultless(values.name, "is infinite", np.isposinf(values.numbers), complaint)
+
+
+def _trials(frame: pd.DataFrame, study: Study) -> Rules:
+    trials, outcome = CheckedColumn.of(str(study.trials), frame, study), study_formula(study).outcome
+    yield from _no_hole("number of trials", trials)
+    yield trials.numeric()
+    way_out = "The outcome counts events out of `trials`. For a share, multiply it by the trials."
+    counts = [trials, *([outcome_values(outcome, frame, study)] if outcome else [])]
+    for each in counts:
+        wrong = (each.numbers < 0) | np.isinf(each.numbers) | (np.floor(each.numbers) < each.numbers)
+        complaint = in_rows(f"Column {each.name!r} is not a count", way_out)
+        yield faultless(each.name, "is no count", wrong, complaint, each.shown(each.numbers))
+    complaint = in_rows(f"Column {counts[-1].name!r} is above {trials.name!r}", "The trials must include the events.")
+    yield faultless(trials.name, "is below the events", counts[-1].numbers > trials.numbers, complaint)
+
+
+def _offset(term: Factor, frame: pd.DataFrame, study: Study) -> Rules:
+    wrong = ~np.isfinite(evaluate(f"0 + ({term.source})", frame, study))  # as a number, not as a level's code
+    way_out = (
+        "An offset must be known: correct those rows, leave them out with `where`, or make it an ordinary term, whose "
+        "holes are handled."
+    )
+    yield faultless(term.label, "is no offset", wrong, in_rows(f"offset({term.label}) is blank or not finite", way_out))
 
 
 def _event(values: CheckedColumn) -> Rules:
