@@ -17,15 +17,17 @@ from gapfit import plots
 from gapfit.errors import StudyError
 from gapfit.evaluation.comparison import Comparison
 from gapfit.example import loan_book
-from gapfit.plots.layout import MISSING, OBSERVED, png
+from gapfit.plots.layout import MISSING, OBSERVED, Layout, panels_height, png
+from gapfit.plots.sketches import Sketches
 from gapfit.plots.ticks import stamp_ticks
 
 OF_PROFILE = ["missing_share", "gap_map", "patterns", "co_missingness", "outcome_by_missingness"]
+OF_COMPARISON = ["comparison", "calibration", "lift", "roc", "actual_against_expected"]
 TAKES = {
     **dict.fromkeys(OF_PROFILE, lambda analysis: analysis.profile()),
     **dict.fromkeys(["traces", "densities"], lambda analysis: analysis.imputations()),
     **dict.fromkeys(["coefficients", "effects", "missing_information"], lambda analysis: analysis),
-    **dict.fromkeys(["comparison", "calibration", "lift"], lambda analysis: analysis.comparison()),
+    **dict.fromkeys(OF_COMPARISON, lambda analysis: analysis.comparison()),
     "tipping": lambda analysis: analysis.fits("chained"),
     "path": lambda analysis: analysis.fits("lasso"),
     "tree": lambda analysis: analysis.scorer("tree"),
@@ -48,7 +50,7 @@ def off_the_page(figure):
     return [t.get_text() for t in texts if page.count_contains(t.get_window_extent().corners()) < 4]
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", sorted({*plots.__all__} - {"by_group"}))  # that one is of a published model
 def test_each_plot_is_a_figure_that_fits_its_page(name, loans):
     figure = draw(name, loans)
     assert isinstance(figure, Figure)
@@ -107,6 +109,13 @@ def test_a_coefficient_row_has_one_scale_for_all_variants(loans):
     drawn = [x for line in dots for x, y in line.get_xydata() if round(y) == row]
     income = loans.tidy().query("base_term == 'income'")
     assert drawn == pytest.approx(list(income["estimate"] / income[["conf_low", "conf_high"]].abs().max(axis=None)))
+
+
+def test_a_small_chart_puts_its_values_at_its_ticks():
+    grid = Sketches(Layout("", "", panels_height(6)), 6)
+    chart = grid.frame(5, "", (0, 30_000), (-1, 1))
+    places = {text.get_text(): text.get_transform().transform(text.get_position()) for text in grid.ax.texts}
+    assert chart.transform((20_000, 1)) == pytest.approx((places["20k"][0], places["1"][1]))
 
 
 def test_listwise_is_shown_as_unable_to_score(loans):

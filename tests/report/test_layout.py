@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from playwright.sync_api import sync_playwright
 
@@ -77,6 +78,14 @@ def test_each_label_in_a_plot_can_be_only_one_column(wide, figures):
         assert sum(bool(re.search(pattern, f"{name} Is Missing")) for name in NAMES) == 1, label
 
 
+def test_no_label_runs_off_its_plot(wide, figures):
+    for figure in figures:
+        texts = [text for ax in figure.axes for text in ax.texts if "…" in text.get_text()]
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        spans = {text.get_text(): text.get_window_extent(renderer).intervalx / figure.bbox.width for text in texts}
+        assert {label: span for label, span in spans.items() if span[0] < 0 or span[1] > 1} == {}
+
+
 @pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (400, "screen"), (PAPER, "print")])
 def test_nothing_is_cut_off(page, width, media):
     view(page, width, media)
@@ -97,7 +106,8 @@ def test_a_search_finds_a_name_in_every_row_that_has_it(page):
             const rows = new Set();
             while (find(name)) rows.add(getSelection().anchorNode.parentElement.closest('tr'));
             rows.delete(null);
-            return [rows.size, [...document.querySelectorAll('tr')].filter(row => row.textContent.includes(name)).length];
+            const every = [...document.querySelectorAll('tr')];
+            return [rows.size, every.filter(row => row.textContent.includes(name)).length];
         }""",
         NAMES[-1],
     )

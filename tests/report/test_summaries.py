@@ -76,7 +76,7 @@ def test_the_figures_are_those_of_the_data(each):
 
 def test_every_plot_shows_on_an_asset_and_in_the_report(each, loans):
     pictures = {title: text for s in each.values() for title, text in s.markdown.items() if title.startswith("Plot: ")}
-    assert len(pictures) == len(gapfit.plots.__all__)
+    assert len(pictures) == len({*gapfit.plots.__all__} - {"by_group"})  # that one is of a published model
     for text in pictures.values():
         [image], _note = inlines(text)
         assert image.attrs["src"] in loans.report().html

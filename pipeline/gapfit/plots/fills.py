@@ -9,9 +9,9 @@ from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
 from gapfit.plots.labels import MUTED, SIZE, as_percent, left_out, shorten_each, write
 from gapfit.plots.layout import MISSING, OBSERVED, Layout, Mark, panels_height, require_result
+from gapfit.plots.sketches import Sketches, span_of
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_TRACED = 6
@@ -50,16 +50,19 @@ def traces(result: Imputations | Imputed) -> "Figure":
     note += left_out(len(names), len(ranked), "column", "whose chains agree least")
     note += left_out(_MOST_CHAINS, len(chains), "chain", "that come first")
     layout = Layout(title, note, panels_height(2 * len(names)))
+    grid = Sketches(layout, 2 * len(names))
     table = table[table["imputation"].isin(chains[:_MOST_CHAINS])]
-    for place, (name, label) in enumerate(zip(names, shorten_each(names, 20, ranked["column"]), strict=True)):
+    for place, (name, label) in enumerate(zip(names, shorten_each(names, 21, ranked["column"]), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
-            ax = layout.panel(2 * place + side, f"{label}: {word}")
             lines = own[figure].to_numpy().reshape(-1, len(steps))
             broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one broken line draws faster than many
-            ax.plot(np.tile(np.r_[steps, np.nan], len(lines)), broken, color=MISSING, lw=0.5, alpha=0.6)
-            ax.set_xticks(steps[[0, -1]])
+            chart = grid.frame(
+                2 * place + side, f"{label}: {word}", span_of(steps), span_of(lines), x_ticks=steps[[0, -1]].tolist()
+            )
+            along = np.tile(np.r_[steps, np.nan], len(lines))
+            grid.ax.plot(along, broken, color=MISSING, lw=0.5, alpha=0.6, transform=chart)
     return layout.figure
 
 
@@ -91,27 +94,26 @@ def densities(result: Imputations | Imputed) -> "Figure":
     note += left_out(len(names), len(shifts), "column", "whose fills differ most clearly")
     legend = {"observed": Mark(OBSERVED, "s"), "imputed": Mark(MISSING, "s")}
     layout = Layout(title, note, panels_height(len(names)), legend)
+    grid = Sketches(layout, len(names))
     for place, (name, label) in enumerate(zip(names, shorten_each(names, 26, shifts.index), strict=True)):
-        own, ax = bins[bins["column"] == name], layout.panel(place, label)
-        ax.set_yticks([])
-        ax.spines["left"].set_visible(False)
-        (_histograms if own["level"].isna().all() else _levels)(ax, own)
+        own = bins[bins["column"] == name]
+        (_histograms if own["level"].isna().all() else _levels)(grid, place, label, own)
     return layout.figure
 
 
-def _histograms(ax: "Axes", bins: pd.DataFrame) -> None:
-    edges = np.c_[bins["low"], bins["high"]].ravel()
-    ax.fill_between(edges, np.repeat(bins["observed"].to_numpy(), 2), color=OBSERVED, alpha=0.45, lw=0)
-    ax.plot(edges, np.repeat(bins["imputed"].to_numpy(), 2), color=MISSING, lw=1.1)
-    ax.set_ylim(bottom=0)
+def _histograms(grid: Sketches, place: int, title: str, bins: pd.DataFrame) -> None:
+    edges, shares = np.c_[bins["low"], bins["high"]].ravel(), bins[["observed", "imputed"]].to_numpy(float)
+    chart = grid.frame(place, title, span_of(edges), (0, span_of(shares)[1]), has_y_axis=False)
+    observed, imputed = np.repeat(shares, 2, axis=0).T
+    grid.ax.fill_between(edges, observed, color=OBSERVED, alpha=0.45, lw=0, transform=chart)
+    grid.ax.plot(edges, imputed, color=MISSING, lw=1.1, transform=chart)
 
 
-def _levels(ax: "Axes", bins: pd.DataFrame) -> None:
+def _levels(grid: Sketches, place: int, title: str, bins: pd.DataFrame) -> None:
     shown = bins.loc[(bins["observed"] + bins["imputed"]).nlargest(_MOST_LEVELS).index]
-    rows = np.arange(len(shown))
-    ax.hlines(rows + 0.08, 0, shown["observed"], color=OBSERVED, lw=3, alpha=0.6)
-    ax.hlines(rows + 0.28, 0, shown["imputed"], color=MISSING, lw=3)
-    for row, level in enumerate(shorten_each(shown["level"], 22, bins["level"].dropna())):
-        write(ax, 0, row - 0.28, level, color=MUTED, fontsize=SIZE - 1)
-    ax.set(xlim=(0, None), ylim=(len(shown) - 0.45, -0.55))
-    ax.xaxis.set_major_formatter(as_percent)
+    rows, most = np.arange(len(shown)), 1.05 * shown[["observed", "imputed"]].max(axis=None)
+    chart = grid.frame(place, title, (0, most), (len(shown) - 0.45, -0.55), has_y_axis=False, written=as_percent)
+    grid.ax.hlines(rows + 0.13, 0, shown["observed"], color=OBSERVED, lw=2.5, alpha=0.6, transform=chart)
+    grid.ax.hlines(rows + 0.32, 0, shown["imputed"], color=MISSING, lw=2.5, transform=chart)
+    for row, level in enumerate(shorten_each(shown["level"], 24, bins["level"].dropna())):
+        write(grid.ax, 0, row - 0.26, level, color=MUTED, fontsize=SIZE - 1, transform=chart)

@@ -1,5 +1,6 @@
 """Text in a figure. Users' names are never parsed as TeX, are shortened to fit, and get a font that shows them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ INK, MUTED = "#1c2733", "#5b6875"
 SIZE = 8.5
 """In points. No text is smaller than `SIZE - 1`, which is 10 pixels at the least width that the report gives a plot."""
 
+_LETTER = 0.072  # inches
 _BAND = "#f0f3f6"
 _FONT = "DejaVu Sans"  # ships with matplotlib
 
@@ -32,7 +34,9 @@ def shorten_each(names: Iterable[str], most: int = MOST_LETTERS, among: Iterable
 
 
 def _length(text: str) -> int:
-    return len(text if text.isascii() and text.isprintable() else label_style(text)["text"])
+    """A text's letters or, if they are wide ones, the ordinary letters that would take as much room."""
+    shown = text if text.isascii() and text.isprintable() else label_style(text)["text"]
+    return max(len(shown), math.ceil(sum(map(_letter_width, shown)) / _LETTER))
 
 
 def label_style(text: str, **style: Any) -> dict[str, Any]:

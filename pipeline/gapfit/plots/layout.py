@@ -103,10 +103,7 @@ def png(figure: "Figure") -> bytes:
     across = round(figure.get_figwidth() * _DPI)
     drawn = pixels.getbuffer()[4 * across * round(vars(figure).get("_blank_top", 0) * _DPI) :]
     image = Image.frombytes("RGB", (across, len(drawn) // (4 * across)), drawn, "raw", "RGBX")
-    image = image.quantize(256, Image.Quantize.FASTOCTREE)
-    # Each colour is the mean of some that are alike, so the page's white has to be put back.
-    image.putpalette([255 if value >= 252 else value for value in image.getpalette() or ()])
-    image.save(file := io.BytesIO(), "png")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
     return file.getvalue()
 
 

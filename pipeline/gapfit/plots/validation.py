@@ -11,7 +11,7 @@ from gapfit.core import formats
 from gapfit.evaluation.bands import BLANK, NOT_APPLICABLE, worst_first
 from gapfit.evaluation.comparison.result import Comparison
 from gapfit.evaluation.monitoring.result import Performance
-from gapfit.plots.labels import MUTED, as_percent, label_margin, label_rows, left_out, shorten_each, write
+from gapfit.plots.labels import MUTED, as_percent, label_margin, label_rows, left_out, shorten_each, width, write
 from gapfit.plots.layout import AXIS, MISSING, OBSERVED, ROW, WIDTH, Layout, Mark, require_result, variant_marks
 
 if TYPE_CHECKING:
@@ -92,14 +92,16 @@ def actual_against_expected(result: Comparison | Performance, variables: Sequenc
     note += "" if variables else left_out(len(shown), len(every), "variable", "in which they are furthest apart")
     layout = Layout(title, note, sum(heights), {"Actual": _ACTUAL, "Actual, if blank": _BLANK, "Expected": _EXPECTED})
     z = ndtri((1 + result.level) / 2)
-    titles = shorten_each([f"{name}: {level}" if level else name for name, level in shown])
+    named = {pair: f"{pair[0]}: {pair[1]}" if pair[1] else pair[0] for pair in every}
+    titles = shorten_each([named[pair] for pair in shown], among=named.values())
     for place, own in enumerate(parts):
         labels, (row, column) = shorten_each(own["band"], _MOST_LETTERS), divmod(place, 2)
         left = label_margin(labels)
         ax = layout.axes(
             column * WIDTH / 2 + left, sum(heights[:row]) + ROW, WIDTH / 2 - left - 0.25, _BAND_ROW * len(own)
         )
-        write(ax, 0, 1, titles[place], va="bottom", fontweight="bold", transform=ax.transAxes)
+        x, side = (0, "left") if 1.2 * width(titles[place]) < WIDTH / 2 - left else (1, "right")
+        write(ax, x, 1, titles[place], ha=side, va="bottom", fontweight="bold", transform=ax.transAxes)
         _rates(ax, own["actual"], z * own["std_error"], own["expected"], own["band"].isin([BLANK, NOT_APPLICABLE]))
         label_rows(ax, labels, banded=True)
     return layout.figure

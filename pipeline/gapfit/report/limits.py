@@ -85,7 +85,7 @@ def _validation(found: Findings) -> str:
         return f"No prediction was checked on held-out rows. {comparison.reason}"
     said, named = [], found.results.study.publish.variant
     if (settings := found.results.study.comparison).holdout:
-        said.append("The figures are for the one holdout, and say nothing of rows unlike it.")
+        said.append("The figures are for a fit without the holdout. The coefficients here were fitted with it.")
     elif not settings.time:
         said.append("The folds do not follow time, so they do not show how the model does in a later period.")
     losses = comparison.metrics[

@@ -28,8 +28,10 @@ MAIN: dict[str, Section] = {
     "Effects": describe_effects,
     "Model for prediction": variants.describe_chosen_learner,
     "Scorecard": lambda found: describe_scorecards(found.results),
-    "Validation": lambda found: describe_held_out(found.results["comparison"]),
-    "Actual against expected": lambda found: describe_fit_to_outcomes(found.results["comparison"]),
+    "Validation": lambda found: [
+        *describe_held_out(found.results["comparison"]),
+        *describe_fit_to_outcomes(found.results["comparison"]),
+    ],
     "Limits": describe_limits,
     "Decisions": overview.describe_decisions,
     "Sign-off": overview.describe_sign_off,

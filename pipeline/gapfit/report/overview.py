@@ -1,6 +1,5 @@
 """The report's sections on the study as a whole: its model and data, its checks, and what was decided."""
 
-
 from gapfit.core import formats
 from gapfit.report.blocks import Block, Cell, Particulars, Signatures, Text, checks_table, events_table
 from gapfit.report.findings import Findings
