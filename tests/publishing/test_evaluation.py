@@ -140,6 +140,14 @@ def test_each_row_is_judged_under_its_segments_champion(desk):
     assert table.loc["2024-03-01", "n_rows"] == (later["opened"][10:].dt.month == 3).sum()
 
 
+def test_without_a_key_rows_that_are_equal_by_chance_do_not_count_as_trained_on(desk):
+    first, later = (rows(seed=seed).round({"x": 1}) for seed in (0, 1))
+    model = model_of(desk, frame=first, formula="I(status == 'bad') ~ x", key=None)
+    found = model.evaluate(later)
+    assert found.check.passed and "cannot be told apart" in found.notes[0] and not model.evaluate(first).check.judged
+    assert not model.evaluate(later.query("status == 'good'")).check.passed
+
+
 def test_a_version_of_an_earlier_release_can_be_judged(tmp_path):
     store = shutil.copytree(Path(__file__).parents[1] / "store/format1/store", tmp_path / "store")
     model, later = gapfit.load_model(store), gapfit.example.loan_book(500, seed=7).assign(loan_id=range(500))

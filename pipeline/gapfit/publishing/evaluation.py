@@ -70,12 +70,14 @@ def evaluate(
     if periods and segments and periods.column == segments[0]:
         periods = None
     cells, n_read = {name: _Cells() for name in each}, 0
-    for size, parts in _batches(source, each, [periods.column] if periods else [], by is not None, segments):
+    for size, parts in _batches(source, each, [periods.column] if periods else [], segments):
         n_read += size
         for name, frame in parts.items():
             each[name].add(frame)
             if periods and periods.column in frame:
                 cells[name].add(frame[periods.column])
+            elif periods and by:
+                raise DataError(f"The rows have no column {by!r} to be divided by. Check its spelling.")
     used = {name: outcomes for name, outcomes in each.items() if outcomes.has_rows}
     if not used:
         raise DataError(f"No row has a segment with a model. There are models for {listing(models)}.")
@@ -161,11 +163,10 @@ def _batches(
     source: Source | pd.DataFrame,
     each: Mapping[str, Outcomes],
     by: list[str],
-    needs_by: bool,
     segments: tuple[str, ColumnReading] | None,
 ) -> Iterator[tuple[int, Mapping[str, pd.DataFrame]]]:
     """How many rows each batch has, and those of each model."""
-    wanted = {name: (own.reading, [*own.required, *by * needs_by]) for name, own in each.items()}
+    wanted = {name: (own.reading, own.required) for name, own in each.items()}
     optional = list(dict.fromkeys([*(name for own in each.values() for name in own.optional), *by]))
     try:
         if segments:

@@ -1,5 +1,6 @@
 """Read rows whose outcomes have come in as one version read its training rows, and predict them."""
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 _OF_THE_OUTCOME = ("formula", "columns", "exposure", "weights", "event", "trials", "where", "level")
 _ANY = (-1e300, 1e300)
-_DISTINCT = 0.5  # with a lower share of distinct rows, a new row is likely to equal a training row by chance
+_COMMON = 0.05  # if more of the rows came twice in training, many a new one will equal a training row by chance
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,14 @@ class Outcomes:
         needed += with_inputs(study, study_formula(self.study).given)
         self.required = list(dict.fromkeys(needed))
         self.optional = [*self.release.columns, *filter(None, [self.release.key, self.cluster])]
-        self.reading = self._reading(outcome.source)
+        # The levels that the outcome is defined by, which a batch may lack.
+        constants = (node.value for node in ast.walk(outcome.expression.tree) if isinstance(node, ast.Constant))
+        self._named = tuple(value for value in constants if isinstance(value, str))
+        self.reading = self._reading()
         self._every: list[pd.DataFrame] = []
         self._judged: list[tuple[Response, np.ndarray, dict[str, np.ndarray]]] = []
 
-    def _reading(self, outcome: str) -> Reading:
+    def _reading(self) -> Reading:
         """Training's reading. Older versions kept none of the outcome and the weights, so there it is inferred."""
         release, levels = self.release, self.scorer.levels
         columns = dict(release.benchmark.reading.columns if release.benchmark else {}) | release.reading.columns
@@ -77,7 +81,7 @@ class Outcomes:
                 how = replace(how, kind="level", levels=levels)
             elif name == self.scorer.outcome and levels == ("False", "True"):
                 how = replace(how, kind="boolean")
-            is_text = name in self.outcomes and bool({"'", '"'} & set(outcome))
+            is_text = name in self.outcomes and bool(self._named)
             columns[name] = how if how.kind else replace(how, kind="level" if is_text else "number")
         pending = dict.fromkeys(self.model.monitoring.pending)
         columns |= {name: replace(columns[name], missing=pending | columns[name].missing) for name in self.outcomes}
@@ -134,11 +138,9 @@ class Outcomes:
         frozen = {scorer.outcome: Column(scorer.outcome, "categorical", scorer.levels)} if scorer.levels else {}
         for name in self.outcomes:
             if name not in frozen and (how := self.reading.columns[name]).kind == "level":
-                known = study.column(name).levels or how.levels  # a batch may lack one that the outcome is defined by
+                known = study.column(name).levels or how.levels
                 levels = tuple(dict.fromkeys([*known, *map(label, frame[name].unique())]))
-                frozen[name] = Column(
-                    name, "ordered" if study.column(name).type == "ordered" else "categorical", levels
-                )
+                frozen[name] = Column(name, study.column(name).type or "categorical", levels, absent=self._named)
         with np.errstate(all="ignore"):
             problem = Problem.bind(frame, study, frozen=frozen)
             response = problem.response()
@@ -182,15 +184,17 @@ class Outcomes:
         if (kind := "key" if key else "content") not in every:
             return f"that takes {f'the key {key!r}' if key else 'every column that training read, or a `key`'}"
         hashes = every[kind].to_numpy()[included]
-        if not key and len(np.unique(hashes)) < _DISTINCT * len(hashes):
-            return "most rows are equal to others, and the study has no `key`"
         try:
             training = open_version(self.model.store, self.model.version)[1].rows.query("labelled")
         except DamagedError:
             return "the store's list of them is damaged"
         # Equal rows are numbered, but a key is the same one however often it comes.
-        ids = numbered(hashes) if not key else numbered(np.unique(hashes))[np.unique(hashes, return_inverse=True)[1]]
-        found = pd.Index(training["id"]).get_indexer(ids)
+        (codes, distinct), ids = pd.factorize(hashes), pd.Index(training["id"])
+        found = ids.get_indexer(numbered(distinct)[codes] if key else numbered(hashes))
+        if not key and (found >= 0).sum() < len(ids):  # or it is the training table itself, and perhaps more
+            came_twice = ids.get_indexer(numbered(distinct.repeat(2))[1::2])[codes] >= 0
+            if came_twice.sum() > _COMMON * len(codes):
+                return "many rows are equal to others, and the study has no `key`"
         same = found >= 0
         if key and "content" in every and "content" in training:
             same &= training["content"].to_numpy()[found] == every["content"].to_numpy()[included]
