@@ -16,6 +16,7 @@ from gapfit.errors import FitError, StoreError, listing
 from gapfit.fitting import variants_of
 from gapfit.graph.segments import open_store
 from gapfit.graph.stages import stage_graph
+from gapfit.graph.walk import Walk
 from gapfit.imputation.completed import Imputations
 from gapfit.publishing.garbage import latest_versions
 from gapfit.study import Partition, Study
@@ -35,13 +36,15 @@ def value_of(study: Study, stage: str, version: str | None, inputs: Mapping[str,
     result = load(stage, version)
     if stage == "raw":
         return result.whole()
+    if stage == "design" and result.survey:
+        return Walk(study, graph, raw=load("raw", inputs["raw"]), design=result).design.matrix
     if not stage.startswith("imputed/"):
         return getattr(result, _TABLES[stage]) if stage in _TABLES else result
     if result.failure:
         raise FitError(f"{stage} has no tables: {result.failure.message}")
-    raw, design = (load(name, inputs[name]) for name in ("raw", "design"))
-    problem = design.bind(raw.frame, study, variants_of(study)[stage.removeprefix("imputed/")].extra_columns())
-    return Imputations(raw.frame, problem, result).long("sas")
+    walk = Walk(study, graph, **{name: load(name, inputs[name]) for name in ("raw", "design")}, **{stage: result})
+    variant = variants_of(study)[stage.removeprefix("imputed/")]
+    return Imputations(walk["raw"].whole(), walk.problem(variant), walk.imputed(variant)).long("sas")
 
 
 class _Results(dg.IOManager):

@@ -88,7 +88,7 @@ class Analysis(Answers):
         >>> summary.table.columns.tolist()
         ['coef', 'std err', 't', 'df', 'P>|t|', '[0.025', '0.975]', 'fmi']
         """
-        fits, family = self.fits(self._or_recommended(variant).name), self._walk.problem().family
+        fits, family = self.fits(self._or_recommended(variant).name), self._walk.outline().family
         return summarize(self.study, family, fits, pool_variants([fits], family.ratio, self.study.level))
 
     def glance(self) -> pd.DataFrame:
@@ -176,7 +176,7 @@ class Analysis(Answers):
     def imputations(self, variant: str | None = None) -> Imputations:
         """One variant's completed tables, by default those of `chained`."""
         variant = variant or self._usual("chained")
-        problem, imputed = self._walk.problem(self._variant(variant)), self._walk[f"imputed/{variant}"]
+        problem, imputed = self._walk.problem(chosen := self._variant(variant)), self._walk.imputed(chosen)
         if imputed.failure:
             raise FitError(f"The variant {variant!r} failed: {imputed.failure.message}")
         return Imputations(self._walk.frame, problem, imputed, variant=variant)
@@ -220,7 +220,7 @@ class Analysis(Answers):
         """All that was dropped, merged or decided on the way to the coefficients."""
         stages = ["raw", "validated", *(name for name in self._walk.stages if "/" in name)]
         found = [(name, event) for name in stages for event in self._walk[name].events]
-        found += [("design", event) for event in self._walk.problem().events]
+        found += [("design", event) for event in self._walk.outline().events]
         rows = [(stage, event.kind, event.column, event.message) for stage, event in found]
         return pd.DataFrame(rows, columns=["stage", "kind", "column", "message"])
 
@@ -258,7 +258,7 @@ class Analysis(Answers):
         from gapfit.scoring import build_scorer
 
         variant = variant or self._usual("informative")
-        return build_scorer(self._walk.fitter(self._variant(variant)), self.fits(variant))
+        return build_scorer(self._walk.lean_fitter(self._variant(variant)), self.fits(variant))
 
     def report(self, path: str | PathLike[str] | None = None) -> "Report":
         """The HTML report, written to `path` if one is given."""

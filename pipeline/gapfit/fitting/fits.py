@@ -104,10 +104,10 @@ class Fitter:
         """Rows that have every level, every kind of blank and every extreme of the table. Here they are all of it."""
         return self.problem
 
-    def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any) -> dict[Any, Any]:
+    def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any, fills: bool = False) -> dict[Any, Any]:
         """`function(fitter, *arguments)`, which a sharded table adds up key by key over its shards' fitters.
 
-        It must be a module-level function, and read no fills but the outcome's.
+        It must be a module-level function. Unless it asks for `fills`, it may be given only the outcome's.
         """
         return function(self, *arguments)
 

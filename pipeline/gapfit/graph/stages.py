@@ -11,15 +11,20 @@ from functools import partial
 from typing import Any
 
 from gapfit import variants
+from gapfit.core.records import Failure
 from gapfit.core.workers import LOCAL, Workers, one_blas_thread
 from gapfit.design import LazyDesign
 from gapfit.design.formula import has_dot
 from gapfit.design.model_frame import Problem, where_condition
+from gapfit.errors import LimitError
 from gapfit.fitting import Variant, variants_of
 from gapfit.graph.walk import Stage, Walk
+from gapfit.imputation import Imputed
 from gapfit.ingest.dealing import whole_columns
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
+from gapfit.sharding import imputing, sampling
+from gapfit.sharding.design import ShardedDesign
 from gapfit.study import ModelSettings, Study
 from gapfit.validation import check_names, required_columns, validate
 
@@ -209,16 +214,32 @@ def _validated(walk: Walk) -> Any:
 
 
 def _design(walk: Walk) -> Any:
-    design = LazyDesign(Problem.bind(walk.frame, walk.study))
+    walk.require_valid()
+    raw, study = walk["raw"], walk.study
+    design = ShardedDesign(raw, study, walk.workers) if raw.is_sharded else LazyDesign(Problem.bind(raw.frame, study))
     return design.computed() if walk.thorough else design
 
 
 def _imputed(variant: Variant, walk: Walk) -> Any:
-    return variants.imputed_stage(walk.problem(variant), variant, walk["raw"].frame, walk.workers)
+    if (table := walk.sharded(variant)) and imputing.imputes_apart(variant):
+        return imputing.imputed_stage(table, variant, walk.workers, walk.keeper(f"imputed/{variant.name}"))
+    if table and not (variant.method.impute or variant.method.estimate):
+        return Imputed()
+    try:
+        problem, frame = walk.problem(variant), walk.frame_for(variant)
+    except LimitError as error:  # in gathering shards, which other variants may not need
+        return variants.failed_imputation(variant, error)
+    return variants.imputed_stage(problem, variant, frame, walk.workers)
 
 
 def _fits(variant: Variant, walk: Walk) -> Any:
-    return variants.fits_stage(walk.fitter(variant), walk.workers)
+    try:
+        fitter, table = walk.lean_fitter(variant), walk.sharded(variant)
+    except LimitError as error:  # in gathering shards, which other variants may not need
+        return variants.failed_fits(variant, Failure.of(error, f"fits/{variant.name}"))
+    is_apart = table and walk[f"imputed/{variant.name}"].shards
+    redraw = partial(imputing.in_memory, table, workers=walk.workers) if table and is_apart else None
+    return variants.fits_stage(fitter, walk.workers, redraw)
 
 
 def _pooled(walk: Walk) -> Any:
@@ -231,18 +252,24 @@ def _effects(walk: Walk) -> Any:
 
     each = ((variant, walk[f"fits/{name}"]) for name, variant in variants_of(walk.study).items())
     with one_blas_thread():
-        return effects_stage(Fitted(walk.fitter(variant), fits) for variant, fits in each if not fits.failure)
+        return effects_stage(Fitted(walk.lean_fitter(variant), fits) for variant, fits in each if not fits.failure)
 
 
 def _comparison(walk: Walk) -> Any:
     from gapfit.evaluation.comparison import compare
 
-    return replace(compare(walk["raw"].frame, walk.study, walk.workers, walk["design"]), level=walk.study.level)
+    if table := walk.sharded():
+        result = sampling.compared(compare, table, walk.design, walk.workers)
+    else:
+        result = compare(walk["raw"].frame, walk.study, walk.workers, walk["design"])
+    return replace(result, level=walk.study.level)
 
 
 def _simulation(walk: Walk) -> Any:
     from gapfit.evaluation.simulation import simulate
 
+    if table := walk.sharded():
+        return sampling.simulated(simulate, table, walk.design, walk.workers)
     return simulate(walk["raw"].frame, walk.study, walk.workers, walk["design"])
 
 

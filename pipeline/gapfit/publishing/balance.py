@@ -1,41 +1,67 @@
 """Actual against expected: whether a model gives the right total for the rows that it was trained on."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from operator import add
 
 import numpy as np
 from scipy.special import ndtri
 
 from gapfit.core.formats import number
 from gapfit.evaluation.predicted import is_scored
-from gapfit.models import Response
-from gapfit.publishing.release import Loss
+from gapfit.publishing.training import Examples
 from gapfit.scoring import Scorer
 
 _FAR = 0.1  # a difference, as a share of the actual total
 _LEVEL = 0.001
 
 
-def imbalance(
-    scorer: Scorer, response: Response, predictions: np.ndarray, mean: Callable[[np.ndarray], Loss]
-) -> str | None:
-    """A sentence on a total that is off both by a lot and beyond chance, if there is one.
+@dataclass(frozen=True)
+class Balance:
+    """Weighted totals over some rows, with the variances of two of them. Those of several shards add up."""
 
-    `mean` gives the weighted mean of the finite ones among a value for each row, with its standard error.
-    """
-    known = is_scored(predictions) & ~np.isnan(response.y)
-    rows, values = response.take(known), np.full(len(known), np.nan)
-    totals = scorer.family.actual_and_expected(rows, predictions[known], scorer.estimate)
-    for what, (actual, expected) in totals.items():
-        values[known] = expected - actual
-        excess, size = mean(values), rows.weigh(np.abs(actual)).sum() / rows.weigh(np.ones(len(actual))).sum()
+    rows: int
+    actual: float
+    expected: float
+    size: float
+    actual_variance: float
+    excess_variance: float
+
+    def __add__(self, other: "Balance") -> "Balance":
+        return Balance(*map(add, astuple(self), astuple(other)))
+
+
+def balances(examples: Examples, scorer: Scorer) -> dict[str, Balance]:
+    """By what is totalled, over the rows that have an outcome and a prediction."""
+    response, predictions = examples.problem.response(), scorer.predict(scorer.encode(examples.frame))
+    if not (known := is_scored(predictions) & ~np.isnan(response.y)).any():
+        return {}
+    rows, values, found = response.take(known), np.full(len(known), np.nan), {}
+    weight = rows.weigh(np.ones(len(rows.y))).sum()
+    for what, (actual, expected) in scorer.family.actual_and_expected(
+        rows, predictions[known], scorer.estimate
+    ).items():
+        variances = []
+        for own in (actual, expected - actual):
+            values[known] = own
+            variances.append((weight * examples.mean(values).std_error) ** 2)
+        totals = (float(rows.weigh(each).sum()) for each in (actual, expected, np.abs(actual)))
+        found[what] = Balance(len(actual), *totals, *variances)
+    return found
+
+
+def imbalance(variant: str, each: Iterable[dict[str, Balance]]) -> str | None:
+    """A sentence on a total that is off both by a lot and beyond chance, if the shards' `balances` add up to one."""
+    totals: dict[str, Balance] = {}
+    for own in each:
+        totals |= {what: totals[what] + balance if what in totals else balance for what, balance in own.items()}
+    for what, total in totals.items():
         # Where a few wild predictions make the excess, they make its error too. So chance is at most the outcome's own.
-        values[known] = actual
-        error = min(excess.std_error, mean(values).std_error or np.inf)
-        if not abs(excess.value) <= max(_FAR * size, -ndtri(_LEVEL / 2 / len(totals)) * error):
-            predicted, found = rows.weigh(expected).sum(), rows.weigh(actual).sum()
+        error = np.sqrt(min(total.excess_variance, total.actual_variance or np.inf))
+        if not abs(total.expected - total.actual) <= max(_FAR * total.size, -ndtri(_LEVEL / 2 / len(totals)) * error):
             return (
-                f"Its variant {scorer.variant} does not balance: on its own {len(actual):,} training rows the {what} "
-                f"is {number(found)}, and it expects {number(predicted)}. Check the exposure, the weights and any "
-                "extreme values, or try another family, power or variant."
+                f"Its variant {variant} does not balance: on its own {total.rows:,} training rows the {what} "
+                f"is {number(total.actual)}, and it expects {number(total.expected)}. Check the exposure, the weights "
+                "and any extreme values, or try another family, power or variant."
             )
     return None

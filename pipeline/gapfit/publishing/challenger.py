@@ -1,7 +1,10 @@
 """A run's fits as a candidate for publishing."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -14,16 +17,16 @@ from gapfit.evaluation.comparison.labelled import as_compared
 from gapfit.evaluation.figures import HeldOut
 from gapfit.evaluation.predicted import Predicted, is_scored, losses_of
 from gapfit.fitting import Fits, variants_of
-from gapfit.fitting.weights import Weighting, read_weights
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
 from gapfit.pooling.terms import coefficients
-from gapfit.publishing.balance import imbalance
+from gapfit.publishing.balance import balances, imbalance
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.release import Benchmark, Loss, Release, TrainingRows
-from gapfit.publishing.row_hashes import data_digest, row_hashes, row_ids
+from gapfit.publishing.row_hashes import data_digest, numbered, row_hashes
+from gapfit.publishing.training import Examples, TrainingTable
 from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import digest
 from gapfit.table import Table
@@ -46,10 +49,31 @@ _SHUFFLES = 5
 
 @dataclass(frozen=True)
 class Challenger:
-    """Each part is worked out on first use, so that a run whose model is known builds no scorer."""
+    """Each part is worked out on first use, so that a run whose model is known builds no scorer.
+
+    Hashes, counts and totals cover every row of its `table`. All else is found on its `examples`.
+    """
 
     run: Run
     _ids: dict[str | tuple[str, ...], np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def table(self) -> TrainingTable:
+        """Its training rows."""
+        return TrainingTable(self.run)
+
+    @cached_property
+    def examples(self) -> Examples:
+        """The rows that it is judged on: all of them or, of a sharded table, the comparison's sample."""
+        return self.table.sample
+
+    def with_rows(self, masks: list[np.ndarray]) -> "Challenger":
+        """The same model, whose `examples` also have the rows of some masks of the table, such as the newest."""
+        if not self.table.is_sharded:
+            return self
+        other = copy(self)
+        vars(other).update(release=self.release, examples=self.table.with_rows(masks))
+        return other
 
     @cached_property
     def fits(self) -> dict[str, Fits]:
@@ -87,13 +111,15 @@ class Challenger:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The source columns that any variant reads."""
-        problems = map(self.run.problem, variants_of(self.run.study).values())
-        return tuple(sorted({name for problem in problems for name in problem.table.columns} & set(self.run.frame)))
+        problems = map(self.run.outline, variants_of(self.run.study).values())
+        return tuple(
+            sorted({name for problem in problems for name in problem.table.columns} & set(self.examples.frame))
+        )
 
     @cached_property
     def content_columns(self) -> tuple[str, ...]:
         """What tells rows apart where there is no key. A row whose outcome was changed is no new row."""
-        formula = self.run.problem().formula
+        formula = self.run.outline().formula
         outcomes = {*formula.variables, self.run.study.event}.difference(formula.predictors)
         dated = [periods.column] if (periods := self.run.study.periods) else []  # or a new row passes for one that left
         return tuple(name for name in dict.fromkeys([*self.columns, *dated]) if name not in outcomes)
@@ -101,7 +127,7 @@ class Challenger:
     @cached_property
     def data(self) -> str:
         """A hash of the training rows, in which neither their order nor an unused column counts."""
-        return data_digest(self.run.frame, [*self.columns, *filter(None, [self.run.study.key])])
+        return data_digest(self._hashes(None, [*self.columns, *filter(None, [self.run.study.key])]))
 
     @cached_property
     def recipe(self) -> str:
@@ -112,52 +138,41 @@ class Challenger:
         return digest(self.data, stages, reader, self.settings["comparison"], run.study.publish.variant, [*self.fits])
 
     def losses(self, variant: str) -> np.ndarray:
-        """Each row's out-of-fold loss, shape (n,); NaN if it was not held out or not scored."""
-        held_out, losses = self.run["comparison"].losses, np.full(len(self.run.frame), np.nan)
+        """The out-of-fold loss of each of the `examples`, shape (n,); NaN if it was not held out or not scored."""
+        held_out, losses = self.run["comparison"].losses, np.full(len(self.examples.places), np.nan)
         if variant in held_out:
-            losses[held_out.index] = held_out[variant]
+            losses[np.searchsorted(self.table.sample.places, held_out.index)] = held_out[variant]
         return losses
 
     def mean(self, values: np.ndarray) -> Loss:
-        """The weighted mean of the finite ones among a value for each row, with an error that respects groups."""
-        study, rows = self.run.study, np.flatnonzero(np.isfinite(values))
-        group = study.comparison.group or study.cluster
-        groups = pd.factorize(self.run.frame[group].iloc[rows], use_na_sentinel=False)[0] if group else None
-        response = self.run.problem().response().take(rows)
-        held = HeldOut(response, np.zeros(len(rows), int), groups, self._weighting.observations(response))
-        figure = held.mean(values[rows])
-        return Loss(float(figure.value), float(np.nan_to_num(held.std_error(figure))))
-
-    @cached_property
-    def _weighting(self) -> Weighting:
-        return read_weights(self.run.problem())
+        """See `Examples.mean`."""
+        return self.examples.mean(values)
 
     def chance_losses(self, scorer: Scorer, predictions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """The loss of each row of a mask under the predictions for others of them, shape (n,): that of no skill."""
-        rows = np.flatnonzero(mask & self.run.problem().has_outcome & is_scored(predictions))
-        response, rng = self.run.problem().response().take(rows), np.random.default_rng(0)
+        rows = np.flatnonzero(mask & self.examples.problem.has_outcome & is_scored(predictions))
+        response, rng = self.examples.problem.response().take(rows), np.random.default_rng(0)
         shuffled = (predictions[rng.permutation(rows)] for _ in range(_SHUFFLES))
         losses = np.full(len(mask), np.nan)
         losses[rows] = sum(losses_of(scorer.family, response, each, scorer.estimate) for each in shuffled) / _SHUFFLES
         return losses
 
     def row_ids(self, key: str | None, columns: tuple[str, ...]) -> np.ndarray | None:
-        """A hash of each row's key or, with no key, of its `columns`. None if the rows lack any of them."""
-        if (key or columns) not in self._ids and {*([key] if key else columns)} <= {*self.run.frame}:
-            self._ids[key or columns] = row_ids(self.run.frame, key, columns)
+        """For every row of the table, a hash of its key or, with no key, of its `columns`. None if it lacks any."""
+        if (key or columns) not in self._ids and {*([key] if key else columns)} <= {*self.examples.frame}:
+            self._ids[key or columns] = numbered(self._hashes(key, columns))
         return self._ids.get(key or columns)
+
+    def _hashes(self, key: str | None, columns: Sequence[str]) -> np.ndarray:
+        return self.table.by_row("hashing the rows", _hashed, key, columns)["hashes"]
 
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
-        rows = {
-            "id": self.row_ids(self.run.study.key, self.content_columns),
-            "labelled": self.run.problem().has_outcome,
-        }
-        if self.run.study.key:
-            rows["content"] = row_hashes(self.run.frame, None, self.content_columns)
-        if (periods := self.run["raw"].periods) is not None:
-            rows["period"] = periods
-        return TrainingRows(pd.DataFrame(rows).sort_values("id", ignore_index=True))
+        ids = self.row_ids(key := self.run.study.key, self.content_columns)
+        assert ids is not None
+        rows = {"id": ids} | self.table.by_row("listing the rows", _listed, self.content_columns if key else None)
+        order = np.argsort(ids)
+        return TrainingRows(pd.DataFrame({name: rows.pop(name)[order] for name in list(rows)}, copy=False))
 
     @cached_property
     def release(self) -> Release:
@@ -174,7 +189,7 @@ class Challenger:
             target["weight for the exposure"] = f"{study.exposure} ** {power:g}"
         target[PREDICTS] = predicts = run["comparison"].predicts or ""
         losses, compared = {name: self.losses(name) for name in scorers}, as_compared(scorer, predicts)
-        table, fits = scorer.encode(run.frame), self.fits[default]
+        table, fits = scorer.encode(self.examples.frame), self.fits[default]
         predictions = compared.predict(table)
         chance = self.chance_losses(scorer, predictions, np.isfinite(losses[default]))
         release = Release(
@@ -191,18 +206,22 @@ class Challenger:
             doubt=fits.summary if fits.inference == "doubtful" else None,
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
-            outcome=Baseline.learn(run.problem().table, [study.event or scorer.outcome]),
+            outcome=Baseline.learn(self.examples.problem.table, [study.event or scorer.outcome]),
             provenance=run.provenance,
             optimism=self._optimism(compared),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
         )
+        if self.table.is_sharded:  # the sample has set the bins
+            counts = zip(*self.table.each("counting", _counted, scorer, release.census, release.outcome), strict=True)
+            census, outcome = (reduce(add, each) for each in counts)
+            release = replace(release, census=census, outcome=outcome)
         unfiltered = run["raw"].unfiltered
         return replace(release, unfiltered=release.count(scorer.encode(unfiltered))) if len(unfiltered) else release
 
     def _benchmark(self, scorer: Scorer, predictions: np.ndarray) -> Benchmark:
-        run, family, weighting = self.run, scorer.family, self._weighting
-        rows = run.problem().has_outcome & is_scored(predictions)
-        response = run.problem().response().take(rows)
+        run, family, weighting = self.run, scorer.family, self.examples.weighting
+        rows = self.examples.problem.has_outcome & is_scored(predictions)
+        response = self.examples.problem.response().take(rows)
         held = HeldOut(response, np.zeros(rows.sum(), np.intp), None, weighting.observations(response))
         fitted = Predicted.of(family, response, predictions[rows], scorer.estimate)
         actual, expected = (float((held.weights @ each).sum()) for each in (fitted.actual, fitted.expected))
@@ -226,17 +245,31 @@ class Challenger:
         fits, scorer = self.fits[self.default], self.release.scorer
         if fits.shifted or fits.inference == "selection":  # which hold that the rows with no outcome are different
             return None
-        predictions = scorer.predict(scorer.encode(self.run.frame))
-        return imbalance(scorer, self.run.problem().response(), predictions, self.mean)
+        return imbalance(scorer.variant, self.table.each("checking the balance", balances, scorer))
 
     def _optimism(self, scorer: Scorer) -> float:
-        excess = self.losses(scorer.variant) - row_losses(scorer, self.run.frame, self.run.study)
+        excess = self.losses(scorer.variant) - row_losses(scorer, self.examples.frame, self.run.study)
         return max(self.mean(excess).value, 0.0) if np.isfinite(excess).any() else 0.0
 
 
 def fitted_scorer(walk: Walk, variant: str) -> Scorer:
     """The scorer of one of a walk's variants."""
-    return build_scorer(walk.fitter(variants_of(walk.study)[variant]), walk[f"fits/{variant}"])
+    return build_scorer(walk.lean_fitter(variants_of(walk.study)[variant]), walk[f"fits/{variant}"])
+
+
+def _hashed(examples: Examples, key: str | None, columns: Sequence[str]) -> dict[str, np.ndarray]:
+    return {"hashes": row_hashes(examples.frame, key, columns)}
+
+
+def _listed(examples: Examples, content: Sequence[str] | None) -> dict[str, np.ndarray]:
+    rows = {"labelled": examples.problem.has_outcome}
+    if content is not None:
+        rows["content"] = row_hashes(examples.frame, None, content)
+    return rows if examples.periods is None else rows | {"period": examples.periods}
+
+
+def _counted(examples: Examples, scorer: Scorer, census: Baseline, outcome: Baseline) -> tuple[Baseline, Baseline]:
+    return census.recount(scorer.encode(examples.frame)), outcome.recount(examples.problem.table)
 
 
 def _census(scorer: Scorer, table: Table) -> Baseline:

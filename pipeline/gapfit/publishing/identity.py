@@ -39,7 +39,7 @@ def content_hash(release: Release) -> str:
 def same_model(challenger: Challenger, manifest: Manifest, release: Release) -> bool:
     """Whether the challenger predicts as a stored version does, or as it would if today's code had fitted it."""
     run, name, own = challenger.run, challenger.default, challenger.release.scorer
-    if release.census.n_rows != len(run.frame):
+    if release.census.n_rows != challenger.table.n_rows:
         return False
     # Where the study names no variant, an upgrade may change which one is recommended.
     recommended = not (run.study.publish.variant or manifest.settings["publish"]["variant"])
@@ -48,7 +48,7 @@ def same_model(challenger: Challenger, manifest: Manifest, release: Release) -> 
     def predicts_alike(scorer: Scorer) -> bool:
         if (scorer.method, scorer.outcome) != (own.method, own.outcome):
             return False
-        losses = [row_losses(each, run.frame, run.study) for each in (scorer, own)]
+        losses = [row_losses(each, challenger.examples.frame, run.study) for each in (scorer, own)]
         return np.allclose(losses[0], losses[1], rtol=1e-7, atol=1e-12, equal_nan=True)
 
     with suppress(DataError):  # it cannot read these rows

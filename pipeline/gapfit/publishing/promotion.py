@@ -130,7 +130,7 @@ def _rule(
         return replace(first, action="held", reason=challenger.doubt) if challenger.doubt else first
     if version == name and (itself := rival(name)):
         release, run = itself.release, challenger.run
-        found = {ALL_ROWS: release.count(release.scorer.encode(run.frame))}
+        found = {ALL_ROWS: release.count(release.scorer.encode(challenger.examples.frame))}
         return Ruling(
             "published", "It is the champion.", drift_checks(release.reference, found, run.study.drift, release.scorer)
         )
@@ -150,7 +150,7 @@ def _rule(
     later = [each for each in between if _action(registry, each) not in ("blocked", "backfilled")]
     promoted = [record.version for record in registry.history if record.action == "promoted"]
     accepted = [*promoted[-1:], *registry.champions]
-    return judge(Case(challenger, champion, _first(rival, accepted), _first(rival, reversed(later)), veto))
+    return judge(Case.of(challenger, champion, _first(rival, accepted), _first(rival, reversed(later)), veto))
 
 
 def _until(study: Study) -> str | None:
@@ -227,9 +227,12 @@ def _store(registry: Registry, challenger: Challenger, rival: Rivals) -> str:
     version = next_version(run.store, registry)
     earlier = () if _is_backfill(registry, run.study) else reversed(registry.champions)
     champions = filter(None, map(rival, dict.fromkeys(earlier)))
-    if (new := next((each.new for each in champions if each.new.sum() >= _NEWEST_ROWS), None)) is not None:
-        outcome = release.outcome and release.outcome.recount(run.problem().table.take(new))
-        release = replace(release, newest=release.count(release.scorer.encode(run.frame[new])), newest_outcome=outcome)
+    if earlier_champion := next((each for each in champions if each.new_in_table.sum() >= _NEWEST_ROWS), None):
+        judged = challenger.with_rows([earlier_champion.new_in_table])
+        new, examples = earlier_champion.beside(judged).new, judged.examples
+        outcome = release.outcome and release.outcome.recount(examples.problem.table.take(new))
+        newest = release.count(release.scorer.encode(examples.frame[new]))
+        release = replace(release, newest=newest, newest_outcome=outcome)
     run.store.save(challenger.training_rows(), Manifest(f"{MODELS}/{version}", "rows", run=run.name))
     run.store.save(release, Manifest(MODELS, version, run.versions(), challenger.settings, run.name))
     registry.versions[version] = _hashes(challenger)

@@ -10,6 +10,8 @@ from gapfit.core.dtypes import TEXT
 from gapfit.study.columns import label
 from gapfit.table import Column, is_number
 
+_AT_ONCE, _PARTS = 1_000_000, 16
+
 
 def row_ids(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> np.ndarray:
     """A 64-bit hash of each row's key or, with no key, of its `columns`. Shape (n,), all different.
@@ -34,13 +36,19 @@ def row_hashes(frame: pd.DataFrame, key: str | None, columns: Sequence[str]) -> 
 
 def numbered(given: np.ndarray) -> np.ndarray:
     """Each hash combined with the number of equal ones before it."""
-    hashes = pd.Series(given)
-    return _combined(hashes, hashes.groupby(hashes, sort=False).cumcount().to_numpy()).to_numpy()
+    numbered = np.empty(len(given), np.uint64)
+    parts = 1 if len(given) <= _AT_ONCE else _PARTS  # equal hashes are in the same part, and each takes little memory
+    for part in range(parts):
+        rows = np.flatnonzero(given % np.uint64(parts) == part)
+        hashes = pd.Series(given[rows])
+        numbered[rows] = _combined(hashes, hashes.groupby(hashes, sort=False).cumcount().to_numpy()).to_numpy()
+    return numbered
 
 
-def data_digest(frame: pd.DataFrame, columns: Sequence[str]) -> str:
-    """A hash of the rows' values in some columns, whatever the order of the rows."""
-    return hashlib.sha256(np.sort(row_ids(frame, None, columns)).tobytes()).hexdigest()[:16]
+def data_digest(hashes: np.ndarray) -> str:
+    """A hash of some rows' `row_hashes`, whatever their order."""
+    (ids := numbered(hashes)).sort()
+    return hashlib.sha256(ids.data).hexdigest()[:16]
 
 
 def _combined(hashes: pd.Series, values: np.ndarray) -> pd.Series:

@@ -54,11 +54,21 @@ class Case:
     previous: Rival | None
     veto: str | None
 
+    @classmethod
+    def of(
+        cls, challenger: Challenger, champion: Rival, accepted: Rival | None, previous: Rival | None, veto: str | None
+    ) -> "Case":
+        """The case, in which a sharded table's new rows are judged even if its sample has few of them."""
+        new = champion.new_in_table
+        judged = challenger.with_rows([new, new & previous.new_in_table] if previous else [new])
+        return cls(judged, champion.beside(judged), accepted, previous and previous.beside(judged), veto)
+
     @cached_property
     def parts(self) -> dict[str, np.ndarray]:
         """Masks of all rows and of ever newer ones: in a large old table, a broken month would hardly show."""
         new = self.champion.new
-        parts = {ALL_ROWS: np.ones_like(new)} | ({NEW_ROWS: new} if new.any() and not new.all() else {})
+        sampled = np.arange(len(new)) < len(self.challenger.table.sample.places)  # which stand for all the rows
+        parts = {ALL_ROWS: sampled} | ({NEW_ROWS: new} if new.any() and not new.all() else {})
         if self.previous and ((latest := new & self.previous.new) != new).any() and latest.any():
             parts[f"rows that are new since {self.previous.version}"] = latest
         return parts
@@ -68,7 +78,7 @@ class Case:
         """The drift checks, over the predictors that both models read."""
         run, release, other = self.challenger.run, self.champion.release, self.accepted
         try:
-            table = release.scorer.encode(run.frame)
+            table = release.scorer.encode(self.challenger.examples.frame)
         except DataError as error:
             return unmeasured(run.study.drift, f"{self.champion.version} cannot read this data. {error.recorded}")
         found = {}
@@ -90,6 +100,17 @@ class Case:
 
 def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
+    ruling, table = _judge(case), case.challenger.table
+    if not table.is_sharded:
+        return ruling
+    sampled, judged = len(table.sample.places), len(case.challenger.examples.places)
+    more = f" and {counted(judged - sampled, 'further new row')}" * (judged > sampled)
+    return replace(
+        ruling, reason=f"{ruling.reason} It was judged on a random {sampled:,} of its {table.n_rows:,} rows{more}."
+    )
+
+
+def _judge(case: Case) -> Ruling:
     if drifted := [check.message for check in case.drift if check.blocking and not check.passed]:
         return Ruling("blocked", " ".join(drifted), case.drift)
     rules = (_another_model, _broken_outcomes, _too_many_events, _relations_changed, _doubtful)
@@ -112,7 +133,7 @@ def _another_model(case: Case) -> str | None:
     if said := " and ".join(f"{verb} {listing(names)}" for verb, names in changes.items() if names):
         return f"Its inputs are not those of {version}: it {said}. Check that each is known before the outcome is."
     try:
-        old.scorer.encode(case.challenger.run.frame)
+        old.scorer.encode(case.challenger.examples.frame)
     except DataError as error:
         return f"The champion {version} cannot read this data, so the two cannot be compared. {error.recorded}"
     if (strangers := case.champion.strangers).any() and (known := int((~strangers).sum())) < _FEWEST_ROWS:
@@ -126,12 +147,12 @@ def _another_model(case: Case) -> str | None:
 
 def _broken_outcomes(case: Case) -> str | None:
     """Outcomes were lost, or have shifted grossly. A model fits such data well enough, so its loss would not tell."""
-    champion, study, problem = case.champion, case.challenger.run.study, case.challenger.run.problem()
+    champion, study, problem = case.champion, case.challenger.run.study, case.challenger.examples.problem
     had, has = champion.trained_on[~champion.new], problem.has_outcome[~champion.new]
     lost = int((had & ~has).sum() if champion.release.key else had.sum() - has.sum())  # equal rows may change places
     if lost >= max(FEWEST_CELLS, _LOST_SHARE * had.sum()):
         return f"{lost:,} of the {int(had.sum()):,} rows that had a value of {problem.outcome} now have none."
-    if 2 * (now := int(problem.has_outcome.sum())) < (before := int(champion.rows["labelled"].sum())):
+    if 2 * (now := case.challenger.table.with_outcome) < (before := int(champion.rows["labelled"].sum())):
         return f"It has {counted(now, 'row')} with an outcome, less than half of the {before:,} of {champion.version}."
     if not (training := champion.release.outcome):
         return None
@@ -159,7 +180,7 @@ def _broken_outcomes(case: Case) -> str | None:
 
 def _too_many_events(case: Case) -> str | None:
     """Young rows are short and have few events. Short rows with the usual number have their time in other units."""
-    study, problem, old = case.challenger.run.study, case.challenger.run.problem(), case.champion.trained_on
+    study, problem, old = case.challenger.run.study, case.challenger.examples.problem, case.champion.trained_on
     response, old = problem.response(), old & problem.has_outcome
     if study.exposure:
         span, events, due = study.exposure, response.y, case.champion.predictions

@@ -33,7 +33,7 @@ def describe_contributions(results: "Walk", variants: Mapping[str, Variant]) -> 
     blocks: list[Block] = []
     shown = False
     for name in variants:
-        fitter = results.fitter(variants[name])
+        fitter = results.lean_fitter(variants[name])
         try:
             scorer = build_scorer(fitter, results[f"fits/{name}"])
             why = why_unexplained(scorer)

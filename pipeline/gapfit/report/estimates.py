@@ -31,12 +31,12 @@ _INFERENCE_LABELS = {
 
 def describe_imputed(imputed: Imputed) -> list[Block]:
     """How each column was filled and, for multiple imputation, how well."""
-    filled = pd.DataFrame(index=pd.Index(list(imputed.fills), name="column"))
+    filled = pd.DataFrame(index=pd.Index(list(imputed.holes), name="column"))
     for name in ("distributions", "convergence"):
         if name in imputed.diagnostics:
             filled = filled.join(imputed.diagnostics[name].set_index("column"))
     figures = filled.reindex(columns=["observed_mean", "imputed_mean", "shift", "r_hat", "settled"])
-    figures["holes"] = [fills.shape[1] for fills in imputed.fills.values()]
+    figures["holes"] = list(imputed.holes.values())
     figures = figures.sort_values(["settled", "holes"], ascending=[True, False], kind="stable")
     columns: Columns = {
         "Column": names(figures.index),

@@ -80,6 +80,6 @@ class Findings:
         """What was dropped, merged or decided, by stage."""
         results = self.results
         # The design's own events are its problem's and its coding's. Fits repeat the latter, so no matrix is built.
-        first = {stage: results[stage].events for stage in ("raw", "profile")} | {"design": results.problem().events}
+        first = {stage: results[stage].events for stage in ("raw", "profile")} | {"design": results.outline().events}
         later = (stage for stage in (*self.checks, "pooled", "comparison", "simulation") if stage in results.stages)
         return first | {stage: results[stage].events for stage in later}

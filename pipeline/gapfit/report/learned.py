@@ -34,7 +34,7 @@ def describe_learner(results: "Walk", variant: Variant) -> list[Block]:
     if variant.fit_name != "tree" or fits.failure:
         return blocks
     try:
-        scorer = build_scorer(results.fitter(variant), fits)
+        scorer = build_scorer(results.lean_fitter(variant), fits)
     except GapfitError as error:
         return [*blocks, Text("No drawing", error.recorded)]
 

@@ -7,7 +7,7 @@ from gapfit.report.findings import Findings
 
 def describe_model(found: Findings) -> list[Block]:
     """What was fitted, and to which table."""
-    study, problem, profile = found.results.study, found.results.problem(), found.results["profile"]
+    study, problem, profile = found.results.study, found.results.outline(), found.results["profile"]
     link = f", with the {problem.family.link} link" if len(problem.family.links) > 1 else ""
     family = "Your own analysis" if study.analysis else formats.in_words(study.family) + link
     predictors = f", and {formats.counted(len(problem.formula.predictors), 'predictor')}" if study.formula else ""

@@ -172,12 +172,15 @@ def _design(design: Any, _: "Walk") -> Summary:
         "A blank becomes": numbers(terms["fill"].astype(float)),
     }
     blocks = table("Terms and their source columns", lineage)
-    return _summary(design, {"Terms": len(terms)}, blocks, design.matrix, schema=True)
+    summary = _summary(design, {"Terms": len(terms)}, blocks, design.matrix, schema=True)
+    if design.survey is None:
+        return summary
+    return replace(summary, row_count=design.survey.with_outcome, schema=dict.fromkeys(design.coding.names, "float64"))
 
 
 def _imputed(imputed: Any, _: "Walk") -> Summary:
-    holes = sum(fills.shape[1] for fills in imputed.fills.values())
-    figures = {"Imputations": imputed.m if holes else 0, "Columns filled": len(imputed.fills), "Holes filled": holes}
+    holes = sum(imputed.holes.values())
+    figures = {"Imputations": imputed.m if holes else 0, "Columns filled": len(imputed.holes), "Holes filled": holes}
     nothing = [Text("Fills", "This variant fills no cell.")]
     return _summary(imputed, figures, estimates.describe_imputed(imputed) or nothing)
 

@@ -218,9 +218,9 @@ class ShardedFitter(Fitter):
     def _ready_tables(self) -> _Tables:
         return replace(self.tables, weighting=self.weighting, coding=self.coding)
 
-    def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any) -> dict[Any, Any]:
+    def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any, fills: bool = False) -> dict[Any, Any]:
         totals: dict[Any, Any] = {}
-        for own in self._each(self._ready_tables, "counting", function, *arguments):
+        for own in self._each(self._ready_tables, "counting", function, *arguments, fills=fills):
             totals |= {key: totals[key] + value if key in totals else value for key, value in own.items()}
         return totals
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gapfit.core import limits
@@ -13,7 +12,7 @@ from gapfit.core.records import Event
 from gapfit.core.workers import Result, Workers
 from gapfit.design.formula import Formula
 from gapfit.design.model_frame import Problem
-from gapfit.ingest.raw import Rows, Shard
+from gapfit.ingest.raw import Rows, Shard, stacked
 from gapfit.study import Study
 from gapfit.table import Column
 
@@ -59,15 +58,10 @@ class Shards:
         wanted = None if names is None else set(names)
         cells = self.size(run) * (self.width if wanted is None else len(wanted))
         limits.require_memory(_GATHERING * 8 * cells, f"Gathering {self.size(run):,} rows from their shards", _WAY_OUT)
-        frames, places, attrs = [], [], {}
-        for rows in (self.handles[number].load() for number in run):
-            frames.append(rows.frame if wanted is None else rows.frame[[name for name in rows.frame if name in wanted]])
-            places.append(rows.places)
-            attrs = rows.frame.attrs
-        order = np.argsort(positions := np.concatenate(places))
-        frame = pd.concat([frames.pop(0) for _ in run]).take(order)
-        frame.attrs = attrs
-        return Rows(frame, positions[order])
+        parts = (self.handles[number].load() for number in run)
+        if wanted is not None:
+            parts = (replace(rows, frame=rows.frame[[name for name in rows.frame if name in wanted]]) for rows in parts)
+        return stacked(list(parts))
 
     def bind(self, frame: pd.DataFrame) -> Problem:
         """Any of the table's rows, under the whole table's formula and levels."""

@@ -70,7 +70,7 @@ class Study(ModelSettings):
     columns: dict[str, ColumnSettings] = Field(default_factory=dict, validate_default=True)
     min_rows: int = Field(default=1, ge=1)
     shard_rows: int = Field(
-        default=10**12, ge=1, description="A longer table is worked on in shards of about this size"
+        default=500_000, ge=1, description="A longer table is worked on in shards of about this size"
     )
     suite: Address | None = None
     variants: dict[Name, dict[str, Any]] = Field({name: {} for name in DEFAULT_VARIANTS}, min_length=1)
