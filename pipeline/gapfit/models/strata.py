@@ -1,8 +1,8 @@
 """Sums over time that keep each stratum to itself."""
 
-from itertools import pairwise
 
 import numpy as np
+from numba import njit
 
 
 def rows_by_stratum(stratum: np.ndarray) -> dict[int, np.ndarray]:
@@ -23,7 +23,16 @@ def time_ranks(time: np.ndarray, stratum: np.ndarray | None) -> tuple[np.ndarray
 
 def accumulate(values: np.ndarray, starts: np.ndarray, *, backward: bool = False) -> np.ndarray:
     """Make `values` their running sums along the first axis, which begin anew at each of `starts`."""
-    for start, end in pairwise([*starts, len(values)]):
-        part = values[start:end][::-1] if backward else values[start:end]
-        np.cumsum(part, axis=0, out=part)
+    if values.size:
+        _accumulate(values if values.ndim > 1 else values[:, None], np.append(starts, len(values)), backward)
     return values
+
+
+@njit(cache=True, nogil=True)
+def _accumulate(values: np.ndarray, bounds: np.ndarray, backward: bool) -> None:
+    for k in range(len(bounds) - 1):
+        start, end = bounds[k], bounds[k + 1]
+        for step in range(1, end - start):
+            row, before = (end - 1 - step, end - step) if backward else (start + step, start + step - 1)
+            for j in range(values.shape[1]):
+                values[row, j] += values[before, j]

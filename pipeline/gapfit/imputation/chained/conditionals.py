@@ -89,8 +89,11 @@ class Equation:
             matrix = Matrix.of_ones(len(matrix))
         if not self.features and not self.effects:
             return matrix, self.slots
-        room = np.empty((self.effects.width if self.effects else 0, len(matrix)))
-        design = Extended(matrix, np.array([*room, *map(given.feature, self.features)]))
+        if self.effects:
+            room = np.empty((self.effects.width, len(matrix)))
+            design = Extended(matrix, np.array([*room, *map(given.feature, self.features)]))
+        else:
+            design = given.beside(matrix, self.features)
         slots = np.concatenate([self.slots, np.arange(matrix.size, design.size)])
         return self.effects.design(design, given) if self.effects else design, slots
 

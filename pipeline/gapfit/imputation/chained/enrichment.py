@@ -14,7 +14,7 @@ from scipy.linalg import cho_solve
 from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
 from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation
-from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature, Predictors
+from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature, FeatureTable, Predictors
 from gapfit.imputation.chained.matrix import Unchanging
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.sampler import Sampler
@@ -73,10 +73,7 @@ class Enricher:
     def __init__(self, sampler: Sampler, rows: np.ndarray | None = None) -> None:
         self.sampler, self.dictionary, self._rows = sampler, sampler.dictionary, rows
         matrix = sampler.chain.matrix if rows is None else sampler.chain.matrix.take(rows)
-        self._matrix, self._features = (
-            Unchanging(matrix.numbers, matrix.dummies, matrix.size),
-            dict[Feature, np.ndarray](),
-        )
+        self._matrix, self._features = Unchanging(matrix.numbers, matrix.dummies, matrix.size), FeatureTable()
         self._candidates = Candidates(len(matrix), partial(_evaluate, sampler, rows))
 
     def given(self, features: Sequence[Feature] = ()) -> Predictors:
@@ -96,7 +93,9 @@ class Enricher:
         reshaping = self._fit(node, node.model, values) / bar
         if others := node.alternatives():
             for other in others:
+                other.equations[0].rough = not isinstance(other, Amounts)  # most lose, and are never drawn from
                 self._fit(node, other, values)
+                other.equations[0].rough = False
             own, *rivals = (self._bic(node, model, values) for model in (node.model, *others))
             # A rival must win by as much as a feature must, or chance would swap equals back and forth.
             if (margin := (own - min(rivals)) / bar) > 1:

@@ -4,7 +4,7 @@ A feature is a product of basis functions, each of one column. All are about uni
 are, so no two columns can inflate one another.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
@@ -18,7 +18,8 @@ from gapfit.design import Coding, learn_coding
 from gapfit.design.clusters import Clusters
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import expression, not_applicable, rule_inputs
-from gapfit.imputation.chained.matrix import Matrix
+from gapfit.imputation.chained.matrix import Extended, Matrix
+from gapfit.imputation.chained.products import gathered
 from gapfit.imputation.chained.scales import Scale, skewness
 from gapfit.table import Table
 
@@ -58,6 +59,49 @@ Values = Callable[[str], np.ndarray]
 """A column's values by its name. The arrays broadcast against one another."""
 
 
+class FeatureTable:
+    """Features of all rows, in one array, so that a design can read its own in place."""
+
+    def __init__(self) -> None:
+        self.array, self._positions = np.empty((0, 0)), dict[Feature, int]()
+
+    def __contains__(self, feature: Feature) -> bool:
+        return feature in self._positions
+
+    def __iter__(self) -> Iterator[Feature]:
+        return iter(self._positions)
+
+    def __getitem__(self, feature: Feature) -> np.ndarray:
+        return self.array[self._positions[feature]]
+
+    def positions(self, features: Iterable[Feature]) -> np.ndarray:
+        """The rows of `array` that hold some features."""
+        return np.fromiter(map(self._positions.__getitem__, features), np.intp)
+
+    def update(self, given: Iterable[tuple[Feature, np.ndarray]]) -> None:
+        """Add some features, or give them new values."""
+        columns, room = dict(given), len(self.array)
+        if new := [feature for feature in columns if feature not in self._positions]:
+            if len(self._positions) + len(new) > room:
+                before, self.array = self.array, np.empty((room * 5 // 4 + len(new), len(columns[new[0]])))
+                if room:
+                    self.array[:room] = before
+            free = sorted(set(range(len(self.array))).difference(self._positions.values()))
+            self._positions.update(zip(new, free, strict=False))
+        for feature, values in columns.items():
+            self.array[self._positions[feature]] = values
+
+    def keep(self, features: Iterable[Feature]) -> None:
+        """Drop all but some features, to make room for others."""
+        self._positions = {feature: self._positions[feature] for feature in features if feature in self._positions}
+
+    def copy(self) -> "FeatureTable":
+        """One that can be written to, with no room to spare."""
+        other = FeatureTable()
+        other.update((feature, self[feature]) for feature in self)
+        return other
+
+
 @dataclass(frozen=True)
 class Predictors:
     """Some rows of the working matrix, and the features of all rows with the positions of these (None for all).
@@ -66,13 +110,20 @@ class Predictors:
     """
 
     matrix: Matrix
-    features: Mapping[Feature, np.ndarray] = field(default_factory=dict)
+    features: FeatureTable = field(default_factory=FeatureTable)
     rows: np.ndarray | None = None
     clusters: Clusters | None = None
 
     def feature(self, feature: Feature) -> np.ndarray:
         """One feature in these rows."""
         return self.features[feature] if self.rows is None else self.features[feature].take(self.rows)
+
+    def beside(self, matrix: Matrix, features: Sequence[Feature]) -> Extended:
+        """A matrix of these rows, with some features. For all rows it reads them in place, and so follows the fills."""
+        picks = self.features.positions(features)
+        if self.rows is None:
+            return Extended(matrix, self.features.array, picks=picks)
+        return Extended(matrix, gathered(self.features.array, picks, self.rows))
 
     def take(self, rows: np.ndarray) -> "Predictors":
         """Some of its rows."""

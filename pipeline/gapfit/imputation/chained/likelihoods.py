@@ -32,7 +32,7 @@ def of_index(node: Node, rows: np.ndarray, values: Values) -> Likelihood:
     """The same as a function of the node's linear predictors, shape (their number, k, rows)."""
     model, y = node.model, values(node.target.name)[rows]
     informs = node.target.observed[rows] if isinstance(model, Times) else ~np.isnan(y)  # a time has no sound fill
-    y, everywhere = np.nan_to_num(y), informs.all()
+    y, everywhere = np.where(np.isnan(y), 0.0, y), informs.all()
 
     def likelihood(index: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
         result = model.kernel(index, y[some], rows[some])

@@ -6,15 +6,16 @@ the column has 3 levels or 300. Positions in the full, notional matrix are calle
 Products over the rows use `np.dot`, because `@` keeps the interpreter's lock when its result is small.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
 from gapfit.design.clusters import Clusters
+from gapfit.imputation.chained import products
 
 _BLOCK = 1 << 16  # cells of a block of rows that stays in cache
+_NO_EXTRAS, _NO_PICKS = np.empty((0, 0)), np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -43,22 +44,11 @@ class Matrix:
 
     def dot(self, coefficients: np.ndarray) -> np.ndarray:
         """`coefficients @ X.T`: shape (size,) gives (n,), and (r, size) gives (r, n)."""
-        if self.size == 1:
-            return coefficients[..., :1].repeat(len(self), axis=-1)
-        result = coefficients[..., : self.numbers.shape[1]] @ self.numbers.T
-        if self.dummies.size:
-            _add_dummies(_rows(result), _rows(coefficients), self.dummies)
-        return result
+        return _dot(self, _NO_EXTRAS, _NO_PICKS, coefficients[..., : self.size])
 
     def sums(self, weights: np.ndarray) -> np.ndarray:
         """`weights @ X`: shape (n,) gives (size,), and (r, n) gives (r, size)."""
-        dense = np.dot(weights, self.numbers)
-        if (q := dense.shape[-1]) == self.size:
-            return dense
-        result = np.zeros((*weights.shape[:-1], self.size))
-        result[..., :q] = dense
-        _sum_dummies(_rows(result), _rows(weights), self.dummies)
-        return result
+        return _sums(self, _NO_EXTRAS, _NO_PICKS, weights)
 
     def written_out(self) -> np.ndarray:
         """`X.T` in single precision, shape (size, n). It is meant for a few rows."""
@@ -71,7 +61,7 @@ class Matrix:
         """`X.T @ diag(weights) @ X` for weights that are not negative, in some `slots` (ascending) or in all."""
         if weights is None and slots is None and not self.dummies.shape[1]:
             return np.dot(self.numbers.T, self.numbers)
-        return self.extended(np.empty((0, len(self)))).gram(np.ones(len(self)) if weights is None else weights, slots)
+        return self.extended(_NO_EXTRAS).gram(np.ones(len(self)) if weights is None else weights, slots)
 
     def extended(self, more: np.ndarray) -> "Extended":
         """With some more columns (e, n) in the slots after its own."""
@@ -97,10 +87,15 @@ class Unchanging(Matrix):
 
 @dataclass(frozen=True)
 class Extended:
-    """A matrix with more columns, `extras` (e, n), in the slots after its own. It has the same products."""
+    """A matrix with more columns in the slots after its own: the rows of `extras` (e, n), or those that it `picks`."""
 
     base: Matrix
     extras: np.ndarray
+    picks: np.ndarray = field(default_factory=lambda: _NO_PICKS, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.picks is _NO_PICKS:
+            object.__setattr__(self, "picks", np.arange(len(self.extras)))
 
     def __len__(self) -> int:
         return len(self.base)
@@ -108,168 +103,63 @@ class Extended:
     @property
     def size(self) -> int:
         """The number of slots."""
-        return self.base.size + len(self.extras)
+        return self.base.size + len(self.picks)
 
     def dot(self, coefficients: np.ndarray) -> np.ndarray:
         """See `Matrix.dot`."""
-        result = self.base.dot(coefficients)
-        result += coefficients[..., self.base.size :] @ self.extras
-        return result
+        return _dot(self.base, self.extras, self.picks, coefficients)
 
     def sums(self, weights: np.ndarray) -> np.ndarray:
         """See `Matrix.sums`."""
-        return np.concatenate([self.base.sums(weights), np.dot(weights, self.extras.T)], axis=-1)
+        return _sums(self.base, self.extras, self.picks, weights)
 
     def written_out(self) -> np.ndarray:
         """See `Matrix.written_out`."""
-        return np.concatenate([self.base.written_out(), self.extras], dtype=np.float32)
+        return np.concatenate([self.base.written_out(), self.extras[self.picks]], dtype=np.float32)
 
     def gram(self, weights: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         """See `Matrix.gram`. Only the slots that are asked for, in the rows that have weight, are multiplied."""
         base, slots = self.base, np.arange(self.size) if slots is None else slots
         gram, step = np.zeros((len(slots), len(slots))), max(_BLOCK // (len(slots) + 1), 512)
         for start in range(0, len(base), step):
-            block, where = _packed(
-                gram, base.numbers, base.dummies, self.extras, base.size, slots, weights, start, step
+            block, where = products.packed(
+                gram, base.numbers, base.dummies, self.extras, self.picks, base.size, slots, weights, start, step
             )
-            _add_at(gram, where, np.dot(block.T, block))
+            products.add_at(gram, where, np.dot(block.T, block))
         return gram
 
     def extended(self, more: np.ndarray) -> "Extended":
         """See `Matrix.extended`."""
-        return Extended(self.base, np.concatenate([self.extras, more]))
+        return Extended(self.base, np.concatenate([self.extras[self.picks], more]))
 
     def cluster_sums(self, weights: np.ndarray, clusters: Clusters) -> np.ndarray:
         """`sums` within each cluster, shape (clusters, size)."""
         result = np.zeros((clusters.count, self.size))
-        _sum_clusters(result, weights, clusters.codes, self.base.numbers, self.base.dummies, self.extras)
+        products.sum_clusters(
+            result, weights, clusters.codes, self.base.numbers, self.base.dummies, self.extras, self.picks
+        )
         return result
 
 
 Design = Matrix | Extended
 
 
-def _rows(array: np.ndarray) -> np.ndarray:
-    return array if array.ndim == 2 else array[None]
+def _dot(base: Matrix, extras: np.ndarray, picks: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    if coefficients.ndim == 1:
+        return products.dot(np.ascontiguousarray(coefficients)[None], base.numbers, base.dummies, extras, picks)[0]
+    return products.dot(np.ascontiguousarray(coefficients), base.numbers, base.dummies, extras, picks)
 
 
-@njit(cache=True, nogil=True)
-def _add_dummies(result: np.ndarray, coefficients: np.ndarray, dummies: np.ndarray) -> None:
-    for r in range(len(result)):
-        own, slopes = result[r], coefficients[r]
-        for c in range(dummies.shape[1]):
-            for i in range(len(dummies)):
-                own[i] += slopes[dummies[i, c]]
-
-
-@njit(cache=True, nogil=True)
-def _sum_dummies(result: np.ndarray, weights: np.ndarray, dummies: np.ndarray) -> None:
-    for r in range(len(result)):
-        own = result[r]
-        for i in range(len(dummies)):
-            weight = weights[r, i]
-            for c in range(dummies.shape[1]):
-                own[dummies[i, c]] += weight
-
-
-@njit(cache=True, nogil=True)
-def _sum_clusters(
-    result: np.ndarray,
-    weights: np.ndarray,
-    codes: np.ndarray,
-    numbers: np.ndarray,
-    dummies: np.ndarray,
-    extras: np.ndarray,
-) -> None:
-    first = result.shape[1] - len(extras)
-    for i, cluster in enumerate(codes):
-        weight = weights[i]
-        for j in range(numbers.shape[1]):
-            result[cluster, j] += weight * numbers[i, j]
-        for c in range(dummies.shape[1]):
-            result[cluster, dummies[i, c]] += weight
-        for e in range(len(extras)):
-            result[cluster, first + e] += weight * extras[e, i]
-
-
-@njit(cache=True, nogil=True)
-def _packed(
-    gram: np.ndarray,
-    numbers: np.ndarray,
-    dummies: np.ndarray,
-    extras: np.ndarray,
-    first_extra: int,
-    slots: np.ndarray,
-    weights: np.ndarray,
-    start: int,
-    count: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows' dense slots times the roots of their weights, and the positions of those among `slots`.
-
-    The products that a dummy takes part in are added to `gram` at once.
-    """
-    where, sources = np.empty(len(slots), np.intp), np.empty(len(slots), np.uintp)
-    position, plain, width = np.full(first_extra, -1), 0, 0  # of each dummy among the slots
-    for k, slot in enumerate(slots):
-        if numbers.shape[1] <= slot < first_extra:
-            position[slot] = k
-        else:
-            where[width], sources[width] = k, slot if slot < first_extra else slot - first_extra
-            plain, width = plain + (slot < first_extra), width + 1
-    rows, used = np.empty(count, np.uintp), 0
-    for i in range(start, min(start + count, len(numbers))):
-        rows[used] = i
-        used += weights[i] != 0
-    block, roots = np.empty((used, width)), np.empty(used)
-    for j in range(used):
-        i = rows[j]
-        roots[j] = root = np.sqrt(weights[i])
-        for k in range(plain):
-            block[j, k] = numbers[i, sources[k]] * root
-        for k in range(np.uintp(plain), np.uintp(width)):
-            block[j, k] = extras[sources[k], i] * root
-    if width < len(slots):
-        _add_dummy_products(gram, block, roots, rows, where[:width], dummies, position)
-    return block, where[:width]
-
-
-@njit(cache=True, nogil=True)
-def _add_dummy_products(
-    gram: np.ndarray,
-    block: np.ndarray,
-    roots: np.ndarray,
-    rows: np.ndarray,
-    where: np.ndarray,
-    dummies: np.ndarray,
-    position: np.ndarray,
-) -> None:
-    cross = np.zeros((len(gram), len(where)))
-    for j, root in enumerate(roots):
-        i, row, weight = rows[j], block[j], root * root
-        for c in range(dummies.shape[1]):
-            a = position[dummies[i, c]]
-            if a < 0:
-                continue
-            sums = cross[a]
-            for k in range(len(row)):
-                sums[k] += root * row[k]
-            gram[a, a] += weight
-            for earlier in range(c):
-                b = position[dummies[i, earlier]]
-                if b >= 0:
-                    gram[a, b] += weight
-                    gram[b, a] += weight
-    for a in position:
-        for k in range(len(where) if a >= 0 else 0):
-            gram[a, where[k]] += cross[a, k]
-            gram[where[k], a] += cross[a, k]
-
-
-@njit(cache=True, nogil=True)
-def _add_at(gram: np.ndarray, where: np.ndarray, part: np.ndarray) -> None:
-    for a in range(len(where)):
-        for b in range(len(where)):
-            gram[where[a], where[b]] += part[a, b]
+def _sums(base: Matrix, extras: np.ndarray, picks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    dense, size = np.dot(weights, base.numbers), base.size + len(picks)
+    if (q := dense.shape[-1]) == size:
+        return dense
+    result = np.zeros((*weights.shape[:-1], size))
+    result[..., :q] = dense
+    products.add_sums(
+        result.reshape(-1, size), np.ascontiguousarray(np.atleast_2d(weights)), base.dummies, extras, picks
+    )
+    return result
 
 
 @dataclass(frozen=True)

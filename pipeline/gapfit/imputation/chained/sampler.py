@@ -21,7 +21,7 @@ from gapfit.imputation.chained.chain import Chain, Target
 from gapfit.imputation.chained.conditionals import Discrete
 from gapfit.imputation.chained.context import set_context
 from gapfit.imputation.chained.drawing import RECIPES, from_model
-from gapfit.imputation.chained.features import ACROSS_ROWS, Dictionary, Feature, Predictors
+from gapfit.imputation.chained.features import ACROSS_ROWS, Dictionary, Feature, FeatureTable, Predictors
 from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Node
 from gapfit.imputation.chained.planning import Plan
@@ -42,7 +42,7 @@ class Sampler:
         self.chain = Chain(plan.matrix, plan.targets, rng)
         self.nodes: dict[str, Node] = {}
         self.outcome: Node | None = None
-        self._features: dict[Feature, np.ndarray] = {}
+        self._features = FeatureTable()
         self._values: dict[str, np.ndarray] = {}
         self._readers: dict[str, list[Feature]] = {}
         self._sweeps = 0
@@ -53,7 +53,7 @@ class Sampler:
         """An independent sampler that goes on from this one's state."""
         other = copy(self)
         other.chain, other._values = self.chain.branch(rng), {}
-        other._features = {feature: values.copy() for feature, values in self._features.items()}
+        other._features = self._features.copy()
         other.use({name: node.copy() for name, node in self.nodes.items()}, self.outcome and self.outcome.copy())
         return other
 
@@ -70,7 +70,7 @@ class Sampler:
         other.dictionary = self.dictionary.on(other.problem, other.plan.clusters)
         other.chain = Chain(self.chain.matrix.take(rows), [], self.chain.rng)
         other.chain.fills = {t.name: self.chain.fills[t.name][chosen[t.holes]] for t in self.plan.targets}
-        other._values, other._features = {}, {}
+        other._values, other._features = {}, FeatureTable()
         other._rows = rows
         other.use(
             {name: other.here(node) for name, node in self.nodes.items()}, self.outcome and other.here(self.outcome)
@@ -101,7 +101,7 @@ class Sampler:
         """Draw from these models from now on."""
         self.nodes, self.outcome, self._sweeps = dict(nodes), outcome, 0
         wanted = [feature for node in filter(None, (*nodes.values(), outcome)) for feature in node.features]
-        self._features = {feature: self._features[feature] for feature in wanted if feature in self._features}
+        self._features.keep(wanted)
         self._readers = {}
         self.predictors(wanted)
 
@@ -145,7 +145,7 @@ class Sampler:
         if new := [feature for feature in dict.fromkeys(features) if feature not in self._features]:
             self._look_across(new)
             new = [feature for feature in new if feature not in self._features]
-            self._features.update(zip(new, map(np.array, self.evaluate(new)), strict=True))
+            self._features.update(zip(new, self.evaluate(new), strict=True))
             self._readers = {}
         return self._given(self.chain.matrix if rows is None else self.chain.matrix.take(rows), rows)
 
@@ -393,4 +393,5 @@ class Sampler:
             self._readers[name] = [feature for feature in self._features if name in self.dictionary.sources(feature)]
         for feature, values in zip(self._readers[name], self.evaluate(self._readers[name], rows), strict=True):
             self._features[feature][rows] = values
-        self._look_across([f for f in self._features if f[0].kind == "before" and f[0].column == name])
+        if self.plan.clusters:
+            self._look_across([f for f in self._features if f[0].kind == "before" and f[0].column == name])

@@ -223,10 +223,13 @@ class Scale:
         return "normal scores" if self.scores else {1: "own", 0.5: "square-root", 0: "log"}[self.power]
 
     def _powered(self, values: np.ndarray) -> np.ndarray:
-        scaled = (values - self.origin) / self.unit
-        if self.power == 1:
-            return scaled
-        return ((np.sqrt if self.power else np.log)(np.maximum(scaled, 1e-30)) - self.centre) / self.spread
+        scaled = values - self.origin
+        scaled *= 1 / self.unit
+        if self.power != 1:
+            scaled = (np.sqrt if self.power else np.log)(np.maximum(scaled, 1e-30))
+            scaled -= self.centre
+            scaled *= 1 / self.spread
+        return scaled
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Values on this scale."""
