@@ -1,8 +1,11 @@
 """A long source gives what a whole read gives, in random shards of whole clusters."""
 
+import errno
 import gzip
+import pickle
 import re
 import sqlite3
+import tempfile
 from contextlib import closing
 
 import numpy as np
@@ -13,9 +16,13 @@ from hypothesis import strategies as st
 
 import gapfit
 from gapfit.core import limits
+from gapfit.core.progress import listening
 from gapfit.errors import DataError, LimitError
 from gapfit.graph.feed import Feed
+from gapfit.graph.runs import Run
 from gapfit.ingest import apply_rules, content_hash, dealt
+from gapfit.ingest.raw import stacked
+from gapfit.publishing.garbage import collect
 
 ROWS = 120
 USUAL = {
@@ -175,8 +182,49 @@ def test_a_giant_cluster_is_told_of_and_kept_out_of_the_sample(monkeypatch):
     frame = pd.DataFrame({"fleet": np.arange(3000).clip(max=1000)})
     raw = shards_of(frame, 500, cluster="fleet")
     assert [round(len(shard), -2) for shard in raw.shards] == [500, 2500]
-    assert "One shard has 2,5" in raw.events[-1].message or "One shard has 2,4" in raw.events[-1].message
+    assert f"One shard has {len(raw.shards[1]):,} rows" in raw.events[-1].message
     monkeypatch.setattr(limits, "_WORTH_CHECKING", 0)
     monkeypatch.setattr(limits, "free_memory", lambda: 20_000)
     with pytest.raises(LimitError, match="'fleet' stay together"):
         shards_of(frame, 500, cluster="fleet")
+
+
+def test_a_run_that_dies_among_its_shards_leaves_no_result_and_gc_clears_them(tmp_path, monkeypatch):
+    book().to_parquet(tmp_path / "book.parquet")
+    keys = {"source": str(tmp_path / "book.parquet"), "store": str(tmp_path / "store"), "key": "id"}
+    study, told = gapfit.load_study({"formula": "x ~ kind", "shard_rows": 45, **keys}), []
+
+    def die(message):
+        if message.endswith("shard 3 of 3"):
+            raise KeyboardInterrupt
+
+    with listening(die), pytest.raises(KeyboardInterrupt):
+        (run := Run(study)).read_source()
+    left = run.store.files.find(f"{run.store.home}/raw")
+    assert len(left) == 2 and run.store.manifest("raw", run.versions()["raw"]) is None
+    collect(run.store)
+    assert run.store.files.find(f"{run.store.home}/raw") == left  # as far as anyone can tell, the run is alive
+    monkeypatch.setattr("gapfit.store.leases.LIFE", 0)
+    collect(run.store)
+    assert not run.store.files.find(f"{run.store.home}/raw")
+
+    with listening(told.append):
+        step = (run := Run(study)).read_source()
+    assert step.description.summary.row_count == ROWS and {"read 120 rows", "typing column 6 of 6"} <= {*told}
+    stored = pickle.loads(pickle.dumps(run["raw"].shards))
+    assert (
+        content_hash(stacked([shard.load() for shard in stored]).frame) == read(keys["source"], ROWS, key="id").sha256
+    )
+    with listening(pytest.fail):  # another seed reads nothing
+        assert Run(study.model_copy(update={"seed": 5})).read_source().reused
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    def write(file, data):
+        if len(data) > 8:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    book().to_parquet(path := tmp_path / "book.parquet")
+    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", write)
+    with pytest.raises(LimitError, match=r"No space left on device.*set TMPDIR"):
+        read(str(path), 50)

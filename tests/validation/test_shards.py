@@ -74,6 +74,7 @@ SUITE = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*(row_condition|condition_parser):DeprecationWarning")
 def test_great_expectations_judges_every_row_or_says_that_it_cannot(tmp_path, monkeypatch):
     parser = {"condition_parser": "great_expectations"}
     items = [

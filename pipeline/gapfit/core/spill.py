@@ -29,17 +29,17 @@ class Spill:
 
     def put(self, table: pa.Table) -> int:
         """Set a table aside, and return its place."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        data = sink.getvalue()
         try:
             with self._lock:
                 place = self._file.seek(0, os.SEEK_END)
-                if len(data) > _IN_MEMORY:
+                if table.nbytes > _IN_MEMORY:
                     self._file.rollover()
-                self._file.write(len(data).to_bytes(8))
-                self._file.write(data)
+                self._file.write(bytes(8))
+                with pa.ipc.new_stream(self._file, table.schema) as writer:
+                    writer.write_table(table)
+                size = self._file.tell() - place - 8
+                self._file.seek(place)
+                self._file.write(size.to_bytes(8))
                 self._file.flush()
         except OSError as error:
             raise LimitError(
@@ -52,7 +52,7 @@ class Spill:
         """The table at a place."""
         with self._lock:
             self._file.seek(place)
-            data = self._file.read(int.from_bytes(self._file.read(8)))
+            self._file.readinto(data := pa.allocate_buffer(int.from_bytes(self._file.read(8))))
         return pa.ipc.open_stream(data).read_all()
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from gapfit.core import limits
 from gapfit.core.formats import counted
-from gapfit.core.progress import counting
+from gapfit.core.progress import counting, tell
 from gapfit.core.records import Event
 from gapfit.core.spill import Piles, hashed, rows_by_pile
 from gapfit.ingest.raw import Raw, Rows, Shard, stacked
@@ -139,7 +139,7 @@ def _told(sizes: np.ndarray, lots: np.ndarray, columns: Sequence[str], shard_row
 def dealt(raw: Raw, study: Study) -> Raw:
     """A table whose shards are runs of rows in its order, or just one, in the shards that the study asks for."""
     if raw.n_rows <= study.shard_rows:
-        return replace(raw, shards=(Shard.of(stacked(list(raw.each()))),)) if raw.is_sharded else raw
+        return replace(raw, shards=(Shard.of(stacked(list(raw.each())) if raw.is_sharded else raw.first),))
     frame = raw.frame
     columns = [name for name in whole_columns(study) if name in frame]
 
@@ -191,6 +191,7 @@ class _Shuffle:
     def rows(self, number: int) -> Rows:
         pile = self._piles.get(number)
         assert pile is not None
+        tell(f"putting together shard {number + 1:,} of {len(self.dealer.sizes):,}")
         values = {name: unpacked(pile.column(at), dtype) for at, (name, dtype) in enumerate(self.like.dtypes.items())}
         positions, *periods = (marks.to_numpy() for marks in pile.columns[len(values) :])
         frame = pd.DataFrame(values, pd.Index(positions), copy=False)

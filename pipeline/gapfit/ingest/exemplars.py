@@ -10,6 +10,8 @@ from gapfit.ingest.raw import Raw, Rows, stacked
 from gapfit.study import Study
 from gapfit.table import is_number
 
+_MOST = limits.LEVELS + 1
+
 Trait = Callable[[pd.Series], pd.Series]
 """Gives what matters about each value of a column."""
 
@@ -25,18 +27,29 @@ def level_traits(frame: pd.DataFrame, study: Study, names: tuple[str, ...]) -> d
 
 
 def exemplars(raw: Raw, traits: Mapping[str, Trait]) -> Rows:
-    """The first row with each trait of some columns, up to one more trait than a column may have levels.
+    """A row with each trait of some columns, up to one more trait than a column may have levels.
 
     `Column.learn` finds in these rows what it would find in the whole table.
     """
-    found = raw.first.take(np.empty(0, np.intp))
-    for rows in raw.each() if traits else ():
+    found, shards = raw.first.take(np.empty(0, np.intp)), raw.each("finding the levels of")
+    while not all(_has_all(trait(found.frame[name])) for name, trait in traits.items()) and (
+        rows := next(shards, None)
+    ):
         found = _firsts(stacked([found, _firsts(rows, traits)]), traits)
     return found
 
 
+def has_value(values: pd.Series) -> pd.Series:
+    """The trait of not being blank."""
+    return pd.Series(pd.Categorical.from_codes(values.notna().to_numpy(np.int8) - 1, ["value"]))
+
+
+def _has_all(traits: pd.Series) -> bool:
+    """Whether no other shard can add to them."""
+    known = len(traits.cat.categories) if isinstance(traits.dtype, pd.CategoricalDtype) else np.inf
+    return traits.nunique() >= min(known, 2 if traits.dtype.kind == "b" else _MOST)
+
+
 def _firsts(rows: Rows, traits: Mapping[str, Trait]) -> Rows:
-    each = (
-        np.flatnonzero(~trait(rows.frame[name]).duplicated())[: limits.LEVELS + 2] for name, trait in traits.items()
-    )
+    each = (np.flatnonzero(~trait(rows.frame[name]).duplicated())[: _MOST + 1] for name, trait in traits.items())
     return rows.take(np.unique(np.concatenate(list(each))))

@@ -132,7 +132,10 @@ def _by_census(reader: ColumnReader, sheet: Sheet, at: int, spill: Spill) -> Typ
     for cells in simplified():
         census, codes = Census.of(cells, census)
         if len(census.cells) > 2 * limits.CATEGORIES:
-            reader.read_census(Census.sampled(simplified()))
+            if reader.how.kind in ("key", "text", "level"):  # so many are kept as they are written
+                reader.how = replace(reader.how, kind="key" if reader.how.kind == "key" else "text")
+            else:
+                reader.read_census(Census.sampled(simplified()))
             return _replayed(reader, sheet, at, spill)
         places.append(spill.put(block_of([pa.array(codes)])))
     assert census is not None
@@ -152,7 +155,7 @@ def _replayed(reader: ColumnReader, sheet: Sheet, at: int, spill: Spill) -> Type
     for cells, start in zip(sheet.column(at), sheet.starts, strict=True):
         own = _fresh(reader, training=False, first_row=start)
         values = own.read(cells)
-        if own.how.kind != reader.how.kind:  # a key with a missing code in it
+        if own.how.kind != reader.how.kind:  # a key that is not a whole number in some row
             reader.how = own.how
             return _replayed(reader, sheet, at, spill)
         chunks.add(own, downcast(values) if own.how.kind == "number" else values)

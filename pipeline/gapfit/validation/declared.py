@@ -12,7 +12,7 @@ from gapfit.design.formula import Factor, columns_of
 from gapfit.design.model_frame import derived_columns, needed_columns, study_formula
 from gapfit.errors import GapfitError
 from gapfit.fitting import variants_of
-from gapfit.ingest.exemplars import Trait, level_traits
+from gapfit.ingest.exemplars import Trait, has_value, level_traits
 from gapfit.models import family_for
 from gapfit.study import Study
 from gapfit.validation.outcome import outcome_rules, outcome_values
@@ -217,12 +217,10 @@ def _decimals(numbers: np.ndarray) -> np.ndarray:
 def rule_traits(frame: pd.DataFrame, study: Study) -> dict[str, Trait]:
     """What the rules ask of a whole column before they judge its rows: its levels, any value at all, its decimals."""
     names = tuple(name for name in required_columns(study) if name in frame)
-    traits: dict[str, Trait] = dict.fromkeys(names, pd.Series.notna)
+    traits: dict[str, Trait] = dict.fromkeys(names, has_value)
     for name in derived_columns(study):
         if name in frame:
             traits[name] = lambda values: pd.Series(
                 _decimals(CheckedColumn("", values, study.column("")).numbers * 1.0)
             )
-    outcome = study_formula(study).outcome if family_for(study).support.classes else None
-    coded = (study.event, outcome and outcome.expression.column)  # numbers that stand for levels
-    return traits | level_traits(frame, study, names) | {name: pd.Series for name in names if name in coded}
+    return traits | level_traits(frame, study, names)

@@ -93,6 +93,8 @@ def _expected(frame: pd.DataFrame, study: Study, judged: dict[Any, Judged]) -> d
     views = {
         name: getattr(values, "array", values) for each in judged.values() for name, values in each.rule.views.items()
     }
-    batch = pd.DataFrame({name: series.array for name, series in frame.items()} | views, copy=False)
+    named = {each.rule.arguments.get("column") for each in judged.values()}  # some expectations copy all that they get
+    columns = {name: series.array for name, series in frame.items() if name in named}
+    batch = pd.DataFrame(columns | views, pd.RangeIndex(len(frame)), copy=False)
     findings = run_suite(batch, as_suite(study, judged.values()), "BOOLEAN_ONLY", np.arange(len(frame)))
     return {key: replace(each, found=found.passed) for (key, each), found in zip(judged.items(), findings, strict=True)}

@@ -14,6 +14,7 @@ from gapfit.errors import CheckError, DataError, recorded
 from gapfit.ingest import Raw, Reading, Rows, Shard
 from gapfit.models import family_for
 from gapfit.study import Study
+from gapfit.table import is_number
 from gapfit.validation.declared import USER_CHECKS, declared_checks
 from gapfit.validation.judging import as_suite, judge
 from gapfit.validation.outcome import event_level, outcome_values
@@ -98,7 +99,7 @@ def validate(
     if "outcome" in checks and checks["outcome"].passed and family_for(study).support.classes == 2:
         outcome = study_formula(study).outcome
         assert outcome is not None
-        if (y := outcome_values(outcome, seen, study)).view:  # these rows may not show both values of an expression
+        if is_number((y := outcome_values(outcome, seen, study)).series):  # these rows may not show both numbers
             y.series = pd.Series([*next(each.tally.values for each in judged if each.rule.expectation == LEVEL_COUNT)])
         events = (event_level(y),)
     return Verdict(tuple(checks.values()), events, tuple(results), json.dumps(as_suite(study, judged)))
