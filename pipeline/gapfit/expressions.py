@@ -94,6 +94,19 @@ class _Names(ast.NodeTransformer):
         owner = self.visit(node.value)  # Solar.R is a column, as in R
         return ast.Name(f"{owner.id}.{node.attr}") if isinstance(owner, ast.Name) else node
 
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """A band's label stands for its code."""
+        self.generic_visit(node)
+        match node.left:
+            case ast.Call(ast.Name("cut")) as call:
+                labels = Bands.of(call).labels
+                for item in (item for side in node.comparators for item in getattr(side, "elts", [side])):
+                    if isinstance(item, ast.Constant) and isinstance(text := item.value, str):
+                        if text not in labels:
+                            raise StudyError(f"{ast.unparse(call)} has no band {text!r}. {suggestion(text, labels)}")
+                        item.value = labels.index(text)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.func, ast.Name):

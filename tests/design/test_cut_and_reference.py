@@ -46,6 +46,8 @@ def test_bands_are_the_levels_of_one_variable(book, call, right):
 def test_a_derived_column_names_its_bands(book):
     band = {"derived": "cut(age, [30, 50], labels=['young', 'middle', 'old'])", "reference": "middle"}
     assert estimates(book, "y ~ band", columns={"band": band}).index.tolist()[1:] == ["band[young]", "band[old]"]
+    young = estimates(book, "y ~ band", columns={"band": band}, where="band in ['young', 'middle']")
+    assert young.index.tolist()[1:] == ["band[young]"]
     completed = gapfit.impute(book[["age", "holed"]], "mean", columns={"band": band}).complete()
     assert (completed["band"] == "old").equals(book["age"] > 50)
 

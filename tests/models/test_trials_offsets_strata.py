@@ -82,7 +82,7 @@ def test_a_filled_count_is_among_its_trials(rows):
 
 
 @pytest.mark.parametrize("model", ["trials", "offset", "strata"])
-def test_chained_fills_recover_the_slope_and_mcmc_says_that_it_cannot(model):
+def test_chained_fills_recover_the_slope_and_the_others_say_that_they_cannot(model):
     """Rows with high outcomes lose their x, and what an outcome says of x depends on the trials, offset or stratum."""
     rng, n = np.random.default_rng(0), 600
     x, known = rng.normal(size=(2, n))
@@ -96,10 +96,10 @@ def test_chained_fills_recover_the_slope_and_mcmc_says_that_it_cannot(model):
     frame = pd.DataFrame(
         {"y": y, "x": np.where(blank, np.nan, x), "size": size, "site": site, "known": known, "seen": 1}
     )
-    analysis = gapfit.analyze(frame, formula, variants={"chained": {"m": 5}, "mcmc": {"m": 2}}, **keys)
+    analysis = gapfit.analyze(frame, formula, variants={"chained": {"m": 5}, "mcmc": {"m": 2}, "pmm": {"m": 2}}, **keys)
     slope = analysis.tidy().set_index(["variant", "term"]).loc["chained", "x"]
     assert abs(slope["estimate"] - 1) < 2.5 * slope["std_error"]
-    assert analysis.fits("mcmc").inference == "biased"
+    assert analysis.fits("mcmc").inference == analysis.fits("pmm").inference == "biased"
 
 
 def test_fills_that_were_made_without_an_offset_say_so(rows):
@@ -149,13 +149,15 @@ def test_strata_and_offsets_are_those_of_statsmodels(rows):
 
 def test_each_stratum_is_judged_by_its_own_baseline_and_a_new_one_by_that_of_all(rows):
     frame = rows.assign(seen=rows["seen"] & (rows["site"] != "c"), old=rows["site"] == "a")
-    analysis = analyze(frame, "time ~ x + old + strata(site)", **COX)
+    columns = {"high": {"derived": "cut(z, [1])"}}
+    analysis = analyze(frame, "time ~ x + old + strata(site, high)", columns=columns, **COX)
     assert "does not vary within strata" in analysis.events()["message"][0]
     scorer, of_b = analysis.scorer(), frame["site"] == "b"
     assert "site" not in scorer.inputs
     losses = row_losses(scorer, frame, analysis.study)
     np.testing.assert_allclose(row_losses(scorer, frame[of_b], analysis.study), losses[of_b])
     unseen = row_losses(scorer, frame.assign(site="new"), analysis.study)
+    assert not np.isclose(losses, unseen)[of_b].any()
     assert np.isfinite([losses, unseen]).all() and losses.mean() < unseen.mean()
 
 

@@ -89,6 +89,7 @@ def test_constant_fills(database, train, new, rules, variant):
         "I(amount**0.5) + I(amount**-1) + I(2**minimum(x, 3)) + I(amount**z > 1) + exp(z * x / 8 - 1) - x",
         "I(job == 'smith' or z > 0) + I(grade in [10, 30] and not flag) + I(0 < z < 1) + I(flag * x) + I(grade > 10)",
         "bs(amount, df=5) + poly(z, 3) + scale(x) + center(income)",
+        "cut(x, [-1, 0]) + x + cut(amount, [1], right=False):z + ns(income, df=3) + offset(log(amount))",
         "0 + job + log(mortgage) + I(mortgage * z)",
     ],
 )

@@ -15,7 +15,7 @@ from gapfit.design.formula import Formula, columns_of, has_dot, parse_formula, s
 from gapfit.design.references import with_references
 from gapfit.design.response import as_share, response_of, with_shares
 from gapfit.errors import DataError, StudyError, listing, suggestion
-from gapfit.expressions import Expression, expression, not_applicable, unknown
+from gapfit.expressions import Expression, expression, not_applicable, quote, unknown
 from gapfit.models import family_for
 from gapfit.models.base import Family, Response
 from gapfit.models.grouping import determines
@@ -63,7 +63,8 @@ def outcome_alone(study: Study) -> Study:
     """The study with no predictor and no offset, which binds to any rows that have the outcome and its roles."""
     formula = study_formula(study)
     assert formula.outcome is not None
-    strata = "".join(f" + strata({f.source})" for f in formula.strata)
+    spelled = (quote(f.label) if study.column(f.label).derived else f.source for f in formula.strata)
+    strata = "".join(f" + strata({text})" for text in spelled)
     # In a few rows, many strata would look like an identifier.
     names = (factor.label for factor in formula.strata if factor.expression.column == factor.label)
     columns = study.columns | {name: study.column(name).model_copy(update={"type": "categorical"}) for name in names}

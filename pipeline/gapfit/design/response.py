@@ -62,7 +62,7 @@ def _stratum_ids(strata: tuple[Factor, ...], table: Table) -> np.ndarray:
     total = np.zeros(table.n_rows, np.int64)
     for factor in strata:
         ids = {
-            code: int.from_bytes(blake2b(f"{factor.label}={level}".encode(), digest_size=6).digest())
+            code: int.from_bytes(blake2b(f"{factor.source}={level}".encode(), digest_size=6).digest())
             for code, level in factor.levels(table).items()
         }
         total += pd.Series(factor.expression.evaluate(table)).map(ids).fillna(0).to_numpy(np.int64)

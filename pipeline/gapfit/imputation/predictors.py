@@ -33,6 +33,22 @@ def curved(problem: Problem) -> list[str]:
     return [name for name in problem.incomplete if name in bending and has_outcome_model(problem)]
 
 
+def misread_outcome(problem: Problem) -> str | None:
+    """Why fills that take the outcome for one more predictor bias the slopes, if the model's terms make them."""
+    formula = problem.formula
+    uneven = {
+        "trials": problem.study.trials,
+        "stratum": formula.strata,
+        "offset": formula.offsets and problem.family.link != "identity",
+    }
+    if not any(uneven.values()) or set(problem.incomplete).isdisjoint(formula.predictors):
+        return None
+    return (
+        f"What a row's outcome says of its holes depends on its {next(filter(uneven.get, uneven))}, but these fills "
+        "read every row's outcome alike, which biases the slopes. The default `chained` follows the model."
+    )
+
+
 def fixed_predictors(problem: Problem) -> dict[str, np.ndarray]:
     """Complete float columns, shape (n,), under names of their own.
 

@@ -26,7 +26,7 @@ from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
 from gapfit.imputation.clusters import disagreements, with_copies
 from gapfit.imputation.panels import in_order
-from gapfit.imputation.predictors import curved
+from gapfit.imputation.predictors import curved, misread_outcome
 from gapfit.imputation.shifts import is_two_level
 
 _NORMAL_CHECKS: dict[int, dict[tuple[int, bool], pd.DataFrame | None]] = {}
@@ -89,6 +89,9 @@ def _by_chains(default: str | None, job: Job, options: SweepOptions, clusters: C
     if bent := [name for name in curved(problem) if name not in modelled and not setup.on_outcome]:
         message = f"The formula is not linear in {listing(bent)}, but these fills are, which flattens such terms."
         downgrade = Downgrade("biased", message + " The default `chained` does not." * bool(default))
+    elif getattr(options, "compatible", False) is False and (why := misread_outcome(problem)):
+        downgrade = Downgrade("biased", why)
+    if downgrade:
         events.append(Event("incompatible", downgrade.reason))
 
     if problem.table.n_rows > MOST_ROWS:

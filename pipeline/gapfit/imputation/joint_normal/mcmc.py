@@ -24,6 +24,7 @@ from gapfit.imputation.joint_normal.normal_tables import (
     normal_tables,
     solution_events,
 )
+from gapfit.imputation.predictors import misread_outcome
 from gapfit.normal.estimation import maximise
 from gapfit.normal.model import Prior
 from gapfit.normal.sampling import ChainDraws, Sampler, convergence_rate
@@ -135,20 +136,8 @@ def _caveats(problem: Problem, options: McmcOptions) -> Iterator[Event]:
 
 
 def _downgrade(problem: Problem) -> Downgrade | None:
-    formula = problem.formula
-    uneven = {
-        "trials": problem.study.trials,
-        "strata": formula.strata,
-        "offsets": formula.offsets and problem.family.link != "identity",
-    }
-    if any(uneven.values()) and set(problem.incomplete).intersection(formula.predictors):
-        return Downgrade(
-            "biased",
-            f"What a row's outcome says of its holes depends on the {next(filter(uneven.get, uneven))}, but these "
-            "fills read every row's alike. That biases the slopes; chained imputes compatibly with the model.",
-        )
-    if not (curved := [name for name in problem.incomplete if name in formula.nonlinear]):
-        return None
+    if not (curved := [name for name in problem.incomplete if name in problem.formula.nonlinear]):
+        return Downgrade("biased", why) if (why := misread_outcome(problem)) else None
     return Downgrade(
         "biased",
         f"The formula has interactions or transforms of {listing(curved)}, whose fills are linear in the other "

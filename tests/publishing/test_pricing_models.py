@@ -1,4 +1,4 @@
-"""A model of the policies with a claim goes on to score the whole book."""
+"""Published models with `where` or `trials`. One of the policies with a claim goes on to score the whole book."""
 
 import numpy as np
 import pandas as pd
@@ -27,3 +27,14 @@ def test_new_rows_may_be_like_all_the_rows_or_like_those_modelled_but_not_like_n
         assert model.score(rows[["value"]])["prediction"].notna().all()
     with pytest.raises(DriftError, match="value"):
         model.score(new[["value"]] * 100)
+
+
+def test_a_model_of_trials_is_judged_by_the_trial_and_a_row_with_none_has_no_outcome(desk):
+    rng = np.random.default_rng(0)
+    x, size = rng.normal(size=300), rng.poisson(3, 300)
+    herds = pd.DataFrame({"x": x, "size": size, "sick": rng.binomial(size, 1 / (1 + np.exp(1 - x)))})
+    desk.train(herds[:200], key=None, formula="sick ~ x", trials="size", comparison={"folds": 2})
+    model, new = gapfit.load_model(desk.path), herds[200:]
+    found = model.evaluate(new).tidy().query("group == 'all'").set_index("metric")["value"]
+    expected = model.score(new[["x"]])["prediction"] @ new["size"]
+    assert (new["size"] == 0).any() and found["actual_over_expected"] == pytest.approx(new["sick"].sum() / expected)
