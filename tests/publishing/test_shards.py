@@ -20,6 +20,8 @@ def test_hashes_and_counts_are_those_of_the_table_as_one(desk, book, key):
         found = sharded.release.census.columns[name]
         assert (found.rows, found.holes, sum(found.counts)) == (counts.rows, counts.holes, sum(counts.counts))
     assert sharded.release.outcome == whole.release.outcome
+    for name in ("n_rows", "loss", "actual_over_expected", "dispersion"):
+        assert getattr(sharded.release.benchmark, name) == pytest.approx(getattr(whole.release.benchmark, name))
 
 
 def test_a_few_broken_new_rows_are_caught_although_the_sample_has_hardly_any(desk, book):

@@ -210,6 +210,7 @@ class Challenger:
             provenance=run.provenance,
             optimism=self._optimism(compared),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
+            benchmark=self._benchmark(compared),
         )
         if self.table.is_sharded:  # the sample has set the bins
             counts = zip(*self.table.each("counting", _counted, scorer, release.census, release.outcome), strict=True)
@@ -218,22 +219,19 @@ class Challenger:
         unfiltered = run["raw"].unfiltered
         return replace(release, unfiltered=release.count(scorer.encode(unfiltered))) if len(unfiltered) else release
 
-    def _benchmark(self, scorer: Scorer, predictions: np.ndarray) -> Benchmark:
-        run, family, weighting = self.run, scorer.family, self.examples.weighting
-        rows = self.examples.problem.has_outcome & is_scored(predictions)
-        response = self.examples.problem.response().take(rows)
-        held = HeldOut(response, np.zeros(rows.sum(), np.intp), None, weighting.observations(response))
-        fitted = Predicted.of(family, response, predictions[rows], scorer.estimate)
-        actual, expected = (float((held.weights @ each).sum()) for each in (fitted.actual, fitted.expected))
+    def _benchmark(self, scorer: Scorer) -> Benchmark:
+        run, weighting = self.run, self.examples.weighting
+        totals = self.table.each("judging the fit", _fitted, scorer)
+        size, weight, loss, actual, expected, spread = reduce(add, totals).tolist()
         where = where_condition(run.study)
         read = {*self.columns, *self.content_columns, *(where.variables if where else ())}
         return Benchmark(
             reading=run["raw"].reading.select(read),
             held_out=run["comparison"].metrics[["variant", "rows", "metric", "value", "std_error"]],
-            n_rows=held.size,
-            loss=held.mean(fitted.losses).value,
+            n_rows=round(size),
+            loss=loss / weight,
             actual_over_expected=actual / expected if expected else 1.0,
-            dispersion=fitted.dispersion(family, held),
+            dispersion=spread / size,
             worth=weighting.worth if weighting.grouped else None,
         )
 
@@ -266,6 +264,18 @@ def _listed(examples: Examples, content: Sequence[str] | None) -> dict[str, np.n
     if content is not None:
         rows["content"] = row_hashes(examples.frame, None, content)
     return rows if examples.periods is None else rows | {"period": examples.periods}
+
+
+def _fitted(examples: Examples, scorer: Scorer) -> np.ndarray:
+    """Totals of the observations, the weight, the loss, what is actual and expected, and the dispersion."""
+    predictions = scorer.predict(scorer.encode(examples.frame))
+    if not (rows := examples.problem.has_outcome & is_scored(predictions)).any():
+        return np.zeros(6)
+    family, response = scorer.family, examples.problem.response().take(rows)
+    held = HeldOut(response, np.zeros(rows.sum(), np.intp), None, examples.weighting.observations(response))
+    fitted = Predicted.of(family, response, predictions[rows], scorer.estimate)
+    totals = ((held.weights @ each).sum() for each in (fitted.losses, fitted.actual, fitted.expected))
+    return np.array([held.size, held.weights.sum(), *totals, held.size * fitted.dispersion(family, held)])
 
 
 def _counted(examples: Examples, scorer: Scorer, census: Baseline, outcome: Baseline) -> tuple[Baseline, Baseline]:
