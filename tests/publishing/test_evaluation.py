@@ -123,6 +123,13 @@ def test_each_kind_of_outcome_passes_when_sound_and_fails_when_not(desk, outcome
     assert not model.evaluate(rows(50, 1).assign(**{outcome: np.nan})).check.judged
 
 
+def test_tied_times_leave_a_cox_model_in_balance(desk):
+    frame = rows().assign(t=lambda frame: np.ceil(4 * frame["t"]))
+    found = model_of(desk, "t", frame, family="cox", event="ended").evaluate(frame).side_by_side()
+    # Whole steps would give 0.8. Half of each is right only to first order, and here a step is a large one.
+    assert found.loc["all", "actual_over_expected"] == pytest.approx(1, abs=0.05)
+
+
 def test_each_row_is_judged_under_its_segments_champion(desk):
     study = desk.write(rows(), formula="y ~ x + z", segments="shop", comparison={"folds": 2})
     for segment in ("all", "<b>"):

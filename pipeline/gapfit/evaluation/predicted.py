@@ -7,6 +7,7 @@ import numpy as np
 
 from gapfit.evaluation.figures import HeldOut
 from gapfit.models import Estimate, Family, Response
+from gapfit.models.survival import event_flags
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,7 @@ class Predicted:
         if not len(values):
             return cls(values, np.empty(0), *np.empty((2, 0, values.shape[1] if values.ndim > 1 else 1)))
         if family.support.censored:
-            # The loss of a censored row is the hazard that has built up by its time.
-            events, censored = np.ones(len(values)), replace(response, event=np.zeros(len(values)))
-            hazard = losses_of(family, censored, values, estimate)
-            pairs = [(events if response.event is None else response.event, hazard)]
+            pairs = [_events_and_hazards(family, response, values, estimate)]
         else:
             pairs = list(family.actual_and_expected(response, values, estimate).values())
         actual, expected = (
@@ -74,6 +72,21 @@ class Predicted:
             return expected * (1 - expected)
         power = 1 if support.whole else getattr(family, "power", 0)
         return np.abs(expected) ** power / np.reshape(family.per_exposure(held.response), (-1, 1))
+
+
+def _events_and_hazards(
+    family: Family, response: Response, values: np.ndarray, estimate: Estimate
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's event, and the hazard that has built up by its time, which is its loss if it is censored.
+
+    Where the baseline hazard has steps, tied events are spread since the time before, as Efron does.
+    """
+    event, y = event_flags(response) * 1.0, response.y
+    if "times" in estimate.nuisance:
+        times, place = np.unique(y, return_inverse=True)
+        early = np.diff(times, prepend=0) * (1 - 1 / np.maximum(np.bincount(place, event), 1)) / 2
+        y = y - event * early[place]
+    return event, losses_of(family, replace(response, y=y, event=np.zeros(len(y))), values, estimate)
 
 
 def is_share(family: Family) -> bool:
