@@ -48,6 +48,15 @@ def test_relativities_are_tidys_ratios_with_the_base_added(holed):
         np.testing.assert_allclose(found.groupby("variable")["exposure"].sum(), holed["years"].sum())
 
 
+def test_a_sharded_tables_relativities_count_every_row(holed):
+    options = {"variants": {"informative": {}, "pmm": {"m": 2}}, **FREQUENCY}
+    sharded = gapfit.analyze(holed, "count ~ g", shard_rows=100, **options)
+    stored, figures = sharded.effects().relativities, ["ratio", "ratio_low", "rows", "exposure"]
+    whole = gapfit.analyze(holed, "count ~ g", **options).relativities("informative")
+    np.testing.assert_allclose(stored.query("variant == 'informative'")[figures], whole[figures], rtol=1e-6)
+    np.testing.assert_allclose(stored.query("variant == 'pmm'")[figures], sharded.relativities("pmm")[figures])
+
+
 def test_a_multinomial_model_has_relativities_for_each_level_but_the_first(whole):
     analysis = gapfit.analyze(whole, "grade ~ g", family="multinomial", variants=["listwise"])
     found, tidy = analysis.relativities().set_index("term"), analysis.tidy().set_index("term")

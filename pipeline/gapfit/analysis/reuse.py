@@ -144,11 +144,6 @@ def _unallowed(old: Problem, new: Problem) -> list[str]:
         and not any(set(map(_shape, term)) <= each for each in spans)
     ]
     faults += [f"the term{'s' * (len(terms) > 1)} {listing(terms)}"] * bool(terms)
-    for name, added, had in (
-        ("offset", new.formula.offsets, old.formula.offsets),
-        ("strata", new.formula.strata, old.formula.strata),
-    ):
-        faults += [f"{name}({each.expression.text(str)})" for each in added if not (same and each in had)]
     for call, wanted, held in (
         ("offset", new.formula.offsets, old.formula.offsets),
         ("strata", new.formula.strata, old.formula.strata),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.records import Event, Failure, Frame
-from gapfit.effects.fitted import Fitted
+from gapfit.effects.fitted import Fitted, exposure_of
 from gapfit.effects.means import mean_figures, setting_of
 from gapfit.effects.quantities import as_frame
 from gapfit.effects.relativities import cell_totals, relativities
@@ -86,7 +86,7 @@ def _measure(model: Fitted) -> str:
 
 def _curves(model: Fitted) -> pd.DataFrame:
     observed, groups, labels, unmodelled = model.problem.table.take(model.rows), [], [], []
-    exposure = model.exposure(observed)
+    exposure = exposure_of(model.problem, observed)
     for axis in model.axes:
         *shares, left = cell_totals([axis], [axis.codes(observed)], exposure)[:, 1] / exposure.sum()
         largest = np.argsort(-np.array(shares), kind="stable")[: None if axis.is_numeric else _MOST_LEVELS]

@@ -9,6 +9,7 @@ import numpy as np
 from gapfit import variants
 from gapfit.design import Coding
 from gapfit.design.formula import columns_of
+from gapfit.design.model_frame import Problem
 from gapfit.effects.axes import Axis, learn_axes
 from gapfit.effects.mixed import GroupSums
 from gapfit.effects.scales import Predictor
@@ -82,7 +83,7 @@ class Fitted:
     @cached_property
     def axes(self) -> list[Axis]:
         """The model's variables, each with its levels."""
-        return learn_axes(self.problem, self.coding)
+        return learn_axes(self.fitter.outline, self.coding)
 
     @cached_property
     def imputed(self) -> Imputed:
@@ -114,10 +115,6 @@ class Fitted:
     def weights(self, table: Table) -> np.ndarray:
         """Each row's weight, which is 1 if the study has none."""
         return self.problem.response(table).weigh(np.ones(table.n_rows))
-
-    def exposure(self, table: Table) -> np.ndarray:
-        """Each row's weight times its exposure."""
-        return self.weights(table) * (table.numbers(self.study.exposure) if self.study.exposure else 1)
 
     def spaced(self, count: int) -> np.ndarray:
         """Up to so many of the fitted `rows`, evenly spaced."""
@@ -165,6 +162,12 @@ class Fitted:
             if self.family.outcome == "ordered":
                 directions[len(aliased) :, positions[0, aliased]] = constant
         return directions[:, absent]
+
+
+def exposure_of(problem: Problem, table: Table) -> np.ndarray:
+    """Each row's exposure times its weight, either of which is 1 if the study has none."""
+    response = problem.response(table)
+    return response.weigh(np.ones(table.n_rows) if response.exposure is None else response.exposure)
 
 
 def _combinations(x: np.ndarray, aliased: np.ndarray, implied: bool) -> tuple[np.ndarray, np.ndarray]:

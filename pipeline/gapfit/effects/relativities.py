@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gapfit.core import limits
 from gapfit.effects.axes import Axis, Level
-from gapfit.effects.fitted import Fitted
+from gapfit.effects.fitted import Fitted, exposure_of
 from gapfit.effects.means import MOST_CELLS
 from gapfit.effects.quantities import as_frame, linear, with_ratios
 from gapfit.errors import StudyError, listing
 from gapfit.expressions import backquote, expression
+from gapfit.fitting import Fitter
 from gapfit.table import Column, Table
 
 BASE = "Intercept"
@@ -51,7 +53,8 @@ def relativities(model: Fitted) -> pd.DataFrame:
         figures[name][~weights.any(axis=1)] = np.nan
     for name in ("conf_low", "conf_high"):
         figures[name][~weights.any(axis=1) & model.fits.has_intervals] = 0
-    labels[["rows", "exposure"]] = exposures(model, list(blocks))
+    totals = model.fitter.total(_exposures, model.axes, list(blocks), fills=True)
+    labels[["rows", "exposure"]] = np.vstack([np.empty((0, 2)), *(totals[own] for own in blocks)])
     each = {name: np.tile(labels[name].to_numpy(object if name in _TEXTS else None), len(positions)) for name in labels}
     terms, remarks = each.pop("term"), each.pop("note")
     figures = with_ratios(figures | each)
@@ -138,20 +141,19 @@ def _design(model: Fitted, axes: Sequence[Axis], cells: list[tuple[Level, ...]])
     return model.coding.matrix(Table(columns, values, len(cells)), strict=False)
 
 
-def exposures(model: Fitted, sets: Sequence[tuple[int, ...]]) -> np.ndarray:
+def _exposures(fitter: Fitter, axes: Sequence[Axis], sets: Sequence[tuple[int, ...]]) -> dict[Any, np.ndarray]:
     """The fitted rows and their exposure in each cell, shape (cells, 2): with fills, the mean over the tables."""
-    filled, totals = model.imputed.fills.keys(), dict[tuple[int, ...], np.ndarray]()
-    moving = [own for own in sets if any(filled & model.axes[k].inputs for k in own)]
-    for i, table in enumerate(model.tables()):
-        if i and not moving:
-            break
-        exposure, todo = model.exposure(table), moving if i else sets
-        codes = {k: model.axes[k].codes(table) for k in {k for own in todo for k in own}}
+    imputed, totals = fitter.imputed, dict[Any, np.ndarray]()
+    moving = [own for own in sets if any(imputed.fills.keys() & axes[k].inputs for k in own)]
+    for i in range(imputed.m if moving else 1):
+        table, todo = fitter.table(i), moving if i else sets
+        exposure = exposure_of(fitter.problem, table)
+        codes = {k: axes[k].codes(table) for k in {k for own in todo for k in own}}
         for own in todo:
-            found = cell_totals([model.axes[k] for k in own], [codes[k] for k in own], exposure)
+            found = cell_totals([axes[k] for k in own], [codes[k] for k in own], exposure)
             found = found[(slice(-1),) * len(own)].reshape(-1, 2)
-            totals[own] = found / len(model.estimates) + totals.get(own, 0) if own in moving else found
-    return np.vstack([np.empty((0, 2)), *totals.values()])
+            totals[own] = found / imputed.m + totals.get(own, 0) if own in moving else found
+    return totals
 
 
 def cell_totals(axes: Sequence[Axis], codes: Sequence[np.ndarray], exposure: np.ndarray) -> np.ndarray:
