@@ -21,7 +21,13 @@ from gapfit.imputation.completed import Imputations
 from gapfit.publishing.garbage import latest_versions
 from gapfit.study import Partition, Study
 
-_TABLES = {"design": "matrix", "pooled": "coefficients", "comparison": "metrics", "simulation": "terms"}
+_TABLES = {
+    "design": "matrix",
+    "pooled": "coefficients",
+    "comparison": "metrics",
+    "simulation": "terms",
+    "effects": "relativities",
+}
 
 
 def value_of(study: Study, stage: str, version: str | None, inputs: Mapping[str, str]) -> Any:
