@@ -175,6 +175,19 @@ def test_classifiers_agree_with_statsmodels_when_the_prior_is_negligible(kind):
     np.testing.assert_allclose(errors[ours], their_errors, rtol=0.02)
 
 
+def test_a_climb_gives_up_only_on_a_goal_that_is_out_of_reach():
+    rng = np.random.default_rng(0)
+    matrix, places = example(rng, 5000)
+    labels = rng.poisson(np.exp(matrix.numbers[:, 1] - 1)).clip(0, 5)
+    regression = Multinomial(labels, 6, np.r_[0, 1, 2, places["g"].predicting], np.ones(5000))
+    best = regression.mode(matrix)
+    top = regression.loglik(regression.index(matrix, best.theta), best.theta)
+    regression.goal = top - 0.1
+    np.testing.assert_array_equal(regression.mode(matrix).theta, best.theta)
+    regression.goal = top + 300
+    assert not regression.mode(matrix).factor.size
+
+
 def assert_draws_follow(regression, matrix, theirs, terms=slice(None)):
     """The mode is their estimate, and draws about it have their standard errors."""
     rng, mode = np.random.default_rng(0), regression.mode(matrix)

@@ -54,6 +54,8 @@ class Equation:
     effects: Effects | None = None
     rough: bool = False
     """Whether nothing will be drawn from it, so that its curvature need not be known."""
+    goal: float = -np.inf
+    """See `Regression.goal`."""
     mode: Mode | None = None
     guess: np.ndarray | None = None
     """Parameters that the first fit may start from."""
@@ -116,6 +118,7 @@ class Equation:
         if not effects_drawn:
             self.draw_effects(regression, design, rng)
         if not (self.effects and rng and self.mode):
+            regression.goal = self.goal
             last = self.mode if self.guess is None else regression.better_start(design, self.guess)
             self.mode, self.guess = regression.mode(design, last, rough=self.rough and not self.effects), None
         theta, widening, self.residuals = self.mode.theta, 1.0, NOTHING

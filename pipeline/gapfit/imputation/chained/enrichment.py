@@ -13,7 +13,8 @@ from scipy.linalg import cho_solve
 
 from gapfit.imputation.chained import waves
 from gapfit.imputation.chained.amounts import Amounts
-from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation
+from gapfit.imputation.chained.classifiers import Multinomial
+from gapfit.imputation.chained.conditionals import Conditional, Discrete, Equation, Levels
 from gapfit.imputation.chained.features import ACROSS_ROWS, Basis, Feature, FeatureTable, Predictors
 from gapfit.imputation.chained.matrix import Unchanging
 from gapfit.imputation.chained.modelling import Node
@@ -92,11 +93,8 @@ class Enricher:
         values = node.to_fit(self.sampler.values(node.target.name)) if values is None else values
         reshaping = self._fit(node, node.model, values) / bar
         if others := node.alternatives():
-            for other in others:
-                other.equations[0].rough = not isinstance(other, Amounts)  # most lose, and are never drawn from
-                self._fit(node, other, values)
-                other.equations[0].rough = False
-            own, *rivals = (self._bic(node, model, values) for model in (node.model, *others))
+            own = self._bic(node, node.model, values)
+            rivals = [self._rival_bic(node, other, values, own - bar) for other in others]
             # A rival must win by as much as a feature must, or chance would swap equals back and forth.
             if (margin := (own - min(rivals)) / bar) > 1:
                 rival = others[int(np.argmin(rivals))], margin
@@ -132,6 +130,18 @@ class Enricher:
         weights = node.weights
         loglik = model.loglik(model.index(self.given()), values, weights)
         return model.size * np.log(np.count_nonzero(weights)) - 2 * loglik * weights.sum() / np.dot(weights, weights)
+
+    def _rival_bic(self, node: Node, model: Conditional, values: np.ndarray, to_beat: float) -> float:
+        """Fit a rival, and return its BIC. A multinomial one is dear and seldom wins, so it may give up on the way."""
+        equation, weights = model.equations[0], node.weights
+        if isinstance(model, Levels) and model.kind is Multinomial and not equation.effects:
+            size = (len(model.classes) - 1) * (len(equation.slots) + len(equation.features))
+            equation.goal = (
+                (size * np.log(np.count_nonzero(weights)) - to_beat) * (weights @ weights) / weights.sum() / 2
+            )
+        self._fit(node, model, values)
+        equation.goal = -np.inf
+        return self._bic(node, model, values)
 
     def _leading(self, node: Node) -> list[str]:
         """The columns with the largest standardised slopes in any of the node's equations."""

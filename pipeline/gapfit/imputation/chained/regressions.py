@@ -20,6 +20,7 @@ from gapfit.imputation.predictors import RiskSets
 SLOPE_SCALE, INTERCEPT_SCALE = 2.5, 10.0
 NOTHING = np.empty((0, 0))
 _SPANS = 10
+_HOPE = 5.0  # ten times the gain that a step's squared length foretells
 _CHEAP = 3e5  # multiplications; an information matrix that costs less is always worked out afresh
 _SLOPES_PER_STEP = 12  # an information matrix costs as much as two gradients, and one for every so many parameters
 
@@ -37,6 +38,8 @@ class Regression(ABC):
     `predictors` are the slots that have slopes, and `scale` is the prior's for each parameter.
     """
 
+    goal = -np.inf
+    """A log-likelihood below which the fit is not wanted. The climb stops once it is plainly out of reach."""
     is_quadratic = False
     """Whether the information is the same at all parameters."""
 
@@ -163,6 +166,8 @@ class Regression(ABC):
                     if (is_current := not taken or self.is_quadratic) or rough:
                         return Mode(theta + step, factor if is_current else NOTHING)
                     break
+                if taken > 2 and self.goal > -np.inf and self.loglik(index, theta) + _HOPE * length < self.goal:
+                    return Mode(theta, NOTHING)
                 if (reached := self._uphill(matrix, theta, index, step, length)) is None:
                     if not taken:
                         return Mode(theta, factor)
