@@ -42,10 +42,20 @@ def test_a_run_reads_one_shard_at_a_time_and_hands_out_whole_tables(study, monke
     note_latest(run.store, versions)
     long = value_of(run.study, "imputed/chained", versions["imputed/chained"], versions)
     np.testing.assert_array_equal(long["value"][1200:], in_memory.imputations().complete(1)["value"])
-    pd.testing.assert_frame_equal(latest_imputations(run.study, "chained").long("sas"), long)
+    latest_imputations(run.study, "chained").export(found := study.with_name("found.csv"))
+    in_memory.imputations().export(expected := study.with_name("expected.csv"))
+    assert found.read_bytes() == expected.read_bytes()
     pd.testing.assert_frame_equal(
         value_of(run.study, "design", versions["design"], versions), in_memory.design().matrix
     )
+
+
+def test_a_small_holdout_is_taken_from_every_shard():
+    frame = BOOK.assign(month=np.where(BOOK.index % 40 == 9, "June", "May"))
+    settings = {"variants": ["informative"], "comparison": {"holdout": "month == 'June'"}}
+    comparison = gapfit.analyze(frame, **KEYS, **settings).comparison()
+    assert comparison.losses.index.equals(frame.query("month == 'June'")["amount"].dropna().index)
+    assert "more of the holdout" in comparison.folds
 
 
 def test_a_restart_makes_only_the_unfinished_shards(study, monkeypatch):

@@ -78,8 +78,9 @@ class Cluster:
                     losses[position] += 1
             if max(losses.values(), default=0) >= _ATTEMPTS:
                 raise ClusterError(
-                    f"{_ATTEMPTS} workers of {self.address} were lost on the same task. Each must hold the whole "
-                    "table, and a working copy for each of its threads: give them more memory, or fewer threads."
+                    f"{_ATTEMPTS} workers of {self.address} were lost on the same task. Each must hold a shard and "
+                    "its working copies for each of its threads: give them more memory or fewer threads, or lower "
+                    "`shard_rows`."
                 )
             idle = Counter(threads) - Counter(worker for worker, future in given.values() if not future.done())
             ahead = range(turn, min(turn + 2 * sum(threads.values()), len(items)))

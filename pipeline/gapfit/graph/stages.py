@@ -23,7 +23,7 @@ from gapfit.imputation import Imputed
 from gapfit.ingest.dealing import whole_columns
 from gapfit.models import family_for
 from gapfit.pooling.pooled import pool_variants
-from gapfit.sharding import imputing, sampling
+from gapfit.sharding import imputing
 from gapfit.sharding.design import ShardedDesign
 from gapfit.study import ModelSettings, Study
 from gapfit.validation import check_names, required_columns, validate
@@ -257,19 +257,21 @@ def _effects(walk: Walk) -> Any:
 
 def _comparison(walk: Walk) -> Any:
     from gapfit.evaluation.comparison import compare
+    from gapfit.evaluation.sampled import compare_sample
 
     if table := walk.sharded():
-        result = sampling.compared(compare, table, walk.design, walk.workers)
+        result = compare_sample(table, walk.design, walk.workers)
     else:
         result = compare(walk["raw"].frame, walk.study, walk.workers, walk["design"])
     return replace(result, level=walk.study.level)
 
 
 def _simulation(walk: Walk) -> Any:
+    from gapfit.evaluation.sampled import simulate_sample
     from gapfit.evaluation.simulation import simulate
 
     if table := walk.sharded():
-        return sampling.simulated(simulate, table, walk.design, walk.workers)
+        return simulate_sample(table, walk.design, walk.workers)
     return simulate(walk["raw"].frame, walk.study, walk.workers, walk["design"])
 
 

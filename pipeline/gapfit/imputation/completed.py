@@ -1,6 +1,6 @@
 """Completed tables as DataFrames, in the user's own dtypes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -21,8 +21,13 @@ from gapfit.imputation.base import Imputed
 from gapfit.table import Column, Table
 
 
-def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.DataFrame:
-    """`frame` with its blanks taken from `table`, and its derived columns computed where they are blank."""
+def completed_frame(
+    frame: pd.DataFrame, problem: Problem, table: Table, like: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """`frame` with its blanks taken from `table`, and its derived columns computed where they are blank.
+
+    If it may lack some levels, `like` has rows with them all.
+    """
     values = {name: table[name] for name in problem.modelled if name in frame}
     definitions, bands = derived_columns(problem.study), dict[str, Bands | None]()
     for name, definition in definitions.items():
@@ -38,7 +43,8 @@ def completed_frame(frame: pd.DataFrame, problem: Problem, table: Table) -> pd.D
             result[name] = _banded(column, cut) if (cut := bands.get(name)) else column
         elif len(rows := np.flatnonzero(frame[name].isna().to_numpy() & ~np.isnan(column))):
             cells = frame[name].array.copy()
-            cells[rows] = table.columns.get(name, Column(name)).decode(column[rows], frame[name]).array
+            examples = like[name] if like is not None and name in like else frame[name]
+            cells[rows] = table.columns.get(name, Column(name)).decode(column[rows], examples).array
             result[name] = pd.Series(cells, frame.index, frame[name].dtype)
     return result
 
@@ -142,16 +148,14 @@ class Imputations:
         The style `r` has `.imp` and `.id`, and starts with the original data as imputation 0, as mice's
         `as.mids` wants. The style `sas` has `_Imputation_` from 1, as PROC MI writes it.
         """
-        return pd.concat(self._stack(style), ignore_index=True)
+        return pd.concat(_stack(self._tables, self.m, style), ignore_index=True)
 
     def export(self, path: str | PathLike[str], style: str = "r") -> None:
         """Write `long(style)` to a CSV or Parquet file, one table at a time.
 
         In CSV the style `r` writes a blank as NA, since R reads an empty cell of text as the level "".
         """
-        from gapfit.ingest import write_table
-
-        write_table(self._stack(style), path, blank="NA" if style == "r" else "")
+        export_long(self._tables, self.m, path, style)
 
     def _labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Give back column labels that were not text."""
@@ -160,15 +164,32 @@ class Imputations:
         added = frame.columns[len(self.labels) :]
         return frame.set_axis(self.labels.append(added) if len(added) else self.labels, axis=1)
 
-    def _stack(self, style: str) -> Iterator[pd.DataFrame]:
-        if style not in ("r", "sas"):
-            raise StudyError(f"There is no style {style!r}. Choose 'r' or 'sas'.")
-        for number in range(style == "sas", self.m + 1):
-            table = self.imputed.complete(self.problem.table, number - 1) if number else self.problem.table
-            frame = self._labelled(completed_frame(self.frame, self.problem, table))
-            front = {"_Imputation_": number} if style == "sas" else {".imp": number, ".id": range(1, len(frame) + 1)}
+    def _tables(self, number: int) -> list[pd.DataFrame]:
+        table = self.imputed.complete(self.problem.table, number - 1) if number else self.problem.table
+        return [self._labelled(completed_frame(self.frame, self.problem, table))]
+
+
+Tables = Callable[[int], Iterable[pd.DataFrame]]
+"""Gives a completed table in pieces, by its number from 1. Number 0 is the data as it is."""
+
+
+def _stack(tables: Tables, m: int, style: str) -> Iterator[pd.DataFrame]:
+    if style not in ("r", "sas"):
+        raise StudyError(f"There is no style {style!r}. Choose 'r' or 'sas'.")
+    for number in range(style == "sas", m + 1):
+        done = 0
+        for frame in tables(number):
+            ids, done = range(done + 1, done + len(frame) + 1), done + len(frame)
+            front = {"_Imputation_": number} if style == "sas" else {".imp": number, ".id": ids}
             for position, (name, values) in enumerate(front.items()):
                 if name in frame:
                     raise DataError(f"The data already has a column {name!r}. Rename it before exporting.")
                 frame.insert(position, name, values)
             yield frame
+
+
+def export_long(tables: Tables, m: int, path: str | PathLike[str], style: str) -> None:
+    """Write m completed tables as `Imputations.export` does."""
+    from gapfit.ingest import write_table
+
+    write_table(_stack(tables, m, style), path, blank="NA" if style == "r" else "")

@@ -64,15 +64,18 @@ class Challenger:
 
     @cached_property
     def examples(self) -> Examples:
-        """The rows that it is judged on: all of them or, of a sharded table, the comparison's sample."""
-        return self.table.sample
+        """The rows that it is judged on: all of them or, of a sharded table, those that the comparison used."""
+        if not (self.table.is_sharded and self.run.study.comparison.holdout):
+            return self.table.sample
+        return self.table.adding(self.table.sample, self.run["comparison"].losses.index.to_numpy(np.int64))
 
     def with_rows(self, masks: list[np.ndarray]) -> "Challenger":
         """The same model, whose `examples` also have the rows of some masks of the table, such as the newest."""
         if not self.table.is_sharded:
             return self
         other = copy(self)
-        vars(other).update(release=self.release, examples=self.table.with_rows(masks))
+        places = np.concatenate([self.table.some(mask) for mask in masks])
+        vars(other).update(release=self.release, examples=self.table.adding(self.examples, places))
         return other
 
     @cached_property
@@ -141,7 +144,7 @@ class Challenger:
         """The out-of-fold loss of each of the `examples`, shape (n,); NaN if it was not held out or not scored."""
         held_out, losses = self.run["comparison"].losses, np.full(len(self.examples.places), np.nan)
         if variant in held_out:
-            losses[np.searchsorted(self.table.sample.places, held_out.index)] = held_out[variant]
+            losses[pd.Index(self.examples.places).get_indexer(held_out.index)] = held_out[variant]
         return losses
 
     def mean(self, values: np.ndarray) -> Loss:

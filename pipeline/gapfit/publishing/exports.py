@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gapfit.analysis import Analysis
 from gapfit.errors import StoreError, StudyError, listing
-from gapfit.fitting import FITS, fit_named
+from gapfit.fitting import FITS, fit_named, variants_of
 from gapfit.fitting.registry import DEFAULT_FIT
 from gapfit.graph.runs import Run
 from gapfit.imputation.completed import Imputations
@@ -13,6 +13,7 @@ from gapfit.publishing.garbage import latest_versions
 from gapfit.publishing.model import Model
 from gapfit.scoring import Scorer, to_sql
 from gapfit.scoring.sql_cells import CellReader, string
+from gapfit.sharding.exporting import ShardedImputations
 from gapfit.study import Study
 from gapfit.table import Column
 
@@ -62,7 +63,7 @@ def _has_sql(scorer: Scorer, points: bool) -> bool:
     return scorer.rule == "coding" and scorer.kind in FITS and fit_named(scorer.kind).sql is not None
 
 
-def latest_imputations(study: Study, variant: str) -> Imputations:
+def latest_imputations(study: Study, variant: str) -> Imputations | ShardedImputations:
     """A variant's completed tables, for the data that the latest run read."""
     run = Run(study)
     if not (latest := latest_versions(run.store)):
@@ -72,6 +73,8 @@ def latest_imputations(study: Study, variant: str) -> Imputations:
         stage = f"imputed/{variant}"
         if stage in run.stages and run.versions()[stage] != latest.get(stage):
             raise StoreError(f"The settings of {variant}, or gapfit, changed since the last run. Run the study again.")
+        if stage in run.stages and run[stage].shards and (table := run.sharded(variants_of(study)[variant])):
+            return ShardedImputations(table, run[stage])
         return Analysis(run).imputations(variant)
     finally:
         run.finish()

@@ -104,13 +104,16 @@ class TrainingTable:
         self.places = places[order]
         return {name: found.pop(name)[order] for name in list(found)}
 
-    def with_rows(self, masks: list[np.ndarray]) -> Examples:
-        """The sample, and then the other rows of some masks: of each, at most as many as a shard has, evenly spaced."""
-        sample, table = self.sample, self._sharded
-        some = [(own := self.places[mask])[:: 1 + len(own) // (self._walk.study.shard_rows + 1)] for mask in masks]
-        if table is None or not len(wanted := np.setdiff1d(np.concatenate(some), sample.places)):
-            return sample
-        places, frames = zip((sample.places, sample.frame), *self.each("finding new rows", _among, wanted), strict=True)
-        frame = pd.concat(frames)
-        frame.attrs = sample.frame.attrs
-        return Examples(frame, table.bind(frame), np.concatenate(places), None, sample.weighting)
+    def some(self, mask: np.ndarray) -> np.ndarray:
+        """The places of a mask's rows: at most as many as a shard has, evenly spaced."""
+        places = self.places[mask]
+        return places[:: 1 + len(places) // (self._walk.study.shard_rows + 1)]
+
+    def adding(self, examples: Examples, places: np.ndarray) -> Examples:
+        """Some examples, and after them the other rows at some places."""
+        if self._sharded is None or not len(wanted := np.setdiff1d(places, examples.places)):
+            return examples
+        own, frames = zip((examples.places, examples.frame), *self.each("finding rows", _among, wanted), strict=True)
+        frame = pd.concat([frame for frame in frames if len(frame)])
+        frame.attrs = examples.frame.attrs
+        return Examples(frame, self._sharded.bind(frame), np.concatenate(own), None, examples.weighting)

@@ -22,7 +22,7 @@ _FEWEST_ROWS = 4
 def holdout_split(frame: pd.DataFrame, problem: Problem) -> tuple[Split, tuple[Event, ...]]:
     """The rows that train and those that `comparison.holdout` names. A row that it leaves open does neither."""
     rule, labelled = str(problem.study.comparison.holdout), problem.has_outcome
-    holds = _holds(frame, problem, rule)
+    holds = held_out(frame, problem, rule)
     train, test = holds == 0, (holds == 1) & labelled
     if (held := int(test.sum())) < _FEWEST_ROWS or (rest := int((train & labelled).sum())) < _FEWEST_ROWS:
         found = f"holds out {held:,}" if held < _FEWEST_ROWS else f"leaves {rest:,} to train on"
@@ -37,7 +37,8 @@ def holdout_split(frame: pd.DataFrame, problem: Problem) -> tuple[Split, tuple[E
     return Split(np.flatnonzero(train), np.flatnonzero(test)), tuple(events)
 
 
-def _holds(frame: pd.DataFrame, problem: Problem, rule: str) -> np.ndarray:
+def held_out(frame: pd.DataFrame, problem: Problem, rule: str) -> np.ndarray:
+    """1 where the rule holds, 0 where it does not, and NaN where a blank leaves it open."""
     study = problem.study
     try:
         parsed = expression(spell_out(expression(rule), derived_columns(study)))
