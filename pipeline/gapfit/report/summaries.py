@@ -33,6 +33,7 @@ from gapfit.report.blocks import (
 from gapfit.report.effects import describe_stage
 from gapfit.report.learned import describe_learner
 from gapfit.report.selection import describe_selection
+from gapfit.report.validation import describe_fit_to_outcomes
 from gapfit.report.verdict import describe_changes
 
 if TYPE_CHECKING:
@@ -246,7 +247,8 @@ def _comparison(comparison: Any, _: "Walk") -> Summary:
     figures = {"Variants compared": overall["variant"].nunique()}
     figures |= {f"{formats.in_words(row.metric)} of {row.variant}": row.value for row in overall.itertuples()}
     best = [Text("Best for prediction", comparison.best)] if comparison.best else []
-    return _summary(comparison, figures, [*best, *evaluation.describe_comparison(comparison)], comparison.metrics)
+    blocks = [*best, *evaluation.describe_comparison(comparison), *describe_fit_to_outcomes(comparison)]
+    return _summary(comparison, figures, blocks, comparison.metrics)
 
 
 def _simulation(simulation: Any, _: "Walk") -> Summary:
