@@ -161,7 +161,7 @@ class Problem:
         table = Table.encode(frame, columns)
         if formula.outcome and study.trials:
             table = with_shares(table, formula.outcome)
-            if empty := np.count_nonzero(table.numbers(study.trials) == 0):
+            if empty := int(np.count_nonzero(table.numbers(study.trials) == 0)):
                 message = f"{study.trials!r} is 0 in {counted(empty, 'row')}, and with no trial there is no outcome."
                 events += (Event("no_trials", message, study.trials),)
         elif formula.outcome and formula.outcome.expression.column is None:
