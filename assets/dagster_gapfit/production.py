@@ -150,7 +150,9 @@ def make_evaluation(session: Session, log: logging.Logger, frame: pd.DataFrame |
         JUDGED: check.message,
         **({"Rows": " ".join(found.notes)} if found.notes else {}),
         "Report": dg.MetadataValue.md(f"[{escaped(address)}](<{address}>)"),
-        "Groups": dg.MetadataValue.md(markdown_table(found.glance().rename(columns=in_words))),
+        "Groups": dg.MetadataValue.md(
+            markdown_table(found.glance().rename(columns={"n_rows": "rows"}).rename(columns=in_words))
+        ),
         **{COUNTS.get(str(name), in_words(str(name))): float(f"{value:.7g}") for name, value in whole.items()},
         "gapfit/model_version": found.version,
         ALERT: check.judged and not check.passed,
