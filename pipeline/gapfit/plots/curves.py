@@ -24,9 +24,9 @@ from gapfit.plots.layout import (
     tick,
     variant_marks,
 )
+from gapfit.plots.sketches import Sketches, round_numbers, span_of
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_CURVES, _MOST_ROWS = 8, 26
@@ -81,8 +81,10 @@ def effects(result: Any, variables: Names = None, variants: Names = None, outcom
     )
     top, height = panels_height(len(curved)), dots_height(len(rows), len(series))
     layout = Layout(title, note, top + (height + AXIS + 0.25) * bool(levelled), series)
-    for place, (name, label) in enumerate(zip(curved, shorten_each(curved, 26, ranked), strict=True)):
-        _curve(layout.panel(place, label), table[table["variable"] == name], series)
+    if curved:
+        grid = Sketches(layout, len(curved))
+        for place, (name, label) in enumerate(zip(curved, shorten_each(curved, 26, ranked), strict=True)):
+            _curve(grid, place, label, table[table["variable"] == name], series)
     if levelled:
         terms = rows["term"].tolist()
         left = label_margin(terms)
@@ -114,36 +116,33 @@ def _known(name: str, among: pd.Series, noun: str) -> str:
     return name
 
 
-def _curve(ax: "Axes", table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
+def _curve(grid: Sketches, place: int, title: str, table: pd.DataFrame, series: Mapping[str, Mark]) -> None:
     """A number's curve, and to its right a strip for each kind of blank."""
     values, blanks = table[~table["is_blank"]], table[table["is_blank"]]
     low, high, kinds = values["value"].min(), values["value"].max(), list(blanks["level"].unique())
     strip = 0.3 * ((high - low) or 1)
     start = high + 0.2 * strip
-    for place, (name, mark) in enumerate(series.items()):
-        own = values[values["variant"] == name]
-        ax.fill_between(own["value"], own["conf_low"], own["conf_high"], color=mark.color, alpha=0.15, lw=0)
-        ax.plot(own["value"], own["estimate"], color=mark.color, lw=1.3)
-        for blank in blanks[blanks["variant"] == name].itertuples():
-            x = start + strip * (kinds.index(blank.level) + 0.2 + 0.6 * (place + 0.5) / len(series))
-            ax.plot([x, x], [blank.conf_low, blank.conf_high], color=mark.color, lw=1.2)
-            ax.plot([x], [blank.estimate], ls="", ms=4.8, mew=0, **mark._asdict())
-    ticks = [
-        at
-        for at in ax.xaxis.get_major_locator().tick_values(low, high)
-        if low <= at <= high - 0.4 * strip * bool(kinds)
-    ]
-    is_date = "-" in values["level"].iloc[0][1:] and "e" not in values["level"].iloc[0]
-    if is_date:
-        ends = values.sort_values("value").iloc[[0, -1]]
-        ax.set_xticks(ends["value"], ends["level"].str[:7])
+    if "-" in values["level"].iloc[0][1:] and "e" not in values["level"].iloc[0]:  # dates
+        ends = values.sort_values("value").iloc[[0, -1][: 1 if kinds else 2]]
+        ticks = dict(zip(ends["value"], ends["level"].str[:7], strict=True))
     else:
-        ax.set_xticks(ticks, list(map(tick, ticks)))
-    ax.set_xlim(low - 0.1 * strip, start + strip * len(kinds))
-    for place, kind in enumerate(kinds):
-        left, share = start + strip * place, blanks.loc[blanks["level"] == kind, "share"].iloc[0]
-        ax.axvspan(left, left + 0.94 * strip, color=MISSING, alpha=0.1, lw=0, zorder=0)
+        ticks = {at: tick(at) for at in round_numbers((low, high - 0.4 * strip * bool(kinds)))}
+    y = span_of(table[["estimate", "conf_low", "conf_high"]])
+    ax, chart = grid.ax, grid.frame(place, title, (low - 0.1 * strip, start + strip * len(kinds)), y, x_ticks=ticks)
+    for rank, (name, mark) in enumerate(series.items()):
+        own, style = values[values["variant"] == name], {"color": mark.color, "transform": chart}
+        ax.fill_between(own["value"], own["conf_low"], own["conf_high"], alpha=0.15, lw=0, **style)
+        ax.plot(own["value"], own["estimate"], lw=1.3, **style)
+        for blank in blanks[blanks["variant"] == name].itertuples():
+            x = start + strip * (kinds.index(blank.level) + 0.2 + 0.6 * (rank + 0.5) / len(series))
+            ax.plot([x, x], [blank.conf_low, blank.conf_high], lw=1.2, **style)
+            ax.plot([x], [blank.estimate], ls="", ms=4.8, mew=0, marker=mark.marker, **style)
+    for rank, kind in enumerate(kinds):
+        left, share = start + strip * rank, blanks.loc[blanks["level"] == kind, "share"].iloc[0]
+        ax.fill_between([left, left + 0.94 * strip], *y, color=MISSING, alpha=0.1, lw=0, zorder=0, transform=chart)
         text = f"{share:.0%}" if share >= 0.005 else "<1%"
         text = f"n/a\n{text}" if kind == "Not Applicable" else text
-        style = {"color": MISSING, "fontsize": SIZE - 1, "transform": ax.get_xaxis_transform()}
-        write(ax, left + strip / 2, -0.05, text, ha="center", va="top", **style)
+        below = y[0] - 0.078 * (y[1] - y[0])
+        write(
+            ax, left + strip / 2, below, text, ha="center", va="top", color=MISSING, fontsize=SIZE - 1, transform=chart
+        )

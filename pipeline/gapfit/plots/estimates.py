@@ -18,6 +18,7 @@ from gapfit.plots.labels import (
     shorten_each,
 )
 from gapfit.plots.layout import MISSING, WIDTH, Layout, dots, dots_height, panels_height, require_result, variant_marks
+from gapfit.plots.sketches import Sketches, span_of
 from gapfit.pooling.levels import as_tested
 from gapfit.pooling.pooled import Pooled
 from gapfit.study.base import LEVEL
@@ -144,11 +145,15 @@ def tipping(fits: Fits) -> "Figure":
     note += left_out(len(shown), len(points), "term", "that tip first")
     layout, color = Layout(title, note, panels_height(len(shown))), variant_marks([fits.variant])[fits.variant].color
     labels = shorten_each(shown["term"], 26, points["term"])
+    grid = Sketches(layout, len(shown))
     for place, (point, label) in enumerate(zip(shown.itertuples(), labels, strict=True)):
-        curve, ax = fits.tipping_curve[fits.tipping_curve["term"] == point.term], layout.panel(place, label)
-        ax.fill_between(curve["shift"], curve["conf_low"], curve["conf_high"], color=color, alpha=0.2, lw=0)
-        ax.plot(curve["shift"], curve["estimate"], color=color, lw=1.4)
-        ax.axhline(0, color=INK, lw=0.6)
-        if np.isfinite(point.tipping_point):
-            ax.axvline(point.tipping_point, color=MISSING, lw=1, ls="--")
+        curve = fits.tipping_curve[fits.tipping_curve["term"] == point.term]
+        x, y = span_of(curve["shift"]), span_of(np.append(curve[["estimate", "conf_low", "conf_high"]], 0))
+        chart, shifts = grid.frame(place, label, x, y), curve["shift"]
+        grid.ax.fill_between(
+            shifts, curve["conf_low"], curve["conf_high"], color=color, alpha=0.2, lw=0, transform=chart
+        )
+        grid.ax.plot(shifts, curve["estimate"], color=color, lw=1.4, transform=chart)
+        grid.ax.plot(x, [0, 0], color=INK, lw=0.6, transform=chart)
+        grid.ax.plot([point.tipping_point] * 2, y, color=MISSING, lw=1, ls="--", transform=chart)
     return layout.figure

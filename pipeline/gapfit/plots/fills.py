@@ -8,8 +8,8 @@ import pandas as pd
 from gapfit.imputation import Imputed
 from gapfit.imputation.completed import Imputations
 from gapfit.plots.labels import MUTED, SIZE, as_percent, left_out, shorten_each, write
-from gapfit.plots.layout import MISSING, OBSERVED, Layout, Mark, panels_height, require_result
-from gapfit.plots.sketches import Sketches, span_of
+from gapfit.plots.layout import MISSING, OBSERVED, Layout, Mark, panels_height, require_result, tick
+from gapfit.plots.sketches import Sketches, round_numbers, span_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,12 +55,11 @@ def traces(result: Imputations | Imputed) -> "Figure":
     for place, (name, label) in enumerate(zip(names, shorten_each(names, 21, ranked["column"]), strict=True)):
         own = table[table["column"] == name]
         steps = np.sort(own["iteration"].unique())
+        ends = {step: tick(step) for step in steps[[0, -1]]}
         for side, (figure, word) in enumerate({"mean": "mean", "sd": "SD"}.items()):
             lines = own[figure].to_numpy().reshape(-1, len(steps))
             broken = np.c_[lines, np.full(len(lines), np.nan)].ravel()  # one broken line draws faster than many
-            chart = grid.frame(
-                2 * place + side, f"{label}: {word}", span_of(steps), span_of(lines), x_ticks=steps[[0, -1]].tolist()
-            )
+            chart = grid.frame(2 * place + side, f"{label}: {word}", span_of(steps), span_of(lines), x_ticks=ends)
             along = np.tile(np.r_[steps, np.nan], len(lines))
             grid.ax.plot(along, broken, color=MISSING, lw=0.5, alpha=0.6, transform=chart)
     return layout.figure
@@ -80,13 +79,13 @@ def densities(result: Imputations | Imputed) -> "Figure":
     >>> figure = plots.densities(impute(example.loan_book(500), m=3))
     """
     title = "Observed and imputed values"
-    fills = _imputed(result).fills
-    tables = result.diagnostics if fills else {}
+    holes = _imputed(result).holes
+    tables = result.diagnostics if holes else {}
     if not len(tables.get("distributions", ())):
         return Layout(title, "There are no fills to compare.").figure
     shifts = tables["distributions"].set_index("column")["shift"].abs()
     # Rank by shift over its standard error, since the mean of a few fills strays by chance.
-    shifts = shifts * np.sqrt([fills[name].shape[1] for name in shifts.index])
+    shifts = shifts * np.sqrt([holes[name] for name in shifts.index])
     shifts = shifts.sort_values(ascending=False, kind="stable")
     names, bins = list(shifts.index[:_MOST_DENSITIES]), tables["histograms"]
     note = "They need not match: if holes depend on other columns, good fills differ from the observed values."
@@ -112,7 +111,8 @@ def _histograms(grid: Sketches, place: int, title: str, bins: pd.DataFrame) -> N
 def _levels(grid: Sketches, place: int, title: str, bins: pd.DataFrame) -> None:
     shown = bins.loc[(bins["observed"] + bins["imputed"]).nlargest(_MOST_LEVELS).index]
     rows, most = np.arange(len(shown)), 1.05 * shown[["observed", "imputed"]].max(axis=None)
-    chart = grid.frame(place, title, (0, most), (len(shown) - 0.45, -0.55), has_y_axis=False, written=as_percent)
+    ticks = {share: as_percent(share, None) for share in round_numbers((0, most))}
+    chart = grid.frame(place, title, (0, most), (len(shown) - 0.45, -0.55), has_y_axis=False, x_ticks=ticks)
     grid.ax.hlines(rows + 0.13, 0, shown["observed"], color=OBSERVED, lw=2.5, alpha=0.6, transform=chart)
     grid.ax.hlines(rows + 0.32, 0, shown["imputed"], color=MISSING, lw=2.5, transform=chart)
     for row, level in enumerate(shorten_each(shown["level"], 24, bins["level"].dropna())):

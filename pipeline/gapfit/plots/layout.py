@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapfit.core import formats
 from gapfit.errors import StudyError
-from gapfit.plots.labels import INK, MUTED, SIZE, label_style, shorten, shorten_each, width, write
+from gapfit.plots.labels import MUTED, SIZE, label_style, shorten, shorten_each, width, write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -160,15 +160,6 @@ class Layout:
         ax.yaxis.label.set(**label_style(ylabel, color=MUTED))
         return ax
 
-    def panel(self, place: int, title: str) -> "Axes":
-        """One of a grid of small Axes, for which `panels_height` makes room."""
-        row, column = divmod(place, PANELS_ACROSS)
-        left, top, across = 0.55, row * PANEL_HEIGHT + 0.27, PANEL_WIDTH - 0.7
-        ax = self.axes(column * PANEL_WIDTH + left, top, across, PANEL_HEIGHT - 0.55)
-        middle = 0.5 if width(title) < across else (PANEL_WIDTH / 2 - left) / across  # of the Axes, or of the panel
-        write(ax, middle, 1.04, title, ha="center", va="bottom", color=INK, transform=ax.transAxes)
-        return ax
-
     def _place(self, left: float, top: float) -> tuple[float, float]:
         return left / WIDTH, 1 - top / self._height
 
@@ -177,5 +168,5 @@ class Layout:
 
 
 def panels_height(count: int) -> float:
-    """The height in inches of `count` of `Layout.panel`'s Axes."""
+    """The height in inches of `count` small charts of `Sketches`."""
     return PANEL_HEIGHT * -(-count // PANELS_ACROSS)

@@ -1,9 +1,10 @@
 """A grid of small charts on one Axes. An Axes for each would take several times as long to draw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gapfit.plots.labels import MUTED, SIZE, write
 from gapfit.plots.layout import PANEL_HEIGHT, PANEL_WIDTH, PANELS_ACROSS, RULE, WIDTH, Layout, panels_height, tick
@@ -32,11 +33,10 @@ class Sketches:
         x: Span,
         y: Span,
         *,
-        x_ticks: Sequence[float] | None = None,
+        x_ticks: Mapping[float, str] | None = None,
         has_y_axis: bool = True,
-        written: Callable[[float, object], str] = tick,
     ) -> "Transform":
-        """Draw a chart's title and axes, which span `x` and `y`. The labels along `x` are `written` so."""
+        """Draw a chart's title and axes, which span `x` and `y`. By default, round numbers are the ticks."""
         from matplotlib.transforms import Bbox, BboxTransform
 
         row, column = divmod(place, PANELS_ACROSS)
@@ -47,11 +47,11 @@ class Sketches:
         write(self.ax, (column + 0.5) * PANEL_WIDTH, top - 0.04, title, ha="center", va="bottom")
         rules = [(left, bottom, right, bottom), *[(left, bottom, left, top)] * has_y_axis]
         style = {"color": MUTED, "fontsize": SIZE - 1}
-        for value in _round_numbers(x) if x_ticks is None else x_ticks:
+        for value, label in ({at: tick(at) for at in round_numbers(x)} if x_ticks is None else x_ticks).items():
             at = to_inches.transform((value, y[0]))[0]
             rules.append((at, bottom, at, bottom + _TICK))
-            write(self.ax, at, bottom + 2 * _TICK, written(value, None), ha="center", va="top", **style)
-        for value in _round_numbers(y) if has_y_axis else ():
+            write(self.ax, at, bottom + 2 * _TICK, label, ha="center", va="top", **style)
+        for value in round_numbers(y) if has_y_axis else ():
             at = to_inches.transform((x[0], value))[1]
             rules.append((left, at, left - _TICK, at))
             write(self.ax, left - 2 * _TICK, at, tick(value), ha="right", **style)
@@ -59,11 +59,12 @@ class Sketches:
         return to_inches + self.ax.transData
 
 
-def span_of(values: np.ndarray) -> Span:
+def span_of(values: ArrayLike) -> Span:
     """A span that holds the finite values, with a margin."""
-    finite = values[np.isfinite(values)]
+    every = np.asarray(values, float)
+    finite = every[np.isfinite(every)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
-    return low - 0.05 * (high - low), high + 0.05 * (high - low)
+    return _widened((low - 0.05 * (high - low), high + 0.05 * (high - low)))
 
 
 def _widened(span: Span) -> Span:
@@ -73,7 +74,8 @@ def _widened(span: Span) -> Span:
     return span if abs(high - low) > 1e-12 * abs(low) else (low - reach, high + reach)
 
 
-def _round_numbers(span: Span) -> list[float]:
+def round_numbers(span: Span) -> list[float]:
+    """Two to four places for ticks."""
     from matplotlib.ticker import MaxNLocator
 
     return [
