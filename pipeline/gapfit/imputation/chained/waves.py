@@ -78,6 +78,18 @@ def candidates(
     return list(dict.fromkeys([*found, *((each, line) for each in spaced for line in partners)]))
 
 
+def first_step(node: Node, asked: Collection[Feature], dictionary: Dictionary) -> list[Feature]:
+    """What a node should gain in place of the features `asked` for, if they are the first to read its own past.
+
+    That is a flag for the first wave, which its spread needs too, and its last value. Until its random intercept has
+    given way to those, random slopes and further lags look needed too, and together they would hold one another still.
+    """
+    name = node.target.name
+    if lags(node, name) or not any(feature[0][:2] == (name, "before") for feature in asked):
+        return []
+    return [(Basis("", "since", 0),), *((Basis(name, "before", 1), line) for line in dictionary.lines(name))]
+
+
 def across(feature: Feature, dictionary: Dictionary, values: Values) -> np.ndarray:
     """A feature that reads another wave, in all rows. It is zero where there is none."""
     assert dictionary.clusters is not None
