@@ -18,7 +18,7 @@ def describe_verdict(found: Findings) -> list[Block]:
     advice, results = found.advice, found.results
     answers = {"prediction": advice.prediction, "inference": advice.inference}
     cards = tuple(
-        Card(f"For {use}", _QUESTIONS[use], answer.variant or "None", answer.evidence, bool(answer.variant))
+        Card(f"For {use}", _QUESTIONS[use], answer.variant or "No variant", answer.evidence, bool(answer.variant))
         for use, answer in answers.items()
     )
     trouble = describe_trouble(results["pooled"], results["comparison"], found.checks)
