@@ -217,6 +217,7 @@ class Dictionary:
     def __init__(self, problem: Problem, clusters: Clusters | None = None) -> None:
         self.problem, self._margins = problem, dict[str, Margin]()
         self._lines, self._sources = dict[str, list[Basis]](), dict[Feature, set[str]]()
+        self._codings: dict[tuple[int, ...], tuple[list[str], Coding]] = {}
         self._term_moments: dict[int, tuple[float, float]] = {}
         self._whole, self._clusters = problem, clusters
         self.clusters, self._spacings = clusters, dict[Basis, np.ndarray]()
@@ -276,14 +277,16 @@ class Dictionary:
         A fill counts only where its column applies, which may rest on another fill.
         """
         given = self.problem.table
-        names = sorted(set().union(*(self.term_sources[k] for k in positions)))
+        if (key := tuple(positions)) not in self._codings:
+            coding = replace(self.coding, terms=tuple(self.coding.terms[k] for k in positions))
+            self._codings[key] = sorted(set().union(*(self.term_sources[k] for k in positions))), coding
+        names, coding = self._codings[key]
         arrays = np.broadcast_arrays(*map(values, names))
         table = Table(given.columns, {n: a.ravel() for n, a in zip(names, arrays, strict=True)}, arrays[0].size)
         for name in (name for name in self._ruled if name in names):
             as_given = np.broadcast_to(given[name][rows], arrays[0].shape).ravel()
             blank = not_applicable(table.updated({name: as_given}), name)
             table = table.updated({name: np.where(blank, np.nan, table[name])})
-        coding = replace(self.coding, terms=tuple(self.coding.terms[k] for k in positions))
         return coding.matrix(table, strict=False).T.reshape(len(positions), *arrays[0].shape)
 
     def design(self, values: Values) -> np.ndarray:

@@ -41,16 +41,20 @@ def slice_step(
 ) -> np.ndarray:
     """A value for each row, which has the posterior distribution within `bounds` if `current` has."""
     count, (low, high), spiked = len(current), bounds, prior.up_to_spikes(index)
-    result, waiting, ranges = current.copy(), np.arange(count), np.tile([[0.0], [1.0]], count)
-    levels = likelihood(current[None], slice(None))[0] - rng.standard_exponential(count)
+    result, waiting, ranges = current.copy(), np.arange(count), np.zeros((2, count))
+    ranges[1] = 1.0
+    levels = -rng.standard_exponential(count)
     anchors = _anchored(prior.score_of(index, current), spiked, levels, rng.random(count * bool(prior.spikes)))
-    levels[~(levels > -1e300) | (current < low) | (current > high)] = -1e300
     tried = 0
     while len(waiting) and tried < _MOST_CANDIDATES:
-        some, batch = waiting if tried else slice(None), min(max(_BATCH // len(waiting), 1), 4 + 2 * tried)
+        some, batch = waiting if tried else slice(None), min(max(_BATCH // len(waiting), 1), 8 + 2 * tried)
         scores = _shrinking(anchors, ranges, spiked, waiting, rng.random((batch, len(waiting))))
         candidates = prior.value_at(index[:, some], scores)
-        fit = likelihood(candidates, some)
+        # The first call of the likelihood also gives the current values' levels.
+        fit = likelihood(candidates if tried else np.concatenate([candidates, current[None]]), some)
+        if not tried:
+            levels += fit[-1]
+            levels[~(levels > -1e300) | (current < low) | (current > high)] = -1e300
         waiting, tried = _accept(result, waiting, candidates, scores, fit, levels, low, high), tried + batch
     return result.clip(low, high)
 
