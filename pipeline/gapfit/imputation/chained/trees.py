@@ -141,7 +141,7 @@ def _best_split(
     whole[:] = 0
     for row in order[0, start:stop]:
         whole[classes[row]] += values[row]
-        total += weights[row]
+        total += float(weights[row])
     for each in whole:
         squares += each * each
     best, found = squares / total + least_gain, (0, 0)
@@ -154,7 +154,7 @@ def _best_split(
         weight, on_left, on_right, one = 0.0, 0.0, squares, 0.0
         for i in range(len(rows) - smallest):
             row, value = rows[i], values[rows[i]]
-            weight += weights[row]
+            weight += float(weights[row])
             if len(whole) == 1:
                 one += value
                 on_left, on_right = one * one, (whole[0] - one) ** 2
