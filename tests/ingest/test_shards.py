@@ -20,7 +20,7 @@ from gapfit.core.progress import listening
 from gapfit.errors import DataError, LimitError
 from gapfit.graph.feed import Feed
 from gapfit.graph.runs import Run
-from gapfit.ingest import apply_rules, content_hash, dealt
+from gapfit.ingest import apply_rules, content_hash, dealt, draft_study
 from gapfit.ingest.raw import stacked
 from gapfit.publishing.garbage import collect
 
@@ -228,3 +228,12 @@ def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", write)
     with pytest.raises(LimitError, match=r"No space left on device.*set TMPDIR"):
         read(str(path), 50)
+
+
+def test_a_draft_of_a_long_table_finds_faults_and_its_key_in_every_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapfit.ingest.draft._ROWS", 30)
+    n = np.arange(ROWS)
+    table = {"line": n, "policy_no": n.clip(max=ROWS - 2), "age": np.where(n < ROWS - 1, 20 + n % 40, 9999), "y": n % 2}
+    pd.DataFrame(table).to_csv(path := tmp_path / "book.csv", index=False)
+    draft = draft_study(path, tmp_path)
+    assert "a random 30 of 120 rows" in draft and "key: line" in draft and "missing_codes: [9999]" in draft

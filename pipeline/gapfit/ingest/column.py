@@ -172,7 +172,8 @@ class ColumnReader:
                 )
         text, codes = self.blanks.mask_text(text, codes, self._tokens(), self.how.missing)
         text = self._labelled(text)
-        counts = np.bincount(codes + 1, self.census and self.census.counts, len(text) + 1)[1:].astype(np.int64)
+        weights = self.census.counts if self.census else None
+        counts = np.bincount(codes + 1, weights, len(text) + 1)[1:].astype(np.int64)
         if self.how.kind is None:
             self.how = replace(self.how, kind=guess_kind(text, counts))
             if self.how.kind == "text":

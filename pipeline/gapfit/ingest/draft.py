@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gapfit.core.addresses import public
 from gapfit.core.dtypes import TEXT
+from gapfit.core.spill import Repeats
 from gapfit.errors import DataError
 from gapfit.expressions import quote
+from gapfit.ingest.raw import stacked
 from gapfit.ingest.reading import UnreadableColumn, yaml_text
 from gapfit.ingest.sources import origin
-from gapfit.ingest.training import read_columns
-from gapfit.study import ColumnSettings, Source
+from gapfit.ingest.training import TypedTable, read_columns
+from gapfit.study import ColumnSettings, Source, Study
 from gapfit.table import looks_like_identifier
 
 _OUTCOME = re.compile(
@@ -29,13 +32,15 @@ _KEY = re.compile(r"(.* )?(id|key|uuid|policy|account|contract)( (no|nr|num|numb
 _EXPOSURE = re.compile(r"(.* )?(exposure|expo)( .*)?|(policy|person) years")
 _MOST_LEVELS = 50
 _FEW_LEVELS = 8
+_ROWS = Study.model_fields["shard_rows"].default
 _ROUNDS = 4  # a column's stray words can hide its infinities, and those its sentinels
 
 
 @dataclass(frozen=True)
 class _Survey:
-    """A table, once its faults have been settled in the likeliest way."""
+    """A table, once its faults have been settled in the likeliest way. `frame` is a sample, if it is long."""
 
+    table: TypedTable
     frame: pd.DataFrame
     source: dict[str, str]
     columns: dict[str, dict[str, Any]]
@@ -51,7 +56,8 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
     except UnreadableColumn as fault:  # of the file's layout, since those of single columns are collected
         found = _settled(place, fault.source)
     usable = found.frame.drop(columns=list(found.unreadable))
-    key = _key(usable)
+    key, total = _key(usable, found.table), sum(found.table.sizes)
+    rows = f"{total:,} rows" if len(usable) == total else f"a random {len(usable):,} of {total:,} rows"
     unfit = dict.fromkeys(found.unreadable, "cannot be read; see under columns")
     unfit |= {name: why for name, values in usable.items() if name != key and (why := _unfit(values))}
     candidates = [name for name in usable if name != key and name not in unfit]
@@ -73,7 +79,7 @@ def draft_study(path: str | os.PathLike[str], study_folder: str | os.PathLike[st
         local = local if "://" in place else Path(os.path.relpath(local, Path(study_folder).resolve())).as_posix()
     formula = f"{quote(outcome)} ~ {' + '.join(map(quote, predictors)) or '1'}"
     lines = [
-        _comment(f"Drafted from {len(usable):,} rows. Everything below is a guess: check it before you rely on it."),
+        _comment(f"Drafted from {rows}. Everything below is a guess: check it before you rely on it."),
         f"name: {yaml_text(re.sub(r'[^A-Za-z0-9_]', '_', stem)[:64] or 'study')}",
         *([_comment("CHECK: the file seems to have no header. Give it names.")] * ("header" in found.source)),
         *_source_lines(local, found.source),
@@ -104,8 +110,8 @@ def _settled(place: str, source: dict[str, str]) -> _Survey:
     doubts: dict[str, list[UnreadableColumn]] = {}
     for rounds_left in reversed(range(_ROUNDS)):
         declared = {name: ColumnSettings.parse(settings) for name, settings in columns.items()}
-        table = read_columns(Source.parse({"path": place, **source}, "source"), declared, None, None)
-        frame, found = table.rows(0).frame, table.builder
+        table = read_columns(Source.parse({"path": place, **source}, "source"), declared, None, None, None, _ROWS)
+        found = table.builder
         for name, fault in found.faults.items():
             if str(fault) not in map(str, doubts.setdefault(name, [])):
                 doubts[name].append(fault)
@@ -114,7 +120,15 @@ def _settled(place: str, source: dict[str, str]) -> _Survey:
         for name, fault in found.faults.items():
             source = fault.source | source
             columns[name] = columns.get(name, {}) | fault.column
-    return _Survey(frame, source, columns, doubts, set(found.faults))
+    return _Survey(table, _sample(table), source, columns, doubts, set(found.faults))
+
+
+def _sample(table: TypedTable) -> pd.DataFrame:
+    if (total := sum(table.sizes)) <= _ROWS:
+        return table.rows(0).frame
+    drawn = np.random.default_rng(0).choice(total, _ROWS, replace=False)
+    chunks = map(table.rows, range(len(table.sizes)))
+    return stacked([rows.take(np.flatnonzero(np.isin(rows.places, drawn))) for rows in chunks]).frame
 
 
 def _words(name: str) -> str:
@@ -126,14 +140,26 @@ def _is_claims(name: str) -> bool:
     return bool(_COUNT.fullmatch(_words(name)) or _AMOUNT.fullmatch(_words(name)))
 
 
-def _key(frame: pd.DataFrame) -> str | None:
+def _is_unique(name: str, table: TypedTable) -> bool:
+    repeats = Repeats(len(table.sizes))
+    for values in table.chunks(name):
+        if values.hasnans:
+            return False
+        repeats.add(values, np.arange(len(values)))
+    return not any(map(len, repeats.found()))
+
+
+def _key(frame: pd.DataFrame, table: TypedTable) -> str | None:
+    """A column in which each row of the whole table has a value of its own."""
     unique = [
         name
         for name, values in frame.items()
-        if values.dtype.kind in "iO" and not values.hasnans and len(values) > 1 and values.is_unique
+        if values.dtype.kind in "iO" and len(values) > 1 and values.is_unique and _is_unique(name, table)
     ]
     named = (name for name in unique if _KEY.fullmatch(_words(name)))
-    counted = (name for name in unique[:1] if frame[name].dtype.kind == "i" and (frame[name].diff()[1:] == 1).all())
+    counted = (
+        name for name in unique[:1] if frame[name].dtype.kind == "i" and (frame[name] - frame.index).nunique() == 1
+    )
     return (
         next(named, None) or next((name for name in unique if frame[name].dtype == TEXT), None) or next(counted, None)
     )

@@ -122,11 +122,12 @@ class TypedTable:
         shards = tuple(Shard.made_by(size, partial(self.rows, number)) for number, size in enumerate(self.sizes))
         raw = self.builder.result(shards, place, self.reading)
         columns = (
-            (name, partial(self._chunks, name)) for name in counting(self.columns, len(self.columns), "hashing column")
+            (name, partial(self.chunks, name)) for name in counting(self.columns, len(self.columns), "hashing column")
         )
         return replace(raw, content=columns_hash(columns, sum(self.sizes)))
 
-    def _chunks(self, name: str) -> Iterator[pd.Series]:
+    def chunks(self, name: str) -> Iterator[pd.Series]:
+        """One column, a chunk at a time."""
         return (pd.Series(self.columns[name](number), copy=False) for number in range(len(self.sizes)))
 
 

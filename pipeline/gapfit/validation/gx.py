@@ -151,5 +151,6 @@ def _finding(result: Any, places: np.ndarray) -> Finding:
         first = places[first] if first.dtype.kind == "i" else places[:0]
         return Finding(bool(result.success), unexpected=Tally(len(places), count, first))
     observed = figures.get("observed_value")
-    shown = isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES)
-    return Finding(bool(result.success), f"observed {short(observed)}" if shown else "")
+    if isinstance(observed, int | float) and any(part in result.expectation_config.type for part in _AGGREGATES):
+        return Finding(bool(result.success), f"observed {short(observed)}")
+    return Finding(bool(result.success))
