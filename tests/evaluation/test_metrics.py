@@ -6,7 +6,8 @@ from scipy.integrate import trapezoid
 from scipy.special import expit, logit
 
 from gapfit.evaluation import metrics
-from gapfit.evaluation.figures import HeldOut
+from gapfit.evaluation.bands import totals
+from gapfit.evaluation.figures import Figure, HeldOut
 from gapfit.evaluation.metrics import calibration_slope, concordance, deciles, gini, ks, lift
 from gapfit.models import Response
 from gapfit.models.support import SUPPORTS
@@ -120,6 +121,19 @@ def test_the_errors_of_ks_and_lift_are_their_spread_over_samples():
     for each in zip(*figures, strict=True):
         # 300 samples know a spread to 4%. The widest cut-off is chosen on the same rows, which narrows that of KS.
         assert np.mean([f.std_error() for f in each]) == pytest.approx(np.std([f.value for f in each]), rel=0.15)
+
+
+def test_the_error_of_actual_against_expected_is_its_spread_under_weights_and_clusters():
+    rng, groups, found = np.random.default_rng(0), np.arange(600) // 6, []
+    for _ in range(400):
+        expected, weights = rng.uniform(0.2, 2, 600), rng.uniform(1, 9, 600)
+        actual = rng.poisson(expected * rng.gamma(3, 1 / 3, 100)[groups]) * 1.0
+        held = HeldOut(Response(actual, weights=weights), np.zeros(600, int), groups)
+        ratio, band = Figure.ratio(weights * actual, weights * expected), np.arange(600) % 2
+        first = {key: each[0] for key, each in totals(held, actual, expected, weights * expected, band).items()}
+        found.append([(ratio.value, held.std_error(ratio)), (first["actual"] - first["expected"], first["std_error"])])
+    values, errors = np.transpose(found, (2, 0, 1))
+    np.testing.assert_allclose(errors.mean(axis=0), values.std(axis=0), rtol=0.11)  # three errors of such a spread
 
 
 def test_lift_shares_out_ties_at_the_edge_of_the_top_tenth():

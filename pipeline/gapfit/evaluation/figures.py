@@ -61,7 +61,7 @@ class HeldOut:
     @property
     def independent(self) -> int:
         """How many of the rows, observations or groups are independent."""
-        return self.size if self.groups is None else np.count_nonzero(np.bincount(self.groups))
+        return self.size if self.groups is None else len(np.flatnonzero(np.bincount(self.groups)))
 
     def std_error(self, figure: Figure) -> float:
         """Of a figure on these rows."""

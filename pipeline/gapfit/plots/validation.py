@@ -132,7 +132,9 @@ def by_group(result: Performance) -> "Figure":
     weight = np.where(kinds.isin(["period", "segment", "value"]), weight, np.inf)
     values = judged.iloc[np.sort(np.argsort(-weight, kind="stable")[:_MOST_GROUPS])]
     errors, names, skill = result.side_by_side("std_error").loc[values.index], list(values.index), result.skill
-    note = f"With {formats.confidence(result.level)} intervals. A dashed line is the held-out figure in training."
+    note = f"With {formats.confidence(result.level)} intervals."
+    before = result.held_out["value"][result.held_out["metric"] == skill].tolist()
+    note += " The dashed line is the held-out figure in training." * bool(before)
     note += left_out(len(values), len(judged), "group", "that are latest or largest")
     has_rates, left, height = "actual" in values, label_margin(names), ROW * len(names)
     layout = Layout(title, note, height + AXIS, {"Actual": _ACTUAL, "Expected": _EXPECTED} if has_rates else None)
@@ -144,8 +146,10 @@ def by_group(result: Performance) -> "Figure":
         label_rows(ax, names, banded=True)
     ax = layout.axes(left + has_rates * across, 0, across - 0.35, height, formats.in_words(skill))
     _rates(ax, values[skill], z * errors[skill], None, is_blank)
-    for before in result.held_out["value"][result.held_out["metric"] == skill]:
-        ax.axvline(before, color=MUTED, lw=0.8, ls="--")
+    for value in before:
+        (low, high), room = ax.get_xlim(), 0.05 * np.ptp(ax.get_xlim())
+        ax.axvline(value, color=MUTED, lw=0.8, ls="--")
+        ax.set_xlim(min(low, value - room), max(high, value + room))
     label_rows(ax, [""] * len(names) if has_rates else names, banded=True)
     return layout.figure
 

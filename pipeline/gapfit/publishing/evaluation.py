@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from gapfit.publishing.model import Model
     from gapfit.report import Report
 
-Data = pd.DataFrame | Source | str | PathLike[str]
+Data: TypeAlias = pd.DataFrame | Source | str | PathLike[str]
 
 _MONDAY, _NEW_YEAR = "1970-01-05", "1970-01-01"
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -123,7 +123,7 @@ class Outcomes:
             every["key"] = row_hashes(frame, key, ())
         if {*self.release.columns} <= {*frame} & {*self.reading.columns}:
             every["content"] = row_hashes(frame, None, self.release.columns)
-        if self.cluster in frame:  # a blank is a cluster of its own
+        if self.cluster and self.cluster in frame:  # a blank is a cluster of its own
             own = frame.index.to_numpy(np.uint64)
             every["cluster"] = np.where(frame[self.cluster].isna(), own, row_hashes(frame, None, [self.cluster]))
         self._every.append(every)
@@ -206,7 +206,8 @@ def joined(responses: Sequence[Response]) -> Response:
     """The rows of several, one after another."""
     first, *_ = responses = [response for response in responses if len(response.y)] or responses
     arrays = (name for name, values in vars(first).items() if isinstance(values, np.ndarray))
-    return replace(first, **{name: np.concatenate([vars(each)[name] for each in responses]) for name in arrays})
+    whole: dict[str, Any] = {name: np.concatenate([vars(each)[name] for each in responses]) for name in arrays}
+    return replace(first, **whole)
 
 
 def _refuse(frame: pd.DataFrame, wrong: np.ndarray, name: str, fault: str, way_out: str) -> None:

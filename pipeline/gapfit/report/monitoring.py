@@ -5,8 +5,20 @@ import pandas as pd
 from gapfit import plots
 from gapfit.core import formats
 from gapfit.evaluation.monitoring.result import ALL, COUNTS, Performance
-from gapfit.report.blocks import Block, Cell, Particulars, Signatures, Text, counts, names, numbers, picture, table
-from gapfit.report.page import render_page
+from gapfit.report.blocks import (
+    Block,
+    Cell,
+    Columns,
+    Particulars,
+    Signatures,
+    Text,
+    counts,
+    names,
+    numbers,
+    picture,
+    table,
+)
+from gapfit.report.page import Sections, render_page
 from gapfit.report.validation import bands_table
 
 _ACROSS = 6  # figures in one table
@@ -24,7 +36,7 @@ def evaluation_page(found: Performance) -> str:
             facts[formats.in_words(name) if name == "auc" else name.replace("_", " ")] = formats.number(whole[name], 3)
     about = {"Version": found.version, "Variant": found.variant, "Outcome": found.outcome, "By": found.by}
     faults = {"Group": names(found.faults["group"]), "Finding": found.faults["finding"]}
-    main = {
+    main: Sections = {
         "Verdict": [
             Particulars("Model", {name: Cell(text, "name") for name, text in about.items() if text}),
             Text("Verdict", check.message),
@@ -85,7 +97,7 @@ def _counts(found: Performance) -> list[Block]:
 
 def _against_training(found: Performance) -> list[Block]:
     now = found.metrics[found.metrics["group"] == ALL].merge(found.held_out, on="metric", suffixes=("", "_before"))
-    columns = {
+    columns: Columns = {
         "Figure": [_heading(name) for name in now["metric"]],
         "These rows": map(_with_error, now["value"], now["std_error"]),
         "Held out in training": map(_with_error, now["value_before"], now["std_error_before"]),

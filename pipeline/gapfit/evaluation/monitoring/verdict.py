@@ -159,7 +159,7 @@ def check_of(rows: Rows, who: str, overall: Figures, faults: pd.DataFrame, setti
         return Check.not_judged(HOLDS, f"only {counted(n_rows, 'row')} can be, and it takes {_FEWEST}.")
     if rows.told_apart and rows.held.take(~rows.judged["trained"].to_numpy()).size < _FEWEST:
         return Check.not_judged(HOLDS, f"{who} was trained on all these rows, or all but a few, which flatter it.")
-    said = [f"{who} holds on {counted(n_rows, 'row')}: no group is off both by much and beyond chance."]
+    lines = [f"{who} holds on {counted(n_rows, 'row')}: no group is off both by much and beyond chance."]
     if ratio := overall.get("actual_over_expected"):
-        said.append(f"Actual over expected is {fixed(ratio[0])} (standard error {number(ratio[1], 2)}).")
-    return Check(HOLDS, True, " ".join(said), settings.block, plotted)
+        lines.append(f"Actual over expected is {fixed(ratio[0])} (standard error {number(ratio[1], 2)}).")
+    return Check(HOLDS, True, " ".join(lines), settings.block, plotted)
