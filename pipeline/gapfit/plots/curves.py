@@ -130,7 +130,8 @@ def _curve(grid: Sketches, place: int, title: str, table: pd.DataFrame, series: 
     y = span_of(table[["estimate", "conf_low", "conf_high"]])
     ax, chart = grid.ax, grid.frame(place, title, (low - 0.1 * strip, start + strip * len(kinds)), y, x_ticks=ticks)
     for rank, (name, mark) in enumerate(series.items()):
-        own, style = values[values["variant"] == name], {"color": mark.color, "transform": chart}
+        own = values[values["variant"] == name]
+        style: dict[str, Any] = {"color": mark.color, "transform": chart}
         ax.fill_between(own["value"], own["conf_low"], own["conf_high"], alpha=0.15, lw=0, **style)
         ax.plot(own["value"], own["estimate"], lw=1.3, **style)
         for blank in blanks[blanks["variant"] == name].itertuples():

@@ -72,7 +72,7 @@ def _with_error(value: float, error: float) -> Cell:
 
 def _figures(found: Performance, metrics: list[str], title: str) -> list[Block]:
     values, errors, at_fault = found.side_by_side(), found.side_by_side("std_error"), set(found.faults["group"])
-    columns = {
+    columns: Columns = {
         "Group": [Cell(name, "name", "fails" * (name in at_fault)) for name in values.index],
         "Rows": counts(values["n_rows"]),
         **{_heading(name): map(_with_error, values[name], errors[name]) for name in metrics},
@@ -109,7 +109,7 @@ def _deciles(tenths: pd.DataFrame) -> list[Block]:
     if tenths.empty:
         return []
     is_amount = (tenths["observed"] >= 0).all() and (tenths["predicted"] >= 0).all()
-    columns = {
+    columns: Columns = {
         "Tenth": counts(tenths["decile"]),
         "Rows": counts(tenths["n_rows"]),
         "Actual": numbers(tenths["observed"]),
