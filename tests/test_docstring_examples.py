@@ -13,7 +13,7 @@ from gapfit.scoring import Scorer, to_sql
 
 PUBLIC = [gapfit.read, Profile.tidy, gapfit.example.loan_book, gapfit.example.write_example]
 PUBLIC += [gapfit.load_study, recommend, Scorer.score, to_sql, unknown]
-PUBLIC += [getattr(plots, name) for name in plots.__all__]
+PUBLIC += [getattr(plots, name) for name in plots.__all__ if name != "by_group"]  # which needs a whole run
 
 
 @pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__name__)
