@@ -44,7 +44,7 @@ class Spill:
         except OSError as error:
             raise LimitError(
                 f"Cannot set rows aside in {tempfile.gettempdir()}: {error.strerror or error}. A long table needs "
-                "about twice its size as text there. Free some space, or set TMPDIR to a larger folder."
+                "about 20 bytes there for each cell. Free some space, or set TMPDIR to a larger folder."
             ) from None
         return place
 
