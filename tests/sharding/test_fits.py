@@ -47,7 +47,9 @@ def assert_same(sharded, whole, variants=PLAIN):
         ("cost", {"family": "weibull", "event": "claimed", "weights": "weight"}),
     ],
 )
-def test_a_summed_fit_is_exact(outcome, settings, never_gathered):
+def test_a_summed_fit_is_exact(outcome, settings, never_gathered, monkeypatch):
+    monkeypatch.setattr("gapfit.sharding.fitting._PIECE", 0)
+    monkeypatch.setattr("gapfit.sharding.fitting._PIECE_ROWS", 250)
     assert_same(*both(BOOK, f"{outcome} ~ log(value) * age + body", variants=PLAIN, **settings))
 
 

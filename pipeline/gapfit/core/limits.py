@@ -1,6 +1,8 @@
 """The stated limits on input, and the refusal of a job that cannot fit in memory."""
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,6 +55,15 @@ def free_memory() -> int:
     with suppress(OSError, ValueError):  # no cgroup, or its cap is "max"
         free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
     return max(min(free), 0)
+
+
+def give_back() -> None:
+    """Return to the system what Arrow and the C library have freed but keep, which after a shard is hundreds of MB."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def require_room(job: str) -> None:

@@ -35,8 +35,8 @@ class Workers(Protocol):
     ) -> Iterator[Result]:
         """Yield `task(shared, item)` for each item, in order.
 
-        `task` is a module-level function that leaves `shared` unchanged, and passes `SERIAL` or its `share_of` the
-        threads to anything that it calls. `cells` is the size of the table that it works on.
+        `task` is a module-level function that leaves `shared` unchanged, and passes `SERIAL` to anything that
+        it calls, unless the tasks run one at a time. `cells` is the size of the table that it works on.
         """
 
 
@@ -104,7 +104,7 @@ SERIAL = Threads(1)
 LOCAL = Threads()
 
 
-def share_of(workers: Workers, tasks: int) -> Workers:
-    """The threads that each of so many tasks may use within itself: on this machine, those that would stand idle."""
+def threads_of(workers: Workers) -> Threads | None:
+    """The threads of this process that some workers are, if they are no cluster."""
     pool = getattr(workers, "workers", workers)  # a stored run's checkpoints wrap it
-    return Threads(pool.size // tasks) if isinstance(pool, Threads) and pool.size > tasks else SERIAL
+    return pool if isinstance(pool, Threads) else None

@@ -130,7 +130,7 @@ class Downgrade:
 
 @dataclass(frozen=True)
 class Fills:
-    """The `fills` and `latents` of some shards, as `Imputed` has them for a table."""
+    """One imputation of some shards: a row of the `fills` and `latents` that `Imputed` has for a table."""
 
     fills: dict[str, Array]
     latents: dict[str, Array]
@@ -138,11 +138,11 @@ class Fills:
 
 @dataclass(frozen=True)
 class ShardFills:
-    """The numbers of a `run` of shards that were imputed together, how many holes they have, and their fills."""
+    """The numbers of a `run` of shards that were imputed together, how many holes they have, and each set of fills."""
 
     run: tuple[int, ...]
     holes: dict[str, int]
-    fills: Lazy[Fills]
+    fills: tuple[Lazy[Fills], ...]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Actual against expected: whether a model gives the right total for the rows that it was trained on."""
 
-from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from operator import add
 
@@ -31,9 +30,9 @@ class Balance:
         return Balance(*map(add, astuple(self), astuple(other)))
 
 
-def balances(examples: Examples, scorer: Scorer) -> dict[str, Balance]:
+def balances(examples: Examples, scorer: Scorer, predictions: np.ndarray) -> dict[str, Balance]:
     """By what is totalled, over the rows that have an outcome and a prediction."""
-    response, predictions = examples.problem.response(), scorer.predict(scorer.encode(examples.frame))
+    response = examples.problem.response()
     if not (known := is_scored(predictions) & ~np.isnan(response.y)).any():
         return {}
     rows, values, found = response.take(known), np.full(len(known), np.nan), {}
@@ -50,11 +49,8 @@ def balances(examples: Examples, scorer: Scorer) -> dict[str, Balance]:
     return found
 
 
-def imbalance(variant: str, each: Iterable[dict[str, Balance]]) -> str | None:
-    """A sentence on a total that is off both by a lot and beyond chance, if the shards' `balances` add up to one."""
-    totals: dict[str, Balance] = {}
-    for own in each:
-        totals |= {what: totals[what] + balance if what in totals else balance for what, balance in own.items()}
+def imbalance(variant: str, totals: dict[str, Balance]) -> str | None:
+    """A sentence on a total that is off both by a lot and beyond chance, if there is one."""
     for what, total in totals.items():
         # Where a few wild predictions make the excess, they make its error too. So chance is at most the outcome's own.
         error = np.sqrt(min(total.excess_variance, total.actual_variance or np.inf))

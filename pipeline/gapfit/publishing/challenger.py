@@ -14,18 +14,18 @@ from gapfit.design.model_frame import where_condition
 from gapfit.errors import FitError, StudyError
 from gapfit.evaluation.comparison import row_losses
 from gapfit.evaluation.comparison.labelled import as_compared
-from gapfit.evaluation.figures import HeldOut
-from gapfit.evaluation.predicted import Predicted, is_scored, losses_of
+from gapfit.evaluation.predicted import is_scored, losses_of
 from gapfit.fitting import Fits, variants_of
 from gapfit.graph.runs import Run
 from gapfit.graph.walk import Walk
 from gapfit.pooling.pooled import pool_variants
 from gapfit.pooling.terms import coefficients
-from gapfit.publishing.balance import balances, imbalance
+from gapfit.publishing.balance import imbalance
 from gapfit.publishing.baseline import Baseline
 from gapfit.publishing.lineage import term_lineage
 from gapfit.publishing.release import Benchmark, Loss, Release, TrainingRows
 from gapfit.publishing.row_hashes import data_digest, numbered, row_hashes
+from gapfit.publishing.tally import Tally, tally
 from gapfit.publishing.training import Examples, TrainingTable
 from gapfit.scoring import Scorer, build_scorer
 from gapfit.store import digest
@@ -73,9 +73,8 @@ class Challenger:
         """The same model, whose `examples` also have the rows of some masks of the table, such as the newest."""
         if not self.table.is_sharded:
             return self
-        other = copy(self)
-        places = np.concatenate([self.table.some(mask) for mask in masks])
-        vars(other).update(release=self.release, examples=self.table.adding(self.examples, places))
+        places, release = np.concatenate([self.table.some(mask) for mask in masks]), self.release
+        vars(other := copy(self)).update(release=release, examples=self.table.adding(self.examples, places))
         return other
 
     @cached_property
@@ -130,7 +129,11 @@ class Challenger:
     @cached_property
     def data(self) -> str:
         """A hash of the training rows, in which neither their order nor an unused column counts."""
-        return data_digest(self._hashes(None, [*self.columns, *filter(None, [self.run.study.key])]))
+        return data_digest(self._listing["data"])
+
+    @cached_property
+    def _listing(self) -> dict[str, np.ndarray]:
+        return self.table.by_row("hashing the rows", _listed, self.run.study.key, self.columns, self.content_columns)
 
     @cached_property
     def recipe(self) -> str:
@@ -167,24 +170,38 @@ class Challenger:
         return self._ids.get(key or columns)
 
     def _hashes(self, key: str | None, columns: Sequence[str]) -> np.ndarray:
+        if (key or columns) == (self.run.study.key or self.content_columns):
+            return self._listing["id"]
         return self.table.by_row("hashing the rows", _hashed, key, columns)["hashes"]
 
     def training_rows(self) -> TrainingRows:
         """What the next challenger needs to know of these rows, in an order that says nothing about them."""
-        ids = self.row_ids(key := self.run.study.key, self.content_columns)
+        ids = self.row_ids(self.run.study.key, self.content_columns)
         assert ids is not None
-        rows = {"id": ids} | self.table.by_row("listing the rows", _listed, self.content_columns if key else None)
-        order = np.argsort(ids)
-        return TrainingRows(pd.DataFrame({name: rows.pop(name)[order] for name in list(rows)}, copy=False))
+        rows, order = self._listing | {"id": ids}, np.argsort(ids)
+        return TrainingRows(pd.DataFrame({name: rows[name][order] for name in rows if name != "data"}, copy=False))
+
+    @cached_property
+    def _scorers(self) -> dict[str, Scorer]:
+        try:
+            return {name: fitted_scorer(self.run, name) for name in self.fits}
+        except StudyError as error:
+            raise StudyError(f"Nothing was published. {error}") from None
+
+    @cached_property
+    def _tally(self) -> Tally:
+        """Over every row, in bins that the examples set."""
+        scorer, examples = self._scorers[self.default], self.examples
+        census = _census(scorer, scorer.encode(examples.frame))
+        outcome = Baseline.learn(examples.problem.table, [self.run.study.event or scorer.outcome])
+        each = self.table.each("counting", tally, scorer, self.run["comparison"].predicts, census, outcome)
+        return reduce(add, each)
 
     @cached_property
     def release(self) -> Release:
         """The version's contents."""
         run, study, default = self.run, self.run.study, self.default
-        try:
-            scorers = {name: fitted_scorer(run, name) for name in self.fits}
-        except StudyError as error:
-            raise StudyError(f"Nothing was published. {error}") from None
+        scorers = self._scorers
         scorer = scorers[default]
         target = {"outcome": scorer.outcome, "outcome levels": ", ".join(scorer.levels)}
         target |= {key: getattr(study, key, "") for key in ("family", "power", "tau", "event", "exposure", "weights")}
@@ -202,30 +219,25 @@ class Challenger:
             reading=run["raw"].reading.select({*scorer.inputs, *filter(None, [study.key])}),
             key=study.key,
             columns=self.content_columns,
-            census=_census(scorer, table),
+            census=self._tally.census,
             loss_name=scorer.family.loss_name,
             losses={name: self.mean(rows) for name, rows in losses.items() if np.isfinite(rows).any()},
             coefficients=pd.concat(map(_coefficients, self.fits.values()), ignore_index=True),
             doubt=fits.summary if fits.inference == "doubtful" else None,
             origin=f"the asset {study.source.asset}" if study.source and study.source.asset else run["raw"].origin,
             data=self.data,
-            outcome=Baseline.learn(self.examples.problem.table, [study.event or scorer.outcome]),
+            outcome=self._tally.outcome,
             provenance=run.provenance,
             optimism=self._optimism(compared),
             chance_loss=self.mean(chance).value if np.isfinite(chance).any() else None,
-            benchmark=self._benchmark(compared),
+            benchmark=self._benchmark(),
         )
-        if self.table.is_sharded:  # the sample has set the bins
-            counts = zip(*self.table.each("counting", _counted, scorer, release.census, release.outcome), strict=True)
-            census, outcome = (reduce(add, each) for each in counts)
-            release = replace(release, census=census, outcome=outcome)
         unfiltered = run["raw"].unfiltered
         return replace(release, unfiltered=release.count(scorer.encode(unfiltered))) if len(unfiltered) else release
 
-    def _benchmark(self, scorer: Scorer) -> Benchmark:
+    def _benchmark(self) -> Benchmark:
         run, weighting = self.run, self.examples.weighting
-        totals = self.table.each("judging the fit", _fitted, scorer)
-        size, weight, loss, actual, expected, spread = reduce(add, totals).tolist()
+        size, weight, loss, actual, expected, spread = self._tally.fit.tolist()
         where = where_condition(run.study)
         read = {*self.columns, *self.content_columns, *(where.variables if where else ())}
         return Benchmark(
@@ -246,7 +258,7 @@ class Challenger:
         fits, scorer = self.fits[self.default], self.release.scorer
         if fits.shifted or fits.inference == "selection":  # which hold that the rows with no outcome are different
             return None
-        return imbalance(scorer.variant, self.table.each("checking the balance", balances, scorer))
+        return imbalance(scorer.variant, self._tally.balances)
 
     def _optimism(self, scorer: Scorer) -> float:
         excess = self.losses(scorer.variant) - row_losses(scorer, self.examples.frame, self.run.study)
@@ -262,27 +274,14 @@ def _hashed(examples: Examples, key: str | None, columns: Sequence[str]) -> dict
     return {"hashes": row_hashes(examples.frame, key, columns)}
 
 
-def _listed(examples: Examples, content: Sequence[str] | None) -> dict[str, np.ndarray]:
-    rows = {"labelled": examples.problem.has_outcome}
-    if content is not None:
-        rows["content"] = row_hashes(examples.frame, None, content)
+def _listed(
+    examples: Examples, key: str | None, columns: Sequence[str], content: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """A hash of each row's `data`, and the columns of `TrainingRows`, whose ids are not yet numbered."""
+    frame = examples.frame
+    rows = {"data": row_hashes(frame, None, [*columns, *filter(None, [key])]), "id": row_hashes(frame, key, content)}
+    rows |= {"labelled": examples.problem.has_outcome} | ({"content": row_hashes(frame, None, content)} if key else {})
     return rows if examples.periods is None else rows | {"period": examples.periods}
-
-
-def _fitted(examples: Examples, scorer: Scorer) -> np.ndarray:
-    """Totals of the observations, the weight, the loss, what is actual and expected, and the dispersion."""
-    predictions = scorer.predict(scorer.encode(examples.frame))
-    if not (rows := examples.problem.has_outcome & is_scored(predictions)).any():
-        return np.zeros(6)
-    family, response = scorer.family, examples.problem.response().take(rows)
-    held = HeldOut(response, np.zeros(rows.sum(), np.intp), None, examples.weighting.observations(response))
-    fitted = Predicted.of(family, response, predictions[rows], scorer.estimate)
-    totals = ((held.weights @ each).sum() for each in (fitted.losses, fitted.actual, fitted.expected))
-    return np.array([held.size, held.weights.sum(), *totals, held.size * fitted.dispersion(family, held)])
-
-
-def _counted(examples: Examples, scorer: Scorer, census: Baseline, outcome: Baseline) -> tuple[Baseline, Baseline]:
-    return census.recount(scorer.encode(examples.frame)), outcome.recount(examples.problem.table)
 
 
 def _census(scorer: Scorer, table: Table) -> Baseline:

@@ -41,7 +41,9 @@ class ShardedImputations:
         piles, span = Piles(count := len(shards.handles)), self.table.places[-1] + 1  # the sample reaches near the end
         for k, run in counting(enumerate(runs), len(runs), f"completing table {number}: shard"):
             problem = shards.bind((rows := shards.rows(run)).frame)
-            table = on_run(imputed, parts[k]).complete(problem.table, number - 1) if number and parts else problem.table
+            table = (
+                on_run(imputed, parts[k], number - 1).complete(problem.table, 0) if number and parts else problem.table
+            )
             frame = completed_frame(rows.frame, problem, table, self.table.survey.witnesses)
             frame = frame.assign(**{_PLACE: rows.places})
             piles.add(

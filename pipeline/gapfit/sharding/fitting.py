@@ -7,6 +7,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gapfit.core.lockstep import Lockstep
 from gapfit.core.records import Array
@@ -27,8 +28,10 @@ from gapfit.sharding.design import ShardedTable
 from gapfit.sharding.imputing import imputes_apart, on_run
 from gapfit.sharding.shards import Run, Shards
 from gapfit.sharding.weights import weighting_of
+from gapfit.table import Table
 
 _GUIDES = 2_000  # rows of the sample, besides the witnesses
+_PIECE, _PIECE_ROWS = 1 << 20, 20_000  # the cells of a design that is built at once, and its fewest rows
 _AT_ONCE = 1 << 22  # entries of the information matrices that one pass finds
 
 
@@ -68,11 +71,18 @@ class _Tables:
     def runs(self) -> tuple[Run, ...]:
         return tuple(part.run for part in self.imputed.shards) or self.shards.singly
 
+    def table(self, fitter: Fitter, item: int, imputation: int, *, fills: bool) -> Table:
+        """The fitted rows of one of a run's completed tables. Without `fills`, only its outcome need be complete."""
+        table = fitter.problem.table
+        if self.imputed.shards and (fills or self.outcome_is_filled):
+            table = on_run(self.imputed, self.imputed.shards[item], imputation).complete(table, 0)
+        return table.take(fitter.rows)
+
     def fitter(self, item: int, *, fills: bool = True) -> Fitter:
-        """Of one run. Without `fills` it has only those of the outcome, which decide the rows."""
+        """Of one run. Without `fills` it has at most the first imputation, which decides the rows."""
         imputed = replace(self.imputed, shards=())
         if self.imputed.shards and (fills or self.outcome_is_filled):
-            imputed = on_run(imputed, self.imputed.shards[item])
+            imputed = on_run(imputed, self.imputed.shards[item], None if fills else 0)
         problem = self.shards.problem(self.runs[item])
         return _Coded(problem, self.variant, imputed, known_weighting=self.weighting, known_coding=self.coding)
 
@@ -101,14 +111,30 @@ _Pass = tuple[_Tables, np.ndarray, Sequence[_Question]]
 def _answer(shared: _Pass, item: int) -> Any:
     """All the questions in one visit, with one completed table in memory at a time."""
     tables, centre, questions = shared
-    fitter, sums = tables.fitter(item, fills=any(each.reads_design for each in questions)), {}
+    fitter, sums = tables.fitter(item, fills=False), {question: Sums() for question in questions}
+    pieces = _pieces(fitter)
     for imputation in dict.fromkeys(question.imputation for question in questions):
-        table = fitter.table(imputation)
-        block = Block(partial(fitter.coding.matrix, table), fitter.response(table), centre)
-        for question in (each for each in questions if each.imputation == imputation):
-            sums[question] = block.sums(question.summand, fitter.family, *question.arguments)
-        del table, block
+        own = [question for question in questions if question.imputation == imputation]
+        table = tables.table(fitter, item, imputation, fills=any(question.reads_design for question in own))
+        response = fitter.response(table)
+        for rows in pieces:
+            some = Table(
+                table.columns, {name: values[rows] for name, values in table.values.items()}, len(response.y[rows])
+            )
+            block = Block(partial(fitter.coding.matrix, some), response.take(rows), centre)
+            for question in own:
+                sums[question] = added(sums[question], block.sums(question.summand, fitter.family, *question.arguments))
     return Answers(tuple({name: np.asarray(value) for name, value in sums[each].items()} for each in questions))
+
+
+def _pieces(fitter: Fitter) -> list[Any]:
+    """The fitted rows as slices or positions, in pieces of whole clusters whose designs need no fresh memory."""
+    n, width = int(fitter.rows.sum()), len(fitter.coding.terms)
+    count = -(-n // max(_PIECE // max(width, 1), _PIECE_ROWS))
+    if not (fitter.problem.study.cluster and count > 1):
+        return [slice(n * k // count, n * (k + 1) // count) for k in range(count)]
+    piece = pd.factorize(fitter.problem.table[fitter.problem.study.cluster][fitter.rows])[0] % count
+    return [np.flatnonzero(piece == k) for k in range(count)]
 
 
 def _answer_and_keep(shared: _Pass, item: int) -> Answers:

@@ -15,7 +15,7 @@ from gapfit.core import limits
 from gapfit.core.formats import counted
 from gapfit.core.lazy import Held, Keep, Lazy
 from gapfit.core.records import Event
-from gapfit.core.workers import Workers, one_blas_thread, share_of
+from gapfit.core.workers import SERIAL, Workers, one_blas_thread, threads_of
 from gapfit.expressions import unknown
 from gapfit.fitting import Variant
 from gapfit.imputation import Imputed, Job, MultipleOptions
@@ -36,7 +36,10 @@ class Made:
 
 @dataclass(frozen=True)
 class _Plan:
-    """What the shards' tasks share. The run at the position `leading` is the one that is piloted and checked."""
+    """What the shards' tasks share. The run at the position `leading` is the one that is piloted and checked.
+
+    On one machine the shards take turns, and each runs its chains on the threads `within`. So only one is in memory.
+    """
 
     shards: Shards
     runs: tuple[Run, ...]
@@ -61,15 +64,15 @@ def impute(table: ShardedTable, variant: Variant, workers: Workers, keep: Keep, 
     """A variant's imputations, whose fills are in `Imputed.shards`. `checked` says that `diagnosed` will follow."""
     shards, survey, method = table.shards, table.survey, variant.method
     runs, leading = (survey.batches, survey.fullest) if method.multiple else (shards.singly, 0)
-    plan = _Plan(shards, runs, leading, variant, survey.averages, checked, keep, share_of(workers, len(runs)))
+    plan = _Plan(shards, runs, leading, variant, survey.averages, checked, keep, threads_of(workers) or SERIAL)
     if not method.multiple:  # constants, which any shard may lack the rows for
         assert method.precedent is not None
         job = Job(table.outline, variant.name, shards.study.seed)
         decided = method.precedent(job, variant.options, survey.averages), None, _sampled(table, variant)
     else:
-        (decided,) = shards.map(_decide, plan, [runs[leading]], workers, "choosing the models")
+        (decided,) = shards.map(_decide, plan, [runs[leading]], workers, "choosing the models", in_turn=True)
     plan = replace(plan, precedent=decided[0], m=decided[1])
-    each = [made.load() for made in shards.map(_impute_run, plan, runs, workers, "imputing")]
+    each = [made.load() for made in shards.map(_impute_run, plan, runs, workers, "imputing", in_turn=True)]
     imputed = merged([made.rest for made in each], [made.fills for made in each], leading)
     return replace(imputed, events=(*imputed.events, *decided[2], *_told(plan)))
 
@@ -102,7 +105,11 @@ def _impute_run(plan: _Plan, item: int) -> Lazy[Made]:
         imputed = variant.method.impute(
             Job(problem, own.name, problem.study.seed, precedent=plan.precedent), own.options
         )
-    fills = ShardFills(plan.runs[item], imputed.holes, plan.keep(Fills(imputed.fills, imputed.latents)))
+    rows = (
+        Fills(*({name: each[i] for name, each in kind.items()} for kind in (imputed.fills, imputed.latents)))
+        for i in range(imputed.m)
+    )
+    fills = ShardFills(plan.runs[item], imputed.holes, tuple(map(plan.keep, rows)))
     return plan.keep(Made(fills, replace(imputed, fills={}, latents={})))
 
 
@@ -143,10 +150,14 @@ def imputed_stage(table: ShardedTable, variant: Variant, workers: Workers, keep:
         return variants.failed_imputation(variant, error)
 
 
-def on_run(imputed: Imputed, part: ShardFills) -> Imputed:
-    """The imputations of one run of shards, with their fills at hand."""
-    own = part.fills.load()
-    return replace(imputed, fills=own.fills, latents=own.latents, shards=())
+def on_run(imputed: Imputed, part: ShardFills, only: int | None = None) -> Imputed:
+    """The imputations of one run of shards with their fills at hand, or `only` one of them."""
+    chosen, found = part.fills if only is None else [part.fills[only]], tuple[dict[str, np.ndarray], ...](({}, {}))
+    for i, own in enumerate(handle.load() for handle in chosen):
+        for kept, arrays in zip(found, (own.fills, own.latents), strict=True):
+            for name, values in arrays.items():
+                kept.setdefault(name, np.empty((len(chosen), len(values))))[i] = values
+    return replace(imputed, m=len(chosen), fills=found[0], latents=found[1], shards=())
 
 
 def diagnosed(table: ShardedTable, variant: Variant, imputed: Imputed) -> Imputed:
@@ -170,7 +181,7 @@ def gathered(table: ShardedTable, imputed: Imputed) -> Imputed:
     owner_of_hole = {name: owners[unknown(whole.table, name)] for name in holes}
     found: tuple[dict[str, np.ndarray], ...] = ({}, {})
     for k, part in enumerate(imputed.shards):
-        own = part.fills.load()
+        own = on_run(imputed, part)
         for kept, arrays in zip(found, (own.fills, own.latents), strict=True):
             for name, values in arrays.items():
                 if name not in kept:

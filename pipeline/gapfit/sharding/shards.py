@@ -19,6 +19,7 @@ from gapfit.table import Column
 Run = tuple[int, ...]
 """The numbers of some shards that are worked on as one."""
 
+_LARGE = 1_000_000  # cells
 _GATHERING = 3  # times the table, while it is put in order and encoded
 _WAY_OUT = (
     "Only the `ml` fit of a model whose likelihood is a sum over rows works shard by shard, with fills from a method "
@@ -72,12 +73,28 @@ class Shards:
         return self.bind(self.rows(run).frame)
 
     def map(
-        self, task: Callable[[Any, int], Result], shared: Any, runs: Sequence[Run], workers: Workers, doing: str
+        self,
+        task: Callable[[Any, int], Result],
+        shared: Any,
+        runs: Sequence[Run],
+        workers: Workers,
+        doing: str,
+        *,
+        in_turn: bool = False,
     ) -> Iterator[Result]:
-        """`task(shared, k)` for the k-th of some runs, in their order, with progress."""
+        """`task(shared, k)` for the k-th of some runs, in their order, with progress.
+
+        Tasks that use this machine's threads themselves take them `in_turn`. A cluster still runs many at once.
+        """
         cells = max(map(self.size, runs)) * self.width
         tell(doing)
-        return counting(workers.map(task, shared, range(len(runs)), cells), len(runs), f"{doing}: done shard")
+        results = workers.map(task, shared, range(len(runs)), 0 if in_turn else cells)
+        for result in counting(results, len(runs), f"{doing}: done shard"):
+            yield result
+            if in_turn and cells > _LARGE:
+                limits.give_back()
+        if cells > _LARGE:
+            limits.give_back()
 
 
 def merged_events(each: Sequence[Iterable[Event]]) -> tuple[Event, ...]:
