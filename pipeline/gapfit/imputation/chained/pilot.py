@@ -25,7 +25,7 @@ _ROUNDS = 12
 _PATIENCE = 8  # a change waits while another has this many times its evidence
 _MINOR = 0.15  # of the rows; a model with fewer fills, once it asks for nothing, is not asked again
 _STRETCH = 20
-_CREEP = 25  # sweeps, over which a slow drift shows through chance
+_CREEP = 20  # sweeps, over which a slow drift shows through chance
 _TIED = 0.02  # a squared partial correlation, times the root of the share of rows that lack both columns
 _LARGEST_GROUP = 6  # its cost grows with the square
 _DRIFT = 4.0  # standard deviations of a random walk
@@ -232,8 +232,8 @@ class Pilot:
         """Sweep in stretches, until one moves nothing further than a random walk would.
 
         The spread of random effects can creep on unseen, so each must also have both risen and fallen. It creeps for
-        long if it competes with a column's last value, or if the column is seen once in each cluster. Then it must end
-        a long stretch near its start.
+        long if it competes with a column's last value, or if the column is seen once in each cluster. Then it must have
+        done both over long stretches.
         """
         if self.is_direct:
             return
@@ -244,11 +244,8 @@ class Pilot:
         for _ in range(max(2 * self.most // stretch, 1)):
             self._run(stretch)
             recent = self._recent(stretch + 1)
-            rises = np.diff(self._spreads, axis=0) > 0
-            has_turned = (rises.any(axis=0) & ~rises.all(axis=0)).all() or len(rises) < 2
-            if creeps:
-                steps = np.diff(np.sqrt(self._spreads[-stretch - 1 :]), axis=0)
-                has_turned = (np.square(steps.sum(axis=0)) <= np.square(steps).sum(axis=0)).all()
+            rises = np.diff(self._spreads[:: stretch if creeps else 1], axis=0) > 0
+            has_turned = (rises.any(axis=0) & ~rises.all(axis=0)).all() or len(self._spreads) < 3
             if has_turned and np.abs(recent[-1] - recent[0]).max(initial=0) < _DRIFT * np.sqrt(2 * stretch):
                 break
 

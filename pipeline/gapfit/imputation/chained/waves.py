@@ -7,6 +7,7 @@ from the row itself: how far off its neighbour is, or a complete column.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from gapfit.imputation.chained.chain import Target
 from gapfit.imputation.chained.features import SPACINGS, Basis, Dictionary, Feature, Predictors, Values
 from gapfit.imputation.chained.modelling import Node
 
-_SIDES = ("before", "after")
+_SIDES: tuple[Literal["before", "after"], ...] = ("before", "after")
 _FURTHEST = 12  # waves, which takes monthly ones a year back
 
 
@@ -64,7 +65,7 @@ def candidates(
         if name in barred or problem.table.columns[name].applies_when:
             continue
         is_given, is_main = name in node.columns and name != own, name in (own, problem.outcome, *leading)
-        for side in ["before"] * (is_given or is_main) + ["after"] * (is_given and name not in in_sequence):
+        for side in _SIDES[: (is_given or is_main) + (is_given and name not in in_sequence)]:
             furthest = min(_FURTHEST, clusters.sizes.max() - 1) if is_main else 1
             found += [(Basis(name, side, k), line) for k in range(1, furthest + 1) for line in dictionary.lines(name)]
             reads += [(Basis(name, side, 1), line) for line in dictionary.lines(name) if is_main]
