@@ -105,7 +105,7 @@ class Enricher:
             features[-1] |= self._neighbours(equation, node, leading, draws=is_own)
         slopes = self._random_slope(node) if is_own and node.effects else {}
         if is_own and (first := waves.first_step(node, features[0], self.dictionary)):
-            evidence, slopes = max(*features[0].values(), *slopes.values(), 1), {}
+            evidence = max(*features[0].values(), *slopes.values(), 1)
             features = [dict.fromkeys(first[:1] if k else first, evidence) for k in range(len(features))]
         for equation in (each for model in (node.model, *others) for each in model.equations):
             equation.residuals = np.empty((0, 0))

@@ -82,8 +82,8 @@ def candidates(
 def first_step(node: Node, asked: Collection[Feature], dictionary: Dictionary) -> list[Feature]:
     """What a node should gain in place of the features `asked` for, if they are the first to read its own past.
 
-    That is a flag for the first wave, which its spread needs too, and its last value. Until its random intercept has
-    given way to those, random slopes and further lags look needed too, and together they would hold one another still.
+    That is a flag for the first wave, which its spread needs too, and its last value. Until its random effects have
+    given way to those, further lags look needed too, and together they would hold one another still.
     """
     name = node.target.name
     if lags(node, name) or not any(feature[0][:2] == (name, "before") for feature in asked):
