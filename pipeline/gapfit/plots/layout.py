@@ -29,7 +29,7 @@ AXIS = 0.5
 PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = WIDTH / 4, 1.45, 4
 
 _UNITS = ((1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k"))
-_DPI = 120  # Dagster shows a picture at its own size, and its dialog has 984 pixels on a screen of 1280
+_DPI = 108  # Dagster shows a picture at its own size, and its dialog has 984 pixels on a screen of 1280
 
 
 class Mark(NamedTuple):

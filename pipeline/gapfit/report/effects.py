@@ -19,7 +19,7 @@ _MOST_ROWS = 40
 def describe_effects(found: Findings) -> list[Block]:
     """The plot, and the leading variant's relativities of the variables that matter most."""
     effects: Effects = found.results["effects"]
-    if effects.curves.empty:
+    if not _is_of_chosen(found):
         return []
     if found.leading != effects.leading and found.leading in set(effects.curves["variant"]):
         effects = replace(effects, leading=str(found.leading))
@@ -33,8 +33,10 @@ def describe_effects(found: Findings) -> list[Block]:
 
 
 def describe_all_relativities(found: Findings) -> list[Block]:
-    """The chosen variants' whole tables, unless the main part has shown one whole."""
+    """The chosen variants' whole tables, unless the main part has shown one whole. If they have none, another's."""
     effects, blocks = found.results["effects"], list[Block]()
+    if len(effects.curves) and not _is_of_chosen(found):
+        return describe_stage(effects)
     for place, name in enumerate(name for name in found.chosen if len(_of(effects, name))):
         own = _of(effects, name)
         is_cut = len(own) > _MOST_ROWS or not _are_main_effects(effects, own)
@@ -47,6 +49,10 @@ def describe_stage(effects: Effects) -> list[Block]:
     """The plot and the leading variant's relativities, for an asset's metadata."""
     own = _of(effects, effects.leading)
     return picture(plots.effects, effects) + (_relativities(effects, effects.leading, own) if len(own) else [])
+
+
+def _is_of_chosen(found: Findings) -> bool:
+    return not set(found.results["effects"].curves.get("variant", ())).isdisjoint(found.chosen)
 
 
 def _of(effects: Effects, variant: str) -> pd.DataFrame:
@@ -64,6 +70,10 @@ def _relativities(effects: Effects, variant: str, own: pd.DataFrame, more: str =
             return Cell("base" if is_base else formats.NONE, "number")
         return Cell(f"{formats.number(low, 3)} to {formats.number(high, 3)}", "number")
 
+    curves, bases = effects.curves, own[own["is_base"]]
+    levelled = set(curves["variable"]) - set(curves["variable"][curves["value"].notna()]) if len(curves) else set()
+    against = bases[bases["variable"].isin(levelled)].groupby("variable")["rows"].min()
+    fewest = own["rows"].clip(upper=own["variable"].map(against))
     differs = (own["exposure"] - own["rows"]).abs().max() > 1e-6
     columns: Columns = {
         "Outcome": names(own.get("outcome", ())),
@@ -73,12 +83,12 @@ def _relativities(effects: Effects, variant: str, own: pd.DataFrame, more: str =
         "Exposure": numbers(own["exposure"]) if differs else (),
         "Ratio": [Cell("no estimate" if pd.isna(ratio) else formats.number(ratio), "number") for ratio in own["ratio"]],
         f"{formats.confidence(effects.level)} interval": map(
-            interval, own["ratio_low"], own["ratio_high"], own["rows"], own["is_base"]
+            interval, own["ratio_low"], own["ratio_high"], fewest, own["is_base"]
         ),
     }
     note = (
         "The ratios that a row falls under multiply. A number is shown at some of its values, each with the rows "
         f"nearest to it. Rows with holes are counted where their fills fall. A level with fewer than {FEWEST_ROWS} "
-        "rows has no interval."
+        "rows has no interval, nor has any against such a base."
     )
     return table(f"Relativities of {variant}", columns, note + more, visible)
