@@ -10,16 +10,18 @@ With several `--rows`, it also gives each stage's growth. `--against` runs anoth
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,24 +30,7 @@ from benchmarks.intervals import markdown
 from benchmarks.tables import numeric
 
 COLUMNS, _BLOCK = 26, 250_000
-_RUN = """
-import json, sys, time
-import gapfit
-from gapfit.graph.runs import Run
-from gapfit.publishing.promotion import publish
-
-run, seconds = Run(gapfit.load_study("study.yaml")), {}
-for name in [*run.stages, "model"]:
-    began = time.process_time(), time.perf_counter()
-    run.read_source() if name == "raw" else publish(run) if name == "model" else run.materialize(name)
-    seconds[name] = time.process_time() - began[0], time.perf_counter() - began[1]
-    print(f"{name}: {seconds[name][0]:.1f} CPU s, {seconds[name][1]:.1f} s", file=sys.stderr)
-slopes = run["pooled"].tidy().query("variant == 'chained' and term != 'Intercept'")
-found = {"seconds": seconds, "slopes": slopes[["estimate", "std_error"]].to_numpy().tolist()}
-print(json.dumps(found | {"failures": run["pooled"].failures, "verdict": run["fits/chained"].inference}))
-run.finish()
-"""
-"""Only what every release can run."""
+_STAGE = re.compile(r"  ([\w/]+) +[\d.]+ s\b")
 
 
 def write_table(path: Path, rows: int, family: str) -> float:
@@ -93,40 +78,53 @@ def peaks(pids: list[int]) -> Iterator[dict[int, tuple[int, float]]]:
     watcher.join()
 
 
-def measure(folder: Path, truth: float, arguments: argparse.Namespace, checkout: Path | None) -> dict[str, Any]:
-    """One run in a process and a store of its own."""
-    is_remote = arguments.workers and not checkout
-    with (
-        tempfile.TemporaryDirectory(dir=folder) as store,
-        dask_workers(arguments.workers, arguments.worker_memory) if is_remote else nullcontext((None, [])) as (
-            at,
-            pids,
-        ),
-        peaks(pids) as workers,
-    ):
-        variants = {"informative": {}, "chained": {"m": arguments.m}}
-        study = {"source": "t.parquet", "formula": "y ~ .", "family": arguments.family, "variants": variants}
-        (folder / "study.yaml").write_text(json.dumps(study | {"store": store, "scheduler": at}))
-        path = {"PYTHONPATH": str(checkout / "pipeline")} if checkout else {}
-        child = subprocess.Popen(
-            [sys.executable, "-c", _RUN], cwd=folder, env=os.environ | path, stdout=subprocess.PIPE
-        )
-        assert child.stdout is not None
-        printed, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
-        stored = sum(file.stat().st_size for file in Path(store).rglob("*") if file.is_file())
-    if status or (found := json.loads(printed))["failures"]:
-        sys.exit(f"The run failed: {status or found['failures']}")
-    (estimates, errors), (cpu, wall) = np.array(found["slopes"]).T, np.sum(list(found["seconds"].values()), axis=0)
-    figures = {name: f"{own:.1f}" for name, (own, _) in found["seconds"].items()}
-    return figures | {
-        "CPU seconds": f"{cpu:.1f}",
-        "Seconds": f"{wall:.1f}",
+def run(folder: Path, checkout: Path | None) -> dict[str, str]:
+    """`gapfit run` in a process of its own. A stage's CPU seconds are those between the lines that it prints."""
+    path = {"PYTHONPATH": os.pathsep.join(str(checkout / root) for root in ("pipeline", "assets"))} if checkout else {}
+    command = [
+        sys.executable,
+        "-uc",
+        "from dagster_gapfit.cli import main; main()",
+        "run",
+        "study.yaml",
+        "--out",
+        "out",
+    ]
+    began, before, stages = time.perf_counter(), 0.0, {}
+    child = psutil.Popen(command, cwd=folder, env=os.environ | path, stdout=subprocess.PIPE, text=True)
+    with peaks([child.pid]) as seen:
+        for stage in filter(None, map(_STAGE.match, child.stdout)):
+            before, stages[stage[1]] = (now := sum(child.cpu_times()[:2])), f"{now - before:.1f}"
+            print(f"{stage[1]}: {stages[stage[1]]} CPU s, at most {seen[child.pid][0] / 1e9:.2f} GB", file=sys.stderr)
+            seen[child.pid] = 0, 0.0
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"The run failed with status {status}.")
+    return stages | {
+        "CPU seconds": f"{usage.ru_utime + usage.ru_stime:.1f}",
+        "Seconds": f"{time.perf_counter() - began:.1f}",
         "Peak, GB": f"{usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f}",
+    }
+
+
+def measure(folder: Path, truth: float, arguments: argparse.Namespace, checkout: Path | None) -> dict[str, str]:
+    """One run, in a store of its own."""
+    cluster = dask_workers(arguments.workers, arguments.worker_memory) if arguments.workers and not checkout else None
+    with tempfile.TemporaryDirectory(dir=folder) as own, cluster or nullcontext((None, [])) as (address, pids):
+        variants = {"informative": {}, "chained": {"m": arguments.m}}
+        study = {"source": "../t.parquet", "formula": "y ~ .", "family": arguments.family, "variants": variants}
+        Path(own, "study.yaml").write_text(json.dumps(study | {"scheduler": address}))
+        with peaks(pids) as workers:
+            figures = run(Path(own), checkout)
+        stored = sum(file.stat().st_size for file in Path(own, ".gapfit").rglob("*") if file.is_file())
+        slopes = pd.read_csv(Path(own, "out/coefficients.csv")).query("variant == 'chained' and term != 'Intercept'")
+        verdict = pd.read_csv(Path(own, "out/fits.csv"), index_col="variant")["inference"]["chained"]
+    return figures | {
         "Workers' peaks, GB": ", ".join(f"{size / 1e9:.2f}" for size, _ in workers.values()),
         "Workers' CPU seconds": ", ".join(f"{seconds:.0f}" for _, seconds in workers.values()),
         "Store, GB": f"{stored / 1e9:.2f}",
-        "Verdict": found["verdict"],
-        "Furthest slope, in errors": f"{np.abs((estimates - truth) / errors).max():.1f}",
+        "Verdict": verdict,
+        "Furthest slope, in errors": f"{((slopes['estimate'] - truth) / slopes['std_error']).abs().max():.1f}",
     }
 
 

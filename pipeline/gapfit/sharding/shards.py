@@ -88,6 +88,8 @@ class Shards:
         """
         cells = max(map(self.size, runs)) * self.width
         tell(doing)
+        if cells > _LARGE:
+            limits.give_back()
         results = workers.map(task, shared, range(len(runs)), 0 if in_turn else cells)
         for result in counting(results, len(runs), f"{doing}: done shard"):
             yield result
