@@ -209,9 +209,10 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
         whole_region &= worst["unseen_clusters"] > min(_FEW_CLUSTERS, problem.clusters.count / 2)
     if whole_region or worst["unseen_share"] > _MOST_UNSEEN:
         why = (
-            f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in holes of "
-            f"{worst['unseen_column']!r} that are like no observed row, or that lack all the columns which determine "
-            "it. Their fills are an extrapolation."
+            f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in "
+            f"{counted(int(worst['unseen_rows']), 'row')} whose holes, mostly in {worst['unseen_column']!r}, are like "
+            "no observed row, or lack all the columns which determine it. Their fills are an extrapolation, which no "
+            "check can test, whatever `m` is. Find some of those values, or see with a `delta` how much they matter."
         )
         return replace(Check.not_judged(name, why), metrics=metrics), True
     return Check(name, True, "Imputing the observed values again shows no bias in any term.", metrics=metrics), False
