@@ -12,7 +12,7 @@ import numpy as np
 
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor
-from gapfit.design.model_frame import Problem, resolve_formula
+from gapfit.design.model_frame import Problem, resolve_formula, study_formula
 from gapfit.errors import GapfitWarning, StudyError, listing
 from gapfit.expressions import unknown
 from gapfit.fitting import Variant, variants_of
@@ -25,7 +25,7 @@ from gapfit.study import Study
 from gapfit.table import Table
 from gapfit.validation.where import meets_where
 
-_OF_THE_DATA = ("columns", "key", "weights", "cluster", "seed", "level", "scheduler", "where")
+_OF_THE_DATA = ("columns", "key", "weights", "weights_are", "cluster", "seed", "level", "scheduler", "where")
 _NOT_CARRIED = ("variants", "auxiliary", "publish", "segments", "periods", "partition", "source")
 
 
@@ -35,7 +35,9 @@ def study_for(imputations: Imputations, formula: str | None, settings: Mapping[s
     for key in {"segments", "periods"}.intersection(settings):
         raise StudyError(f"{key} cannot be used with imputations. Give analyze the data, so that each part is imputed.")
     given = {key: getattr(old.study, key) for key in old.study.model_fields_set if key not in _NOT_CARRIED}
-    if formula is not None and formula.partition("~")[0].split() != (old.study.formula or "").partition("~")[0].split():
+    if settings.get("weights", old.study.weights) != old.study.weights:
+        given.pop("weights_are", None)
+    if isinstance(formula, str) and _outcome(old.study, formula) != _outcome(old.study, old.study.formula):
         given = {key: value for key, value in given.items() if key in _OF_THE_DATA}
     elif settings.get("family", old.study.family) != old.study.family:
         given = {key: value for key, value in given.items() if key not in ("link", *old.study.family_options)}
@@ -66,6 +68,12 @@ def study_for(imputations: Imputations, formula: str | None, settings: Mapping[s
     others = tuple(name for name in old.modelled if name not in used and name in imputations.frame)
     informs = new.outcome in imputations.imputed.fills and not _unallowed(old, new)
     return study.model_copy(update={"auxiliary": others}) if informs else study
+
+
+def _outcome(study: Study, formula: str | None) -> str | None:
+    """A formula's outcome, in the same words however it is spelled."""
+    outcome = study_formula(study.model_copy(update={"formula": formula})).outcome
+    return outcome.source if outcome else None
 
 
 def with_fills(walk: Walk, imputations: Imputations) -> Walk:
