@@ -9,12 +9,13 @@ import pandas as pd
 
 from gapfit.core.records import Event
 from gapfit.design.formula import Factor, Formula
+from gapfit.design.response import offset_is_exposure, row_sizes
 from gapfit.errors import StudyError, suggestion
 from gapfit.study import Study
 from gapfit.table import Table
 
 LARGEST = "largest"
-"""The `reference` that stands for the level with the most exposure, else weight or trials, else rows."""
+"""The `reference` that stands for the level with the largest total of `row_sizes`."""
 
 
 def with_references(
@@ -34,9 +35,8 @@ def with_references(
         wanted = str(study.column(name).reference)
         code = _named(wanted, factor, levels)
         if code is None and wanted == LARGEST:
-            own, name_of_measure = sizes[factor.label], _measure(study)
+            own, measure = sizes[factor.label], _measure(study, formula)
             code = int(own.idxmax()) if len(own) else -1  # of equal ones, the first
-            measure = repr(name_of_measure) if name_of_measure else "rows"
             message = f"The reference level of {factor.label!r} is {levels.get(code)!r}, which has the most {measure}."
             events += [Event("reference", message, name)] * (code in levels)
         elif code is None:
@@ -85,19 +85,21 @@ def _number(text: str) -> float:
 
 def level_sizes(formula: Formula, study: Study, table: Table, rows: np.ndarray) -> dict[str, pd.Series]:
     """For each factor whose `reference` is the largest level, each level's size in a mask of rows, by its code."""
-    sizes, measure = {}, _measure(study)
+    sizes = {}
     for factor in formula.factors:
         name = _declaring_column(factor, study)
         if name is not None and study.column(name).reference == LARGEST and factor.levels(table):
             values = factor.expression.evaluate(table)
             own = rows & np.isfinite(values)
             codes, which = np.unique(values[own], return_inverse=True)
-            sizes[factor.label] = pd.Series(np.bincount(which, table.numbers(measure)[own] if measure else None), codes)
+            sizes[factor.label] = pd.Series(np.bincount(which, row_sizes(study, formula, table)[own]), codes)
     return sizes
 
 
-def _measure(study: Study) -> str | None:
-    return study.exposure or study.weights or study.trials
+def _measure(study: Study, formula: Formula) -> str:
+    """What `row_sizes` counts, in words."""
+    names = filter(None, (study.exposure, study.weights, study.trials))
+    return " times ".join(map(repr, names)) or ("exposure" if offset_is_exposure(study, formula) else "rows")
 
 
 def _require_used(study: Study, formula: Formula, used: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""What goes with the outcome besides the design: its trials, its offset and its stratum."""
+"""What goes with the outcome besides the design: its trials, its offset, its exposure and its stratum."""
 
 from dataclasses import replace
 from hashlib import blake2b
@@ -8,6 +8,7 @@ import pandas as pd
 
 from gapfit.design.formula import Factor, Formula
 from gapfit.expressions import backquote
+from gapfit.models import family_for
 from gapfit.models.base import Response
 from gapfit.study import Study
 from gapfit.table import Column, Table
@@ -55,6 +56,29 @@ def formula_offset(formula: Formula, table: Table) -> np.ndarray | None:
     """The sum of the formula's `offset()` terms, shape (n,), if it has any."""
     terms = [factor.expression.numbers(table) for factor in formula.offsets]
     return np.sum(terms, axis=0) if terms else None
+
+
+def offset_is_exposure(study: Study, formula: Formula) -> bool:
+    """Whether rates are per unit of exp(offset), as with `offset(log(years))`.
+
+    They are if the family could take an `exposure`, and nothing else says how large a row is. Beside an exposure,
+    weights or trials, an offset is taken for a known effect, such as a fixed discount.
+    """
+    is_sized = study.exposure or study.weights or study.trials
+    return bool(formula.offsets) and not is_sized and "exposure" in family_for(study).roles
+
+
+def exposures(study: Study, formula: Formula, table: Table) -> np.ndarray:
+    """Each row's exposure, shape (n,), which is 1 if the study has none."""
+    if offset_is_exposure(study, formula) and (offset := formula_offset(formula, table)) is not None:
+        return np.exp(offset)
+    return table.numbers(study.exposure) if study.exposure else np.ones(table.n_rows)
+
+
+def row_sizes(study: Study, formula: Formula, table: Table) -> np.ndarray:
+    """Each row's part of the book, shape (n,): its exposure times its weight or trials."""
+    weights = study.weights or study.trials
+    return exposures(study, formula, table) * (table.numbers(weights) if weights else 1.0)
 
 
 def _stratum_ids(strata: tuple[Factor, ...], table: Table) -> np.ndarray:

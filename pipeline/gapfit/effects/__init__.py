@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core.records import Event, Failure, Frame
-from gapfit.effects.fitted import Fitted, exposure_of
+from gapfit.design.response import offset_is_exposure, row_sizes
+from gapfit.effects.fitted import Fitted
 from gapfit.effects.means import mean_figures, setting_of
 from gapfit.effects.quantities import as_frame
 from gapfit.effects.relativities import cell_totals, relativities
@@ -81,12 +82,13 @@ def _measure(model: Fitted) -> str:
         return "relative hazard" if family.ratio == "hazard ratio" else f"median {outcome}"
     if family.support.classes:
         return f"probability of {outcome}"
-    return f"predicted {outcome}" + (f" per unit of {model.study.exposure}" if model.study.exposure else "")
+    unit = "exposure" if offset_is_exposure(model.study, model.problem.formula) else model.study.exposure
+    return f"predicted {outcome}" + (f" per unit of {unit}" if unit else "")
 
 
 def _curves(model: Fitted) -> pd.DataFrame:
     observed, groups, labels, unmodelled = model.problem.table.take(model.rows), [], [], []
-    exposure = exposure_of(model.problem, observed)
+    exposure = row_sizes(model.study, model.problem.formula, observed)
     for axis in model.axes:
         *shares, left = cell_totals([axis], [axis.codes(observed)], exposure)[:, 1] / exposure.sum()
         largest = np.argsort(-np.array(shares), kind="stable")[: None if axis.is_numeric else _MOST_LEVELS]

@@ -9,7 +9,6 @@ import numpy as np
 from gapfit import variants
 from gapfit.design import Coding
 from gapfit.design.formula import columns_of
-from gapfit.design.model_frame import Problem
 from gapfit.effects.axes import Axis, learn_axes
 from gapfit.effects.mixed import GroupSums
 from gapfit.effects.scales import Predictor
@@ -31,6 +30,8 @@ class Fitted:
         self.fitter, self.fits, self.estimates = fitter, fits, fits.estimates
         self.problem, self.study, self.family = fitter.problem, fitter.problem.study, fitter.problem.family
         self.is_linear = fitter.variant.fit.is_linear
+        self._sums: dict[int, GroupSums] = {}
+        self._aliases: dict[int, np.ndarray] = {}
 
     def require_coefficients(self, what: str) -> None:
         """Refuse a model that has none."""
@@ -126,10 +127,6 @@ class Fitted:
             self._sums[imputation] = GroupSums(self.family, self.estimates[imputation], *self.fitter.data(imputation))
         return self._sums[imputation]
 
-    @cached_property
-    def _sums(self) -> dict[int, GroupSums]:
-        return {}
-
     def complete_df(self, gradient: np.ndarray) -> np.ndarray:
         """Each quantity's degrees of freedom if nothing were missing, from its gradient, shape (q, k)."""
         df = complete_data_df(self.estimates)
@@ -143,10 +140,6 @@ class Fitted:
         if id(estimate) not in self._aliases:
             self._aliases[id(estimate)] = self._find_aliases(imputation, estimate)
         return self._aliases[id(estimate)]
-
-    @cached_property
-    def _aliases(self) -> dict[int, np.ndarray]:
-        return {}
 
     def _find_aliases(self, imputation: int, estimate: Estimate) -> np.ndarray:
         absent = np.array([term in estimate.undetermined and term not in estimate.separated for term in estimate.terms])
@@ -162,12 +155,6 @@ class Fitted:
             if self.family.outcome == "ordered":
                 directions[len(aliased) :, positions[0, aliased]] = constant
         return directions[:, absent]
-
-
-def exposure_of(problem: Problem, table: Table) -> np.ndarray:
-    """Each row's exposure times its weight, either of which is 1 if the study has none."""
-    response = problem.response(table)
-    return response.weigh(np.ones(table.n_rows) if response.exposure is None else response.exposure)
 
 
 def _combinations(x: np.ndarray, aliased: np.ndarray, implied: bool) -> tuple[np.ndarray, np.ndarray]:

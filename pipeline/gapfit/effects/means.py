@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core import limits
+from gapfit.design.response import exposures
 from gapfit.effects.axes import Axis, Level, Setting, learn_axis, with_reasons
 from gapfit.effects.fitted import Fitted
 from gapfit.effects.quantities import Figures, Quantities, as_frame, pooled, without_errors
@@ -47,15 +48,20 @@ def means(model: Fitted, names: Sequence[str], at: Mapping[str, Any], difference
     pairs = np.triu_indices(len(cells), 1) if differences else None
     figures = mean_figures(model, [[setting_of(cell.values()) for cell in cells]], pairs=pairs)
     times = len(model.outcomes) or 1
+    beyond = {name: _beyond_the_data(model, axes[name], levels[name]) for name in at}
+    remarks = [
+        " ".join(filter(None, [_remark(model, cell.values()), *(beyond[name].get(cell[name].label) for name in at)]))
+        for cell in cells
+    ]
     if pairs is not None:
         terms = [f"{terms[a]} - {terms[b]}" for a, b in zip(*pairs, strict=True)]
+        remarks = [remarks[a] or remarks[b] for a, b in zip(*pairs, strict=True)]
     else:
-        remarks = [_remark(model, list(cell.values())) for cell in cells]
-        figures["note"] = np.where(figures["note"] == "", np.array(remarks, object).repeat(times), figures["note"])
         for name in shown:
             own = [cell[name].value if axes[name].is_numeric else cell[name].label for cell in cells]
             key = f"at {name}" if name in (*figures, "term", "outcome") else name
             figures[key] = np.array(own, float if axes[name].is_numeric else object).repeat(times)
+    figures["note"] = np.where(figures["note"] == "", np.array(remarks, object).repeat(times), figures["note"])
     if model.outcomes:
         figures["outcome"] = np.array(model.outcomes * len(terms), object)
         terms = [f"{outcome}: {term}" for term in terms for outcome in model.outcomes]
@@ -79,6 +85,18 @@ def _remark(model: Fitted, levels: Collection[Level]) -> str:
             if expression(rule).evaluate(row)[0] == 0:
                 return f"{name!r} does not apply here, so its value is not used."
     return ""
+
+
+def _beyond_the_data(model: Fitted, axis: Axis, levels: Collection[Level]) -> dict[str, str]:
+    """A remark for each value that is an extrapolation, by its label. An offset's effect is known at any value."""
+    if not axis.is_numeric or set(axis.inputs).isdisjoint(model.problem.formula.predictors):
+        return {}
+    seen = axis.source.evaluate(model.problem.table)[model.rows]
+    return {
+        level.label: f"{axis.name} = {level.label} is outside the range of the data."
+        for level in levels
+        if level.value < np.nanmin(seen) or level.value > np.nanmax(seen)
+    }
 
 
 def _axis(model: Fitted, name: str, has_values: bool) -> Axis:
@@ -249,7 +267,7 @@ def _averages(
     widest = max(len(model.coding.terms), levels**2 * max(len(batch.places) for batch in batches))
     for table in blocks(whole, max(_BLOCK_CELLS // widest, 1_000)):
         weights = model.weights(table)
-        exposure = table.numbers(study.exposure) if per_exposure and study.exposure else np.ones(table.n_rows)
+        exposure = exposures(study, model.problem.formula, table) if per_exposure else np.ones(table.n_rows)
         if model.is_linear:
             predictor, x = model.predictors[i], model.coding.matrix(table, strict=False)
             eta, offset = x @ predictor.slopes, model.offset(table)

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from gapfit.core import limits
+from gapfit.design.response import row_sizes
 from gapfit.effects.axes import Axis, Level
-from gapfit.effects.fitted import Fitted, exposure_of
+from gapfit.effects.fitted import Fitted
 from gapfit.effects.means import MOST_CELLS
 from gapfit.effects.quantities import as_frame, linear, with_ratios
 from gapfit.errors import StudyError, listing
@@ -147,7 +148,7 @@ def _exposures(fitter: Fitter, axes: Sequence[Axis], sets: Sequence[tuple[int, .
     moving = [own for own in sets if any(imputed.fills.keys() & axes[k].inputs for k in own)]
     for i in range(imputed.m if moving else 1):
         table, todo = fitter.table(i), moving if i else sets
-        exposure = exposure_of(fitter.problem, table)
+        exposure = row_sizes(fitter.problem.study, fitter.problem.formula, table)
         codes = {k: axes[k].codes(table) for k in {k for own in todo for k in own}}
         for own in todo:
             found = cell_totals([axes[k] for k in own], [codes[k] for k in own], exposure)

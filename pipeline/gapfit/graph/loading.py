@@ -17,7 +17,7 @@ from gapfit.core.addresses import holds_password, public
 from gapfit.design.formula import has_dot, spell_out
 from gapfit.design.model_frame import derived_columns, study_formula, where_condition
 from gapfit.errors import StudyError, listing
-from gapfit.expressions import expression
+from gapfit.expressions import backquote, expression
 from gapfit.fitting import variants_of
 from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
@@ -237,6 +237,12 @@ def _check_model(study: Study) -> None:
             raise StudyError(f"The {study.family} family takes no {role}(). Make {factors[0].label} an ordinary term.")
     if formula.outcome and formula.outcome.expression.column in formula.given:
         raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be in offset() or strata().")
+    for factor in formula.offsets:
+        if study.exposure and factor.source == f"log({backquote(study.exposure)})":
+            raise StudyError(
+                f"`exposure: {study.exposure}` already adds offset({factor.label}), so the model would count it twice. "
+                "Take the offset out of the formula."
+            )
     if formula.strata and not (formula.terms or has_dot(study.formula)):
         raise StudyError(f"The formula {study.formula!r} has only strata(), which leaves nothing to estimate.")
     if family.support.censored and not study.event:
