@@ -46,6 +46,12 @@ def test_the_two_questions_get_their_own_answers(loans):
     assert "For inference: chained." in repr(found)
 
 
+def test_a_gain_that_is_next_to_nothing_is_not_named(loans):
+    profile, pooled, comparison = loans
+    gain = comparison.gain.assign(gain=comparison.material / 2, std_error=comparison.material / 20)
+    assert "carries" not in said(recommend(profile, pooled, replace(comparison, gain=gain)).prediction)
+
+
 @pytest.mark.parametrize("variants", [["informative", "mean"], ["listwise", "em"], {"what_if": SHIFTED}])
 def test_nothing_biased_doubtful_or_shifted_is_recommended_for_inference(variants):
     inference = recommend(*results(loan_book(1_000), variants=variants)).inference

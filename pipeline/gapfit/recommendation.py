@@ -118,7 +118,7 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
                 f"{number(runner_up['difference_std_error'], 2)})."
             )
         if best == comparison.gain_variant:
-            evidence += _gain(comparison.gain)
+            evidence += _gain(comparison.gain, comparison.material)
         evidence += [
             f"{name!r} is out of the running. {losses.loc[name, 'note']}" for name in others if losses.loc[name, "note"]
         ]
@@ -131,8 +131,9 @@ def _prediction(profile: Profile, pooled: Pooled, comparison: Comparison) -> Rec
     return Recommendation(best, tuple(evidence))
 
 
-def _gain(gain: pd.DataFrame) -> list[str]:
-    clear = gain[gain["gain"] > _CLEAR * gain["std_error"]]
+def _gain(gain: pd.DataFrame, material: float) -> list[str]:
+    """Whose blanks matter. Among many columns, some pass a test by chance, with a gain that is next to nothing."""
+    clear = gain[gain["gain"] > (_CLEAR * gain["std_error"]).clip(lower=material)]
     if clear.empty:
         return []
     leading = clear[clear["share"].cumsum() - clear["share"] < 0.5]  # the fewest that carry half
