@@ -77,7 +77,7 @@ def _champion(session: Session, version: str) -> dict[str, Any]:
         "Champion's origin": dg.MetadataValue.json(record),
         **_its_run(session, champion),
         "Champion's training rows": release.census.n_rows,
-        **({"Champion's cross-validated loss": float(f"{loss.value:.7g}")} if loss else {}),
+        **({"Champion's held-out loss": float(f"{loss.value:.7g}")} if loss else {}),
         **model_lineage(session.layout, release.default, terms),
         VERSION: version,
         "dagster/uri": dg.MetadataValue.path(store.files.address(store.folder(MODELS, version))),

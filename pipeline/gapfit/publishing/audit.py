@@ -127,7 +127,7 @@ def _facts(model: Model, variant: str) -> dict[str, str]:
     }
     if loss := release.losses.get(variant):
         name = release.loss_name.replace("_", " ")
-        facts[f"cross-validated {name}"] = f"{formats.number(loss.value)} ({formats.number(loss.std_error, 2)})"
+        facts[f"held-out {name}"] = f"{formats.number(loss.value)} ({formats.number(loss.std_error, 2)})"
     return facts | ({"doubt": release.doubt} if release.doubt else {})
 
 

@@ -16,7 +16,7 @@ from gapfit.table import Table
 
 @dataclass(frozen=True)
 class Loss:
-    """A mean cross-validated loss."""
+    """A mean held-out loss."""
 
     value: float
     std_error: float
@@ -71,7 +71,7 @@ class Release:
     outcome
         The counts of the outcome or, for survival, of the event flag.
     optimism
-        How much lower the default variant's loss is on its own training rows than under cross-validation.
+        How much lower the default variant's loss is on its own training rows than on held-out ones.
     chance_loss
         Its loss on them when the predictions are shuffled.
     newest, newest_outcome

@@ -101,6 +101,11 @@ class Case:
 def judge(case: Case) -> Ruling:
     """Apply the rules that need a sound champion."""
     ruling, table = _judge(case), case.challenger.table
+    if (now := case.challenger.release.default) != (before := case.champion.release.default):
+        switch = f"Its variant is {now}, where that of {case.champion.version} is {before}."
+        if before in case.challenger.fits and not case.challenger.run.study.publish.variant:
+            switch += f" To keep that, set `publish: {{variant: {before}}}`."
+        ruling = replace(ruling, reason=f"{ruling.reason} {switch}")
     if not table.is_sharded:
         return ruling
     sampled, judged = len(table.sample.places), len(case.challenger.examples.places)
@@ -241,27 +246,27 @@ def _champion_fails(case: Case) -> str | None:
             return (
                 f"The champion suddenly fails, which points to rewritten or misaligned values of "
                 f"{release.scorer.outcome} or of its inputs. On {n_rows:,} {rows}, the loss of {champion.version} is "
-                f"{number(loss)}, against a cross-validated {number(usual.value)} in training{fitted} and "
+                f"{number(loss)}, against a held-out {number(usual.value)} in training{fitted} and "
                 f"{number(loss + skill)} with its predictions shuffled."
             )
     return None
 
 
 def _doubtful(case: Case) -> str | None:
-    """A check of its own run failed, it does not balance, or it has no cross-validated loss."""
+    """A check of its own run failed, it does not balance, or it has no held-out loss."""
     release, comparison = case.challenger.release, case.challenger.run["comparison"]
     if case.challenger.doubt:
         return case.challenger.doubt
     if release.default not in release.losses:
         why = comparison.failures.get(release.default) or comparison.reason or "It scores none of the held-out rows."
-        return f"It could not be cross-validated, so it cannot be compared with {case.champion.version}. {why}"
+        return f"It has no held-out loss, so it cannot be compared with {case.champion.version}. {why}"
     return None
 
 
 def _optimism(case: Case) -> np.ndarray | float:
     """How much better the champion looks than it is on each row, from having been trained on it.
 
-    Where its rows cannot be found, its loss tells: it has seen them as far as that is below its cross-validated one.
+    Where its rows cannot be found, its loss tells: it has seen them as far as that is below its held-out one.
     """
     champion, release = case.champion, case.champion.release
     if not (champion.unmatched and (usual := release.losses.get(release.default))):
