@@ -90,24 +90,25 @@ def checks(book: dict[str, Any], seed: int, folder: Path) -> Iterator[tuple[str,
 
 
 def main() -> None:
-    """Print a markdown table of the checks that failed, among those that were judged."""
+    """Print a markdown table of the checks that failed and, in brackets, of those that were not judged."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs=2, type=int, default=(100, 130), metavar=("FIRST", "END"))
     parser.add_argument("--book", action="append", choices=BOOKS)
     parser.add_argument("--why", action="store_true", help="print each false alarm")
     given, kinds = parser.parse_args(), ("sound", *FAULTS)
-    runs, failed = Counter[Any](), Counter[Any]()
+    runs, failed, undecided = Counter[Any](), Counter[Any](), Counter[Any]()
     for place, name in enumerate(BOOKS):
         for seed in range(*given.seeds) if name in (given.book or BOOKS) else ():
             with tempfile.TemporaryDirectory() as folder:
                 for kind, check in checks(BOOKS[name], 1_000_000 * place + seed, Path(folder)):
-                    runs.update([(name, kind), ("All", kind)] * check.judged)
-                    failed.update([(name, kind), ("All", kind)] * (check.judged and not check.passed))
+                    runs.update(cells := [(name, kind), ("All", kind)])
+                    (failed if check.judged else undecided).update(cells * (not check.passed))
                     if given.why and kind == "sound" and check.judged and not check.passed:
                         print(f"{name}, seed {seed}: {check.message}", flush=True)
     print("| Book |", " | ".join(map(str.capitalize, kinds)), f"|\n|{'---|' * (1 + len(kinds))}")
     for name in (*(given.book or BOOKS), "All"):
-        print(f"| {name} |", " | ".join(f"{failed[name, kind]} of {runs[name, kind]:,}" for kind in kinds), "|")
+        line = (f"{failed[name, kind]} ({undecided[name, kind]}) of {runs[name, kind]:,}" for kind in kinds)
+        print(f"| {name} |", " | ".join(line), "|")
 
 
 if __name__ == "__main__":

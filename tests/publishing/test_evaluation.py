@@ -9,7 +9,7 @@ from scipy.stats import ks_2samp
 from sklearn.metrics import brier_score_loss, log_loss, mean_gamma_deviance, mean_poisson_deviance, roc_auc_score
 
 import gapfit
-from gapfit.errors import DataError
+from gapfit.errors import DataError, StudyError
 from gapfit.publishing import evaluation
 from gapfit.publishing.promotion import publish
 from gapfit.study import Partition
@@ -83,7 +83,7 @@ def test_a_fault_must_be_both_material_and_beyond_chance(desk):
     model = model_of(desk)
     broken = model.evaluate(later := rows(4_000, 1, shift=1), by="shop")
     assert "incomplete rows" in set(broken.faults["group"]) and "complete rows" not in set(broken.faults["group"])
-    assert broken.check.judged and not broken.check.passed and model.evaluate(later[:60]).check.passed
+    assert broken.check.judged and not broken.check.passed and model.evaluate(later[:60]).faults.empty
     lenient = replace(model, monitoring=model.monitoring.model_copy(update={"tolerance": 1.0}))
     assert lenient.evaluate(later).check.passed
     shuffled = model.evaluate(later.assign(y=rows(4_000, 2)["y"]))
@@ -92,6 +92,46 @@ def test_a_fault_must_be_both_material_and_beyond_chance(desk):
     distance = ks_2samp(scores[later["y"] == 1], scores[later["y"] == 0], method="asymp").statistic
     assert broken.side_by_side().loc["all", "ks"] == pytest.approx(distance)
     assert list(broken.kinds)[-2:] == ["<b>", "shop: all"] and "&lt;b&gt;" in broken.report().html
+
+
+def test_a_model_neither_holds_on_doubtful_rows_nor_fails_on_narrower_ones(desk):
+    model, later = model_of(desk, frame=rows(6_000)), rows(20_000, 1)
+    few = later[:400].assign(y=lambda frame: frame["y"].mask(frame.index % 11 == 0, 1))
+    doubtful = model.evaluate(pd.concat([rows(6_000), few]))
+    assert not doubtful.check.judged and "on 400 new rows, the outcome is" in doubtful.check.message
+    narrower = model.evaluate(later.query("abs(x) < 0.5"))
+    assert narrower.faults.empty and "the AUC is 0.6" in narrower.check.message and not narrower.check.judged
+    # The report's figure of training is the verdict's: that of rows like these.
+    before = [model.evaluate(each[:50]).held_out.set_index("metric")["value"] for each in (later.dropna(), later)]
+    assert [each["auc"] for each in before] == [
+        model.release.benchmark.held_out.set_index(["rows", "metric"])["value"][kind, "auc"]
+        for kind in ("complete", "all")
+    ]
+
+
+def test_a_messy_feed_is_understood_or_refused(desk):
+    model, later = model_of(desk, formula="y ~ x + shop"), rows(200, 1)
+    once, often = model.evaluate(later), model.evaluate(pd.concat([later] * 12))
+    assert often.tidy()["std_error"].tolist() == pytest.approx(once.tidy()["std_error"].tolist(), rel=1e-4, nan_ok=True)
+    assert "only 200 values of 'loan_id'" in often.notes[0]
+    assert "'shop' has a level that training never saw" in model.evaluate(later.replace("all", "web")).notes[0]
+    days = later["opened"].dt
+    for spelled in (days.strftime("%Y%m%d").astype(int), *map(days.strftime, ("%Y%m", "%Y-%m", "%b %Y"))):
+        kinds = model.evaluate(later.assign(opened=spelled), by="opened").kinds
+        assert kinds == {"all": "all"} | dict.fromkeys(["2024-01-01", "2024-02-01", "2024-03-01"], "period")
+    assert model.evaluate(later.assign(opened=days.to_period("Q")), by="opened", every="year").kinds["2024-01-01"]
+    with pytest.raises(DataError, match=r"'opened' holds dates, but also .*data row 6\b"):
+        model.evaluate(later.assign(opened=days.strftime("%Y-%m-%d").mask(later.index == 5, "soon")), by="opened")
+    with pytest.raises(DataError, match=r"'open' \(data row 6\). If .*monitoring.pending"):
+        model.evaluate(later.assign(y=later["y"].astype(object).mask(later.index == 5, "open")))
+    with pytest.raises(StudyError, match="'y' is the outcome"):
+        model.evaluate(later, by="y")
+
+
+def test_a_change_of_variant_is_announced(desk):
+    model_of(desk, variants=["informative", "mean"], publish={"variant": "informative"})
+    reason = desk.train(rows(), formula="y ~ x + z", variants=["informative", "mean"]).reason
+    assert "Its variant is mean, where that of v1 is informative. To keep that, set `publish:" in reason
 
 
 def test_counts_are_judged_per_exposure_and_amounts_where_they_were_modelled(desk):

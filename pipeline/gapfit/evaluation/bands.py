@@ -16,9 +16,9 @@ from gapfit.table import Column, Table
 BY_VARIABLE = (
     "variable", "band", "level", "n_rows", "exposure", "actual", "expected", "std_error", "actual_over_expected",
 )  # fmt: skip
-BLANK, NOT_APPLICABLE = "(blank)", "(not applicable)"
+BLANK, NOT_APPLICABLE, NEW = "(blank)", "(not applicable)", "(new)"
 
-_APART = ("(other levels)", "(new)", NOT_APPLICABLE, BLANK)
+_APART = ("(other levels)", NEW, NOT_APPLICABLE, BLANK)
 _MOST_LEVELS = 20
 _ENOUGH_ROWS = 100_000  # to find deciles from
 

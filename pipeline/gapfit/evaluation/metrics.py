@@ -29,7 +29,7 @@ def measure(family: Family, held: HeldOut, predicted: Predicted) -> dict[str, Fi
 
     @cache
     def area() -> Figure:
-        return gini(held, predictions / held.exposure, y, 1 - y if support.is_probability else held.exposure)
+        return gini_of(family, held, predictions, y)
 
     def rmse() -> Figure:
         square = held.mean((y - predictions) ** 2)
@@ -52,6 +52,11 @@ def measure(family: Family, held: HeldOut, predicted: Predicted) -> dict[str, Fi
     }
     with np.errstate(all="ignore"):
         return {family.loss_name: held.mean(predicted.losses)} | {name: metrics[name]() for name in support.metrics}
+
+
+def gini_of(family: Family, held: HeldOut, predictions: np.ndarray, y: np.ndarray) -> Figure:
+    """The Gini of some outcomes. With the predictions as `y`, it is the Gini to expect if they are right."""
+    return gini(held, predictions / held.exposure, y, 1 - y if family.support.is_probability else held.exposure)
 
 
 def gini(held: HeldOut, score: np.ndarray, amount: np.ndarray, base: np.ndarray) -> Figure:

@@ -13,18 +13,18 @@ import pandas as pd
 from gapfit.core.atomic import write_atomically
 from gapfit.core.formats import counted, percent
 from gapfit.errors import DataError, StudyError, listing
-from gapfit.evaluation.bands import Bands
+from gapfit.evaluation.bands import NEW, Bands
 from gapfit.evaluation.figures import HeldOut
 from gapfit.evaluation.monitoring.result import ALL, Performance
 from gapfit.evaluation.monitoring.rows import Division, Rows, Status, divide
 from gapfit.evaluation.monitoring.summary import curves, figures_of, metrics_table, skill_metric
-from gapfit.evaluation.monitoring.verdict import check_of, find_faults
+from gapfit.evaluation.monitoring.verdict import judge
 from gapfit.evaluation.predicted import Predicted
 from gapfit.ingest import batches, ingest
 from gapfit.ingest.reading import ColumnReading
 from gapfit.ingest.replay import batch_rows
 from gapfit.ingest.routing import routed_batches
-from gapfit.publishing.outcomes import Outcomes, Seen, joined
+from gapfit.publishing.outcomes import PENDING, Outcomes, Seen, joined
 from gapfit.study import ColumnSettings, Source
 from gapfit.study.partitions import Periods
 
@@ -67,6 +67,8 @@ def evaluate(
     _require_one_target(models, segments)
     bands, periods = _bands(list(models.values())), _periods(first, by, every)
     each = {name: Outcomes(model, variant, bands) for name, model in models.items()}
+    if periods and periods.column in next(iter(each.values())).outcomes:
+        raise StudyError(f"{periods.column!r} is the outcome, so any model would fail in its groups. Choose another.")
     if periods and segments and periods.column == segments[0]:
         periods = None
     cells, n_read = {name: _Cells() for name in each}, 0
@@ -96,10 +98,11 @@ def evaluate(
 
 def _judged(rows: Rows, used: Mapping[str, Outcomes], version: str, notes: list[str]) -> Evaluation:
     first, groups = next(iter(used.values())), list(rows.groups())
-    figures, settings = [figures_of(rows, group.judged) for group in groups], first.model.monitoring
-    faults = find_faults(rows, groups, figures, settings)
+    figures = [figures_of(rows, group.judged) for group in groups]
+    faults, check = judge(rows, groups, figures, version if len(used) == 1 else "The model", first.model.monitoring)
     before = rows.standards[0].held_out if len(used) == 1 else {}
-    held_out = [(metric, *figure) for (kind, metric), figure in before.items() if kind == ALL]
+    alike = kind if (kind := rows.kind_of(slice(None))) in {each for each, _ in before} else ALL
+    held_out = [(metric, *figure) for (kind, metric), figure in before.items() if kind == alike]
     return Evaluation(
         name=first.model.store.study,
         version=version,
@@ -111,7 +114,7 @@ def _judged(rows: Rows, used: Mapping[str, Outcomes], version: str, notes: list[
         kinds={group.name: group.kind for group in groups},
         held_out=pd.DataFrame(held_out, columns=["metric", "value", "std_error"]),
         faults=faults,
-        check=check_of(rows, version if len(used) == 1 else "The model", figures[0], faults, settings),
+        check=check,
         notes=tuple(notes),
         level=first.study.level,
         **curves(rows),
@@ -178,7 +181,15 @@ def _batches(
             for frame in batches(source, reading, names, batch_rows(len({*names, *optional})), optional):
                 yield len(frame), {name: frame}
     except DataError as error:
-        raise DataError(error.marked.replace("to the source", "to the study's `evaluate`")) from None
+        said = error.marked.replace("to the source", "to the study's `evaluate`")
+        if said.startswith(tuple(f"Column {name!r} holds" for own in each.values() for name in own.outcomes)):
+            said = f"{_finding(said)} {PENDING}"
+        raise DataError(said) from None
+
+
+def _finding(message: str) -> str:
+    """A reader's error without its advice, which is for the study's own source."""
+    return message.partition(" Correct the data")[0]
 
 
 class _Cells:
@@ -208,6 +219,9 @@ def _divided(
         order = options.date_order or (settings.get("source") or {}).get("date_order")
         declared = {name: ColumnSettings.parse(settings["columns"].get(name))}
         raw = ingest(values.to_frame(name), declared, only=(), options=options.model_copy(update={"date_order": order}))
+        for event in raw.events:
+            if (start := event.message.find(f"Column {name!r} holds dates")) >= 0:
+                raise DataError(f"{_finding(event.message[start:])} Correct those cells, or leave them blank.")
         notes += [event.message for event in raw.events if event.warns or event.kind == "unused_fault"]
         values = raw.frame[name]
     return divide(values, np.concatenate([*codes, np.full(n_read - sum(map(len, codes)), -2)]), periods)
@@ -215,11 +229,12 @@ def _divided(
 
 def _rows(used: list[Outcomes], seen: list[Seen], n_read: int, bands: Mapping[str, Bands]) -> Rows:
     """One model's rows after another's, and then those that have no model."""
-    kept = ["status", "incomplete", "trained", *["cluster"] * all("cluster" in each.every for each in seen)]
+    unit = next((name for name in ("cluster", "key") if all(name in each.every for each in seen)), None)
+    kept = ["status", "incomplete", "trained", *filter(None, [unit])]
     parts = [each.every[kept].assign(model=model) for model, each in enumerate(seen)]
     every = pd.concat(parts, ignore_index=True)
     judged, family = every[every["status"] == Status.JUDGED], used[0].scorer.family
-    groups = pd.factorize(judged["cluster"])[0] if "cluster" in kept else None
+    groups = pd.factorize(judged[unit])[0] if unit and not (unit == "key" and judged[unit].is_unique) else None
     counts = None
     if any(each.held.counts is not None for each in seen):
         counts = np.concatenate([np.ones(len(e.held.fold)) if e.held.counts is None else e.held.counts for e in seen])
@@ -262,8 +277,15 @@ def _notes(rows: Rows, used: Mapping[str, Outcomes], seen: Mapping[str, Seen]) -
         notes.append(f"Rows that trained the model cannot be told apart: {doubt}.")
     if not all(outcomes.release.benchmark for outcomes in used.values()):
         notes.append("The model is from an earlier gapfit, which kept no held-out figure but its loss to compare with.")
-    if first.cluster and rows.held.groups is None:
-        notes.append(
-            f"There is no column {first.cluster!r}, so the errors take the rows as independent, and may be low."
-        )
+    if not all("cluster" in each.every for each in seen.values()):
+        if first.cluster:
+            notes.append(f"There is no column {first.cluster!r}, so the errors do not allow for it, and may be low.")
+        if rows.held.groups is not None:
+            notes.append(
+                f"The {len(rows.judged):,} judged rows have only {counted(rows.held.independent, 'value')} of "
+                f"{first.release.key!r}. Every row counts in the figures, and the errors allow for the repeats."
+            )
+    for name, (labels, codes) in rows.bands.items():
+        if count := np.count_nonzero(codes == labels.index(NEW)):
+            notes.append(f"In {counted(int(count), 'row')}, {name!r} has a level that training never saw.")
     return notes

@@ -28,6 +28,8 @@ from gapfit.validation.where import meets_where
 if TYPE_CHECKING:
     from gapfit.publishing.model import Model
 
+PENDING = "If that means that it has not come in, list it under `monitoring.pending`. Otherwise, correct the data."
+
 _OF_THE_OUTCOME = ("formula", "columns", "exposure", "weights", "event", "trials", "where", "level")
 _ANY = (-1e300, 1e300)
 _COMMON = 0.05  # if more of the rows came twice in training, many a new one will equal a training row by chance
@@ -119,12 +121,12 @@ class Outcomes:
         reasons = [judged, included & known, included], [Status.JUDGED, Status.UNSCORED, Status.NO_OUTCOME]
         every["status"] = np.select(*reasons, Status.EXCLUDED).astype(np.int8)
         every["incomplete"] = np.any([np.zeros(len(frame)), *(holes_in(table, n) for n in scorer.predictors)], axis=0)
+        own = frame.index.to_numpy(np.uint64)  # a blank is a key or a cluster of its own
         if (key := self.release.key) and key in frame:
-            every["key"] = row_hashes(frame, key, ())
+            every["key"] = np.where(frame[key].isna(), own, row_hashes(frame, key, ()))
         if {*self.release.columns} <= {*frame} & {*self.reading.columns}:
             every["content"] = row_hashes(frame, None, self.release.columns)
-        if self.cluster and self.cluster in frame:  # a blank is a cluster of its own
-            own = frame.index.to_numpy(np.uint64)
+        if self.cluster and self.cluster in frame:
             every["cluster"] = np.where(frame[self.cluster].isna(), own, row_hashes(frame, None, [self.cluster]))
         self._every.append(every)
         if judged.any():
@@ -144,13 +146,13 @@ class Outcomes:
         with np.errstate(all="ignore"):
             problem = Problem.bind(frame, study, frozen=frozen)
             response = problem.response()
-        y, pending = response.y, "If that means that it has not come in, list it under `monitoring.pending`."
+        y = response.y
         if scorer.levels:
-            _refuse(frame, np.isnan(y), self.outcomes[0], f"is none of {listing(scorer.levels)}", pending)
+            _refuse(frame, np.isnan(y), self.outcomes[0], f"is none of {listing(scorer.levels)}", PENDING)
         else:
             wrong = ~np.isfinite(y) | (y < support.least) | ((y == support.least) & support.above_least)
             wrong |= (y > 1) & (support.scale == "logit")
-            _refuse(frame, wrong, self.outcomes[0], f"does not suit {scorer.family.title}", pending)
+            _refuse(frame, wrong, self.outcomes[0], f"does not suit {scorer.family.title}", PENDING)
         for role, name in study.roles.items():
             values = problem.table.numbers(name)
             wrong = ~np.isin(values, (0, 1)) if role == "event" else ~(np.isfinite(values) & (values > 0))

@@ -38,7 +38,8 @@ class Performance:
     kinds
         Each group's kind: `all`, `complete`, `incomplete`, `new`, `trained`, `segment`, `period` or `value`.
     held_out
-        The `metric, value, std_error` that the model had on held-out rows in training, if it is a single model.
+        The `metric, value, std_error` that the model had on held-out rows in training, if it is a single model. If
+        these rows are all complete, or all incomplete, so were those.
     by_variable, calibration, roc
         As those of a `Comparison`, with no `variant`.
     faults

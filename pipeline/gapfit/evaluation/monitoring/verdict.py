@@ -2,11 +2,12 @@
 
 Three things are asked of each group: that its total is as expected, that its predictions are not too extreme, and that
 they tell rows apart as well as in training. A segment may rightly be harder to tell apart, so it is spared the last.
+Failing to prove a fault is not passing: if the table as a whole looks off, the model is not said to hold.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from gapfit.core.formats import counted, fixed, in_words, number, percent
 from gapfit.core.records import Check
 from gapfit.errors import listing
 from gapfit.evaluation.bands import has_ratio, totals
+from gapfit.evaluation.metrics import gini_of
 from gapfit.evaluation.monitoring.result import ALL
 from gapfit.evaluation.monitoring.rows import Group, Rows, Standard
 from gapfit.evaluation.monitoring.summary import Figures, figures_of, skill_metric
@@ -28,16 +30,25 @@ HOLDS = "predictions_hold"
 
 _FEWEST = 30  # rows or events, for a slope or a ranking to have a normal error
 _MOST_SAID = 8
+_DOUBT = 0.05  # the level at which a figure of the whole table, tested alone, keeps a model from holding
 
 
 class Shortfall(NamedTuple):
-    """How far a figure is on the wrong side of what is due, its standard error, and the least that would matter."""
+    """How far a figure is on the wrong side of what is due, its standard error, and the least that would matter.
+
+    `foreseen` is the part of its `size` that would be there even if every prediction were right.
+    """
 
     about: str
     size: float
     std_error: float
     material: float
     finding: str
+    foreseen: float = 0.0
+
+    def shows(self, df: int, level: float, excused: float = 0.0) -> bool:
+        """Whether what is not `excused` is material, and significant at a two-sided `level`."""
+        return bool(self.size - excused > max(self.material, -stdtrit(df, level / 2) * self.std_error))
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,15 @@ class _Part:
     figures: Figures
     settings: MonitoringSettings
 
-    def shortfalls(self) -> Iterator[Shortfall]:
+    @cached_property
+    def df(self) -> int:
+        return self.rows.held.take(self.judged).independent - 1
+
+    @cached_property
+    def shortfalls(self) -> list[Shortfall]:
+        return list(self._shortfalls()) if self.df > 0 else []
+
+    def _shortfalls(self) -> Iterator[Shortfall]:
         rows, own = self.rows, self.rows.judged.iloc[self.judged]
         standards = [rows.standards[model] for model in own["model"].unique()]
         held = rows.held.take(self.judged)
@@ -59,7 +78,7 @@ class _Part:
         widening = np.sqrt(1 + alike / sum(standard.n_rows for standard in standards))
         yield from self._totals(standards, widening)
         if self._evidence() >= _FEWEST:
-            kind = ALL if own["incomplete"].nunique() > 1 else "incomplete" if own["incomplete"].any() else "complete"
+            kind = rows.kind_of(self.judged)
             yield from self._slope(standards, kind, widening)
             if len(standards) == 1 and self.group.kind != "value":
                 yield from self._skill(standards[0], kind)
@@ -120,46 +139,62 @@ class _Part:
         title = in_words(name) if name in ("auc", "gini") else name.replace("_", " ")
         finding = f"the {title} is {number(now, 3)} against {number(before, 3)} on held-out rows in training"
         if np.isfinite(size) and lead > 0:
-            yield Shortfall(name, size, np.hypot(error, its_error), self.settings.decline * lead, finding)
+            foreseen = max(before - self._implied(name), 0.0) if name in ("auc", "gini") else 0.0
+            yield Shortfall(name, size, np.hypot(error, its_error), self.settings.decline * lead, finding, foreseen)
+
+    def _implied(self, name: str) -> float:
+        """The AUC or Gini that right predictions would have here. Rows that are more alike are harder to rank."""
+        predictions = self.rows.predicted.values[self.judged]
+        gini = gini_of(self.rows.family, self.rows.held.take(self.judged), predictions, predictions).value
+        return (1 + gini) / 2 if name == "auc" else gini
 
 
-def find_faults(rows: Rows, groups: list[Group], figures: list[Figures], settings: MonitoringSettings) -> pd.DataFrame:
-    """`group, finding`, for each shortfall that is material and significant among all that were tested.
+def judge(
+    rows: Rows, groups: list[Group], figures: list[Figures], who: str, settings: MonitoringSettings
+) -> tuple[pd.DataFrame, Check]:
+    """The faults of the model `who`, as `group, finding`, and the verdict on it. The first group is the whole table.
 
     Rows that trained the model flatter it, so a group that has some is judged without them too.
     """
-    trained, tested = rows.judged["trained"].to_numpy(), []
+    trained, parts = rows.judged["trained"].to_numpy(), list[tuple[str, _Part]]()
     for group, own in zip(groups, figures, strict=True):
-        parts = {"": _Part(rows, group, group.judged, own, settings)}
+        parts.append(("", _Part(rows, group, group.judged, own, settings)))
         if group.kind != ALL and 0 < len(new := group.judged[~trained[group.judged]]) < len(group.judged):
-            parts["among its new rows, "] = _Part(rows, group, new, figures_of(rows, new), settings)
-        for prefix, part in parts.items():
-            if len(part.judged) and (df := rows.held.take(part.judged).independent - 1):
-                tested += [(group.name, prefix, df, each) for each in part.shortfalls()]
-    level, faults = settings.significance / 2 / max(len(tested), 1), dict[tuple[str, str], str]()
-    for name, prefix, df, (about, size, error, material, finding) in tested:
-        if size > material and size > -stdtrit(df, level) * error:
-            faults.setdefault((name, about), prefix + finding)
-    return pd.DataFrame([(name, finding) for (name, _), finding in faults.items()], columns=["group", "finding"])
+            parts.append(("among its new rows, ", _Part(rows, group, new, figures_of(rows, new), settings)))
+    level = settings.significance / max(sum(len(part.shortfalls) for _, part in parts), 1)
+    found: dict[tuple[str, str], str] = {}
+    for prefix, part in parts:
+        for each in part.shortfalls:
+            if each.shows(part.df, level, each.foreseen):
+                found.setdefault((part.group.name, each.about), prefix + each.finding)
+    faults = pd.DataFrame([(name, said) for (name, _), said in found.items()], columns=["group", "finding"])
+    whole = next((part for _, part in parts if part.group.kind == "new"), parts[0][1])
+    check = _failed(who, faults) if len(faults) else _without_fault(who, whole)
+    plotted = {in_words(key): value for key, (value, _) in figures[0].items() if np.isfinite(value) and "[" not in key}
+    return faults, replace(check, blocking=settings.block, metrics=plotted) if check.judged else check
 
 
-def check_of(rows: Rows, who: str, overall: Figures, faults: pd.DataFrame, settings: MonitoringSettings) -> Check:
-    """The verdict on the model `who`, with the whole table's figures."""
-    n_rows = len(rows.judged)
-    plotted = {in_words(name): value for name, (value, _) in overall.items() if np.isfinite(value) and "[" not in name}
-    if len(faults):
-        by_group = faults.groupby("group", sort=False)["finding"].agg("; ".join)
-        first, *others = by_group.index
-        said = (
-            f"{who} does not predict as it should. In {'all rows' if first == ALL else repr(first)}, {by_group[first]}."
-        )
-        also = f" It also fails in {listing(others, _MOST_SAID)}." * bool(others)
-        return Check(HOLDS, False, said + also, settings.block, plotted)
-    if not n_rows or rows.held.size < _FEWEST:
-        return Check.not_judged(HOLDS, f"only {counted(n_rows, 'row')} can be, and it takes {_FEWEST}.")
+def _failed(who: str, faults: pd.DataFrame) -> Check:
+    by_group = faults.groupby("group", sort=False)["finding"].agg("; ".join)
+    first, *others = by_group.index
+    said = f"{who} does not predict as it should. In {'all rows' if first == ALL else repr(first)}, {by_group[first]}."
+    return Check(HOLDS, False, said + f" It also fails in {listing(others, _MOST_SAID)}." * bool(others))
+
+
+def _without_fault(who: str, whole: _Part) -> Check:
+    """The verdict where no fault is proven. `whole` is the new rows or, if there are no others, all of them."""
+    rows = whole.rows
+    if rows.held.size < _FEWEST:
+        return Check.not_judged(HOLDS, f"it takes {_FEWEST} rows with an outcome and a score, not {rows.held.size}.")
     if rows.told_apart and rows.held.take(~rows.judged["trained"].to_numpy()).size < _FEWEST:
         return Check.not_judged(HOLDS, f"{who} was trained on all these rows, or all but a few, which flatter it.")
-    lines = [f"{who} holds on {counted(n_rows, 'row')}: no group is off both by much and beyond chance."]
-    if ratio := overall.get("actual_over_expected"):
+    which = counted(len(whole.judged), "new row" if whole.group.kind == "new" else "row")
+    if doubts := [each for each in whole.shortfalls if each.shows(whole.df, _DOUBT)]:
+        why = "That is off by much, but it takes more outcomes to rule out chance."
+        if not any(each.shows(whole.df, _DOUBT, each.foreseen) for each in doubts):
+            why = "The predictions foresee that, for these rows are more alike. Check whether the inputs have drifted."
+        return Check.not_judged(HOLDS, f"on {which}, {'; '.join(each.finding for each in doubts)}. {why}")
+    lines = [f"{who} holds on {which}: no group is off both by much and beyond chance."]
+    if ratio := whole.figures.get("actual_over_expected"):
         lines.append(f"Actual over expected is {fixed(ratio[0])} (standard error {number(ratio[1], 2)}).")
-    return Check(HOLDS, True, " ".join(lines), settings.block, plotted)
+    return Check(HOLDS, True, " ".join(lines))
