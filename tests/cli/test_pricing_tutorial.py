@@ -40,7 +40,7 @@ def test_it_runs_and_quotes_what_it_finds(gapfit, monkeypatch):
                     ended = gapfit(*shlex.split(command)[1:])
                     assert ended.status == 0, ended.err
                     printed.append(" ".join(ended.out.split()))
-    frequency, severity, _, frequency_later, severity_later = printed
+    frequency, severity, frequency_later, severity_later = printed
     assert "For prediction: informative" in frequency and "Published v1" in frequency and "Published v1" in severity
     assert "does not predict as it should" in frequency_later and "v1 holds" in severity_later
 
