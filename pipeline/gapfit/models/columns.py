@@ -67,6 +67,8 @@ def _has_intercept(names: Sequence[str], implied: bool) -> bool:
 class Products:
     """The products of Z, which is r columns of a design less their centres. At first it has them all."""
 
+    size: int
+
     def __init__(self, x: np.ndarray, centre: np.ndarray) -> None:
         self.rows, self._width = x.shape
         sparse = _mostly_zero(x) & (centre == 0)
@@ -137,6 +139,8 @@ class WorkingColumns:
     factor
         The Cholesky factor of the Gram matrix.
     """
+
+    size: int
 
     def __init__(self, names: Sequence[str], rows: int, centre: np.ndarray, gram: np.ndarray, implied: bool) -> None:
         self.names, self.rows, self.has_intercept = names, rows, _has_intercept(names, implied)

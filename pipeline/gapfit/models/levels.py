@@ -59,7 +59,7 @@ class LevelFamily(Regression):
         require_variation(response)
         levels = LevelsPresent(response.levels, level_totals(response))
         start = usable_start(start, self._terms(columns.names, response.levels))
-        cold, warm = self._starts(columns, levels, start and start.params)
+        cold, warm = self._starts(columns, levels, start.params if start else None)
         at = partial(self._at, columns, levels.codes(response), response.relative_weights)
         optimum = maximize(at, columns.rows, cold, warm, partial(self._predictors, columns))
         return self._summarise(optimum, columns, levels, Extent.of(response, optimum))

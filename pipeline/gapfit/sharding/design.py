@@ -83,7 +83,7 @@ class ShardedDesign(Design):
 
     def __init__(self, raw: Raw, study: Study, workers: Workers, stored: Design | None = None) -> None:
         self._source, self._stored = (raw, study, workers), stored
-        table = ShardedTable.of(raw, study, (), workers, stored and stored.survey)
+        table = ShardedTable.of(raw, study, (), workers, stored.survey if stored else None)
         require_observed(table.outline)
         self._tables: dict[tuple[str, ...], ShardedTable] = {(): table}
 

@@ -178,7 +178,8 @@ class ShardedFitter(Fitter):
     ) -> "ShardedFitter":
         """`known` keeps what takes a pass to find, for the variant's next fitter. It may come with the `coding`."""
         shards, outline = sharded.shards, sharded.outline
-        tables = _Tables(shards, variant, imputed, Weighting("model"), outline.outcome in imputed.holes)
+        sent = Imputed(imputed.m, shards=imputed.shards)
+        tables = _Tables(shards, variant, sent, Weighting("model"), outline.outcome in imputed.holes)
         run = tables.runs[0]
         problem = sharded.bind(sharded.sample if run == shards.all[: sharded.survey.sample] else shards.rows(run).frame)
         own = on_run(imputed, imputed.shards[0]) if imputed.shards else imputed

@@ -65,6 +65,7 @@ def impute(table: ShardedTable, variant: Variant, workers: Workers, keep: Keep, 
     shards, survey, method = table.shards, table.survey, variant.method
     runs, leading = (survey.batches, survey.fullest) if method.multiple else (shards.singly, 0)
     plan = _Plan(shards, runs, leading, variant, survey.averages, checked, keep, threads_of(workers) or SERIAL)
+    decided: tuple[Any, int | None, tuple[Event, ...]]
     if not method.multiple:  # constants, which any shard may lack the rows for
         assert method.precedent is not None
         job = Job(table.outline, variant.name, shards.study.seed)

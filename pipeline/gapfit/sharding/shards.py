@@ -9,9 +9,10 @@ import pandas as pd
 from gapfit.core import limits
 from gapfit.core.progress import counting, tell
 from gapfit.core.records import Event
-from gapfit.core.workers import Result, Workers
+from gapfit.core.workers import Result, Workers, threads_of
 from gapfit.design.formula import Formula
 from gapfit.design.model_frame import Problem
+from gapfit.errors import ClusterError, StoreError
 from gapfit.ingest.raw import Rows, Shard, stacked
 from gapfit.study import Study
 from gapfit.table import Column
@@ -91,10 +92,18 @@ class Shards:
         if cells > _LARGE:
             limits.give_back()
         results = workers.map(task, shared, range(len(runs)), 0 if in_turn else cells)
-        for result in counting(results, len(runs), f"{doing}: done shard"):
-            yield result
-            if in_turn and cells > _LARGE:
-                limits.give_back()
+        try:
+            for result in counting(results, len(runs), f"{doing}: done shard"):
+                yield result
+                if in_turn and cells > _LARGE:
+                    limits.give_back()
+        except StoreError as error:
+            if threads_of(workers):
+                raise
+            raise ClusterError(
+                f"A Dask worker cannot use the store: {error} Workers read a long table's shards there, so put it on "
+                "S3, or at the same path on every machine."
+            ) from None
         if cells > _LARGE:
             limits.give_back()
 

@@ -163,11 +163,11 @@ def _batches(each: Sequence[_Look], problem: Problem) -> tuple[Run, ...]:
 
 def _runs(counts: np.ndarray, least: np.ndarray | int) -> tuple[Run, ...]:
     """The shortest runs of shards that have the `least` of each of their `counts`, unless the whole table has none."""
-    least = least * counts.any(axis=0)
+    needed = least * counts.any(axis=0)
     runs: list[Run] = []
     start, total = 0, np.zeros(counts.shape[1])
     for number, own in enumerate(counts):
-        if ((total := total + own) >= least).all():
+        if ((total := total + own) >= needed).all():
             runs.append(tuple(range(start, number + 1)))
-            start, total = number + 1, 0 * total
+            start, total = number + 1, np.zeros(counts.shape[1])
     return (*runs[:-1], tuple(range(runs[-1][0] if runs else 0, len(counts))))

@@ -50,7 +50,8 @@ class Checkpointed:
 
     def _parts(self, task: Callable[..., Any], shared: Any, items: Sequence[int], cells: int, kind: type) -> Iterator:
         """Each task notes its own part, so that none is lost while it waits for its turn."""
-        files, place, kept = self.store.files, f"{self.store.home}/{self._stage}/{next(self._calls)}", {}
+        files, place = self.store.files, f"{self.store.home}/{self._stage}/{next(self._calls)}"
+        kept: dict[int, Lazy[Any]] = {}
         for item in items if self.resume else ():
             with suppress(StoreError, KeyError):  # damaged, so it is made again
                 if note := files.read_json(f"{place}-{item}.json"):

@@ -102,7 +102,7 @@ class Precedent:
         nodes = [*start.nodes.values(), *filter(None, [start.outcome])]
         return cls(
             {name: Form.of(node) for name, node in start.nodes.items()},
-            start.outcome and Form.of(start.outcome),
+            Form.of(start.outcome) if start.outcome else None,
             frozenset(start.plan.whole_targets),
             dict(start.dictionary._margins),
             any(node.model.equations[0].sampled for node in nodes),
@@ -131,7 +131,7 @@ class Follower(Pilot):
         if precedent.forms or precedent.outcome:
             modeller = Modeller(sampler.problem, sampler.plan, sampler.dictionary, sampled=precedent.sampled)
             outcome = modeller.outcome() if precedent.outcome else None
-            outcome = outcome and precedent.outcome and precedent.outcome.given_to(outcome)
+            outcome = precedent.outcome.given_to(outcome) if outcome and precedent.outcome else None
             names = [name for name in names if name in precedent.forms or name not in precedent.drawn]
             names = [name for name in names if not outcome or name != outcome.target.name]
             nodes = {}
