@@ -161,7 +161,9 @@ def test_every_method_is_described(small, unrendered):
     variants |= {name: {"m": 2} for name in ("chained", "regression", "pmm", "cart", "mcmc", "propensity")}
     report = gapfit.analyze(small, "z ~ x + y", variants=variants, comparison={"folds": 2}).report()
     assert report.checks[0].passed, report.checks[0].message
-    assert all(f"Coefficients of {name} " in text(report.html) for name in METHODS)
+    page = text(report.html)
+    for name in METHODS:
+        assert f"Coefficients of {name} " in page or f"{name}, for prediction, has the same coefficients" in page
 
 
 @pytest.mark.parametrize("variants", [["listwise"], ["listwise", "mean"]])
