@@ -141,7 +141,7 @@ def by_group(result: Performance) -> "Figure":
     across, is_blank = (WIDTH - left) / (1 + has_rates), values.index.map(result.kinds) == "incomplete"
     z = ndtri((1 + result.level) / 2)
     if has_rates:
-        ax = layout.axes(left, 0, across - 0.35, height, "The outcome's rate")
+        ax = layout.axes(left, 0, across - 0.35, height, "Actual and expected")
         _rates(ax, values["actual"], z * errors["actual"], values["expected"], is_blank)
         label_rows(ax, names, banded=True)
     ax = layout.axes(left + has_rates * across, 0, across - 0.35, height, formats.in_words(skill))

@@ -108,7 +108,7 @@ def _judged(rows: Rows, used: Mapping[str, Outcomes], version: str, notes: list[
         version=version,
         variant=", ".join(dict.fromkeys(outcomes.scorer.variant for outcomes in used.values())),
         outcome=first.scorer.outcome,
-        skill=skill_metric(rows.family),
+        skill="rmse" if (skill := skill_metric(rows.family)) == "squared_error" else skill,  # in the outcome's units
         by=next((division.column for division in rows.divisions if division.kind != "segment"), None),
         metrics=metrics_table(rows, groups, figures),
         kinds={group.name: group.kind for group in groups},

@@ -33,7 +33,9 @@ def evaluation_page(found: Performance) -> str:
     }
     for name in ("actual_over_expected", found.skill):
         if pd.notna(whole.get(name)):
-            facts[formats.in_words(name) if name == "auc" else name.replace("_", " ")] = formats.number(whole[name], 3)
+            facts[formats.in_words(name) if name in ("auc", "rmse") else name.replace("_", " ")] = formats.number(
+                whole[name], 3
+            )
     about = {"Version": found.version, "Variant": found.variant, "Outcome": found.outcome, "By": found.by}
     faults = {"Group": names(found.faults["group"]), "Finding": found.faults["finding"]}
     main: Sections = {

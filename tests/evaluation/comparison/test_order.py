@@ -42,6 +42,9 @@ def test_random_folds_say_when_holes_follow_time(rows):
         return gapfit.analyze(frame, formula, variants=list(variants)).comparison().folds
 
     shuffled = rows.sample(frac=1, random_state=0)
+    undated = shuffled.drop(columns="day")
     assert "holes in 'late' follow the order of the rows, so random folds flatter" in said(rows.drop(columns="day"))
     assert "holes in 'late' follow 'day'" in said(shuffled)
-    assert "flatter" not in said(shuffled.drop(columns="day")) + said(rows, "y ~ x") + said(rows, variants=["mean"])
+    assert "follow 'opened'" in said(undated.assign(opened=shuffled["day"].dt.strftime("%Y%m%d").astype(int)))
+    assert "follow 'policy_year'" in said(undated.assign(policy_year=shuffled["t"] // 50))
+    assert "flatter" not in said(undated) + said(rows, "y ~ x") + said(rows, variants=["mean"])

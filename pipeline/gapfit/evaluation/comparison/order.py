@@ -1,5 +1,6 @@
 """Blanks that follow time: a column that an early fold has never seen, and random folds that hide a change."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,12 @@ from scipy.special import chdtrc
 from gapfit.design.formula import Formula
 from gapfit.design.model_frame import Problem
 from gapfit.errors import listing
+from gapfit.evaluation.dates import as_dates
 from gapfit.expressions import unknown
 from gapfit.fitting import Variant
 
 _FEWEST_VALUES = 10  # to learn a column's effect from, in a period in which it has only just begun
+_PERIOD = re.compile(r"(?<![a-z])(date|week|month|quarter|year|period|vintage)$", re.IGNORECASE)
 _BLOCKS = 10
 _LEVEL = 0.001
 _MATERIAL = 0.05  # the share of the variance of being blank that lies between the blocks
@@ -58,9 +61,9 @@ def narrowed(variant: Variant, whole: Formula, part: Formula) -> Variant:
 
 
 def flattery(frame: pd.DataFrame, problem: Problem) -> str | None:
-    """A sentence on the predictors whose holes follow a column of dates or the order of the rows, if any do."""
+    """A sentence on the predictors whose holes follow a column of times or the order of the rows, if any do."""
     holes = {name: unknown(problem.table, name) for name in problem.incomplete if name in problem.formula.predictors}
-    orders = {repr(name): frame[name] for name in frame if frame[name].dtype.kind == "M"}
+    orders = {repr(name): times for name in frame if _is_time(name, times := as_dates(frame[name]))} if holes else {}
     for what, order in (orders | {"the order of the rows": pd.Series(range(len(frame)))}).items():
         block = np.ceil(_BLOCKS * order.rank(pct=True).fillna(0).to_numpy(float)).astype(np.intp)
         level = _LEVEL / max(len(holes), 1)
@@ -70,6 +73,11 @@ def flattery(frame: pd.DataFrame, problem: Problem) -> str | None:
                 "stand for a period, which new rows will not be in. To test that, set `comparison.time`."
             )
     return None
+
+
+def _is_time(name: str, values: pd.Series) -> bool:
+    """Dates are, and numbers that are named for a period. Holes may follow any other column without harm."""
+    return values.dtype.kind == "M" or (values.dtype.kind in "iuf" and bool(_PERIOD.search(name)))
 
 
 def _follows(mask: np.ndarray, block: np.ndarray, level: float) -> bool:

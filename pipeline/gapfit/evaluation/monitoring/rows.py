@@ -1,6 +1,5 @@
 """The rows of an evaluation, and the groups that they fall into."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,18 +11,18 @@ import pandas as pd
 
 from gapfit.errors import DataError
 from gapfit.evaluation.bands import BLANK, Bands
+from gapfit.evaluation.dates import as_dates
 from gapfit.evaluation.figures import HeldOut
 from gapfit.evaluation.monitoring.result import ALL
 from gapfit.evaluation.predicted import Predicted
 from gapfit.models import Family
 from gapfit.study.columns import label
-from gapfit.study.partitions import Periods, day_of
+from gapfit.study.partitions import Periods
 from gapfit.table import Column, Table, is_number
 
 _MOST_GROUPS = 500
 _MOST_NUMBERS = 100  # with more, a column of numbers is cut into tenths
 _FEW = 20
-_SPELLINGS = {r"(19|20)\d{6}": "%Y%m%d", r"(19|20)\d{4}": "%Y%m", r"\d{4}-\d\d": "%Y-%m", r"\w{3} \d{4}": "%b %Y"}
 _NAMES = {"complete": "complete rows", "incomplete": "incomplete rows", "new": "new rows", "trained": "training rows"}
 
 
@@ -139,7 +138,7 @@ def divide(values: pd.Series, codes: np.ndarray, periods: Periods) -> Division:
     A code of -1 is a blank, and -2 a row that was not read.
     """
     name, kind, n_rows = periods.column, "value", np.count_nonzero(codes > -2)
-    values = _as_dates(values)
+    values = as_dates(values)
     distinct = values.nunique()
     is_many = distinct > max(n_rows / 2, _FEW)
     if values.dtype.kind == "M":
@@ -159,18 +158,3 @@ def divide(values: pd.Series, codes: np.ndarray, periods: Periods) -> Division:
         raise DataError(f"{name!r} would make {len(names):,} groups, and the most is {_MOST_GROUPS}. {advice}.")
     own = np.where((own < 0) | (own >= len(names)), len(names), own)
     return Division(name, kind, [*names, BLANK], np.r_[own, -1, len(names)][codes])
-
-
-def _as_dates(values: pd.Series) -> pd.Series:
-    """Periods that were read as numbers or text, such as 20240315, 202403, 2024-03, Mar 2024 or 2024Q1, as dates."""
-    if values.dtype.kind == "M" or values.isna().all():
-        return values
-    first = label(values.dropna().iloc[0])
-    spelling = next((spelling for shape, spelling in _SPELLINGS.items() if re.fullmatch(shape, first)), None)
-    if not (spelling or re.fullmatch(r"\d{4}-?[qQ][1-4]", first)):
-        return values
-    texts = values.astype(object).map(label, na_action="ignore")
-    try:
-        return pd.to_datetime(texts if spelling else texts.map(day_of, na_action="ignore"), format=spelling)
-    except ValueError:
-        return values
