@@ -78,7 +78,7 @@ def test_scrambled_outcomes_are_held(desk, book, key):
     desk.train(rows, key=key)
     decision = desk.train(rows.assign(default=np.random.default_rng(0).permutation(rows["default"])), key=key)
     assert outcome(decision) == ("held", "v2", "v1")
-    assert "no held-out loss" in decision.reason
+    assert "against a held-out" in decision.reason
 
 
 def test_honest_retraining_is_not_held(desk, book):
