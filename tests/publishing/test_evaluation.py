@@ -144,6 +144,10 @@ def test_counts_are_judged_per_exposure_and_amounts_where_they_were_modelled(des
     with pytest.raises(DataError, match="'years' is blank or not positive in 1 row"):
         model.evaluate(later.assign(years=later["years"].mask(later.index == 0, 0)))
 
+    offset = model_of(desk, name="offset", formula="claims ~ x + z + offset(log(years))", family="poisson")
+    pd.testing.assert_frame_equal(offset.evaluate(later).tidy(), found.tidy())
+    pd.testing.assert_frame_equal(offset.evaluate(later).held_out, found.held_out)
+
     model = model_of(desk, "cost", name="severity", family="gamma", where="cost > 0")
     later.loc[:19, "cost"], claims = np.nan, later[20:].query("cost > 0")
     whole = model.evaluate(later).side_by_side().loc["all"]

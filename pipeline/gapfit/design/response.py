@@ -49,6 +49,7 @@ def response_of(study: Study, formula: Formula, table: Table, outcome: str | Non
         exposure=exposure,
         trials=numbers(study.trials),
         stratum=_stratum_ids(formula.strata, table) if formula.strata else None,
+        implied_exposure=exposures(study, formula, table) if offset_is_exposure(study, formula) else None,
     )
 
 

@@ -77,7 +77,8 @@ class HeldOut:
         """The rows' exposures, likewise. A probability is not per unit of anything."""
         response = self.response
         is_probability = response.levels or response.trials is not None
-        return np.ones(len(self.fold)) if response.exposure is None or is_probability else response.exposure
+        exposure = response.implied_exposure if response.exposure is None else response.exposure
+        return np.ones(len(self.fold)) if exposure is None or is_probability else exposure
 
     @property
     def base(self) -> np.ndarray:

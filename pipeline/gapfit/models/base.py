@@ -27,7 +27,8 @@ class Response:
     or nominal one; and the time for survival. `offset` is the log of `exposure` plus the formula's `offset()` terms.
     `weights` are variance weights, as the trials are. `cluster` holds codes, `group` the codes of the levels of a
     random term's column, and `stratum` a number for each of the formula's `strata()`. In a table of counts, `copies` is
-    how many observations each row is.
+    how many observations each row is. `implied_exposure` is exp(`offset`) where that stands in for an exposure: rates
+    are reported per unit of it, but it plays no part in a fit.
     """
 
     y: np.ndarray
@@ -41,6 +42,7 @@ class Response:
     exposure: np.ndarray | None = None
     trials: np.ndarray | None = None
     stratum: np.ndarray | None = None
+    implied_exposure: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Response":
         """The same for some rows, given by position or by mask."""

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from gapfit.core.formats import counted, data_rows
 from gapfit.design.model_frame import Problem, outcome_alone, study_formula, where_condition, with_inputs
 from gapfit.design.new_rows import holes_in
+from gapfit.design.response import exposures, offset_is_exposure
 from gapfit.errors import DamagedError, DataError, listing, private
 from gapfit.evaluation.bands import Bands
 from gapfit.evaluation.figures import HeldOut
@@ -56,7 +58,8 @@ class Outcomes:
         settings = model.manifest.settings
         given = {key: settings[key] for key in _OF_THE_OUTCOME if settings.get(key)}
         study = Study.parse(self.scorer.model.model_dump() | given)
-        outcome = study_formula(study).outcome
+        outcome = (formula := study_formula(study)).outcome
+        self._implied = partial(exposures, study, formula) if offset_is_exposure(study, formula) else None
         assert outcome is not None
         self.cluster = (settings.get("comparison") or {}).get("group") or settings.get("cluster")
         self.study = outcome_alone(study).model_copy(update={"cluster": None})
@@ -132,7 +135,9 @@ class Outcomes:
         if judged.any():
             table = table.take(judged)
             codes = {name: bands.codes(table, name) for name, bands in self.bands.items()}
-            self._judged.append((self._response(frame[judged]), predictions[judged], codes))
+            implied = self._implied(table) if self._implied else None
+            response = replace(self._response(frame[judged]), implied_exposure=implied)
+            self._judged.append((response, predictions[judged], codes))
 
     def _response(self, frame: pd.DataFrame) -> Response:
         """The outcomes of rows that have one, or `DataError` for what training would have refused."""
