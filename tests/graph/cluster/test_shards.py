@@ -1,11 +1,10 @@
 """Workers read their shards from the store, and give the numbers of this process."""
 
-import gc
-
 import distributed
 import pytest
 
 from gapfit.errors import ClusterError
+from gapfit.graph.cluster import Cluster
 from sharded_tables import book
 from small_study import skip_trimmings, walk, write_study
 
@@ -35,6 +34,8 @@ def test_a_worker_that_lacks_the_store_says_so(farm, tmp_path, monkeypatch):
     study = write_study(
         tmp_path, formula="amount ~ value", shard_rows=300, scheduler=farm.address, store="memory://own"
     )
+    cluster = Cluster(farm.address)
+    monkeypatch.setattr("gapfit.graph.runs.workers_for", lambda _: cluster)
     with pytest.raises(ClusterError, match=r"worker cannot use the store: .* same path on every machine"):
         walk(study, "design")
-    gc.collect()  # the failed run, and so its connection
+    cluster._client.close()  # the error's traceback would keep it open
