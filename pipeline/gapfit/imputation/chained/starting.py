@@ -19,6 +19,7 @@ from gapfit.imputation.diagnostics import bias_evidence
 from gapfit.imputation.predictors import curved, has_outcome_model
 
 _CLEAR = 1.25  # times the evidence that fails the self-check, so that a false alarm seldom changes the sampler
+_LATER_STATES = 2
 
 
 @dataclass(frozen=True)
@@ -114,9 +115,18 @@ def checked_pilot(job: Job, plan: Plan, options: ChainedOptions) -> tuple[Setup,
 
 
 def check_setup(setup: Setup, options: SweepOptions) -> pd.DataFrame | None:
-    """From one more chain, which needs no sweeps if it can start where the pilot ended."""
+    """From one more chain, which needs no sweeps if it can start where the pilot ended.
+
+    With clusters a check rests on one draw of the models' parameters, which makes up most of its chance error. So a
+    bias that it finds is averaged with those of later states of the chain.
+    """
     start, rng = setup.start, setup.start.chain.rng
     ready = setup.settled and not start.plan.in_identities
     sampler = start.sample().branch(rng) if ready else swept(setup, rng)[0].sample()
     sampler.chain.is_last_sweep = True
-    return self_check(sampler, options.keeps_outcomes(start.problem))
+    first = self_check(sampler, keeps := options.keeps_outcomes(start.problem))
+    if first is None or not start.plan.clusters or not (bias_evidence(first) > 1).any():
+        return first
+    later = [self_check(swept(setup, rng)[0].sample(), keeps) for _ in range(_LATER_STATES)]
+    means = pd.concat([first, *later]).groupby("term")[["bias", "std_error"]].mean()
+    return first.assign(**{name: first["term"].map(means[name]) for name in means})
