@@ -35,13 +35,15 @@ def after_leaving(frame, leaves):
     return leaves.groupby(frame["g"]).cumsum() - leaves > 0
 
 
-def analyzed(frame, formula, **keys):
-    return gapfit.analyze(frame, formula, variants={"chained": {"m": 5}}, cluster="g", **keys)
+def analyzed(frame, formula, iterations=8, **keys):
+    """Short chains, unless a test bears on how long they must be."""
+    return gapfit.analyze(frame, formula, variants={"chained": {"m": 5, "iterations": iterations}}, cluster="g", **keys)
 
 
-def assert_like_the_full_data(full, holes, formula, **keys):
+def assert_like_the_full_data(full, holes, formula, iterations=8, **keys):
     """Every term is within 2.5 of its standard errors, and the run is valid. Returns the imputations."""
-    analysis = analyzed(full.assign(**{name: full[name].mask(rows) for name, rows in holes.items()}), formula, **keys)
+    holed = full.assign(**{name: full[name].mask(rows) for name, rows in holes.items()})
+    analysis = analyzed(holed, formula, iterations, **keys)
     found = analysis.tidy().set_index("term")
     expected = gapfit.analyze(full, formula, variants=["listwise"], cluster="g", **keys).tidy().set_index("term")
     distances = (found["estimate"] - expected["estimate"]) / found["std_error"]
@@ -116,7 +118,7 @@ def test_a_level_that_follows_its_last_value_is_not_taken_for_a_trait_of_the_uni
         y[wave] = rng.random(3000) < expit(3 * y[wave - 1] - 1.8)
     full = long(y=y)
     holes = after_leaving(full, 0.04 + 0.45 * full["y"] > rng.random(len(full)))
-    imputations = assert_like_the_full_data(full, {"y": holes}, "y ~ C(t)", family="binomial")
+    imputations = assert_like_the_full_data(full, {"y": holes}, "y ~ C(t)", family="binomial", iterations="auto")
     filled = np.hstack([imputations.complete(k)["y"].to_numpy().reshape(-1, 5).T for k in range(5)])
     gone = np.tile(holes.to_numpy().reshape(-1, 5)[:, 4], 5)
     relapses = filled[4, gone & (filled[:3].sum(axis=0) > 1) & (filled[3] == 0)]
@@ -166,8 +168,64 @@ def test_rows_that_are_exchangeable_or_sorted_by_what_is_modelled_have_no_order(
 @pytest.mark.parametrize("declared", [False, True])
 def test_waves_that_only_the_alphabet_orders_are_doubted(declared):
     rng, months = np.random.default_rng(0), ["Jan", "Feb", "Mar", "Apr"]
-    holed = long(y=np.where(rng.random((4, 200)) < 0.2, np.nan, rng.standard_normal((4, 200)))).assign(t=months * 200)
+    holed = long(y=np.where(rng.random((4, 200)) < 0.2, np.nan, autocorrelated(rng, 0.8, (4, 200))))
+    holed["t"] = months * 200
     found = analyzed(shuffled(holed), "y ~ t", columns={"t": {"levels": months}} if declared else {}).glance().iloc[0]
     assert (found["inference"], "columns.t.levels" in found["summary"]) == (
         ("valid", False) if declared else ("doubtful", True)
     )
+
+
+def test_levels_that_every_cluster_has_once_are_not_doubted_as_waves():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, 4, 200)) + rng.standard_normal((2, 1, 200))
+    frame = long(x=np.where(rng.random(x.shape) < expit(y - 1), np.nan, x), y=y + np.arange(4)[:, None])
+    frame["t"] = ["car", "home", "life", "pet"] * 200
+    assert analyzed(frame, "y ~ x + t").glance()["inference"].item() == "valid"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["wave 9", "wave 10", "wave 11"], ["Q3 2020", "Q4 2020", "Q1 2021"], ["2020-9-30", "2020-10-1", "2021-1-1"]],
+)
+def test_waves_follow_the_numbers_in_their_names(names):
+    frame = shuffled(long(y=np.random.default_rng(0).standard_normal((3, 30))).assign(t=names * 30))
+    assert order(frame, "y ~ t").positions.tolist() == (frame.index % 3).tolist()
+
+
+def with_last_outcome(units):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, 5, units))
+    for wave in range(1, 5):
+        y[wave] += 0.6 * y[wave - 1] + 0.6 * x[wave]
+    return rng, long(x=x[1:], y=y[1:], last=y[:-1])
+
+
+@pytest.mark.parametrize("form", ["lag", "running total", "newest first"])
+def test_no_model_reads_its_own_outcome_in_the_next_wave(form):
+    rng, full = with_last_outcome(600)
+    if form == "running total":
+        full["last"] = full.groupby("g")["last"].cumsum()
+    if form == "newest first":
+        full["t"] *= -1
+    clusters = order(full, "y ~ last + x + t")
+    assert clusters.echoes == {("last", "y")} and clusters.positions[:4].tolist() == [0, 1, 2, 3]
+    if form == "lag":
+        holes = {"x": expit(full["y"] - 1) > rng.random(len(full))}
+        assert "'last'" not in assert_like_the_full_data(full, holes, "y ~ last + x + t").choices["x"]
+
+
+def test_the_fills_of_a_lag_are_those_of_its_source():
+    rng, full = with_last_outcome(300)
+    gone = after_leaving(full, expit(1.5 * full["y"] - 2) > rng.random(len(full)))
+    holes = {"y": gone, "last": gone | (rng.random(len(full)) < 0.1)}
+    filled = assert_like_the_full_data(full, holes, "y ~ last + x + t").complete(1)
+    last, y = (filled[name].to_numpy().reshape(-1, 4) for name in ("last", "y"))
+    assert np.isfinite(last).all() and (last[:, 1:] == y[:, :-1]).all()
+
+
+def test_an_echo_whose_fills_do_not_follow_its_source_is_doubted():
+    rng, frame = with_last_outcome(60)
+    frame["last"] = np.exp(frame["last"]).mask(rng.random(len(frame)) < 0.2)
+    found = analyzed(frame, "y ~ last + t", iterations=2)
+    assert "'last' is worked out from 'y' in the wave before" in found.glance()["summary"].item()

@@ -27,6 +27,7 @@ class Clusters:
     """The column `name` as `codes`, from 0 to `count` - 1. `constant` has the columns that describe a cluster.
 
     In a panel, `waves` has each row's time. It comes from the column `time`, or with none from the order of the rows.
+    `echoes` pairs each column that another's last value determines, such as last year's claims, with that other.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Clusters:
     constant: frozenset[str] = frozenset()
     time: str | None = None
     waves: np.ndarray | None = None
+    echoes: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
     def of(cls, table: Table, name: str, modelled: Sequence[str], outcome: str | None) -> "Clusters | None":

@@ -1,6 +1,5 @@
 """The checks on a run's imputations, and the verdict on inference that they earn."""
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
 from gapfit.imputation.clusters import with_copies
 from gapfit.imputation.diagnostics import bias_evidence, describe
-from gapfit.imputation.panels import by_time
+from gapfit.imputation.panels import by_time, in_order, waves_in_doubt
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
 _MOST_UNSEEN = 0.5  # of a term's information
@@ -78,8 +77,17 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
                 f"add up to it, which biases the slopes and the variance between clusters. Leave {summary!r} out, or "
                 "use `listwise` if the holes do not follow the outcome."
             )
+    ordered = in_order(problem) if len(table) else None
+    for echo, source in sorted(ordered.echoes) if ordered else ():
+        is_drawn = ((table["column"] == echo) & (table["level"] == "row")).any()
+        if is_drawn and _share_of_holes_in_company(problem, clusters, echo) > _NEGLIGIBLE:
+            doubts.append(
+                f"{echo!r} is worked out from {source!r} in the wave before, but its fills are not, which can bias "
+                f"the slopes. They would be if every wave had a row, {echo!r} were the exact last value, and it shared "
+                "no term with an incomplete column. The formula may transform it."
+            )
     panel = by_time(problem, clusters) if len(table) else None
-    if panel and (names := _waves_by_alphabet(problem, panel)):
+    if panel and (names := waves_in_doubt(problem, panel)):
         doubts.append(
             f"{panel.time!r} names a panel's waves, but only the alphabet orders them: {listing(names)}. The fills "
             f"draw on the neighbouring waves, so list them in order of time under `columns.{panel.time}.levels`."
@@ -87,20 +95,6 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
     if len(table) and (other := problem.study.cluster) not in (None, clusters.name):
         doubts.append(f"The fills allow for {clusters.name!r}, but not for the `cluster` {other!r} too, {harm}.")
     return doubts
-
-
-def _waves_by_alphabet(problem: Problem, clusters: Clusters) -> list[str]:
-    """A panel's waves, if their order is no more than alphabetical: not declared, and not that of numbers in them."""
-    if clusters.time is None or problem.study.column(clusters.time).levels:
-        return []
-    column = problem.table.columns[clusters.time]
-    if column.kind != "categorical" or column.level_numbers or len(column.levels) < 3:
-        return []
-    places = pd.Series(clusters.waves).groupby(problem.table[column.name]).first().sort_values()
-    names = [column.levels[int(code)] for code in places.index]
-    numbers = [list(map(int, re.findall(r"\d+", name))) for name in names]
-    numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1 and numbers == sorted(numbers)
-    return names if names == sorted(names) and not numbered else []
 
 
 def _summary_of(problem: Problem, clusters: Clusters, name: str) -> str | None:

@@ -25,6 +25,7 @@ from gapfit.imputation.chained.sampler import MOST_ROWS, Sampler
 from gapfit.imputation.chained.self_check import COLUMNS
 from gapfit.imputation.chained.starting import Setup, check_setup, checked_pilot, swept
 from gapfit.imputation.clusters import disagreements, with_copies
+from gapfit.imputation.lags import Lags
 from gapfit.imputation.panels import in_order
 from gapfit.imputation.predictors import curved, misread_outcome
 from gapfit.imputation.shifts import is_two_level
@@ -43,11 +44,13 @@ def impute(default: str | None, job: Job, options: SweepOptions) -> Imputed:
     problem, m = job.problem, len(job.imputations)
     if not problem.incomplete:
         return Imputed(m)
-    if default or problem.clusters is None:
+    if default or (clusters := in_order(problem)) is None:
         return _by_chains(default, job, options, None)
-    copied = with_copies(problem)
+    lags = Lags.of(problem, clusters, options.shifted)
+    copied = lags.with_copies(with_copies(problem))
     if copied.incomplete:
-        imputed = _by_chains(None, replace(job, problem=copied), options, in_order(problem))
+        held, clusters = lags.held_at_first(copied)
+        imputed = lags.filled(_by_chains(None, replace(job, problem=held), options, clusters), copied, held)
     else:
         imputed = Imputed(m, diagnostics={"self_check": pd.DataFrame(columns=COLUMNS), "clusters": _levels(None)})
     return _with_copied_holes(imputed, problem, copied, options)
@@ -122,10 +125,13 @@ def _by_chains(default: str | None, job: Job, options: SweepOptions, clusters: C
 
 def _precedent(job: Job, options: ChainedOptions, averages: dict[str, float]) -> Precedent | None:
     """The models that a pilot chooses on one shard, for all the others. None if it has no holes to draw."""
-    problem = with_copies(job.problem)
+    problem, clusters = with_copies(job.problem), in_order(job.problem)
+    if clusters:
+        lags = Lags.of(job.problem, clusters, options.shifted)
+        problem, clusters = lags.held_at_first(lags.with_copies(problem))
     if not problem.incomplete:
         return None
-    plan = make_plan(problem, options, None, in_order(job.problem))
+    plan = make_plan(problem, options, None, clusters)
     setup, checked, events = checked_pilot(replace(job, problem=problem), plan, options)
     return Precedent.of(setup.start, setup.sweeps, setup.needed, setup.on_outcome, checked, events)
 

@@ -1,8 +1,9 @@
 """What predicts a model's random effects, where a column's means in each cluster cannot.
 
 A predictor that follows earlier outcomes has their errors in its mean. So its random effects and the outcome's predict
-one another instead. And where a column is seen once in each cluster, an effect of its mean cannot be told from its
-spread within clusters. So it is taken to act alike within and between them: the other rows' outcomes then show that.
+one another instead. The mean of an echo of the outcome holds the row's own outcome, so no model reads it. And where a
+column is seen once in each cluster, an effect of its mean cannot be told from its spread within clusters. So it is
+taken to act alike within and between them: the other rows' outcomes then show that.
 """
 
 from collections.abc import Mapping
@@ -21,6 +22,9 @@ def set_context(node: Node, nodes: Mapping[str, Node], outcome: Node, plan: Plan
     others = list(fed_back.values()) if node is outcome else [outcome] * (node.target.name in fed_back)
     theirs = [effects.own for other in others for effects in other.effects]
     barred = {*fed_back, *plan.seen_once.intersection(nodes)} if node is outcome else set()
+    if plan.clusters:
+        sources = {outcome.target.name, *(echo for echo, _ in plan.clusters.echoes)}
+        barred |= {echo for echo, source in plan.clusters.echoes if source in sources}
     for equation in node.model.equations:
         if equation.effects and theirs:
             equation.effects.tied = np.hstack(theirs)

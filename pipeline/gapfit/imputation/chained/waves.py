@@ -61,6 +61,8 @@ def candidates(
     found: list[Feature] = [(each,) for each in spacings(node, clusters, at_least=1)]
     reads = [feature for feature in node.features if feature[0].kind in _SIDES and not parts(feature)[1]]
     barred = {*clusters.constant, clusters.time, problem.outcome if problem.family.support.censored else None}
+    # An echo's next wave is the very value to be drawn, and a model that read it would hold its fills still.
+    barred |= {echo if echo != own else source for echo, source in clusters.echoes}
     for name in problem.modelled:
         if name in barred or problem.table.columns[name].applies_when:
             continue
