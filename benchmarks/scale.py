@@ -1,14 +1,13 @@
 """How time and memory grow with rows, and what a second core gives. Every figure is a ratio within one run.
 
-    python -m benchmarks.scale [rows] [memory] [cores] [largest]
+    python -m benchmarks.scale [rows] [memory] [cores]
 
-`largest` runs 10,000,000 × 20 from end to end through the command line, and is not among the defaults.
+Each table is kept as one shard. `benchmarks.shards` measures those that are not.
 """
 
 import argparse
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -36,7 +35,11 @@ def _apart(function: Callable[..., Any], *arguments: Any, copies: int = 1) -> li
 def _stage_seconds(rows: int, incomplete: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         numeric(rows, 50, incomplete, 0.2).to_parquet(Path(folder, "t.parquet"))
-        run = Run(gapfit.load_study({"source": "t.parquet", "formula": "y ~ .", "variants": _VARIANTS}, folder))
+        run = Run(
+            gapfit.load_study(
+                {"source": "t.parquet", "formula": "y ~ .", "variants": _VARIANTS, "shard_rows": rows}, folder
+            )
+        )
         seconds = {}
         for name in run.stages:
             began = time.process_time()
@@ -63,7 +66,7 @@ def _peak() -> int:
 def _imputing_peak(method: str) -> tuple[int, int, int]:
     table = numeric(2_000_000, 20, 10, 0.2)
     options = {} if method == "em" else {"m": 5} if method == "mcmc" else {"m": 5, "iterations": 2}
-    fills = gapfit.impute(table, method, **options).imputed.fills
+    fills = gapfit.impute(table, method, shard_rows=len(table), **options).imputed.fills
     return _peak(), 8 * table.size, sum(values.nbytes for values in fills.values())
 
 
@@ -93,25 +96,9 @@ def cores() -> None:
     print(f"Identical numbers: {np.array_equal(alone, threaded)}.")
 
 
-def _write_largest(folder: str) -> None:
-    numeric(10_000_000, 20, 10, 0.2).to_parquet(Path(folder, "t.parquet"))
-    variants = "{listwise: {}, informative: {}, mean: {}, chained: {m: 5}}"
-    Path(folder, "study.yaml").write_text(f"source: t.parquet\nformula: y ~ .\nvariants: {variants}\n")
-
-
-def largest() -> None:
-    """`gapfit run` on 10,000,000 × 20 with the default variants and m = 5."""
-    with tempfile.TemporaryDirectory() as folder:
-        _apart(_write_largest, folder)
-        began = time.perf_counter()
-        child = subprocess.Popen([Path(sys.executable).with_name("gapfit"), "run", "study.yaml"], cwd=folder)
-        _, status, usage = os.wait4(child.pid, 0)
-        print(f"Status {status}, {time.perf_counter() - began:.0f} s, peak {usage.ru_maxrss / 2**20:.1f} GiB.")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["rows", "memory", "cores"])
     for part in parser.parse_args().parts:
-        {"rows": rows, "memory": memory, "cores": cores, "largest": largest}[part]()
+        {"rows": rows, "memory": memory, "cores": cores}[part]()
         print(flush=True)
