@@ -224,8 +224,11 @@ def test_the_fills_of_a_lag_are_those_of_its_source():
     assert np.isfinite(last).all() and (last[:, 1:] == y[:, :-1]).all()
 
 
-def test_an_echo_whose_fills_do_not_follow_its_source_is_doubted():
+@pytest.mark.parametrize("fault", ["not exact", "no first value"])
+def test_an_echo_whose_fills_do_not_follow_its_source_is_doubted(fault):
     rng, frame = with_last_outcome(60)
     frame["last"] = np.exp(frame["last"]).mask(rng.random(len(frame)) < 0.2)
+    if fault == "no first value":
+        frame["last"] = frame.groupby("g")["y"].shift()
     found = analyzed(frame, "y ~ last + t", iterations=2)
     assert "'last' is worked out from 'y' in the wave before" in found.glance()["summary"].item()

@@ -25,7 +25,7 @@ class Lags:
 
     @classmethod
     def of(cls, problem: Problem, panel: Clusters, shifted: Collection[str] = ()) -> "Lags":
-        """The panel's echoes that are exact.
+        """The panel's echoes that are exact, and that most units show in their first wave.
 
         One that the user has `shifted` is meant to differ from its source. One that shares a term with an incomplete
         column needs its own place in the outcome's model, which has no such product with an earlier wave.
@@ -40,7 +40,8 @@ class Lags:
             are_alike = are_flags or not (own.levels or other.levels)
             is_plain = are_alike and not (own.applies_when or other.applies_when or name in apart)
             differs = np.abs(table[name] - _beside(panel, "before", table[source])) > 0
-            if is_plain and {name, source} & {*problem.incomplete} and not differs.any():
+            has_start = np.isnan(table[name][panel.positions == 0]).mean() < 0.5
+            if is_plain and has_start and {name, source} & {*problem.incomplete} and not differs.any():
                 sources[name] = source
         return cls(panel, sources)
 
