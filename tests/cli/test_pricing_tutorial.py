@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -28,18 +29,20 @@ def test_it_runs_and_quotes_what_it_finds(gapfit, monkeypatch):
     for part in ("MAIN", "APPENDIX"):  # drawing the reports' sections would take as long as all the rest
         monkeypatch.setattr(f"gapfit.report.document.{part}", {})
     shutil.copy(data_path("car_holes"), ".")
-    names, printed = {}, []
-    with pytest.warns(GapfitWarning, match="exposure have drifted"):
-        for language, code in re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL):
-            if language == "py":
+    names, printed, warned = {}, [], []
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL):
+        if language == "py":
+            with warnings.catch_warnings(record=True, action="always", category=GapfitWarning) as caught:
                 exec(code, names)
-            elif language == "yaml":
-                Path(code.split()[1]).write_text(code)
-            else:
-                for command in code.splitlines():
-                    ended = gapfit(*shlex.split(command)[1:])
-                    assert ended.status == 0, ended.err
-                    printed.append(" ".join(ended.out.split()))
+            warned += [str(each.message) for each in caught]
+        elif language == "yaml":
+            Path(code.split()[1]).write_text(code)
+        else:
+            for command in code.splitlines():
+                ended = gapfit(*shlex.split(command)[1:])
+                assert ended.status == 0, ended.err
+                printed.append(" ".join(ended.out.split()))
+    assert any("exposure have drifted" in message for message in warned)
     frequency, severity, frequency_later, severity_later = printed
     assert "For prediction: informative" in frequency and "Published v1" in frequency and "Published v1" in severity
     assert "does not predict as it should" in frequency_later and "v1 holds" in severity_later

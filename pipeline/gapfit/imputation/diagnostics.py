@@ -10,6 +10,9 @@ from gapfit.design.model_frame import Problem
 from gapfit.imputation.base import Imputed
 from gapfit.table import Column
 
+MOST_UNSEEN = 0.5
+"""The share of a term's information that may lie in rows whose fills the self-check cannot test."""
+
 _BINS = 30
 _SAMPLE = 200_000
 _FALSE_ALARM = 0.005  # for each column's chains
@@ -72,6 +75,11 @@ def bias_evidence(self_check: pd.DataFrame) -> pd.Series:
     size = self_check["bias"].abs()
     limit = -ndtri(_FALSE_BIAS / 2 / max(len(self_check), 1)) * self_check["std_error"]
     return (size / limit).where(size > _MATERIAL * self_check["complete_std_error"], 0.0).astype(float)
+
+
+def rests_on_unseen(self_check: pd.DataFrame) -> pd.Series:
+    """For each term of a self-check, whether most of its information is in rows whose untested fills could move it."""
+    return (self_check["unseen_share"] > MOST_UNSEEN) & ~(self_check["unseen_shift"] <= _MATERIAL)
 
 
 def _impossible(column: Column, observed: np.ndarray, fills: np.ndarray) -> float:

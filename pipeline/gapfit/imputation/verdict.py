@@ -14,11 +14,10 @@ from gapfit.errors import FitError, listing
 from gapfit.expressions import rule_inputs, unknown
 from gapfit.imputation.base import Downgrade, Imputed, Method
 from gapfit.imputation.clusters import with_copies
-from gapfit.imputation.diagnostics import bias_evidence, describe
+from gapfit.imputation.diagnostics import bias_evidence, describe, rests_on_unseen
 from gapfit.imputation.panels import by_time, in_order, waves_in_doubt
 from gapfit.imputation.predictors import ROWS_PER_PREDICTOR, has_outcome_model
 
-_MOST_UNSEEN = 0.5  # of a term's information
 _MOST_IMPOSSIBLE = 0.01  # of a column's fills
 _SHIFT_LIMIT = 1.0  # observed standard deviations
 _FEWEST_ROWS = 10
@@ -197,11 +196,12 @@ def _fills_unbiased(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Findi
         if problem.clusters and worst["column"] == problem.outcome:
             message += " Unless its holes follow a cluster's other outcomes, set `keep_missing_outcomes: false`."
         return Check(name, False, message, metrics=metrics), True
-    worst = table.loc[table["unseen_share"].fillna(0).idxmax()]
+    rests = rests_on_unseen(table)
+    worst = table.loc[(rests + table["unseen_share"].fillna(0)).idxmax()]
     whole_region = worst["unseen_rows"] > max(_NEGLIGIBLE * problem.table.n_rows, 3 * _FEWEST_ROWS)
     if "unseen_clusters" in worst and problem.clusters:  # holes come by the cluster, so a few stand out by chance
         whole_region &= worst["unseen_clusters"] > min(_FEW_CLUSTERS, problem.clusters.count / 2)
-    if whole_region or worst["unseen_share"] > _MOST_UNSEEN:
+    if whole_region or rests.any():
         why = (
             f"{worst['unseen_share']:.0%} of the information about {worst['term']!r} lies in "
             f"{counted(int(worst['unseen_rows']), 'row')} whose holes, mostly in {worst['unseen_column']!r}, are like "

@@ -16,7 +16,7 @@ from gapfit.models import Response
 class Means:
     """The mean of each incomplete number, and the share of a level of each other incomplete column."""
 
-    rounding = 0.0
+    rounding = std_errors = 0.0
 
     def __init__(self, sampler: Sampler) -> None:
         table, self.rows = sampler.problem.table, np.ones(sampler.problem.table.n_rows, bool)
@@ -53,7 +53,8 @@ class Analysis:
     """The analysis model, fitted to the completed table. `influence` is H⁻¹ s for every row, shape (n, terms).
 
     Any family will do, since the scores are differences of its rows' log-likelihoods along each linear predictor. The
-    step is wide enough to smooth the kink of a quantile's loss. `rows` is a mask of those in the fit.
+    step is wide enough to smooth the kink of a quantile's loss. `rows` is a mask of those in the fit, and `std_errors`
+    are the fit's own.
     """
 
     def __init__(self, sampler: Sampler, keeps_outcomes: bool) -> None:
@@ -76,6 +77,8 @@ class Analysis:
         # A constant stands in for the thresholds or the baseline of a family that has no intercept.
         constant = int(not self._family.has_intercept)
         self.terms = np.hstack([names.reshape(slopes.shape), np.full((len(slopes), constant), None)]).ravel()
+        errors = np.sqrt(estimate.covariance.diagonal()[owners >= 0]).reshape(slopes.shape)
+        self.std_errors = np.pad(errors, ((0, 0), (0, constant))).ravel()
         self._wide = np.vstack([x.T, np.ones((constant, len(x)))])
         spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
         # To move r linear predictors it is enough to move r of the design's columns.

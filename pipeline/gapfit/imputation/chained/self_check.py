@@ -26,9 +26,12 @@ from gapfit.imputation.chained.matrix import Matrix
 from gapfit.imputation.chained.modelling import Modeller, Node
 from gapfit.imputation.chained.planning import Plan
 from gapfit.imputation.chained.sampler import Sampler
+from gapfit.imputation.diagnostics import MOST_UNSEEN
 from gapfit.imputation.predictors import has_outcome_model
 
-COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error", "unseen_share", "unseen_rows", "unseen_column"]
+COLUMNS = ["term", "bias", "std_error", "column", "complete_std_error"]
+COLUMNS += ["unseen_share", "unseen_shift", "unseen_rows", "unseen_column"]
+_ENDS = (0.05, 0.95)  # quantiles of a column's distinct observed values
 _DRAWS = 2
 _FEWEST_CASES, _CASES_PER_SLOPE = 6_000, 200
 _UNPINNED = 16  # rows of each cluster, every one of which costs a pass over the table
@@ -42,6 +45,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
     `column` is the one whose fills add most to the bias. `complete_std_error` is the term's error if nothing were
     missing. `unseen_share` of its information comes from the `unseen_rows`, whose holes, mostly in `unseen_column`, are
     like no observed row: the check can say nothing about those. With clusters, they lie in `unseen_clusters`.
+    `unseen_shift` is by how many errors those fills could move the term, if some share is over `MOST_UNSEEN`.
     With no model of an outcome, the terms are the means.
     """
     problem = sampler.problem
@@ -55,7 +59,7 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         return pd.DataFrame(columns=COLUMNS)
     enricher, influence = Enricher(sampler), model.influence
     unseen = np.zeros(len(influence), bool)
-    biases, unseen_by_column, clusters = [], [], sampler.plan.clusters or problem.clusters
+    biases, unseen_holes, clusters = [], [], sampler.plan.clusters or problem.clusters
 
     def error(parts: np.ndarray) -> np.ndarray:
         return np.sqrt(np.square(clusters.sums(parts.T) if clusters else parts).sum(axis=0))
@@ -75,21 +79,38 @@ def self_check(sampler: Sampler, keeps_outcomes: bool) -> pd.DataFrame | None:
         beyond = target.holes[odds[target.holes] > (odds * target.observed).max()]
         beyond = np.union1d(beyond, _blind(sampler.plan, target))
         unseen[beyond] = True
-        unseen_by_column.append(np.square(influence[beyond]).sum(axis=0))
+        unseen_holes.append(beyond)
     names, bias, variance = np.array([t.name for t in targets], object), sum(biases), np.square(influence).sum(axis=0)
+    share = np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300)
     table = {
         "term": model.terms,
         "bias": bias,
         "std_error": error(model.changes),
         "column": names[np.argmax(np.sign(bias) * biases, axis=0)],
         "complete_std_error": np.maximum(error(influence), model.rounding),
-        "unseen_share": np.square(influence[unseen]).sum(axis=0) / np.maximum(variance, 1e-300),
+        "unseen_share": share,
+        "unseen_shift": np.nan,
         "unseen_rows": int(unseen.sum()),
-        "unseen_column": names[np.argmax(unseen_by_column, axis=0)],
+        "unseen_column": names[np.argmax([np.square(influence[rows]).sum(axis=0) for rows in unseen_holes], axis=0)],
     }
+    if (share > MOST_UNSEEN).any():  # last, since it adds to `model.changes`
+        shift = sum(_shift(sampler, model, *pair) for pair in zip(targets, unseen_holes, strict=True))
+        table["unseen_shift"] = shift / np.maximum(table["complete_std_error"], model.std_errors)
     if clusters:
         table["unseen_clusters"] = len(np.unique(clusters.codes[unseen]))
     return pd.DataFrame(table).dropna(subset="term").reset_index(drop=True)
+
+
+def _shift(sampler: Sampler, model: Analysis | Means, target: Target, holes: np.ndarray) -> np.ndarray:
+    """The most that each term would move if some holes held a low observed value, or a high one, and not their fills.
+
+    Rows can carry most of a term's information while their fills hardly bear on it, as a rare level's few events do.
+    """
+    values, chosen = sampler.values(target.name), np.zeros(len(model.rows), bool)
+    chosen[holes] = True
+    ends = np.quantile(np.unique(values[target.observed]), _ENDS, method="nearest")
+    moves = [model.add_change(target.name, [np.where(chosen, end, values)], 1.0 * chosen) for end in ends]
+    return np.abs(moves).max(axis=0)
 
 
 def _odds(sampler: Sampler, enricher: Enricher, target: Target) -> np.ndarray:
