@@ -101,7 +101,7 @@ def test_autocorrelated_waves_keep_their_means_and_their_correlation(case):
     if case == "returns":
         holes = leaves.groupby(full["g"]).shift(fill_value=False) & (full["t"] % 2 == 1)
     full = full.assign(t="visit " + full["t"].astype(str))
-    imputations = assert_like_the_full_data(shuffled(full), {"y": holes}, "y ~ t")
+    imputations = assert_like_the_full_data(shuffled(full), {"y": holes}, "y ~ t", 8 if case == "returns" else "auto")
 
     def correlations(frame):
         """Of the holes with the row before, one wave back and further."""
