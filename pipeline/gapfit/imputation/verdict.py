@@ -82,8 +82,8 @@ def _cluster_doubts(problem: Problem, clusters: Clusters, tables: dict[str, pd.D
         if is_drawn and _share_of_holes_in_company(problem, clusters, echo) > _NEGLIGIBLE:
             doubts.append(
                 f"{echo!r} is worked out from {source!r} in the wave before, but its fills are not, which can bias "
-                f"the slopes. They would be if every wave had a row, {echo!r} were the exact last value, and it shared "
-                "no term with an incomplete column. The formula may transform it."
+                "the slopes. They would be if it were the exact last value, every wave had a row, and it shared no "
+                "term with an incomplete column. Leave out a first wave that has no last value."
             )
     panel = by_time(problem, clusters) if len(table) else None
     if panel and (names := waves_in_doubt(problem, panel)):
