@@ -39,9 +39,19 @@ def test_the_largest_level_has_the_most_exposure_in_the_table(book):
     assert levels["is_base"][levels["exposure"].idxmax()]
 
 
-def test_an_exposure_is_not_counted_twice(book):
+@pytest.mark.parametrize("offset", ["log( `years` )", "log(years / 12)", "log(years) + log(z)"])
+def test_an_exposure_is_not_counted_twice(book, offset):
     with pytest.raises(StudyError, match="count it twice"):
-        gapfit.analyze(book, "count ~ g + offset(log( `years` ))", exposure="years", **POISSON)
+        gapfit.analyze(book, f"count ~ g + offset({offset})", exposure="years", **POISSON)
+
+
+@pytest.mark.parametrize("offset", ["log(years)", "log_years"])
+def test_under_tweedie_an_offset_cannot_stand_for_the_exposure(book, offset):
+    formula, keys = f"count ~ g + offset({offset})", POISSON | {"family": "tweedie"}
+    with pytest.raises(StudyError, match="cannot stand for the exposure"):
+        gapfit.analyze(book, formula, **keys)
+    known = gapfit.analyze(book.assign(one=1.0), formula, exposure="one", **keys)
+    assert known.relativities()["exposure"][0] == len(book)
 
 
 def test_a_mean_beyond_the_data_says_so(book):

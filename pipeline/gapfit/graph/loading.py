@@ -16,8 +16,9 @@ from gapfit.core import limits
 from gapfit.core.addresses import holds_password, public
 from gapfit.design.formula import has_dot, spell_out
 from gapfit.design.model_frame import derived_columns, study_formula, where_condition
+from gapfit.design.response import offset_is_exposure
 from gapfit.errors import StudyError, listing
-from gapfit.expressions import backquote, expression
+from gapfit.expressions import expression
 from gapfit.fitting import variants_of
 from gapfit.imputation import MultipleOptions
 from gapfit.ingest.sources.delimited import text_encoding
@@ -238,11 +239,17 @@ def _check_model(study: Study) -> None:
     if formula.outcome and formula.outcome.expression.column in formula.given:
         raise StudyError(f"The outcome {formula.outcome.label!r} cannot also be in offset() or strata().")
     for factor in formula.offsets:
-        if study.exposure and factor.source == f"log({backquote(study.exposure)})":
+        if study.exposure in factor.expression.variables:
             raise StudyError(
-                f"`exposure: {study.exposure}` already adds offset({factor.label}), so the model would count it twice. "
-                "Take the offset out of the formula."
+                f"`exposure: {study.exposure}` is already an offset, so with offset({factor.label}) the model would "
+                f"count it twice. Take {study.exposure!r} out of the offset, or the offset out of the formula."
             )
+    if study.family == "tweedie" and family.exposure_power and offset_is_exposure(study, formula):
+        raise StudyError(
+            f"Under tweedie, offset({formula.offsets[0].label}) cannot stand for the exposure: it gives a short policy "
+            "the weight of a long one, and the predicted total can be far off. Name the column of time at risk as "
+            "`exposure` instead. If the offset is a known effect, keep it and add an `exposure`, even one of all ones."
+        )
     if formula.strata and not (formula.terms or has_dot(study.formula)):
         raise StudyError(f"The formula {study.formula!r} has only strata(), which leaves nothing to estimate.")
     if family.support.censored and not study.event:
