@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 NONE = "–"
 
 _WRITTEN = range(-4, 13)  # the powers of ten that need no exponent: money, in any currency
+_WHOLE_PART = re.compile(r"(?<![\d.])\d{4,}")
 _ROWS_NAMED = 5
 _DATA_ROWS = re.compile(r"(?<=data row )\d+(?:,\d{3})*|(?<=data rows )\d+(?:, \d+)*")
 
@@ -57,6 +59,19 @@ def short(value: float, digits: int = 6) -> str:
 def fixed(value: float, decimals: int = 2) -> str:
     """A fixed number of decimals, for a figure whose scale is known, such as an effect size."""
     return f"{value:z,.{decimals}f}".replace("-", "−") if math.isfinite(value) else number(value)
+
+
+def with_thousands(labels: Sequence[str]) -> list[str]:
+    """One variable's labels, with separators in their numbers. Under five digits they may be years, so none get any.
+
+    Examples
+    --------
+    >>> with_thousands(["below 9500", "from 9500 to below 12000.12345"]), with_thousands(["2024", "0.12345"])
+    (['below 9,500', 'from 9,500 to below 12,000.12345'], ['2024', '0.12345'])
+    """
+    if not any(len(digits) > 4 for label in labels for digits in _WHOLE_PART.findall(label)):
+        return list(labels)
+    return [_WHOLE_PART.sub(lambda digits: f"{int(digits[0]):,}", label) for label in labels]
 
 
 def percent(share: float) -> str:

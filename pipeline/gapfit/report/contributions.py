@@ -127,13 +127,15 @@ def describe_points(card: Scorecard, points: pd.DataFrame, most: int | None = No
         f"“{OTHER}” is a level, or a kind of blank, that no training row had. The weight of evidence is the logarithm "
         "of the bin’s share of the non-events over its share of the events."
     )
-    size = most or len(points)
+    size, bins = most or len(points), points["bin"].copy()
+    for _, own in points[points["lower"].notna()].groupby("variable")["bin"]:
+        bins[own.index] = formats.with_thousands(own.tolist())
     for start in range(0, len(points), size):
         part = points.iloc[start : start + size]
         trained = part["rows"].where(part["bin"] != OTHER)
         columns = {
             "Variable": names(part["variable"].mask(part["variable"].duplicated(), "")),
-            "Bin": names(part["bin"]),
+            "Bin": names(bins[part.index]),
             "Points": [Cell(formats.fixed(value, 0), "strong") for value in part["points"]],
             "Rows": counts(trained),
             "Events": counts(part["events"].where(trained.notna())),

@@ -78,7 +78,7 @@ def _relativities(effects: Effects, variant: str, own: pd.DataFrame, more: str =
     columns: Columns = {
         "Outcome": names(own.get("outcome", ())),
         "Variable": names(own["variable"].replace(BASE, "At every base")),
-        "Level": names(own["level"]),
+        "Level": names(_levels(own, curves)),
         "Rows": counts(own["rows"]),
         "Exposure": numbers(own["exposure"]) if differs else (),
         "Ratio": [Cell("no estimate" if pd.isna(ratio) else formats.number(ratio), "number") for ratio in own["ratio"]],
@@ -92,3 +92,19 @@ def _relativities(effects: Effects, variant: str, own: pd.DataFrame, more: str =
         "rows has no interval, nor has any against such a base."
     )
     return table(f"Relativities of {variant}", columns, note + more, visible)
+
+
+def _levels(own: pd.DataFrame, curves: pd.DataFrame) -> list[str]:
+    """The levels, with separators in the values of numbers. A category's are names, even if they are digits."""
+    shown = dict[tuple[str, str], str]()
+    for variable, labels in curves[curves["value"].notna()].groupby("variable")["level"] if len(curves) else ():
+        for label, text in zip(labels, formats.with_thousands(labels.tolist()), strict=True):
+            shown[str(variable), label] = text
+
+    def written(variable: str, level: str) -> str:
+        cell = zip(variable.split(":"), level.split(":"), strict=True)
+        if variable.count(":") != level.count(":"):  # a name or a level has a colon of its own
+            return shown.get((variable, level), level)
+        return ":".join(shown.get(pair, pair[1]) for pair in cell)
+
+    return list(map(written, own["variable"], own["level"]))
