@@ -154,7 +154,8 @@ def test_the_full_datas_fit_is_recovered(case):
     "case", [raw_amount_with_a_hidden_tail, formula_without_its_interaction, hazard_on_the_wrong_scale]
 )
 def test_it_is_recovered_or_else_called_doubtful(case):
-    difference, error, verdict = against_the_full_fit(case, 30_000)
+    # Rare, extreme fills make most of the hazard's error, and five imputations can miss them all.
+    difference, error, verdict = against_the_full_fit(case, 30_000, m=20 if case is hazard_on_the_wrong_scale else 5)
     assert (difference.abs() < 3 * error).all() or verdict == "doubtful", difference / error
 
 

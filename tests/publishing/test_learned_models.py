@@ -66,10 +66,10 @@ def test_another_model_than_the_one_that_scores_is_exported_only_by_name(desk, b
     assert "CASE" in command("export", "--sql", "--variant", "informative").out
 
 
-def test_the_informative_model_stands_for_another_method_of_the_same_fit(desk, book):
-    variants = {"tree": {"fit": {"leaves": 2}}, "informative": {}, "mean": {}}
+def test_no_other_model_stands_for_a_variant_that_the_study_names(desk, book):
+    variants = {"informative": {}, "mean": {}}
     desk.train(book[:300], **KEYS | {"variants": variants}, publish={"variant": "mean"})
-    assert model_sql(gapfit.load_model(desk.path))[0] == "informative"
+    assert model_sql(gapfit.load_model(desk.path))[0] == "mean"
 
 
 def test_with_no_key_and_no_coefficients_a_misaligned_main_predictor_is_held(desk, book):

@@ -48,7 +48,12 @@ def _sql(model: Model, variant: str | None, points: bool) -> tuple[str, str]:
 
 
 def _stand_in(model: Model) -> str | None:
-    """The informative-missing variant, which stands for a default one whose fit is `ml` or a program's own."""
+    """The informative-missing variant, which stands for a default one whose fit is `ml` or a program's own.
+
+    Nothing stands for a variant that the study names.
+    """
+    if model.manifest.settings["publish"]["variant"]:
+        return None
     release, variants = model.release, model.manifest.settings["variants"]
     fit = variants.get(release.default, {}).get("fit", {}).get("kind", DEFAULT_FIT)
     if fit != DEFAULT_FIT and str(FITS.get(fit)).startswith("gapfit."):
