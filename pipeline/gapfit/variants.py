@@ -148,13 +148,18 @@ def failed_imputation(variant: Variant, error: Exception) -> Imputed:
 
 def diagnosed(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
     """A variant's imputations with their diagnostics, the self-check among them, and the verdict that these earn."""
+    shifts = variant.options.delta if isinstance(variant.options, MultipleOptions) else {}
+    return verdict.judged(problem, variant.method, self_checked(problem, variant, imputed), list(shifts))
+
+
+def self_checked(problem: Problem, variant: Variant, imputed: Imputed) -> Imputed:
+    """The imputations with their method's self-check, unless it has none or has made it on the way."""
     method = variant.method
     if method.self_check and problem.incomplete and "self_check" not in imputed.diagnostics:
         with one_blas_thread():
             table = method.self_check(Job(problem, variant.name, problem.study.seed), variant.options)
         imputed = replace(imputed, diagnostics=imputed.diagnostics | ({} if table is None else {"self_check": table}))
-    shifts = variant.options.delta if isinstance(variant.options, MultipleOptions) else {}
-    return verdict.judged(problem, method, imputed, list(shifts))
+    return imputed
 
 
 def fits_stage(fitter: Fitter, workers: Workers, redraw: Callable[[Variant], Imputed] | None = None) -> Fits:

@@ -97,9 +97,36 @@ def chains(rng, drift=0.0):
 
 def test_one_verdict_on_all_the_chains_sees_a_drift_that_they_share():
     def is_settled(each):
-        whole = merged(each, [ShardFills((k,), {"x": 50}, None) for k in range(len(each))], 0)
+        whole = merged(each, [ShardFills((k,), {"x": 50}, None) for k in range(len(each))], [200] * len(each), 0)
         return convergence(Imputed(5, {"x": np.zeros((5, 50))}, traces=whole.traces))["settled"].item()
 
     rng = np.random.default_rng(0)
     assert all(is_settled([chains(rng) for _ in range(30)]) for _ in range(4))
     assert not is_settled([chains(rng, drift=0.5) for _ in range(30)])
+
+
+def bent(seed, bend, rows=8000):
+    """`x` curves in `z` by `bend`, and its holes follow `z`."""
+    rng = np.random.default_rng(seed)
+    z, noise, error = rng.standard_normal((3, rows))
+    x = 0.5 * z + bend * (z**2 - 1) + noise
+    holes = rng.random(rows) < 1 / (1 + np.exp(1 - 1.2 * z))
+    return pd.DataFrame({"y": x + z + error, "x": np.where(holes, np.nan, x), "z": z})
+
+
+@pytest.mark.parametrize(("method", "bend"), [("regression", 0.2), ("mcmc", 0.2), ("chained", 0)])
+def test_the_self_check_is_as_sharp_as_that_of_the_whole_table(method, bend):
+    """Straight fills bias the slope of `z` by some four errors of the table, which is one error of a shard."""
+    analyses = both(bent(0, bend), "y ~ x + z", 500, variants={method: {"m": 2}})
+    assert [each.fits(method).inference for each in analyses] == ["doubtful" if bend else "valid"] * 2
+    found, expected = (each.imputations().diagnostics["self_check"] for each in analyses)
+    np.testing.assert_allclose(found["complete_std_error"], expected["complete_std_error"], 0.1)
+
+
+@pytest.mark.parametrize(("rows", "seen", "verdict"), [(15, 0, "doubtful"), (90, 1, "valid")])
+def test_a_level_in_which_a_column_is_never_observed_is_judged_on_every_row(rows, seen, verdict):
+    frame = bent(1, 0, 1600).assign(kind=np.where(np.arange(1600) < rows, "rare", "usual"))
+    frame.loc[: rows - 1, "x"] = np.where(np.arange(rows) < seen, 0.0, np.nan)
+    analyses = both(frame, "y ~ x + z", auxiliary=["kind"], variants={"regression": {"m": 2}})
+    found, expected = (each.imputations().checks[-1] for each in analyses)
+    assert (found, found.passed) == (expected, verdict == "valid")

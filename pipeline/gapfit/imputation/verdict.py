@@ -232,28 +232,30 @@ def _enough_observed(problem: Problem, tables: dict[str, pd.DataFrame]) -> _Find
     for each in counts:
         if problem.clusters and (few := _too_few_clusters(problem, problem.clusters, each)):
             return Check(name, False, few), True
-    if hidden := _hidden_level(problem):
-        return Check(name, False, hidden), True
+    if (levels := tables.get("unobserved_levels")) is None:  # shards have counted theirs together
+        levels = unobserved_levels(problem, problem.incomplete)
+    for grouping, level, column, _ in levels[levels["holes"] >= _FEWEST_ROWS].itertuples(index=False):
+        message = (
+            f"{column!r} is never observed where {grouping!r} is {level!r}, so nothing shows what it is like there. "
+            "If it does not apply there, say so with `applies_when`."
+        )
+        return Check(name, False, message), True
     return Check(name, True, "Enough rows inform each column, and each pair of them."), False
 
 
-def _hidden_level(problem: Problem) -> str | None:
-    """Name a level, such as the event, in whose rows a column is never observed."""
-    table = problem.table
+def unobserved_levels(problem: Problem, names: Collection[str]) -> pd.DataFrame:
+    """Each `level` of a `grouping`, such as the event, in whose rows a `column` is never observed, and its `holes`."""
+    table, found = problem.table, []
     for grouping in (name for name in problem.modelled if table.columns[name].levels):
         levels = table.columns[grouping].levels
         codes = np.nan_to_num(table[grouping], nan=len(levels)).astype(np.intp)
-        for name in (name for name in problem.incomplete if name != grouping):
+        for name in (name for name in names if name != grouping):
             holes, seen = (
                 np.bincount(codes, rows, len(levels) + 1)[:-1]
                 for rows in (unknown(table, name), ~np.isnan(table[name]))
             )
-            if len(hidden := np.flatnonzero((seen == 0) & (holes >= _FEWEST_ROWS))):
-                return (
-                    f"{name!r} is never observed where {grouping!r} is {levels[hidden[0]]!r}, so nothing shows what it "
-                    "is like there. If it does not apply there, say so with `applies_when`."
-                )
-    return None
+            found += [(grouping, levels[k], name, int(holes[k])) for k in np.flatnonzero(seen == 0)]
+    return pd.DataFrame(found, columns=["grouping", "level", "column", "holes"]).astype({"holes": np.int64})
 
 
 def _thinnest_pair(problem: Problem) -> tuple[int, tuple[str, ...]]:

@@ -20,6 +20,8 @@ from gapfit.expressions import unknown
 from gapfit.fitting import Variant
 from gapfit.imputation import Imputed, Job, MultipleOptions
 from gapfit.imputation.base import Fills, ShardFills
+from gapfit.imputation.clusters import with_copies
+from gapfit.imputation.verdict import unobserved_levels
 from gapfit.sharding.design import ShardedTable
 from gapfit.sharding.merging import merged
 from gapfit.sharding.shards import Run, Shards
@@ -36,7 +38,7 @@ class Made:
 
 @dataclass(frozen=True)
 class _Plan:
-    """What the shards' tasks share. The run at the position `leading` is the one that is piloted and checked.
+    """What the shards' tasks share. The run at the position `leading` is the one that is piloted and described.
 
     On one machine the shards take turns, and each runs its chains on the threads `within`. So only one is in memory.
     """
@@ -46,6 +48,7 @@ class _Plan:
     leading: int
     variant: Variant
     averages: dict[str, float]
+    holed: tuple[str, ...]
     checked: bool
     keep: Keep
     within: Workers
@@ -64,7 +67,8 @@ def impute(table: ShardedTable, variant: Variant, workers: Workers, keep: Keep, 
     """A variant's imputations, whose fills are in `Imputed.shards`. `checked` says that `diagnosed` will follow."""
     shards, survey, method = table.shards, table.survey, variant.method
     runs, leading = (survey.batches, survey.fullest) if method.multiple else (shards.singly, 0)
-    plan = _Plan(shards, runs, leading, variant, survey.averages, checked, keep, threads_of(workers) or SERIAL)
+    within = threads_of(workers) or SERIAL
+    plan = _Plan(shards, runs, leading, variant, survey.averages, table.outline.incomplete, checked, keep, within)
     decided: tuple[Any, int | None, tuple[Event, ...]]
     if not method.multiple:  # constants, which any shard may lack the rows for
         assert method.precedent is not None
@@ -74,7 +78,7 @@ def impute(table: ShardedTable, variant: Variant, workers: Workers, keep: Keep, 
         (decided,) = shards.map(_decide, plan, [runs[leading]], workers, "choosing the models", in_turn=True)
     plan = replace(plan, precedent=decided[0], m=decided[1])
     each = [made.load() for made in shards.map(_impute_run, plan, runs, workers, "imputing", in_turn=True)]
-    imputed = merged([made.rest for made in each], [made.fills for made in each], leading)
+    imputed = merged([made.rest for made in each], [made.fills for made in each], list(map(shards.size, runs)), leading)
     return replace(imputed, events=(*imputed.events, *decided[2], *_told(plan)))
 
 
@@ -87,7 +91,7 @@ def _decide(plan: _Plan, _: int) -> tuple[Any, int | None, tuple[Event, ...]]:
     problem = plan.shards.bind(frame := plan.shards.rows(plan.runs[plan.leading]).frame)
     variants.require_imputable(problem, variant)
     with one_blas_thread():
-        job = Job(problem, variant.name, problem.study.seed, checked=plan.checked)
+        job = Job(problem, variant.name, problem.study.seed)
         precedent = method.precedent(job, options, plan.averages) if method.precedent else None
     if options.m != "auto":
         return precedent, None, ()
@@ -99,8 +103,13 @@ def _impute_run(plan: _Plan, item: int) -> Lazy[Made]:
     problem, variant = plan.shards.problem(plan.runs[item]), plan.variant
     own = replace(variant, name=f"{variant.name}/{item}")  # the name seeds the draws
     if variant.method.multiple:
-        checked = plan.checked and item == plan.leading
-        imputed = variants.impute(problem, own, plan.within, m=plan.m, checked=checked, precedent=plan.precedent)
+        imputed = variants.impute(problem, own, plan.within, m=plan.m, checked=plan.checked, precedent=plan.precedent)
+        if plan.checked:
+            imputed = variants.self_checked(problem, own, imputed)
+            unseen = unobserved_levels(
+                with_copies(problem) if "clusters" in imputed.diagnostics else problem, plan.holed
+            )
+            imputed = replace(imputed, diagnostics=imputed.diagnostics | {"unobserved_levels": unseen})
     else:
         assert variant.method.impute is not None
         imputed = variant.method.impute(
@@ -137,7 +146,7 @@ def _told(plan: _Plan) -> tuple[Event, ...]:
             f"{counted(len(plan.runs), 'run')}"
         )
     chosen = "The models are chosen, and the fills" if plan.precedent else "The fills are"
-    message = f"{apart}. {chosen} checked and described, on one with {rows:,} rows. The chains are judged on all."
+    message = f"{apart}. {chosen} described, on one with {rows:,} rows. Bias and the chains are judged on all."
     return (Event("shards", message),)
 
 
@@ -162,7 +171,7 @@ def on_run(imputed: Imputed, part: ShardFills, only: int | None = None) -> Imput
 
 
 def diagnosed(table: ShardedTable, variant: Variant, imputed: Imputed) -> Imputed:
-    """The imputations with one verdict: from the chains of all the shards together, and the rows of the leading one."""
+    """The imputations with one verdict: from all the shards' chains and self-checks, and the leading one's rows."""
     if not variant.method.multiple:
         return imputed
     own = on_run(imputed, part := imputed.shards[table.survey.fullest])

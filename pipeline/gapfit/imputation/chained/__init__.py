@@ -133,7 +133,7 @@ def _precedent(job: Job, options: ChainedOptions, averages: dict[str, float]) ->
         return None
     plan = make_plan(problem, options, None, clusters)
     setup, checked, events = checked_pilot(replace(job, problem=problem), plan, options)
-    return Precedent.of(setup.start, setup.sweeps, setup.needed, setup.on_outcome, checked, events)
+    return Precedent.of(setup.start, setup.sweeps, setup.needed, setup.on_outcome, checked is not None, events)
 
 
 def check(default: str | None, job: Job, options: SweepOptions) -> pd.DataFrame | None:

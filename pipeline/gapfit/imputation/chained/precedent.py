@@ -6,8 +6,6 @@ and draws its own parameters, so its imputations stay independent of the others'
 
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
 from gapfit.core.records import Event
 from gapfit.design.clusters import Clusters
 from gapfit.imputation.chained.amounts import Amounts
@@ -73,7 +71,7 @@ class Precedent:
     margins
         Those that its features are functions of.
     checked, events
-        Its self-check, if it made one, and what it has to say.
+        Whether it made a self-check, as each shard then does of its own rows, and what it has to say.
     """
 
     forms: dict[str, Form]
@@ -85,7 +83,7 @@ class Precedent:
     sweeps: int
     needed: int
     on_outcome: bool
-    checked: pd.DataFrame | None
+    checked: bool
     events: tuple[Event, ...]
 
     @classmethod
@@ -95,7 +93,7 @@ class Precedent:
         sweeps: int,
         needed: int,
         on_outcome: bool,
-        checked: pd.DataFrame | None,
+        checked: bool,
         events: list[Event],
     ) -> "Precedent":
         """From the sampler that a pilot has prepared."""

@@ -94,7 +94,8 @@ def checked_pilot(job: Job, plan: Plan, options: ChainedOptions) -> tuple[Setup,
     regression on the outcome and the other columns needs none, so it takes over if it passes.
     """
     if job.precedent and job.precedent.suits(plan.clusters):
-        return _following(job, plan, options), job.precedent.checked, list(job.precedent.events)
+        setup, is_checked = _following(job, plan, options), job.checked or job.precedent.checked
+        return setup, check_setup(setup, options) if is_checked else None, list(job.precedent.events)
     # An outcome that describes a cluster is not seen anew in each row, so it is a predictor like any other.
     with_outcome = has_outcome_model(job.problem) and not (
         plan.clusters and job.problem.outcome in plan.clusters.constant
