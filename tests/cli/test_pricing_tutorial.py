@@ -45,6 +45,7 @@ def test_it_runs_and_quotes_what_it_finds(gapfit, monkeypatch):
     assert any("exposure have drifted" in message for message in warned)
     frequency, severity, frequency_later, severity_later = printed
     assert "For prediction: informative" in frequency and "Published v1" in frequency and "Published v1" in severity
+    assert "scores with 'chained'" in frequency and "scores with" not in severity
     assert "does not predict as it should" in frequency_later and "v1 holds" in severity_later
 
     tables = [pd.read_csv(f"{name}/relativities.csv", index_col=[0, 1]) for name in ("frequency", "severity")]

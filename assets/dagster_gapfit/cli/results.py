@@ -97,7 +97,10 @@ def show(run: Run, outcome: Outcome) -> None:
         display.sentences([why])
     elif decision := outcome.said("model"):
         display.heading(decision[0])
-        display.sentences([*decision[1:], *outcome.said(*WITH_CHAMPION)])
+        named = run.study.publish.variant
+        differs = named and named != advice.prediction.variant
+        which = [f"This run's model scores with {named!r}, as `publish.variant` says."] if differs else []
+        display.sentences([*decision[1:], *which, *outcome.said(*WITH_CHAMPION)])
 
 
 def _coefficients(pooled: Pooled) -> None:
