@@ -1,6 +1,5 @@
 """Sums over time that keep each stratum to itself."""
 
-
 import numpy as np
 from numba import njit
 

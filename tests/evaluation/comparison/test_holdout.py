@@ -27,7 +27,9 @@ def test_a_holdout_is_scored_by_the_model_of_the_other_rows_alone(variant):
     frame = table()
     train, test = frame.query("quarter < 4"), frame.query("quarter == 4")
     whole = analysis(frame, variants=[variant])
-    predictions = gapfit.analyze(train, "y ~ x + job", family="binomial", variants=[variant]).scorer(variant).score(test)
+    predictions = (
+        gapfit.analyze(train, "y ~ x + job", family="binomial", variants=[variant]).scorer(variant).score(test)
+    )
     predictions, comparison = predictions["prediction"], whole.comparison()
     figures = comparison.side_by_side().loc["all", variant]
     assert figures["auc"] == pytest.approx(roc_auc_score(test["y"], predictions))
