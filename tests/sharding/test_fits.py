@@ -134,3 +134,27 @@ def test_any_other_model_is_given_the_whole_table(formula, settings):
         assert found.n_rows == expected.n_rows
         for a, b in zip(*([e.params, e.covariance, *e.nuisance.values()] for e in (found, expected)), strict=True):
             np.testing.assert_allclose(a, b, 1e-9, 1e-12)
+
+
+def test_the_stored_relativities_are_those_of_every_row(never_gathered):
+    """One row, outside the sample, has nine `doors`. Another has a `model` of its own, within a `make`."""
+    frame = BOOK.assign(doors=2 + BOOK["owner"] % 3, model=np.array(["a1", "a2", "b1", "b2"])[BOOK["owner"] % 4])
+    settings = {"family": "gamma", "variants": ["informative"]}
+    sampled = both(frame, "cost ~ doors", **settings)[0]._walk["raw"].frame.index
+    first, second, third = frame.drop(sampled).dropna().index[[50, 150, 250]]
+    frame.loc[[first, third], "doors"], frame.loc[second, "model"] = [9, 6], "b0"
+    frame["make"] = frame["model"].str[0]
+    analyses = both(frame, "cost ~ value + doors + model + make", **settings)
+    found, expected = (each.effects().relativities.query("variable != 'value' or is_base") for each in analyses)
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns=["rows", "exposure"]).reset_index(drop=True) for each in (found, expected)), rtol=1e-5
+    )
+
+
+def test_an_alias_in_rows_outside_the_sample_leaves_the_same_means_unknown(never_gathered):
+    settings = {"variants": ["informative"]}
+    sampled = both(BOOK, "amount ~ age", **settings)[0]._walk["raw"].frame.index
+    is_kit = BOOK.index.isin(BOOK.drop(sampled).dropna().index[50:53])
+    frame = BOOK.assign(body=BOOK["body"].mask(is_kit, "kit"), maker=np.where(is_kit, "owner", "factory"))
+    for analysis in both(frame, "amount ~ body + maker", **settings):
+        assert analysis.effects().curves.set_index("term")["estimate"][["body[kit]", "maker[owner]"]].isna().all()

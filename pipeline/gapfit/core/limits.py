@@ -12,6 +12,7 @@ from gapfit.errors import LimitError
 
 COLUMNS = 5_000
 LEVELS = 2_000
+FEW_VALUES = 10  # a number with no more is shown at each of them
 CATEGORIES = 250_000  # a column with more different words is kept as text
 TERMS = 5_000
 IMPUTATIONS = 1_000

@@ -6,13 +6,13 @@ inputs in no other way. Each level says what to put in the source columns, and t
 
 import ast
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from gapfit.core import formats
+from gapfit.core import formats, limits
 from gapfit.design import BlankKind, Coding
 from gapfit.design.formula import spell_out
 from gapfit.design.model_frame import Problem, derived_columns
@@ -24,7 +24,6 @@ from gapfit.table import Column, Table
 Setting = dict[str, float]
 """Values or codes for some source columns."""
 
-_FEW = 10  # a number with no more values than this is shown at each of them
 _QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
 _SAMPLE = 100_000
 
@@ -101,8 +100,11 @@ class Axis:
         raise StudyError(f"No values of its inputs were found that make {self.name!r} {value:g}. Set those instead.")
 
 
-def learn_axes(problem: Problem, coding: Coding) -> list[Axis]:
-    """The variables, in the formula's order. Their values come from all rows with an outcome, for every variant."""
+def learn_axes(problem: Problem, coding: Coding, means: Mapping[str, float]) -> list[Axis]:
+    """The variables, in the formula's order. Their values come from all rows with an outcome, for every variant.
+
+    If the problem has only some of the rows, `means` has the columns' over them all.
+    """
     sources = {part.source: expression(part.source) for part in coding.parts if part.source}
     definitions = derived_columns(problem.study)
     named = {spell_out(expression(text), definitions): name for name, text in definitions.items()}
@@ -119,7 +121,7 @@ def learn_axes(problem: Problem, coding: Coding) -> list[Axis]:
     columns = (name for source in sources.values() for name in source.variables)
     chosen = dict(whole.get(name, (name, backquote(name))) for name in columns)
     table = problem.table.take(problem.has_outcome)
-    return [learn_axis(name, text, coding, table) for name, text in chosen.items()]
+    return [learn_axis(name, text, coding, table, means.get(name)) for name, text in chosen.items()]
 
 
 def _only_within(tree: ast.AST, source: Expression) -> bool:
@@ -131,14 +133,14 @@ def _only_within(tree: ast.AST, source: Expression) -> bool:
     return all(_only_within(child, source) for child in ast.iter_child_nodes(tree))
 
 
-def learn_axis(name: str, text: str, coding: Coding, table: Table) -> Axis:
-    """The variable that an expression, or a single column, stands for."""
+def learn_axis(name: str, text: str, coding: Coding, table: Table, mean: float | None = None) -> Axis:
+    """The variable that an expression, or a single column whose `mean` may be known, stands for."""
     source = expression(text)
     column, values = table.columns.get(source.column or ""), source.evaluate(table)
     parts = [part for part in coding.parts if part.level is not None and _is(part.source, source)]
     axis = Axis(name, source, is_numeric=column.is_numeric if column else not parts)
     if axis.is_numeric:
-        points, base = _points(values[np.isfinite(values)])
+        points, base = _points(values[np.isfinite(values)], mean if column else None)
         try:
             levels = axis.at(points.tolist(), table)
         except StudyError:  # it moves in steps, so the rows' own values are taken
@@ -164,12 +166,13 @@ def _is(text: str | None, source: Expression) -> bool:
     return text is not None and ast.dump(expression(text).tree) == ast.dump(source.tree)
 
 
-def _points(observed: np.ndarray) -> tuple[np.ndarray, float]:
+def _points(observed: np.ndarray, mean: float | None) -> tuple[np.ndarray, float]:
     """A number's few values and the lowest; or its rounded quantiles and its mean, with which a blank is compared."""
     sample = observed[:: len(observed) // _SAMPLE + 1]
-    if len(np.unique(sample)) <= _FEW and len(distinct := np.unique(observed)) <= _FEW:
+    if len(np.unique(sample)) <= limits.FEW_VALUES and len(distinct := np.unique(observed)) <= limits.FEW_VALUES:
         return distinct, distinct[0]
-    quantiles, mean = np.unique(np.quantile(sample, _QUANTILES, method="nearest")), float(observed.mean())
+    quantiles = np.unique(np.quantile(sample, _QUANTILES, method="nearest"))
+    mean = float(observed.mean()) if mean is None else mean
     distances = np.diff(quantiles, prepend=-np.inf, append=np.inf)
     room = np.minimum(np.minimum(distances[1:], distances[:-1]), np.ptp(observed))
     points = np.array([round(q, -int(np.floor(np.log10(r / 2)))) for q, r in zip(quantiles, room, strict=True)])

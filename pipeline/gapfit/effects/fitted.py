@@ -84,7 +84,7 @@ class Fitted:
     @cached_property
     def axes(self) -> list[Axis]:
         """The model's variables, each with its levels."""
-        return learn_axes(self.fitter.outline, self.coding)
+        return learn_axes(self.fitter.outline, self.coding, self.fitter.averages)
 
     @cached_property
     def imputed(self) -> Imputed:
@@ -147,8 +147,7 @@ class Fitted:
         if absent.any() and self.family.can_score and not self.fitter.variant.method.estimate:
             positions = self.predictors[imputation].positions
             aliased = absent[positions].all(axis=0)
-            x, response = self.fitter.data(imputation)
-            x = x if response.weights is None else x[response.weights > 0]
+            x = self.fitter.spanning_rows(imputation)
             combined, constant = _combinations(x, aliased, implied=not self.family.has_intercept)
             for own in positions:
                 directions[np.ix_(own[~aliased], own[aliased])] = -combined

@@ -104,6 +104,11 @@ class Fitter:
         """Rows that have every level, every kind of blank and every extreme of the table. Here they are all of it."""
         return self.problem
 
+    @property
+    def averages(self) -> dict[str, float]:
+        """Each column's mean in the rows with an outcome, if the `outline` is too few rows to give it."""
+        return {}
+
     def total(self, function: Callable[..., dict[Any, Any]], *arguments: Any, fills: bool = False) -> dict[Any, Any]:
         """`function(fitter, *arguments)`, which a sharded table adds up key by key over its shards' fitters.
 
@@ -188,6 +193,11 @@ class Fitter:
         table = self.table(imputation)
         x = np.asfortranarray(self._ready.matrix, np.float64) if self._ready else self.coding.matrix(table)
         return x, self.response(table)
+
+    def spanning_rows(self, imputation: int) -> np.ndarray:
+        """Enough rows of a completed table's design to show which of its columns follow from others."""
+        x, response = self.data(imputation)
+        return x if response.weights is None else x[response.weights > 0]
 
     def response(self, table: Table) -> Response:
         """The response of a table's fitted rows, with its weights as the fit counts them."""

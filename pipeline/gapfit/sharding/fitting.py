@@ -201,6 +201,10 @@ class ShardedFitter(Fitter):
         return self.sharded.outline
 
     @property
+    def averages(self) -> dict[str, float]:
+        return self.sharded.survey.averages
+
+    @property
     def has_fills(self) -> bool:
         """Whether its completed tables differ from the table."""
         return bool(self.tables.imputed.holes)
@@ -257,6 +261,14 @@ class ShardedFitter(Fitter):
         rows[:sampled] &= np.arange(sampled) % (1 + sampled // _GUIDES) == 0
         table = self.outline.table.take(rows)
         return self.coding.matrix(table), self.response(table)
+
+    def spanning_rows(self, imputation: int) -> np.ndarray:
+        """The first run's, and the witnesses that need no fill, which have the levels that it lacks."""
+        rows = self._outline_rows & (self.outline.is_complete if self.has_fills else self.outline.has_outcome)
+        rows[: len(self.sharded.sample)] = False
+        table = self.outline.table.take(rows)
+        x, weights = self.coding.matrix(table), self.response(table).weights
+        return np.vstack([super().spanning_rows(imputation), x if weights is None else x[weights > 0]])
 
     def _learn(self, workers: Workers) -> Selected:
         """The sample's fit starts the first table's, and that all the others, which share their passes."""

@@ -10,11 +10,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from gapfit.core.limits import FEW_VALUES
 from gapfit.design.coding import BlankKind
 from gapfit.design.formula import Factor
 from gapfit.design.model_frame import Problem
 from gapfit.expressions import not_applicable, unknown
 from gapfit.table import Column, Table
+
+_GLIMPSE = 1_000  # rows
 
 
 def witnesses(problem: Problem) -> np.ndarray:
@@ -43,9 +46,12 @@ def firsts(values: np.ndarray | pd.Series) -> np.ndarray:
 
 
 def _keys(problem: Problem) -> Iterator[np.ndarray]:
-    """Codes of which each must be shown: the levels of a column, and the cells of a term."""
+    """Codes of which each must be shown: the levels of a column, a number's values if few, and the cells of a term."""
     table = problem.table
     yield from (table[name] for name, column in frozen(problem).items() if not column.is_numeric)
+    for name in (name for name in problem.formula.predictors if table.columns[name].is_numeric):
+        if pd.Series(table[name][:_GLIMPSE]).nunique() <= FEW_VALUES:  # one more shows that they are not
+            yield np.minimum(pd.factorize(table[name])[0], FEW_VALUES)
     for factors in problem.formula.terms:
         if len(factors) > 1 or factors[0].expression.column is None:
             key = np.zeros(table.n_rows, np.intp)
