@@ -35,7 +35,7 @@ def usual_handler():
 
 def interrupt_imputing(patch, landing, number):
     draw = variants._draw
-    patch.setattr(variants, "_draw", lambda *arguments: landing(number) or draw(*arguments))
+    patch.setattr(variants, "_draw", lambda *given, **named: landing(number) or draw(*given, **named))
 
 
 @pytest.mark.parametrize(("landing", "number"), [(disguised, signal.SIGTERM), (dropped, signal.SIGINT)])

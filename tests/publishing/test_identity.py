@@ -68,7 +68,7 @@ def change_options(monkeypatch, name, **fields):
 def frozen_fills(monkeypatch):
     """Fill `log(value)` with its own mean, as the frozen versions did, so that a run gives their very numbers."""
     with_fill = learning.with_fill
-    monkeypatch.setattr(learning, "with_fill", lambda part, observed, _: with_fill(part, observed))
+    monkeypatch.setattr(learning, "with_fill", lambda part, observed, *_: with_fill(part, observed))
 
 
 def test_stored_versions_are_known_again(rerun, frozen_fills):

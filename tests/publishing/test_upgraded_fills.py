@@ -13,6 +13,6 @@ def test_an_indicator_that_changed_its_meaning_does_not_hold_the_model(desk, mon
     keys = {"formula": "y ~ x + I(x ** 2)", "family": "gaussian", "key": None}
     with_fill = learning.with_fill
     with monkeypatch.context() as patch:
-        patch.setattr(learning, "with_fill", lambda part, observed, _: with_fill(part, observed))
+        patch.setattr(learning, "with_fill", lambda part, observed, *_: with_fill(part, observed))
         desk.train(rows[:1000], **keys)
     assert desk.train(rows, **keys).action == "published"

@@ -41,6 +41,7 @@ class Analysis(Answers):
 
     Examples
     --------
+    >>> from gapfit import analyze
     >>> from gapfit.example import loan_book
     >>> analysis = analyze(loan_book(500), "default ~ income + age", family="binomial")
     >>> analysis.glance()["variant"].tolist()
@@ -111,6 +112,7 @@ class Analysis(Answers):
 
         Examples
         --------
+        >>> from gapfit import analyze
         >>> from gapfit.example import loan_book
         >>> loans = loan_book(500).assign(branch=list("abcde") * 100)
         >>> analyze(loans, "age ~ income + (1 | branch)").group_effects("informative")["level"].tolist()
@@ -127,6 +129,7 @@ class Analysis(Answers):
 
         Examples
         --------
+        >>> from gapfit import analyze
         >>> from gapfit.example import loan_book
         >>> analyze(loan_book(500), "age ~ income", variants=["stepwise"]).selection().columns.tolist()
         ['variant', 'variable', 'kept', 'has_indicator']
@@ -149,6 +152,7 @@ class Analysis(Answers):
 
         Examples
         --------
+        >>> from gapfit import analyze
         >>> from gapfit.example import loan_book
         >>> analyze(loan_book(500), "default ~ income + age", family="binomial").test("income", "age").df1
         2
@@ -193,6 +197,7 @@ class Analysis(Answers):
 
         Examples
         --------
+        >>> from gapfit import analyze
         >>> from gapfit.example import loan_book
         >>> analysis = analyze(loan_book(500), "default ~ income + age", family="binomial")
         >>> analysis.to_statsmodels("chained", 3).params.index.tolist()
@@ -245,6 +250,7 @@ class Analysis(Answers):
 
         Examples
         --------
+        >>> from gapfit import analyze
         >>> from gapfit.example import loan_book
         >>> simulation = analyze(loan_book(500), "income ~ age", variants=["listwise"]).simulate(repetitions=5)
         >>> "coverage" in simulation.tidy()

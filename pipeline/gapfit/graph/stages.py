@@ -228,14 +228,19 @@ def _imputed(variant: Variant, walk: Walk) -> Any:
     try:
         problem, frame = walk.problem(variant), walk.frame_for(variant)
     except LimitError as error:  # in gathering shards, which other variants may not need
+        if not table:
+            raise
         return variants.failed_imputation(variant, error)
     return variants.imputed_stage(problem, variant, frame, walk.workers)
 
 
 def _fits(variant: Variant, walk: Walk) -> Any:
+    table = walk.sharded(variant)
     try:
-        fitter, table = walk.lean_fitter(variant), walk.sharded(variant)
+        fitter = walk.lean_fitter(variant)
     except LimitError as error:  # in gathering shards, which other variants may not need
+        if not table:
+            raise
         return variants.failed_fits(variant, Failure.of(error, f"fits/{variant.name}"))
     is_apart = table and walk[f"imputed/{variant.name}"].shards
     redraw = partial(imputing.in_memory, table, workers=walk.workers) if table and is_apart else None
