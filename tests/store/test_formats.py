@@ -42,7 +42,9 @@ def study(location):
 def stored(study):
     store = Store(study.store, study.name)
     versions = store.manifest("models", "v1").inputs
-    return {name: store.load(name, versions[name], resolve_name(s.result)) for name, s in stage_graph(study).items()}
+    stages = stage_graph(study)
+    assert stages.keys() - versions.keys() <= {"effects"}  # which came with format 4
+    return {name: store.load(name, version, resolve_name(stages[name].result)) for name, version in versions.items()}
 
 
 def test_its_model_gives_the_scores_that_it_gave(frozen, location):
