@@ -119,9 +119,11 @@ def test_a_version_holds_scorers_of_different_kinds(tmp_path, monkeypatch):
     known = DATA.dropna(subset="age")
     expected = known.groupby(known["income"] > 50)["age"].transform("mean")
     np.testing.assert_allclose(model.score(known)["prediction"], expected)
+    for asked in (None, "stump"):
+        with pytest.raises(StudyError, match="stump model has no SQL form"):
+            model_sql(model, asked)
+    model.manifest.settings["publish"]["variant"] = None  # as if the comparison had chosen it
     assert model_sql(model)[0] == "informative"
-    with pytest.raises(StudyError, match="stump model has no SQL form"):
-        model_sql(model, "stump")
 
     monkeypatch.delitem(FITS, "stump")
     model = gapfit.load_model(tmp_path / "store")
