@@ -32,7 +32,7 @@ class Spill:
         try:
             with self._lock:
                 place = self._file.seek(0, os.SEEK_END)
-                if table.nbytes > _IN_MEMORY:
+                if table.get_total_buffer_size() > _IN_MEMORY:
                     self._file.rollover()
                 self._file.write(bytes(8))
                 with pa.ipc.new_stream(self._file, table.schema) as writer:

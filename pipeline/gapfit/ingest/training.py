@@ -163,7 +163,7 @@ def _within_memory(cells: Cells, place: str, chunk_rows: int | None) -> Iterator
     """A source's blocks, unless the first shows that a chunk of them, or all, will not fit."""
     for number, block in enumerate(cells.blocks):
         if not number:
-            a_chunk = _COPIES * block.nbytes / max(len(block), 1) * (chunk_rows or math.inf)
+            a_chunk = _COPIES * block.get_total_buffer_size() / max(len(block), 1) * (chunk_rows or math.inf)
             limits.require_memory(min(cells.size, a_chunk), f"Reading {place}", _way_out(chunk_rows))
         yield block
 
